@@ -1,0 +1,1 @@
+"""The notebooks that `odstkit lab` copies out."""

@@ -1,0 +1,25 @@
+"""Progress bars and notes for the person who is waiting."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def progress(what: str, total: int, unit: str, done: int = 0) -> tqdm:
+    """A bar that appears only once the work has proved slow, and writes rarely into a log file."""
+    watched = sys.stdout.isatty() or "ipykernel" in sys.modules
+    return tqdm(
+        desc=what,
+        total=total,
+        initial=done,
+        unit=f" {unit}",
+        file=sys.stdout if "ipykernel" in sys.modules else sys.stderr,
+        delay=1,
+        mininterval=0.5 if watched else 10,
+        dynamic_ncols=True,
+    )
+
+
+def say(message: str) -> None:
+    tqdm.write(message)
+    sys.stdout.flush()
