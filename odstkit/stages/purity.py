@@ -1,0 +1,96 @@
+"""How many relevant images a pool holds, and how pure a cut through its ranking is, with no extra labels.
+
+This is our addition to ODST, a form of mixture proportion estimation; docs/purity.md derives it. If relevant pool
+images score like held-out labelled ones, then at any score s
+
+    (labelled images that are right) / (pool images)  =  purity(s) x labelled / relevant
+
+where purity(s) is the share of pool images at s that are right. It levels off at 1 for high scores, and that plateau
+reveals the count. Taking purity(s) to be a logistic curve lets every held-out image help to place the plateau.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit
+
+from odstkit.stages.scores import Scores
+
+FLOOR = 0.1
+"""The lowest-scoring share of the right held-out images, below which the curve is not fitted."""
+BINS = 2000
+TOO_FEW = 10
+
+
+@dataclass(frozen=True)
+class PurityCurve:
+    count: float
+    """Relevant images in the pool, whether or not the model classifies them rightly."""
+    error: float
+    """The standard error of log(count)."""
+    slope: float
+    middle: float
+    """The score at which half of the pool's images are right."""
+    floor: float
+
+    def at(self, score: np.ndarray) -> np.ndarray:
+        """The chance that a pool image with this score is of its predicted class."""
+        return np.where(score >= self.floor, expit(self.slope * (score - self.middle)), 0)
+
+
+def top_of(pool: Scores, floor: float) -> list[np.ndarray]:
+    """Rows, predicted classes and scores of the pool images at or above `floor`, the most confident first."""
+    blocks = [[part[block[2] >= floor] for part in block] for block in pool.blocks()]
+    rows, label, score = map(np.concatenate, zip(*blocks, strict=True))
+    order = np.argsort(-score, kind="stable")
+    return [rows[order], label[order], score[order]]
+
+
+def fit_purity(scores: Scores, right: np.ndarray, held_out: int) -> PurityCurve | None:
+    """Fit by maximum likelihood on telling held-out images from pool images. None if too few are there to tell.
+
+    scores: the pool's. right: the scores of those of the `held_out` labelled images that the model got right.
+    """
+    if len(right) < TOO_FEW or not right.std() > 0:
+        return None
+    floor, centre, spread = np.quantile(right, FLOOR), np.median(right), right.std()
+    edges = np.linspace(floor, right.max() + spread, BINS + 1)
+    blocks = (score[score >= floor].clip(max=edges[-1]) for _, _, score in scores.blocks())
+    pool = np.sum([np.histogram(block, edges)[0] for block in blocks], axis=0)
+    known = np.histogram(right, edges)[0]
+    if not pool.any():
+        return PurityCurve(0.0, 0.0, 1.0, math.inf, float(floor))
+    position = ((edges[1:] + edges[:-1]) / 2 - centre) / spread
+
+    def cost(guess: np.ndarray) -> float:
+        log_slope, middle, log_ratio = guess
+        odds = log_ratio + log_expit(np.exp(log_slope) * (position - middle))
+        # The weak prior on the slope settles the fit when the pool's top is all relevant, or none of it is.
+        return (log_slope - 1) ** 2 / 2 - known @ log_expit(odds) - pool @ log_expit(-odds)
+
+    start = math.log(known.sum() / pool.sum())
+    bounds = [(-2, 4), (-20, position[-1]), (-30, 15)]
+    fits = [minimize(cost, [1, middle, start + more], bounds=bounds) for middle, more in ((-3, 0), (0, 2), (1, 5))]
+    best = min(fits, key=lambda fit: fit.fun).x
+    steps = 1e-3 * np.eye(3)
+    curvature = [
+        [cost(best + a + b) - cost(best + a - b) - cost(best - a + b) + cost(best - a - b) for a in steps]
+        for b in steps
+    ]
+    variance = np.linalg.pinv(np.array(curvature) / 4e-6, hermitian=True)[2, 2]
+    return PurityCurve(
+        count=min(held_out / math.exp(best[2]), float(len(scores))),
+        error=math.sqrt(abs(variance)),
+        slope=math.exp(best[0]) / spread,
+        middle=centre + spread * best[1],
+        floor=float(floor),
+    )
+
+
+def purity_cut(score: np.ndarray, curve: PurityCurve, target: float) -> float:
+    """The lowest of the descending scores above which `target` is expected to be right; else infinity."""
+    expected = np.cumsum(curve.at(score)) / np.arange(1, len(score) + 1)
+    enough = (expected >= target) & np.append(score[:-1] > score[1:], True)[: len(score)]
+    return float(score[enough][-1]) if enough.any() else math.inf

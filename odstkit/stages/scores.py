@@ -1,0 +1,51 @@
+"""Step B's result: a model's logits on a set of images, read a block at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import softmax
+from torch import Tensor
+
+from odstkit.metrics import log_odds, top_score
+
+BLOCK = 50_000
+NOTHING = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scores:
+    logits: np.ndarray
+    """(N, K), perhaps mapped from disk. A model with a background output has it as one more, last, column."""
+    classes: int
+    temperature: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.logits)
+
+    def __repr__(self) -> str:
+        return f"<Scores: {len(self):,} images, {self.classes} classes, temperature {self.temperature:.3g}>"
+
+    def calibrated(self, rows: np.ndarray | slice = slice(None)) -> Tensor:
+        return torch.tensor(self.logits[rows], dtype=torch.float64) / self.temperature
+
+    def probabilities(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return softmax(self.logits[rows].astype(np.float64) / self.temperature, axis=-1)
+
+    def log_odds(self) -> Tensor:
+        """(N, K): every image's score for every class."""
+        return log_odds(self.calibrated())[:, : self.classes]
+
+    def top(self, rows: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """Each image's predicted class, and its score for that class."""
+        score, label = top_score(self.calibrated(rows), self.classes)
+        return label.numpy(), score.numpy()
+
+    def blocks(self, barred: np.ndarray = NOTHING) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """(rows, predicted class, score), without the rows in `barred`."""
+        for start in range(0, len(self), BLOCK):
+            label, score = self.top(slice(start, start + BLOCK))
+            rows = np.arange(start, start + len(score))
+            allowed = ~np.isin(rows, barred) if len(barred) else slice(None)
+            yield rows[allowed], label[allowed], score[allowed]

@@ -1,0 +1,132 @@
+"""Step C: choose pool images from their saved logits, a block at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from scipy.special import expit
+
+from odstkit.stages.scores import NOTHING, Scores
+
+QUOTA, IN_THRESHOLD, OOD_THRESHOLD = "quota", "in-distribution threshold", "OOD threshold"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    """Chosen pool rows, class by class and the most confident first. The last four arrays have an entry a class."""
+
+    index: np.ndarray
+    label: np.ndarray
+    score: np.ndarray
+    """Infinite for an image that a person confirmed."""
+    quota: int
+    accepted: np.ndarray
+    """How many images passed the threshold, inside the quota or not."""
+    in_threshold: np.ndarray
+    ood_threshold: np.ndarray
+    stopped_by: np.ndarray
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return expit(self.score)
+
+    @property
+    def threshold(self) -> np.ndarray:
+        return np.maximum(self.in_threshold, self.ood_threshold)
+
+    @property
+    def cut(self) -> np.ndarray:
+        """Each class's bar in effect: its threshold, or the lowest selected score if the quota stopped it."""
+        lowest = np.full(len(self.accepted), np.inf)
+        np.minimum.at(lowest, self.label, self.score)
+        return np.where(self.stopped_by == QUOTA, lowest, self.threshold)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.label, minlength=len(self.accepted))
+
+    def plus(self, rows: np.ndarray, label: np.ndarray) -> Selection:
+        """With these confirmed images as well."""
+        index, label = np.append(self.index, rows), np.append(self.label, label)
+        score = np.append(self.score, np.full(len(rows), np.inf))
+        order = np.lexsort((index, -score, label))
+        return replace(self, index=index[order], label=label[order], score=score[order])
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __repr__(self) -> str:
+        return f"<Selection: {len(self):,} images; by class {self.counts.tolist()}>"
+
+
+def quota(labelled: int, classes: int, round: int, factor: float = 5) -> int:
+    """k = 5 N r / K images a class for the student of round r."""
+    return max(1, int(factor * labelled * round / classes + 1e-9))
+
+
+def stop_reasons(accepted: np.ndarray, quota: int, in_threshold: np.ndarray, ood_threshold: np.ndarray) -> np.ndarray:
+    return np.where(accepted >= quota, QUOTA, np.where(ood_threshold > in_threshold, OOD_THRESHOLD, IN_THRESHOLD))
+
+
+def select(
+    scores: Scores,
+    in_threshold: np.ndarray,
+    ood_threshold: np.ndarray | None = None,
+    *,
+    quota: int,
+    barred: np.ndarray = NOTHING,
+) -> Selection:
+    """Each class's `quota` most confident images among those that pass its thresholds. Ties go to the lower row.
+
+    An image is a candidate for its predicted class only.
+    """
+    classes = scores.classes
+    in_threshold = np.asarray(in_threshold, np.float64)
+    ood_threshold = np.full(classes, -np.inf) if ood_threshold is None else np.asarray(ood_threshold, np.float64)
+    threshold, cut = np.maximum(in_threshold, ood_threshold), np.full(classes, -np.inf)
+    accepted = np.zeros(classes, np.int64)
+    parts = [(NOTHING, NOTHING, np.empty(0))]
+
+    def best() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows, label, score = map(np.concatenate, zip(*parts, strict=True))
+        order = np.lexsort((rows, -score, label))
+        rank = np.arange(len(order)) - np.searchsorted(label[order], label[order])
+        cut[label[order[rank == quota - 1]]] = score[order[rank == quota - 1]]  # No later image at or below it can win.
+        return rows[order[rank < quota]], label[order[rank < quota]], score[order[rank < quota]]
+
+    for rows, label, score in scores.blocks(barred):
+        passed = score >= threshold[label]
+        accepted += np.bincount(label[passed], minlength=classes)
+        passed &= score > cut[label]
+        parts.append((rows[passed], label[passed], score[passed]))
+        if sum(len(part[0]) for part in parts) > 2 * quota * classes:
+            parts = [best()]
+    reasons = stop_reasons(accepted, quota, in_threshold, ood_threshold)
+    return Selection(*best(), quota, accepted, in_threshold, ood_threshold, reasons)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ranking:
+    """For each class, all of its candidates with the least confident first. Any cut is then a binary search."""
+
+    rows: list[np.ndarray]
+    scores: list[np.ndarray]
+
+    @classmethod
+    def of(cls, scores: Scores, barred: np.ndarray = NOTHING) -> Ranking:
+        rows, label, score = map(np.concatenate, zip(*scores.blocks(barred), strict=True))
+        order = np.lexsort((-rows, score, label))
+        spans = list(pairwise(np.searchsorted(label[order], np.arange(scores.classes + 1))))
+        return cls([rows[order[start:end]] for start, end in spans], [score[order[start:end]] for start, end in spans])
+
+    def accepted(self, threshold: np.ndarray) -> np.ndarray:
+        """How many images of each class pass its threshold."""
+        return np.array(
+            [len(each) - np.searchsorted(each, cut) for each, cut in zip(self.scores, threshold, strict=True)]
+        )
+
+    def top(self, label: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Views on the rows and scores of a class's `count` most confident images, the most confident first."""
+        return self.rows[label][::-1][:count], self.scores[label][::-1][:count]

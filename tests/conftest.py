@@ -1,0 +1,81 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import save_backbone, tiny_task, write_photos
+from hypothesis import settings
+
+import odstkit
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+ROOT = Path(__file__).parent.parent
+REAL_DATA = Path(os.environ.get("ODSTKIT_DATA", ROOT / "data")).absolute()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """A cache of the tests' own. One thread, here and in child processes, since tests run side by side."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ODSTKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ODSTKIT_DEVICE", "cpu")
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.delenv("ODSTKIT_DATA", raising=False)
+        patch.chdir(tmp_path_factory.mktemp("work"))
+        torch.set_num_threads(1)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """Call it to go on with nothing cached, so that no base model is shared."""
+    names = iter(range(100))
+    return lambda: monkeypatch.setenv("ODSTKIT_CACHE", str(tmp_path / f"cache-{next(names)}"))
+
+
+@pytest.fixture(scope="session")
+def manifest(tmp_path_factory):
+    return tiny_task(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def task(manifest, isolated):
+    return odstkit.load_task(manifest)
+
+
+@pytest.fixture(scope="session")
+def finished(task, tmp_path_factory):
+    """Finished runs, for reading only."""
+    root = tmp_path_factory.mktemp("finished")
+    return {name: odstkit.run(task, name, out=root / "runs" / name) for name in ("odst", "nsst")}
+
+
+@pytest.fixture
+def run(finished, tmp_path):
+    """A finished ODST run of this test's own, with an empty label store."""
+    import shutil
+
+    return odstkit.Run.open(shutil.copytree(finished["odst"].path, tmp_path / "runs" / "odst"))
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    return save_backbone(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return write_photos(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture
+def cifar():
+    if not all((REAL_DATA / name).is_dir() for name in ("cifar10", "cifar100")):
+        pytest.skip("needs real CIFAR-10 and CIFAR-100 under ODSTKIT_DATA")
+    return REAL_DATA

@@ -1,0 +1,90 @@
+"""Small made-up data for the tests."""
+
+import io
+import subprocess
+import sys
+
+import numpy as np
+import torch
+from PIL import Image
+
+CLASSES = ["<b>x</b>", "=green", "blue"]
+COLOURS = np.array([(200, 60, 60), (60, 200, 60), (60, 60, 200), (130, 130, 130)])
+MANIFEST = """
+format = 1
+size = 12
+labelled = [{ source = "known", per_class = 6 }]
+validation = [{ source = "known", per_class = 20 }]
+test = [{ source = "known", per_class = 20 }]
+ood_validation = [{ source = "other", count = 60 }]
+pool = [{ source = "other", count = 600 }, { source = "known", count = "$relevant" }]
+ood_test.grey = [{ source = "other", count = 40 }]
+sources.known.path = "./known.npz"
+sources.other.path = "./other.npz"
+settings.relevant = 120
+recipe = { steps = 30, batch_size = 16, rounds = 2, alpha = 0.9, augment = "none", quota = 2, precision = "float32" }
+"""
+
+
+def pictures(labels, seed=0, size=12):
+    """Noise over a colour for each class. Label 3 is grey, and no class."""
+    random = np.random.default_rng(seed)
+    colour = COLOURS[labels] + random.normal(0, 25, (len(labels), 3))
+    return (colour[:, None, None] + random.normal(0, 30, (len(labels), size, size, 3))).clip(0, 255).astype(np.uint8)
+
+
+def tiny_task(folder):
+    labels = np.arange(270) % 3
+    np.savez(folder / "known.npz", images=pictures(labels), labels=np.array(CLASSES)[labels])
+    np.savez(folder / "other.npz", images=pictures(np.full(700, 3), 1), labels=["grey"] * 700)
+    (folder / "tiny.toml").write_text(MANIFEST)
+    return folder / "tiny.toml"
+
+
+def photo(label, seed, size=(60, 44)):
+    """Blotches, which survive resizing and JPEG as a photo's content does."""
+    return Image.fromarray(pictures([label], seed, 14)[0]).resize(size, Image.Resampling.BICUBIC)
+
+
+def write_photos(root):
+    seeds = iter(range(10_000))
+    for label, name in enumerate(["red", "=green", "blue"]):
+        (root / "birds" / name).mkdir(parents=True)
+        for number in range(16):
+            photo(label, next(seeds)).save(root / "birds" / name / f"{number}.jpg", quality=95)
+    for number in range(300):
+        label = number % 3 if number < 60 else 3
+        (root / "roll" / str(2020 + number % 2)).mkdir(parents=True, exist_ok=True)
+        photo(label, next(seeds), (44, 60)).save(root / "roll" / str(2020 + number % 2) / f"{label}-{number}.jpg")
+    return root
+
+
+def save_backbone(folder):
+    """A tiny DINOv2 with random weights, in the hub's layout."""
+    from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    config = Dinov2Config(hidden_size=32, num_hidden_layers=1, num_attention_heads=2, image_size=28, patch_size=7)
+    Dinov2Model(config).save_pretrained(folder)
+    BitImageProcessor(size={"shortest_edge": 32}, crop_size={"height": 28, "width": 28}).save_pretrained(folder)
+    return str(folder)
+
+
+def encoded(image, kind="PNG", **options):
+    file = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, kind, **options)
+    return file.getvalue()
+
+
+def lopsided(seed=0, size=32):
+    """An image that no flip, transposition or change of channel order leaves alone."""
+    return np.random.default_rng(seed).integers(0, 256, (size, size, 3), dtype=np.uint8)
+
+
+def command(*arguments, **options):
+    return subprocess.Popen([sys.executable, "-m", "odstkit", *map(str, arguments)], text=True, **options)
+
+
+def same_weights(first, second):
+    first, second = (each if isinstance(each, dict) else each.state_dict() for each in (first, second))
+    return all(torch.equal(first[name], second[name]) for name in first)
