@@ -1,0 +1,1 @@
+"""Readers, the packed image store, tasks and manifests."""

@@ -1,0 +1,92 @@
+"""From a file's bytes to upright RGB pixels that look as they do in a viewer."""
+
+import io
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps
+
+THUMBNAIL = 128
+# Not EPS, which Pillow would hand to Ghostscript to run.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "QOI", "PCX", "ICO", "TGA")
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How an image becomes a square: resize its short side to `size / crop`, then keep the centre."""
+
+    size: int = 32
+    crop: float = 1.0
+    resample: Literal["bilinear", "bicubic"] = "bicubic"
+
+    @property
+    def short_side(self) -> int:
+        return round(self.size / self.crop)
+
+    def apply(self, image: Image.Image) -> np.ndarray:
+        # Resizing only the box that the crop keeps gives the same pixels, and bounds the work for a thin strip.
+        width, height = (self.short_side * side // min(image.size) for side in image.size)
+        left, top = (width - self.size) // 2, (height - self.size) // 2
+        box = (
+            left * image.width / width,
+            top * image.height / height,
+            (left + self.size) * image.width / width,
+            (top + self.size) * image.height / height,
+        )
+        return np.asarray(image.resize((self.size, self.size), Image.Resampling[self.resample.upper()], box))
+
+
+@cache
+def extensions() -> frozenset[str]:
+    """The file endings that count as images, in lower case."""
+    return frozenset({".heic", ".heif", ".hif", ".mpo"}).union(
+        ending for ending, name in Image.registered_extensions().items() if name in FORMATS
+    )
+
+
+@cache
+def _register_heif() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+
+
+def decode(content: bytes | np.ndarray, at_least: int | None = None) -> Image.Image:
+    """Decode in full, so a truncated file fails now. A JPEG may come back smaller, but no side under `at_least`."""
+    if isinstance(content, np.ndarray):
+        return to_rgb(Image.fromarray(content))
+    if content[4:8] == b"ftyp":
+        _register_heif()
+    extensions()
+    image = Image.open(io.BytesIO(content), formats=[name for name in FORMATS if name in Image.OPEN])
+    if at_least:
+        image.draft(None, (at_least, at_least))  # Before anything loads the pixels, or the gain is lost.
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    return to_rgb(image)
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":
+        values, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
+        if not 0 <= values.min() <= values.max() <= white:
+            raise ValueError(f"its values run from {values.min():g} to {values.max():g}, outside 0 to {white}")
+        image = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+    if image.mode == "CMYK" and image.info.get("icc_profile"):
+        profile, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
+        image = ImageCms.profileToProfile(image, profile, screen, outputMode="RGB") or image
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def encode(image: Image.Image, kind: str = "PNG", longest: int | None = None) -> bytes:
+    """A picture to show or to save, without the source's metadata."""
+    if longest and max(image.size) > longest:
+        width, height = (max(1, round(side * longest / max(image.size))) for side in image.size)
+        image = image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=1.5)
+    file = io.BytesIO()
+    image.save(file, kind, quality=85, compress_level=1, icc_profile=None)
+    return file.getvalue()

@@ -1,0 +1,94 @@
+"""Choose the reader for a source."""
+
+import glob
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from odstkit.data import sheets
+from odstkit.data.decode import Framing
+from odstkit.data.images import Images, Skipped, join
+from odstkit.data.pack import Entry, Listing, pack
+from odstkit.data.readers import archives, cifar
+from odstkit.data.readers.arrays import read_array, read_array_file
+from odstkit.data.readers.folders import Folder, is_clutter, is_image
+from odstkit.data.readers.objects import as_array, read_frame, read_items
+from odstkit.data.readers.parquet import Parquet
+from odstkit.data.readers.tables import read_table
+from odstkit.errors import OdstError
+from odstkit.files import stamp
+
+BUNDLES = (*archives.ENDINGS, ".parquet", ".npy", ".npz")
+"""Files that hold many images. A folder with these and no loose images is read as one source."""
+
+
+def read_source(source: Any, framing: Framing) -> Images:
+    if isinstance(source, Images):
+        return source
+    if isinstance(source, str | PathLike):
+        return _read_path(Path(source).expanduser(), framing)
+    if hasattr(source, "iloc"):
+        return read_frame(source if source.ndim == 2 else source.to_frame("path"), framing)
+    if hasattr(source, "ndim"):
+        return read_array(as_array(source), framing)
+    if isinstance(source, tuple) and len(source) == 2 and isinstance(source[0], list):
+        return read_items(source[0], framing, list(source[1]))
+    if isinstance(source, tuple) and len(source) == 2 and hasattr(source[0], "ndim"):
+        return read_array(as_array(source[0]), framing, as_array(source[1]))
+    if hasattr(source, "__len__") and hasattr(source, "__getitem__") and not isinstance(source, dict):
+        return read_items(source, framing)
+    raise OdstError(
+        f"Cannot read images from a {type(source).__name__}. Give a path, an array, a pair of images and labels, "
+        "a DataFrame, or a dataset with a length."
+    )
+
+
+def _read_path(path: Path, framing: Framing) -> Images:
+    for dataset, layout in cifar.LAYOUTS.items():
+        if path.exists() and path.name in (layout.folder, layout.archive):
+            return cifar.read_official(path, dataset, "train", framing)
+    if path.is_dir():
+        listing = Folder(path).listing()
+        bundles = [path / name for name, _ in listing.skipped if name.lower().endswith(BUNDLES)]
+        if bundles and not listing.entries:
+            others = tuple(entry for entry in listing.skipped if not entry.path.lower().endswith(BUNDLES))
+            return _read_bundles(bundles, path, framing, others)
+        return pack(Folder(path), framing, listing)
+    if path.is_file():
+        return _read_file(path, framing)
+    matches = [Path(match) for match in sorted(glob.glob(str(path)))]  # noqa: PTH207 (the pattern may be absolute)
+    if bundles := [match for match in matches if match.name.lower().endswith(BUNDLES) and not is_clutter(match.name)]:
+        root = next(parent for parent in path.parents if not glob.has_magic(str(parent)))
+        return _read_bundles(bundles, root, framing, ())
+    raise OdstError(f"{path} does not exist. Check the path.")
+
+
+def _read_bundles(files: list[Path], root: Path, framing: Framing, skipped: tuple[Skipped, ...]) -> Images:
+    parts = []
+    for file in files:
+        name = file.relative_to(root).as_posix()
+        try:
+            parts.append(_read_file(file, framing).prefixed(name + "/"))
+        except OdstError as error:
+            skipped += (Skipped(name, str(error)),)
+    return join([*parts, Images((), np.empty(0, np.int64), np.empty(0, np.int32), (), skipped)])
+
+
+def _read_file(path: Path, framing: Framing) -> Images:
+    name = path.name.lower()
+    if name.endswith(archives.ENDINGS):
+        return pack(archives.Archive(path), framing)
+    if name.endswith(sheets.ENDINGS):
+        return read_table(path, framing)
+    if name.endswith(".parquet"):
+        return pack(Parquet(path), framing)
+    if name.endswith((".npy", ".npz")):
+        return read_array_file(path, framing)
+    if is_image(name):
+        return pack(Folder(path.parent), framing, Listing([Entry(path.name, stamp(path))]))
+    raise OdstError(
+        f"Cannot tell what {path} is. Give a folder, an image, or a file ending in "
+        f"{', '.join(BUNDLES + sheets.ENDINGS)}."
+    )

@@ -1,0 +1,70 @@
+"""Parquet files in the Hugging Face image layout: a column of {bytes, path}, and perhaps one of labels."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from odstkit.data.pack import Container, Content, Entry, Listing
+from odstkit.data.readers.arrays import label_name
+from odstkit.data.readers.folders import read_file
+from odstkit.data.readers.tables import LABEL_HEADERS, PATH_HEADERS
+from odstkit.data.sheets import plain
+from odstkit.errors import OdstError, some
+from odstkit.files import stamp
+
+
+class Parquet(Container):
+    def _open(self) -> tuple[pq.ParquetFile, str]:
+        try:
+            file = pq.ParquetFile(self.path)
+        except pa.ArrowException as error:
+            raise OdstError(f"Cannot read {self.path} as Parquet ({error}). Fetch or save it again.") from None
+        schema = file.schema_arrow
+        images = [
+            column.name
+            for column in schema
+            if column.type in (pa.binary(), pa.large_binary())
+            or (pa.types.is_struct(column.type) and {"bytes", "path"} & {part.name for part in column.type})
+        ]
+        named = [name for name in images or schema.names if plain(name) in PATH_HEADERS]
+        if not (named or len(images) == 1):
+            raise OdstError(f"Cannot tell which column of {self.path} holds the images: {some(schema.names)}. "
+                            "Call it 'image'.")  # fmt: skip
+        return file, (named or images)[0]
+
+    def listing(self) -> Listing:
+        file, image = self._open()
+        columns = {plain(name): name for name in file.schema_arrow.names if name != image}
+        column = next((columns[name] for name in LABEL_HEADERS if name in columns), None)
+        described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        names = described.get("info", {}).get("features", {}).get(column, {}).get("names")
+        labels = file.read([column])[0].to_pylist() if column else [None] * file.metadata.num_rows
+        version = stamp(self.path)
+        return Listing(
+            [Entry(str(row), version, label_name(label, names)) for row, label in enumerate(labels)], [], names
+        )
+
+    def read(self, names: Sequence[str]) -> Iterator[Content]:
+        file, image = self._open()
+        wanted, start = sorted(map(int, names), reverse=True), 0
+        try:
+            for batch in file.iter_batches(64, columns=[image]):
+                while wanted and wanted[-1] < start + len(batch):
+                    yield self._content(batch[0][wanted.pop() - start].as_py())
+                start += len(batch)
+                if not wanted:
+                    return
+        except (OSError, pa.ArrowException) as error:
+            yield from [error] * len(wanted)
+
+    def _content(self, cell: dict | bytes | str | None) -> Content:
+        data, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, cell)
+        if isinstance(data, bytes):
+            return data
+        if not isinstance(path, str):
+            return ValueError("the row has neither bytes nor a path")
+        file = self.path.parent / Path(path)
+        return read_file(file) if file.is_file() else ValueError(f"the row has no bytes, and {path} is missing")
