@@ -1,0 +1,16 @@
+"""Eq. 1: fit the labels, and stay undecided on the pool (Hendrycks et al., 2019)."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from odstkit.models.model import Model
+from odstkit.training.method import Method
+from odstkit.training.streams import Batch, Stream
+
+
+class OutlierExposure(Method):
+    streams = {"known": Stream("labelled"), "pool": Stream("pool")}
+
+    def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
+        known, pool = model.together(batch["known"].strong, batch["pool"].strong)
+        return {"labelled": F.cross_entropy(known, batch["known"].labels), "pool": -pool.log_softmax(dim=1).mean()}

@@ -1,0 +1,76 @@
+"""What every network looks like to the loop and to a method."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Pixels(nn.Module):
+    """uint8 (N, H, W, 3) to normalised float (N, 3, size, size). It stays channels-last in memory."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, size: int, mean: Sequence[float] = (0.5,) * 3, std: Sequence[float] = (0.25,) * 3) -> None:
+        super().__init__()
+        self.size = size
+        self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(3, 1, 1))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        images = rows.permute(0, 3, 1, 2).float() / 255
+        if images.shape[2] != self.size:
+            images = F.interpolate(images, (self.size, self.size), mode="bicubic", antialias=True).clamp(0, 1)
+        return (images - self.mean) / self.std
+
+
+class Standardise(nn.Module):
+    """A frozen backbone's features, centred on the pool's mean and each scaled to a mean square of 1."""
+
+    mean: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return F.normalize(rows - self.mean) * rows.shape[1] ** 0.5
+
+
+class Model(nn.Module):
+    """`prepare` turns stored rows into inputs, `trunk` inputs into features, and `head` features into logits."""
+
+    def __init__(self, prepare: Pixels | Standardise, trunk: nn.Module, width: int, outputs: int) -> None:
+        super().__init__()
+        self.prepare, self.trunk, self.width = prepare, trunk, width
+        self.head = nn.Linear(width, outputs)
+
+    def both(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Features and logits. The last layer never runs in half precision."""
+        features = self.trunk(inputs).to(self.head.weight.dtype)
+        if not torch.amp.is_autocast_available(inputs.device.type):
+            return features, self.head(features)
+        with torch.autocast(inputs.device.type, enabled=False):
+            return features, self.head(features)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.both(inputs)[1]
+
+    def together(self, *batches: Tensor) -> tuple[Tensor, ...]:
+        """Each batch's logits from one pass, so that batch norm sees them all."""
+        return self(torch.cat(batches)).split([len(batch) for batch in batches])
+
+    @contextmanager
+    def quiet(self) -> Iterator[None]:
+        """Passes in this block use batch statistics, and leave batch norm's running ones alone."""
+        norms = [layer for layer in self.modules() if isinstance(layer, nn.BatchNorm2d) and layer.track_running_stats]
+        try:
+            for norm in norms:
+                norm.track_running_stats = False
+            yield
+        finally:
+            for norm in norms:
+                norm.track_running_stats = True

@@ -1,0 +1,78 @@
+"""Draw each image's augmentation on the host, and apply each operation only to the images that drew it."""
+
+from functools import cache
+
+import numpy as np
+from numpy.random import Generator
+from torch import Tensor
+
+from odstkit.training.augment import geometry, tone
+from odstkit.training.device import send
+
+FACTORS = ("Brightness", "Color", "Contrast", "Sharpness")
+
+
+def apply(images: Tensor, names: np.ndarray, magnitude: np.ndarray) -> Tensor:
+    """One named operation an image, in place. An empty name leaves that image alone."""
+    if len(moved := np.flatnonzero(np.isin(names, geometry.OPERATIONS))):
+        chosen = send(moved, images.device)
+        matrix = geometry.matrices(names[moved], magnitude[moved], images.shape[1])
+        images[chosen] = geometry.affine(images.index_select(0, chosen), matrix)
+    for name, operation in tone.OPERATIONS.items():
+        if len(rows := np.flatnonzero(names == name)):
+            chosen, amount = send(rows, images.device), send(magnitude[rows].astype(np.float32), images.device)
+            images[chosen] = operation(images.index_select(0, chosen), amount)
+    return images
+
+
+@cache
+def cifar10_policy(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Names, chances and magnitudes (25, 2) of AutoAugment's CIFAR-10 policy (Cubuk et al., 2019), from torchvision."""
+    from torchvision.transforms import AutoAugment, AutoAugmentPolicy
+
+    def magnitude(name: str, level: int | None) -> float:
+        share = (level or 0) / 9
+        largest = {"Rotate": 30, "ShearX": 0.3, "ShearY": 0.3} | dict.fromkeys(FACTORS, 0.9)
+        unsigned = {"Posterize": 8 - round(4 * share), "Solarize": 255 * (1 - share)}
+        return unsigned.get(name, share * largest.get(name, 150 / 331 * size))
+
+    policy = AutoAugment(AutoAugmentPolicy.CIFAR10).policies
+    table = np.array(
+        [[(name, chance, magnitude(name, level)) for name, chance, level in pair] for pair in policy], object
+    )
+    return table[..., 0].astype(str), table[..., 1].astype(float), table[..., 2].astype(float)
+
+
+def autoaugment(images: Tensor, random: Generator) -> Tensor:
+    chosen = random.integers(25, size=len(images))
+    for names, chance, magnitude in zip(*(part[chosen].T for part in cifar10_policy(images.shape[1])), strict=True):
+        signed = np.isin(names, (*FACTORS, *geometry.OPERATIONS)) & (random.random(len(images)) < 0.5)
+        magnitude = np.where(signed, -magnitude, magnitude) + np.isin(names, FACTORS)
+        images = apply(images, np.where(random.random(len(images)) < chance, names, ""), magnitude)
+    return images
+
+
+def weak(images: Tensor, random: Generator, flip: bool) -> Tensor:
+    """A crop from a border of an eighth of the side, which is 4 pixels on CIFAR, and perhaps a flip."""
+    border = round(images.shape[1] / 8)
+    shift = random.integers(-border, border + 1, (len(images), 2))
+    return geometry.crop_and_flip(images, shift, random.random(len(images)) < 0.5 * flip)
+
+
+def strong(images: Tensor, random: Generator, flip: bool) -> Tensor:
+    size = images.shape[1]
+    images = autoaugment(weak(images, random, flip), random)
+    return geometry.cutout(images, random.integers(size, size=(len(images), 2)), size // 2)
+
+
+def handwriting(images: Tensor, random: Generator) -> Tensor:
+    """Rotation, scaling, shear and shift, a smooth elastic field, and a gamma that thins or thickens strokes."""
+
+    def uniform(limit: float) -> np.ndarray:
+        return random.uniform(-limit, limit, len(images))
+
+    angle, shear, zoom, stretch = uniform(0.3), uniform(0.3), uniform(0.2), uniform(0.15)
+    cos, sin, wide, tall = np.cos(angle), np.sin(angle), np.exp(zoom + stretch), np.exp(zoom - stretch)
+    matrix = np.array([[wide * cos, wide * (shear - sin), uniform(0.15)], [tall * sin, tall * cos, uniform(0.15)]])
+    field = random.normal(0, 0.09, (len(images), 2, 4, 4))
+    return geometry.warp(images, matrix.transpose(2, 0, 1), field, np.exp(uniform(0.9)))

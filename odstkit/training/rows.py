@@ -1,0 +1,63 @@
+"""What the loop reads: rows of pixels or of features, brought to the device."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from odstkit.training.device import Device, send
+
+HOST_BYTES = 256 << 20
+
+
+class Stored(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def __len__(self) -> int: ...
+    def take(self, rows: np.ndarray) -> np.ndarray: ...
+
+
+class Rows:
+    """Kept whole on the device if they fit with room to spare, and otherwise read from disk a batch at a time."""
+
+    def __init__(self, stored: Stored, device: Device) -> None:
+        self.stored, self.device = stored, device
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    @cached_property
+    def _resident(self) -> Tensor | None:
+        first = torch.from_numpy(self.stored.take(np.arange(1)))
+        room = torch.cuda.mem_get_info(self.device.name)[0] // 3 if self.device.type == "cuda" else HOST_BYTES
+        if first.nbytes * len(self) > room:
+            return None
+        whole = first.new_empty((len(self), *first.shape[1:]), device=self.device.name)
+        block = max(1, (32 << 20) // first.nbytes)
+        for start in range(0, len(self), block):
+            part = self.stored.take(np.arange(start, min(start + block, len(self))))
+            whole[start : start + block] = torch.from_numpy(part)
+        return whole
+
+    def __getitem__(self, rows: np.ndarray) -> Tensor:
+        if self._resident is None:
+            return send(self.stored.take(rows), self.device.name)
+        return self._resident.index_select(0, send(rows, self.device.name))
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """All that training may see. It holds neither test images nor the pool's hidden labels."""
+
+    labelled: Rows
+    labels: np.ndarray
+    validation: Rows
+    validation_labels: np.ndarray
+    pool: Rows
+    classes: int
+    device: Device
+    withheld: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """Pool rows that no stream draws, such as those of the OOD-validation set."""

@@ -1,0 +1,107 @@
+"""Batches. Each follows from the seed and the step alone, so resuming needs no sampler state."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from odstkit.training.device import send
+from odstkit.training.rows import Data
+
+AHEAD = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """A batch that a method wants at every step. In "both", pool row i has the index len(labelled) + i."""
+
+    source: Literal["labelled", "pool", "both"]
+    views: Sequence[str] = ("strong",)
+    ratio: float = 1
+    """Its size, in units of the recipe's batch size."""
+    rows: np.ndarray | None = None
+    """Draw only these indices; one that is listed twice is drawn twice as often."""
+    without: np.ndarray | Sequence[int] = ()
+    """Never draw these."""
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One stream's share of a batch. `part.strong` is the first view of that name."""
+
+    rows: np.ndarray
+    index: Tensor
+    """`rows`, on the device."""
+    labels: Tensor
+    """-1 for every pool image."""
+    names: Sequence[str]
+    views: list[Tensor]
+
+    def __getattr__(self, name: str) -> Tensor:
+        if name not in self.__dict__.get("names", ()):
+            raise AttributeError(f"this stream has no view {name!r}")
+        return self.views[self.names.index(name)]
+
+
+Batch = dict[str, Part]
+
+
+def shuffled(position: np.ndarray, count: int, key: int) -> np.ndarray:
+    """Entries of an endless sequence of passes over range(count), each in a fresh order, with no table of that size.
+
+    A Feistel network permutes the next power of four, and is applied again until the value falls inside the range.
+    """
+    half = np.uint64(max(1, ((count - 1).bit_length() + 1) // 2))
+    mask = (np.uint64(1) << half) - np.uint64(1)
+    salt = (position // count).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    value, todo = (position % count).astype(np.uint64), np.arange(len(position))
+    while len(todo):
+        left, right = value[todo] >> half, value[todo] & mask
+        for turn in range(6):
+            mixed = (salt[todo] + right * np.uint64(8) + np.uint64(turn)) * np.uint64(0xBF58476D1CE4E5B9)
+            mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0x94D049BB133111EB)
+            left, right = right, left ^ ((mixed >> np.uint64(32)) & mask)
+        value[todo] = (left << half) | right
+        todo = todo[value[todo] >= count]
+    return value.astype(np.int64)
+
+
+class Sampler:
+    def __init__(self, stream: Stream, data: Data, batch_size: int, key: Sequence[int]) -> None:
+        self.stream, self.data = stream, data
+        self.size = math.ceil(stream.ratio * batch_size)
+        self.key = int(np.random.default_rng(key).integers(1 << 63))
+        self.first_pool_row = 0 if stream.source == "pool" else len(data.labelled)
+        self.count = self.first_pool_row + (0 if stream.source == "labelled" else len(data.pool))
+        without = np.union1d(data.withheld + self.first_pool_row, stream.without).astype(np.int64)
+        without = without[without < self.count]
+        self.gaps = without - np.arange(len(without))
+        self.only = None if stream.rows is None else stream.rows[~np.isin(stream.rows, without)]
+        self.count = self.count - len(without) if self.only is None else len(self.only)
+        self._drawn: dict[int, np.ndarray] = {}
+
+    def rows(self, number: int) -> np.ndarray:
+        """The indices of batch `number`, with labelled rows first. Empty if there are none to draw."""
+        if not (self.count and self.size):
+            return np.empty(0, np.int64)
+        block, place = divmod(number, AHEAD)
+        if block not in self._drawn:
+            drawn = shuffled(
+                np.arange(block * AHEAD * self.size, (block + 1) * AHEAD * self.size), self.count, self.key
+            )
+            drawn = drawn + np.searchsorted(self.gaps, drawn, side="right") if self.only is None else self.only[drawn]
+            self._drawn = {block: drawn.reshape(AHEAD, self.size)}
+        rows = self._drawn[block][place]
+        return rows[np.argsort(rows >= self.first_pool_row, kind="stable")]
+
+    def fetch(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The stored rows and their labels, on the device."""
+        known, pool = rows[rows < self.first_pool_row], rows[rows >= self.first_pool_row] - self.first_pool_row
+        labels = send(np.concatenate([self.data.labels[known], np.full(len(pool), -1)]), self.data.device.name)
+        if len(known) and len(pool):
+            return torch.cat([self.data.labelled[known], self.data.pool[pool]]), labels
+        return self.data.pool[pool] if len(pool) else self.data.labelled[known], labels
