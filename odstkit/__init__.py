@@ -1,0 +1,50 @@
+"""Find the few relevant images in a huge unlabelled pool, learn from them, and see what was chosen."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from odstkit.errors import OdstError
+from odstkit.version import __version__
+
+if TYPE_CHECKING:
+    from odstkit import figures, stages
+    from odstkit.api import compare, export, inspect, label_store, predict, read_images, report, resume, run
+    from odstkit.data.task import Task
+    from odstkit.runs.audit import Audit
+    from odstkit.runs.labels import LabelStore
+    from odstkit.runs.loading import load_task
+    from odstkit.runs.run import Run
+
+__all__ = [
+    "Audit",
+    "LabelStore",
+    "OdstError",
+    "Run",
+    "Task",
+    "__version__",
+    "compare",
+    "export",
+    "figures",
+    "inspect",
+    "label_store",
+    "load_task",
+    "predict",
+    "read_images",
+    "report",
+    "resume",
+    "run",
+    "stages",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `odstkit --help` does not wait for torch."""
+    if name in ("figures", "stages", "widgets"):
+        return import_module(f"odstkit.{name}")
+    if name in __all__:
+        return getattr(import_module("odstkit.runs.audit" if name == "Audit" else "odstkit.api"), name)
+    raise AttributeError(f"module 'odstkit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

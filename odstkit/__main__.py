@@ -1,0 +1,5 @@
+import sys
+
+from odstkit.cli import main
+
+sys.exit(main())

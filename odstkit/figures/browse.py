@@ -1,0 +1,94 @@
+"""Which images a gallery shows. The widgets, the static figures and the report all page through these."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+from scipy.special import expit
+
+from odstkit.errors import OdstError, unknown
+from odstkit.metrics import UNKNOWN
+from odstkit.runs.run import Run
+from odstkit.training.streams import shuffled
+
+Order = Literal["most confident", "random", "nearest the threshold"]
+ORDERS = get_args(Order)
+
+
+@dataclass(frozen=True, eq=False)
+class Shelf:
+    """Pool rows with the most confident first, and the class and score that a run gave each."""
+
+    rows: np.ndarray
+    label: np.ndarray
+    score: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return expit(self.score)
+
+    def page(self, start: int, count: int, order: Order = "most confident") -> "Shelf":
+        """Costs the same however long the shelf is."""
+        if order not in ORDERS:
+            raise unknown("order", order, ORDERS)
+        places = np.arange(start, min(start + count, len(self)))
+        if order == "random" and len(places):
+            places = shuffled(places, len(self), key=0)
+        if order == "nearest the threshold":
+            places = len(self) - 1 - places
+        return Shelf(self.rows[places], self.label[places], self.score[places])
+
+
+def class_number(run: Run, name: str) -> int:
+    if name not in run.classes:
+        raise unknown("class", str(name), run.classes)
+    return run.classes.index(name)
+
+
+def class_shelf(run: Run, round: int, label: int, accepted: bool = False) -> Shelf:
+    """A class's selection or, with `accepted`, all of its images above the threshold, as the paper's figures show."""
+    selection = run.select(round)
+    if accepted:
+        rows, score = run.ranking(round).top(label, selection.accepted[label])
+    else:
+        span = slice(*np.searchsorted(selection.label, [label, label + 1]))
+        rows, score = selection.index[span], selection.score[span]
+    return Shelf(rows, np.broadcast_to(label, len(rows)), score)
+
+
+def exclusive_shelf(run: Run, other: Run, round: int, label: int | None = None) -> Shelf:
+    """What `run` selected in a round and `other` did not. A run with fewer rounds stays at its last."""
+    if run.info["fingerprint"]["pool"]["content"] != other.info["fingerprint"]["pool"]["content"]:
+        raise OdstError("These two runs have different pools. Compare runs on the same task and split.")
+    mine, theirs = (each.select(min(round, each.rounds)) for each in (run, other))
+    places = np.flatnonzero(~np.isin(mine.index, theirs.index) & (label is None or mine.label == label))
+    places = places[np.argsort(-mine.score[places], kind="stable")]
+    return Shelf(mine.index[places], mine.label[places], mine.score[places])
+
+
+def mistakes(run: Run, shelf: Shelf, by_truth: bool = True) -> np.ndarray:
+    """Where the dataset's truth or a person's label says that the predicted class is wrong."""
+    truth, hashes = run.task.truth, run.task.pool.hashes_at(shelf.rows).tolist()
+    said = {label.hash: label for label in run.labels.labels(among=hashes) if label.answer != "unsure"}
+    wrong = np.zeros(len(shelf), bool)
+    for place, (content, label) in enumerate(zip(hashes, shelf.label, strict=True)):
+        if content in said:
+            wrong[place] = said[content].answer != "relevant" or said[content].name not in (None, run.classes[label])
+    if by_truth and truth is not None:
+        wrong |= (truth[shelf.rows] != shelf.label) & (truth[shelf.rows] != UNKNOWN)
+    return wrong
+
+
+def run_names(runs: list[Run]) -> list[str]:
+    """The methods' names, or the folders' where those would repeat."""
+    for names in ([run.method.upper() for run in runs], [run.path.name for run in runs]):
+        if len(set(names)) == len(names):
+            return names
+    return [f"{run.path.parent.name}/{run.path.name} ({number})" for number, run in enumerate(runs, 1)]
+
+
+def as_list(runs: Run | list[Run]) -> list[Run]:
+    return [runs] if isinstance(runs, Run) else list(runs)

@@ -1,0 +1,214 @@
+"""Static plots of saved results."""
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from odstkit import metrics
+from odstkit.figures.browse import as_list, class_number, run_names
+from odstkit.figures.style import BLUE, COLOURS, GREY, MARKERS, ORANGE, Figure, styled
+from odstkit.figures.whatif import Outcome, WhatIf
+from odstkit.files import read_json
+from odstkit.runs.run import Run
+from odstkit.stages.calibration import GRID, ece_curve
+from odstkit.stages.purity import top_of
+
+TITLES = {
+    "validation_accuracy": "Validation accuracy",
+    "test_accuracy": "Test accuracy",
+    "ece": "ECE",
+    "fpr95": "FPR95",
+    "auroc": "AUROC",
+    "precision": "Selection precision",
+    "recall": "Selection recall",
+    "relevant_share": "Relevant share",
+    "estimated_purity": "Estimated purity",
+}
+DASHES = ("-", "--", ":", "-.")
+
+
+def _log_scale(axes: Axes, axis: str = "y") -> None:
+    getattr(axes, f"set_{axis}scale")("log")
+    getattr(axes, f"{axis}axis").set(major_formatter=FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    getattr(axes, f"{axis}axis").set(minor_formatter=NullFormatter())
+
+
+def _panels(count: int, width: float = 3.0, height: float = 2.6, **options: bool) -> tuple[Figure, list[Axes]]:
+    figure = Figure(width * count, height)
+    return figure, list(figure.subplots(1, count, squeeze=False, **options)[0])  # type: ignore[call-overload]
+
+
+@styled
+def curves(
+    runs: Run | list[Run], columns: tuple[str, ...] = ("validation_accuracy", "test_accuracy", "fpr95")
+) -> Figure:
+    """Columns of metrics.csv against the round. Those that no run knows are left out."""
+    runs = as_list(runs)
+    tables = [run.metrics for run in runs]
+    known = [name for name in columns if any(table[name].notna().any() for table in tables)] or ["selected"]
+    figure, panels = _panels(len(known))
+    for axes, column in zip(panels, known, strict=True):
+        for number, (name, table) in enumerate(zip(run_names(runs), tables, strict=True)):
+            values = table[column] * (100 if column.startswith(tuple(TITLES)) else 1)
+            axes.plot(table["round"], values, color=COLOURS[number % 7], marker=MARKERS[number % 7], label=name)
+        axes.set(title=TITLES.get(column, column) + " (%)" * column.startswith(tuple(TITLES)), xlabel="Round")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if len(runs) > 1:
+        panels[0].legend()
+    return figure
+
+
+@styled
+def reliability(run: Run, round: int | None = None) -> Figure:
+    """Accuracy against confidence, before and after calibration: on the test set if there is one."""
+    role = "test" if run.task.test else "validation"
+    scores, labels = run.score(run.best if round is None else round, role), torch.tensor(run.task.sets[role].labels)
+    figure, panels = _panels(2, sharey=True)
+    for axes, temperature in zip(panels, (1, scores.temperature), strict=True):
+        logits = torch.tensor(scores.logits[:, : scores.classes]) / temperature
+        count, confidence, right = (part.numpy() for part in metrics.reliability(logits, labels))
+        axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
+        axes.scatter(confidence, right, 8 + 200 * count / count.sum(), color=BLUE, alpha=0.8, clip_on=False)
+        axes.set(title=f"T = {temperature:.2f}, ECE {metrics.ece(logits, labels):.1%}", xlim=(0, 1.04), ylim=(0, 1.06))
+        axes.set_xlabel("Confidence (area: images in the bin)")
+    panels[0].set_ylabel(f"Accuracy on the {role} set")
+    return figure
+
+
+@styled
+def temperatures(run: Run, round: int = 0) -> Figure:
+    """Step A's search: the validation ECE at each temperature."""
+    scores = run.score(round, "validation")
+    errors = ece_curve(torch.tensor(scores.logits[:, : scores.classes]), torch.tensor(run.task.validation.labels))
+    figure, [axes] = _panels(1, 4.6)
+    axes.plot(GRID, 100 * errors, color=BLUE)
+    axes.axvline(scores.temperature, color=GREY, linestyle="--", label=f"chosen: T = {scores.temperature:.2f}")
+    _log_scale(axes, "x")
+    axes.set(xlabel="Temperature", ylabel="Validation ECE (%)")
+    axes.legend()
+    return figure
+
+
+def _bars(axes: Axes, classes: tuple[str, ...], accepted: np.ndarray, relevant: np.ndarray | None) -> None:
+    places, width = np.arange(len(classes)), 0.8 if relevant is None else 0.4
+    axes.bar(places - 0.4 + width / 2, accepted, width, color=BLUE, label="all accepted")
+    if relevant is not None:
+        axes.bar(
+            places + 0.2, relevant, width, color=ORANGE, hatch="///", edgecolor="white", label="known to be relevant"
+        )
+    axes.set_ylim(0.7, max(10, 1.5 * accepted.max(), axes.get_ylim()[1]))
+    _log_scale(axes)
+    upright = sum(map(len, classes)) > 30
+    axes.set_xticks(
+        places, [name[:20] for name in classes], rotation=90 * upright, fontsize=9 if len(classes) < 30 else 5
+    )
+
+
+@styled
+def class_bars(runs: Run | list[Run], round: int | None = None) -> Figure:
+    """Figure 8: for each class, all images above the threshold, and those of them known to be of the task's classes."""
+    runs = as_list(runs)
+    figure, panels = _panels(len(runs), max(3.6, min(9, 0.3 * len(runs[0].classes))), 3, sharey=True)
+    for axes, run, name in zip(panels, runs, run_names(runs), strict=True):
+        number, truth = run.best if round is None else min(round, run.rounds), run.task.truth
+        selection, relevant = run.select(number), np.zeros(len(run.classes))
+        for rows, label, score in run.score(number).blocks(run.feedback(number).barred) if truth is not None else ():
+            assert truth is not None
+            relevant += np.bincount(
+                label[(score >= selection.threshold[label]) & (truth[rows] >= 0)], None, len(relevant)
+            )
+        _bars(axes, run.classes, selection.accepted, None if truth is None else relevant)
+        axes.set_title(f"{name}, round {number}")
+    panels[0].set_ylabel("Images above the threshold")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    return figure
+
+
+@styled
+def outcome_figure(what_if: WhatIf, outcome: Outcome, label: int) -> Figure:
+    figure = Figure(9, 3.4)
+    left, right = figure.subplots(1, 2, width_ratios=(3, 2))
+    edges, counts = what_if.histograms(label)
+    for number, (name, values) in enumerate(counts.items()):
+        style = {"fill": True, "color": "#cccccc"} if number == 0 else {"color": COLOURS[number - 1], "linewidth": 1.4}
+        left.stairs(values, edges, label=name, linestyle=DASHES[max(0, number - 1)], **style)
+    lines = {"in-distribution threshold": outcome.in_threshold[label], "OOD threshold": outcome.ood_threshold[label]}
+    for (name, value), dashes in zip(lines.items(), ("-", "--"), strict=True):
+        if np.isfinite(value):
+            left.axvline(value, color="black", linestyle=dashes, linewidth=1, label=name)
+    _log_scale(left)
+    left.set(xlabel=f"Log-odds of the class {what_if.run.classes[label]}", ylabel="Images", ylim=(0.7, None))
+    _bars(right, what_if.run.classes, outcome.accepted, outcome.accepted_relevant)
+    right.set_ylabel("Images above the threshold")
+    figure.legend(loc="outside lower center", ncols=4)
+    return figure
+
+
+def thresholds(run: Run, round: int = 0, name: str | None = None) -> Figure:
+    """One class's scores on validation images, known outliers and the pool, with both thresholds."""
+    what_if = WhatIf(run, round)
+    outcome = what_if.at(run.recipe.alpha, run.select(round).quota, run.procedure.ood_threshold)
+    return outcome_figure(what_if, outcome, class_number(run, name) if name else 0)
+
+
+@styled
+def confidences(runs: Run | list[Run], round: int | None = None) -> Figure:
+    """How confident each run's model is on the test set, or the validation set, and on each set of outliers."""
+    runs = as_list(runs)
+    figure, panels = _panels(len(runs), 3.8, 2.8, sharey=True)
+    for axes, run, name in zip(panels, runs, run_names(runs), strict=True):
+        roles = ["test" if run.task.test else "validation", *(role for role in run.task.sets if role.startswith("ood"))]
+        for number, role in enumerate(roles):
+            score = run.score(run.best if round is None else min(round, run.rounds), role).top()[1]
+            counts, edges = np.histogram(torch.from_numpy(score).sigmoid().numpy(), 25, (0, 1))
+            label = role.replace("ood_", "OOD ").replace(":", ": ")
+            axes.stairs(
+                100 * counts / len(score), edges, label=label, color=COLOURS[number % 7], linestyle=DASHES[number % 4]
+            )
+        axes.set(title=name, xlabel="Calibrated confidence")
+    panels[0].set_ylabel("Share of the set (%)")
+    panels[0].legend(loc="upper left")
+    return figure
+
+
+def training_history(run: Run) -> dict[int, list[dict[str, float]]]:
+    """Each round's logged rows so far."""
+    paths = {round: run.folder.round(round) / "training.json" for round in range(run.rounds + 1)}
+    return {round: read_json(path)["rows"] for round, path in paths.items() if path.exists()}
+
+
+@styled
+def training(run: Run) -> Figure:
+    """Each model's loss and validation accuracy against the step."""
+    figure, panels = _panels(2, 3.8, 2.8)
+    for axes, column, title in zip(
+        panels, ("loss", "validation_accuracy"), ("Loss", "Validation accuracy"), strict=True
+    ):
+        for round, rows in training_history(run).items():
+            points = [(row["step"], row[column]) for row in rows if column in row]
+            look = {"color": COLOURS[round % 7], "linestyle": DASHES[round % 4], "marker": "." * (column != "loss")}
+            axes.plot(*zip(*points, strict=True), label=f"student {round}" if round else "base", **look)
+        axes.set(title=title, xlabel="Step")
+    if panels[0].lines:
+        panels[0].legend()
+    return figure
+
+
+@styled
+def purity(run: Run, round: int | None = None) -> Figure:
+    """The estimated purity of the most confident n pool images, beside the true one where the dataset knows it."""
+    number = (run.best if round is None else round) if run.rule.cross_fitted else 0
+    figure, [axes] = _panels(1, 4.8, 3)
+    if (curve := run.estimator.curve(number)) is not None:
+        ranked = top_of(run.estimator.held_out(number)[0], curve.floor)
+        rows, label, score = (part[: max(100, int(2 * curve.count))] for part in ranked)
+        taken = np.arange(1, len(rows) + 1)
+        axes.plot(taken, 100 * np.cumsum(curve.at(score)) / taken, color=BLUE, label="estimated, with no extra labels")
+        if run.task.truth is not None and not np.any(run.task.truth[rows] == metrics.UNKNOWN):
+            axes.plot(taken, 100 * np.cumsum(run.task.truth[rows] == label) / taken, "--", color=ORANGE, label="true")
+        if run.recipe.purity:
+            axes.axhline(100 * run.recipe.purity, color=GREY, linestyle=":", label="target")
+        axes.legend()
+    axes.set(xlabel=f"Pool images taken, most confident first (round {number})", ylabel="Purity (%)", ylim=(0, 102))
+    return figure

@@ -1,0 +1,61 @@
+"""What all figures share. They are plain matplotlib figures, made without pyplot, so they need no display."""
+
+import base64
+import io
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec
+
+import matplotlib
+from matplotlib.figure import Figure as PlainFigure
+
+P = ParamSpec("P")
+
+# From Okabe and Ito's palette, which stays distinct under colour blindness.
+BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#e01b24", "#777777"
+COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, "#d55e00", "#000000")
+MARKERS = "osD^vP*"
+STYLE = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,  # A class called "$5 or $10" is text.
+    "axes.formatter.use_mathtext": False,
+}
+
+
+class Figure(PlainFigure):
+    """Shows itself in a notebook. `savefig("name.pdf")` or `.png` saves it for a paper."""
+
+    def __init__(self, width: float = 4.6, height: float = 3.0, layout: str | None = "constrained") -> None:
+        super().__init__(figsize=(width, height), dpi=150, layout=layout)
+
+    def savefig(self, *args, **options) -> None:  # type: ignore[no-untyped-def]
+        with matplotlib.rc_context(STYLE | {"pdf.fonttype": 42}):  # type: ignore[arg-type]
+            super().savefig(*args, **options)
+
+    def png(self) -> bytes:
+        file = io.BytesIO()
+        self.savefig(file, format="png")
+        return file.getvalue()
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return self.png(), {"width": round(100 * self.get_figwidth())}
+
+
+def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    """Draw in the project's style, leaving the user's own matplotlib settings alone."""
+
+    @wraps(draw)
+    def wrapper(*args: P.args, **options: P.kwargs) -> Figure:
+        with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+            return draw(*args, **options)
+
+    return wrapper
+
+
+def data_url(picture: bytes) -> str:
+    kind = "png" if picture[1:4] == b"PNG" else "jpeg"
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"

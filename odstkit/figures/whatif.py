@@ -1,0 +1,84 @@
+"""What the paper's rule would select at another alpha or quota. It reads saved scores, and never retrains."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from odstkit import stages
+from odstkit.figures.browse import Shelf
+from odstkit.metrics import UNKNOWN
+from odstkit.runs.run import Run
+from odstkit.stages.selection import stop_reasons
+
+BINS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Each array has an entry a class. Those that need the pool's truth are None without it."""
+
+    in_threshold: np.ndarray
+    ood_threshold: np.ndarray
+    accepted: np.ndarray
+    selected: np.ndarray
+    stopped_by: np.ndarray
+    accepted_relevant: np.ndarray | None
+    precision: float | None
+
+
+class WhatIf:
+    """Sorts the pool once. After that an answer takes a few binary searches, whatever the pool's size."""
+
+    def __init__(self, run: Run, round: int) -> None:
+        self.run, self.round, self.ranking = run, round, run.ranking(round)
+        known, labels = run.score(round, "validation"), run.task.validation.labels
+        if run.rule.cross_fitted:
+            _, known, labels = run.estimator.held_out(round)
+        outliers = run.rule.outliers(round, run.feedback(round))
+        self.validation, self.labels = known.log_odds(), torch.tensor(labels)
+        self.outliers = None if outliers is None else outliers.log_odds()
+        truth = run.task.truth
+        self._places = truth is not None and [
+            [np.flatnonzero(mask) for mask in (true >= 0, true == label, true == UNKNOWN)]
+            for label, true in enumerate(truth[rows[::-1]] for rows in self.ranking.rows)
+        ]
+
+    def at(self, alpha: float, quota: int, use_ood: bool) -> Outcome:
+        inside = stages.in_thresholds(self.validation, self.labels, alpha).numpy()
+        outside = np.full(len(inside), -np.inf)
+        if self.outliers is not None:
+            outside = stages.ood_thresholds(self.outliers, alpha).numpy()
+        applied = outside if use_ood else np.full(len(inside), -np.inf)
+        accepted = self.ranking.accepted(np.maximum(inside, applied))
+        selected = np.minimum(accepted, quota)
+        relevant = precision = None
+        if self._places:
+            relevant, right, unsure = (
+                self._among(kind, top) for kind, top in enumerate((accepted, selected, selected))
+            )
+            precision = right.sum() / selected.sum() if selected.any() and not unsure.any() else None
+        return Outcome(
+            inside, outside, accepted, selected, stop_reasons(accepted, quota, inside, applied), relevant, precision
+        )
+
+    def _among(self, kind: int, top: np.ndarray) -> np.ndarray:
+        assert self._places
+        return np.array([np.searchsorted(places[kind], count) for places, count in zip(self._places, top, strict=True)])
+
+    def histograms(self, label: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Bin edges, and each set's counts, of the log-odds of one class."""
+        scores, mine = self.validation[:, label].numpy(), (self.labels == label).numpy()
+        sets = {"validation, this class": scores[mine], "validation, other classes": scores[~mine]}
+        if self.outliers is not None:
+            sets["OOD-validation"] = self.outliers[:, label].numpy()
+        pool = self.ranking.scores[label]
+        edges = np.histogram_bin_edges(np.concatenate([*sets.values(), pool[:1], pool[-1:]]), BINS)
+        counts = {"pool, predicted as this class": np.diff(np.append(np.searchsorted(pool, edges[:-1]), len(pool)))}
+        return edges, counts | {name: np.histogram(values, edges)[0] for name, values in sets.items()}
+
+    def around_cut(self, label: int, selected: int, count: int) -> tuple[Shelf, Shelf]:
+        """The last `count` images that are selected, and the first `count` that are not."""
+        rows, score = self.ranking.top(label, selected + count)
+        shelf = Shelf(rows, np.broadcast_to(label, len(rows)), score)
+        return shelf.page(max(0, selected - count), min(count, selected)), shelf.page(selected, count)

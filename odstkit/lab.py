@@ -1,0 +1,26 @@
+"""Copy the notebooks out of the package, and open JupyterLab on them."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+
+def copy_notebooks(folder: Path) -> None:
+    """A notebook that is already there is the user's, and stays as it is."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for notebook in Path(str(resources.files("odstkit.notebooks"))).glob("*.ipynb"):
+        if not (folder / notebook.name).exists():
+            shutil.copyfile(notebook, folder / notebook.name)
+
+
+def open_lab(folder: Path, options: Sequence[str]) -> None:
+    """Become JupyterLab, which keeps its token and listens on this machine only."""
+    copy_notebooks(folder)
+    if "ODSTKIT_DATA" in os.environ or Path("data").is_dir():  # Kernels start in `folder`, where "data" means another.
+        os.environ["ODSTKIT_DATA"] = str(Path(os.environ.get("ODSTKIT_DATA") or "data").expanduser().absolute())
+    as_root = ["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    os.chdir(folder)
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", "--ip=127.0.0.1", *as_root, *options])

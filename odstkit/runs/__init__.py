@@ -1,0 +1,1 @@
+"""The run folder, rounds, resuming, the label store and export."""

@@ -1,0 +1,65 @@
+"""From a task and a recipe to what training needs: rows on the device, and fresh models."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from odstkit.data.images import Images
+from odstkit.data.task import Task
+from odstkit.models import build_model
+from odstkit.models.backbone import Backbone, find_backbone
+from odstkit.models.model import Model, Standardise
+from odstkit.recipe import Recipe
+from odstkit.training.device import Device
+from odstkit.training.features import Embedder
+from odstkit.training.loop import INITIALISATION
+from odstkit.training.rows import Data, Rows
+
+MEAN_OF = 20_000
+
+
+class Inputs:
+    def __init__(self, task: Task, recipe: Recipe, device: Device, backbone_version: str | None) -> None:
+        self.task, self.recipe, self.device, self._version = task, recipe, device, backbone_version
+
+    @cached_property
+    def backbone(self) -> Backbone | None:
+        return None if self.recipe.kind == "scratch" else find_backbone(self.recipe.model, self._version)
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        assert self.backbone is not None
+        return Embedder(self.backbone, self.recipe.image_size, self.device)
+
+    def rows(self, images: Images, what: str) -> Rows:
+        return Rows(self.embedder.embed(images, what) if self.recipe.kind == "frozen" else images, self.device)
+
+    @cached_property
+    def pool(self) -> Rows:
+        return self.rows(self.task.pool, "pool")
+
+    def data(self, labelled: Images) -> Data:
+        validation = self.task.validation
+        return Data(
+            *(self.rows(labelled, "labelled images"), labelled.labels.astype(np.int64)),
+            *(self.rows(validation, "validation images"), validation.labels.astype(np.int64)),
+            *(self.pool, len(self.task.classes), self.device),
+        )
+
+    def blank_model(self, outputs: int, key: Sequence[int] = (0,)) -> Model:
+        with self.device.own_randomness():
+            self.device.reseed(*key, INITIALISATION)
+            return build_model(self.recipe, self.backbone, self.task.framing.size, outputs)
+
+    def new_model(self, outputs: int, key: Sequence[int]) -> Model:
+        model = self.blank_model(outputs, key)
+        if isinstance(model.prepare, Standardise):
+            model.prepare.mean.copy_(self._pool_mean)
+        return model
+
+    @cached_property
+    def _pool_mean(self) -> torch.Tensor:
+        spread = np.unique(np.linspace(0, len(self.pool) - 1, MEAN_OF).astype(np.int64))
+        return self.pool[spread].mean(dim=0)

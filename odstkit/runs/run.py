@@ -1,0 +1,249 @@
+"""A run: self-training's steps A to F, each saved once in a folder."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from odstkit import stages
+from odstkit.data.snapshot import restore_task
+from odstkit.data.task import Task, differences
+from odstkit.errors import OdstError, unknown
+from odstkit.fields import build
+from odstkit.files import atomic, read_json, write_json
+from odstkit.methods import find_method
+from odstkit.models.model import Model
+from odstkit.progress import say
+from odstkit.recipe import Recipe, resolve
+from odstkit.runs import asking, results, setup
+from odstkit.runs.crossfit import CrossFit
+from odstkit.runs.estimate import Estimate, Estimator
+from odstkit.runs.feedback import Feedback
+from odstkit.runs.fitting import Fitter
+from odstkit.runs.folder import RunFolder
+from odstkit.runs.inputs import Inputs
+from odstkit.runs.labels import LabelStore
+from odstkit.runs.rules import PurityRule, QuotaRule
+from odstkit.runs.teaching import Teaching
+from odstkit.stages import Calibration, Ranking, Scores, Selection, Targets
+from odstkit.training.device import choose_device
+from odstkit.training.scoring import logits_of, score_to_disk
+
+
+class Run:
+    """Round 0 is the base model. Any step may be called first: it computes what is missing and reuses the rest."""
+
+    def __init__(
+        self,
+        task: Task,
+        method: str = "odst",
+        *,
+        seed: int = 0,
+        out: str | Path | None = None,
+        labels: str | Path | None = None,
+        **settings: Any,
+    ) -> None:
+        """`settings` override the task's recipe. `labels` moves the label store from labels/<task>.sqlite."""
+        folder = RunFolder(out or setup.default_folder(task, method, seed))
+        setup.prepare(folder, task, method, resolve(task.defaults, settings), seed, labels)
+        self._attach(folder, labels)
+        self.task = task
+
+    @classmethod
+    def open(cls, folder: str | Path) -> Run:
+        """A run from its folder alone, even while another process trains it."""
+        run = cls.__new__(cls)
+        run._attach(RunFolder(folder), None)
+        return run
+
+    def _attach(self, folder: RunFolder, labels: str | Path | None) -> None:
+        self.folder, self.path, self.info = folder, folder.path, folder.info()
+        self.method, self.seed, self.recipe = self.info["method"], self.info["seed"], build(Recipe, self.info["recipe"])
+        self.classes: tuple[str, ...] = tuple(self.info["fingerprint"]["classes"])
+        self.procedure = find_method(self.method)
+        if len(self.classes) == 1:
+            self.procedure = self.procedure.with_background()
+        self.rounds = self.recipe.rounds if self.procedure.student else 0
+        self.rule = (PurityRule if self.recipe.purity else QuotaRule)(self)
+        self.estimator = Estimator(self)
+        self.labels = LabelStore(labels or folder.path / self.info["labels"])
+        self._rankings: dict[int, Ranking] = {}
+
+    def __repr__(self) -> str:
+        done = f"{len(self.metrics)} of {self.rounds + 1} models done"
+        return f"<Run {self.method} on {self.info['task']}, seed {self.seed}: {done}, in {self.path}>"
+
+    @cached_property
+    def task(self) -> Task:
+        task = restore_task(self.path)
+        if changes := differences(self.info["fingerprint"], task.fingerprint):
+            raise OdstError(f"The images of {self.path} have changed: {'; '.join(changes)}. Restore them, or run anew.")
+        return task
+
+    @cached_property
+    def fitter(self) -> Fitter:
+        device = choose_device(self.recipe.precision, self.info["device"])
+        inputs = Inputs(self.task, self.recipe, device, self.info["backbone"])
+        return Fitter(self.folder, inputs, self.procedure, self.recipe, self.seed)
+
+    @cached_property
+    def crossfit(self) -> CrossFit:
+        fitter = replace(self.fitter, procedure=self.procedure.with_background())
+        return CrossFit(fitter, PurityRule(self).fold_teaching)
+
+    def _file(self, round: int, name: str) -> Path:
+        if not 0 <= round <= self.rounds:
+            raise OdstError(f"This {self.method} run has the rounds 0 to {self.rounds}, and no round {round}.")
+        return self.folder.round(round) / name
+
+    def train(self, round: int = 0) -> Model:
+        """The base model (Eq. 1), or step E: the student of the round before (Eq. 3)."""
+        home, inputs = self._file(round, "model.pt").parent, self.fitter.inputs
+        return self.fitter.model(home, round, 0, lambda: self.teaching(round).prepare(inputs))
+
+    def calibrate(self, round: int = 0) -> Calibration:
+        """Step A: the temperature with the lowest ECE on the validation set."""
+
+        def make(path: Path) -> None:
+            logits = torch.tensor(self._logits(round, "validation")[:, : len(self.classes)])
+            found = stages.calibrate(logits, torch.tensor(self.task.validation.labels))
+            if found.on_edge:
+                say(
+                    f"Round {round}: ECE is lowest at the edge of the grid, so T = {found.temperature:.2f} "
+                    "is a fallback."
+                )
+            write_json(path, asdict(found))
+
+        return Calibration(**read_json(self.folder.stage(self._file(round, "calibration.json"), make)))
+
+    def score(self, round: int = 0, role: str = "pool") -> Scores:
+        """Step B: calibrated scores for the pool, or for another of `task.sets`."""
+        if self.rule.cross_fitted and role in ("pool", "ood_validation") and role in self.info["fingerprint"]:
+            return self.crossfit.score(round, role)
+        return Scores(self._logits(round, role), len(self.classes), self.calibrate(round).temperature)
+
+    def _logits(self, round: int, role: str) -> np.ndarray:
+        roles = [name for name in self.info["fingerprint"] if name != "classes"]
+        if role not in roles:
+            raise unknown("set", role, roles)
+
+        def make(path: Path) -> None:
+            model, inputs = self.train(round), self.fitter.inputs
+            rows = inputs.pool if role == "pool" else inputs.rows(self.task.sets[role], f"{role} images")
+            score_to_disk(lambda index: logits_of(model, rows, index), len(rows), path, f"Scoring the {role} images")
+
+        path = self._file(round, "scores") / f"{role if role.isidentifier() else f'set-{roles.index(role)}'}.npy"
+        shared = round == 0 and role == "pool" and not path.exists()
+        return np.load(self.folder.stage(path, self.fitter.shared(make, role) if shared else make), mmap_mode="r")
+
+    def feedback(self, round: int = 0) -> Feedback:
+        """The labels that this round's selection uses: a snapshot, so that later ones count from the next round."""
+
+        def make(path: Path) -> None:
+            (asking.ood_labels(self) + asking.corrections(self, round)).save(path)
+
+        return Feedback.load(self.folder.stage(self._file(round, "labels.json"), make), self.classes)
+
+    def select(self, round: int = 0) -> Selection:
+        """Step C: what this round's model selects for the next student."""
+
+        def make(path: Path) -> None:
+            self.score(round)
+            said = self.feedback(round)
+            with atomic(path) as draft:
+                np.savez(draft, **vars(self.rule.select(round, said).plus(*said.confirmed)))
+
+        with np.load(self.folder.stage(self._file(round, "selection.npz"), make)) as saved:
+            return Selection(**{**saved, "quota": int(saved["quota"])})
+
+    def targets(self, round: int = 0) -> Targets:
+        """Step D: this round's soft labels for the pool."""
+        scores = self.score(round)
+        return Targets(
+            replace(scores, logits=scores.logits[:, : scores.classes]), self.select(round), self.recipe.teacher_weight
+        )
+
+    def teaching(self, round: int) -> Teaching:
+        """What the round's models learn from."""
+        if round == 0:
+            return Teaching(self.task.labelled)
+        targets, earlier = self.targets(round - 1), self.feedback(round - 1).only("random")
+
+        def make(path: Path) -> None:
+            (earlier + asking.corrections(self, round)).save(path)
+
+        said = Feedback.load(self.folder.stage(self._file(round, "training-labels.json"), make), self.classes)
+        return Teaching(self.task.labelled, targets, self.rule.for_training(targets.selection, round), said)
+
+    def ranking(self, round: int = 0) -> Ranking:
+        """The pool's candidates in order of score, for browsing. Kept in memory."""
+        if round not in self._rankings:
+            self._rankings[round] = Ranking.of(self.score(round), self.feedback(round).barred)
+        return self._rankings[round]
+
+    def estimate(self, round: int | None = None) -> Estimate:
+        """How many relevant images the pool holds, and how pure the selection is, without its hidden labels."""
+        number = self.best if round is None else round
+        path = self._file(number, "estimate.json")
+        self.folder.stage(path, lambda path: write_json(path, asdict(self.estimator.estimate(number))))
+        return Estimate(**read_json(path))
+
+    def evaluate(self, round: int = 0) -> dict[str, Any]:
+        """This round's row of metrics.csv."""
+
+        def make(path: Path) -> None:
+            write_json(path, row := results.measure(self, round))
+            say(results.summary(row))
+
+        return read_json(self.folder.stage(self._file(round, "metrics.json"), make))
+
+    def fit(self) -> Run:
+        """Step F: every round in turn."""
+        with self.folder.locked():
+            if self.procedure.ood_threshold and self.task.ood_validation is None and not self.finished:
+                asking.ood_labels(self)  # Too few labels is better said before the base model trains.
+            for round in range(self.rounds + 1):
+                self.train(round)
+                self.calibrate(round)
+                self.score(round)
+                self.select(round)
+                self.evaluate(round)
+                results.write_tables(self)
+                if self.finished and round == len(self._rows()) - 1:
+                    break
+        return self
+
+    def _rows(self) -> list[dict[str, Any]]:
+        rows = []
+        while len(rows) <= self.rounds and (path := self.folder.round(len(rows)) / "metrics.json").exists():
+            rows.append(read_json(path))
+        return rows
+
+    def _accuracies(self) -> list[float]:
+        return [math.nan if row["validation_accuracy"] is None else row["validation_accuracy"] for row in self._rows()]
+
+    @property
+    def finished(self) -> bool:
+        found = self._accuracies()
+        return len(found) > self.rounds or (self.recipe.stop_early and len(found) > 1 and found[-1] < found[-2])
+
+    @property
+    def best(self) -> int:
+        """The round to report, among those evaluated so far. Only validation data decides."""
+        return self.rule.best(self._accuracies()) if self._rows() else 0
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """A row for each round evaluated so far."""
+        best = self.best
+        rows = [{"round": row["round"], "best": int(row["round"] == best)} | row for row in self._rows()]
+        return pd.DataFrame(
+            [{name: math.nan if value is None else value for name, value in row.items()} for row in rows]
+        )

@@ -1,0 +1,58 @@
+"""A classifier with its preprocessing and calibration, as a `torch.export` program that needs only PyTorch."""
+
+import warnings
+from copy import deepcopy
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+
+from odstkit.data.decode import Framing
+from odstkit.metrics import top_score
+from odstkit.runs.classifier import Classifier
+
+
+def frame(images: Tensor, framing: Framing) -> Tensor:
+    """`Framing.apply` for uint8 (N, 3, H, W), giving (N, size, size, 3).
+
+    Pillow's resampling is written out as one matrix an axis, so that one exported program fits every image size.
+    """
+    positions = [torch.arange(side, device=images.device) + 0.5 for side in images.shape[2:]]
+    height, width = (position[-1] + 0.5 for position in positions)
+    pixels = images.float()
+    for position, side in ((positions[1], width), (positions[0], height)):
+        resized = (framing.short_side * side).div(torch.minimum(height, width), rounding_mode="floor")
+        kept = torch.arange(framing.size, device=images.device) + ((resized - framing.size) / 2).floor()
+        gap = (position[:, None] - (kept + 0.5) * side / resized).abs() / (side / resized).clamp(min=1)
+        weight = (1 - gap).clamp(min=0)
+        if framing.resample == "bicubic":
+            outer = -0.5 * (((gap - 5) * gap + 8) * gap - 4) * (gap < 2)
+            weight = torch.where(gap < 1, (1.5 * gap - 2.5) * gap * gap + 1, outer)
+        pixels = (pixels @ (weight / weight.sum(dim=0)) + 0.5).floor().clamp(0, 255).transpose(2, 3)
+    return pixels.permute(0, 2, 3, 1)
+
+
+class Standalone(nn.Module):
+    """One upright uint8 RGB image (3, H, W), of any size, to each class's probability and whether it is accepted."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.framing, self.classes = classifier.framing, len(classifier.classes)
+        self.temperature, self.threshold = classifier.temperature, classifier.threshold
+        backbone, frozen = classifier.backbone, classifier.recipe.kind == "frozen"
+        embed = [backbone.pixels(classifier.recipe.image_size), backbone.trunk()] if frozen else []
+        model = deepcopy(classifier.model).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.network = nn.Sequential(*embed, model.prepare, model.trunk, model.head)
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.network(frame(image[None], self.framing)) / self.temperature
+        return logits.softmax(dim=1)[0, : self.classes], top_score(logits, self.classes)[0][0] >= self.threshold
+
+
+def save_standalone(classifier: Classifier, path: Path) -> None:
+    module = Standalone(classifier).eval().requires_grad_(False)
+    with warnings.catch_warnings(action="ignore"):  # About torch's own internals, which nobody here can act on.
+        sides = {1: Dim("height", min=2), 2: Dim("width", min=2)}
+        program = torch.export.export(module, (torch.zeros(3, 48, 80, dtype=torch.uint8),), dynamic_shapes=(sides,))
+        torch.export.save(program, path)

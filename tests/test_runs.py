@@ -1,0 +1,185 @@
+import json
+import shutil
+import subprocess
+import time
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import command, same_weights
+
+import odstkit
+from odstkit import OdstError, Run
+from odstkit.methods import METHODS
+from odstkit.training.loop import Trainer
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The folders of the models that get trained."""
+    folders, fit = [], Trainer.fit
+    monkeypatch.setattr(Trainer, "fit", lambda self, what: (folders.append(self.folder.name), fit(self, what)))
+    return folders
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_learns_and_fills_its_folder(task, method):
+    run = Run(task, method).fit()
+    table, chosen = pd.read_csv(run.path / "metrics.csv"), pd.read_csv(run.path / "selection.csv")
+    assert run.path.parts[-3:] == ("runs", "tiny", f"{method}-0")
+    assert table["round"].tolist() == ([0] if method in ("plain", "oe") else [0, 1, 2])
+    assert table["best"].sum() == 1 and table["test_accuracy"].min() > 0.9
+    assert {"ece", "temperature", "fpr95", "fpr95_grey", "auroc", "auroc_grey", "recall", "relevant_share"} < set(table)
+    assert list(chosen) == ["id", "label", "confidence"] and chosen["id"].is_unique
+    assert len(chosen) == table["selected"][run.best] <= 36 * (run.best + 1)
+    assert np.isfinite(run.select(0).ood_threshold).all() == method.endswith("+")
+
+
+def test_odst_selects_relevant_images(finished):
+    last = finished["odst"].metrics.iloc[-1]
+    assert last["precision"] > 0.9 and last["recall"] > 0.7
+
+
+def test_any_step_can_come_first_and_gives_what_fit_gives(task, finished):
+    run = Run(task)
+    assert np.array_equal(run.targets(1)[np.arange(720)], finished["odst"].targets(1)[np.arange(720)])
+    assert not run.finished and not (run.path / "round-2").exists()
+    with pytest.raises(OdstError, match="rounds 0 to 2"):
+        run.select(3)
+
+
+@pytest.mark.parametrize("settings", [{}, {"purity": 0.8}], ids=["quota", "purity"])
+def test_hidden_and_test_labels_choose_nothing(task, empty_cache, settings):
+    random = np.random.default_rng(0)
+    test = replace(task.test, labels=random.permutation(task.test.labels))
+    runs = []
+    for number, each in enumerate([task, replace(task, truth=random.permutation(task.truth), test=test)]):
+        empty_cache()
+        runs.append(Run(each, "odst+", out=f"run-{number}", rounds=1, **settings).fit())
+    assert runs[0].best == runs[1].best and runs[1].metrics["test_accuracy"].max() < 0.6
+    assert (runs[0].path / "selection.csv").read_text() == (runs[1].path / "selection.csv").read_text()
+    for round in range(2):
+        assert same_weights(runs[0].train(round), runs[1].train(round))
+        assert np.array_equal(runs[0].select(round).index, runs[1].select(round).index) and len(runs[0].select(round))
+
+
+def test_a_killed_run_ends_like_an_unbroken_one(manifest, tmp_path, empty_cache):
+    settings = {"steps": 150, "augment": "photos", "rounds": 1}
+    empty_cache()
+    whole = odstkit.run(manifest, out="whole", **settings)
+    empty_cache()
+    program = "from odstkit import cli; from odstkit.training import loop; loop.SAVE_SECONDS = 0.05; cli.main()"
+    arguments = [
+        "run",
+        str(manifest),
+        "--out",
+        "broken",
+        "--set",
+        *(f"{key}={value}" for key, value in settings.items()),
+    ]
+    for moment in ("round-0/checkpoint.pt", "round-0/model.pt", "round-1/checkpoint.pt"):
+        with subprocess.Popen([subprocess.sys.executable, "-c", program, *arguments]) as process:
+            while not (tmp_path / "broken" / moment).exists():
+                assert process.poll() is None
+                time.sleep(0.005)
+            process.kill()
+    assert not Run.open("broken").finished
+    broken = odstkit.run(manifest, out="broken", **settings)
+    assert same_weights(whole.train(1), broken.train(1))
+    assert (whole.path / "metrics.csv").read_text() == (broken.path / "metrics.csv").read_text()
+
+
+def test_a_finished_run_trains_nothing_and_more_rounds_extend_it(task, run, trained):
+    before = run.metrics.drop(columns="best")
+    odstkit.run(task, out=run.path)
+    assert trained == []
+    longer = odstkit.resume(run.path, rounds=3)
+    assert trained == ["round-3"] and longer.metrics.drop(columns="best")[:3].equals(before)
+
+
+def test_compare_shares_base_models_and_reuses_runs(task, trained, empty_cache, tmp_path):
+    empty_cache()
+    table = odstkit.compare(task, ["oe", "odst"], seeds=2, rounds=1, steps=8).set_index("method")
+    assert trained == ["round-0", "round-0", "round-1", "round-1"]
+    odstkit.compare(task, ["odst"], seeds=2, rounds=1, steps=8)
+    each = [Run.open(f"runs/tiny/oe-{seed}").metrics["auroc"][0] for seed in range(2)]
+    assert len(trained) == 4 and each[0] != each[1]
+    assert (table["auroc"]["oe"], table["auroc_std"]["oe"]) == pytest.approx((np.mean(each), np.std(each, ddof=1)))
+    assert " ± " in (tmp_path / "runs/tiny/compare.html").read_text()
+    assert pd.read_csv("runs/tiny/compare.csv")["method"].tolist() == ["odst"]
+
+
+def test_another_recipe_or_changed_data_is_refused_by_name(task, run):
+    shuffled = replace(task.labelled, labels=np.roll(task.labelled.labels, 1))
+    for changed, options, message in [
+        (task, {"alpha": 0.5}, r"alpha was 0\.9 and is now 0\.5"),
+        (task, {"rounds": 1}, "rounds was 2"),
+        (task, {"method": "nsst", "seed": 4}, "method was 'odst' and is now 'nsst'; seed was 0"),
+        (
+            replace(task, pool=task.pool.subset(np.arange(700)), truth=None),
+            {},
+            "pool set had 720 images and now has 700",
+        ),
+        (replace(task, pool=task.pool.subset(np.arange(720)[::-1])), {}, "pool set's images have changed"),
+        (replace(task, labelled=shuffled), {}, "labelled set's labels have changed"),
+    ]:
+        with pytest.raises(OdstError, match=message):
+            Run(changed, out=run.path, **options)
+    assert Run.open(run.path).finished
+
+
+def test_two_commands_cannot_write_one_run(task, manifest):
+    run = Run(task, out="taken")
+    with run.folder.locked(), command("run", manifest, "--out", "taken", stderr=subprocess.PIPE) as second:
+        assert "Another process is writing" in second.communicate()[1] and second.returncode == 1
+
+
+def test_a_folder_of_other_files_and_a_newer_format_are_refused(task, run, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "report.html").write_text("precious")
+    with pytest.raises(OdstError, match="not a run"):
+        Run(task, out="mine")
+    (run.path / "run.json").write_text(json.dumps(run.info | {"format": 99}))
+    with pytest.raises(OdstError, match="Upgrade odstkit"):
+        Run.open(run.path)
+
+
+def test_a_run_opens_after_it_moved_and_the_cache_was_cleared(run, empty_cache):
+    moved = shutil.move(run.path, "elsewhere")
+    empty_cache()
+    assert "data:image/png" in odstkit.report(moved).read_text()
+
+
+def test_a_student_trains_when_nothing_passes_the_threshold(task):
+    confused = replace(task.validation, labels=np.roll(task.validation.labels, 1))
+    run = odstkit.run(replace(task, validation=confused), rounds=1, alpha=0.999, keep_from=1)
+    assert run.metrics["selected"][0] == 0 and run.metrics["precision"].isna()[0] and run.finished
+
+
+def test_the_best_round_follows_validation_and_a_fall_can_stop_the_run(task, monkeypatch):
+    measure, accuracy = odstkit.runs.results.measure, [0.8, 0.8, 0.7, 0.9]
+    monkeypatch.setattr(
+        "odstkit.runs.results.measure", lambda run, n: measure(run, n) | {"validation_accuracy": accuracy[n]}
+    )
+    run = Run(task, rounds=3, steps=3, stop_early=True).fit()
+    assert (run.best, len(run.metrics), run.finished) == (1, 3, True)
+    assert not (run.fit().path / "round-3").exists()
+
+
+def test_a_warm_start_begins_at_the_teachers_weights(task):
+    run = Run(task, warm_start=True, student_schedules=[[{"scale": 1e-9}]])
+    assert (run.train(1).head.weight - run.train(0).head.weight).abs().max() < 1e-6
+
+
+def test_the_report_is_self_contained_and_keeps_names_as_text(finished):
+    page = (finished["nsst"].path / "report.html").read_text()
+    assert "&lt;b&gt;x&lt;/b&gt;" in page and "<b>x</b>" not in page
+    assert "http" not in page.replace("http-equiv", "").split("base64")[0] and "<script" not in page
+    assert page.count('src="data:') == page.count("src=") > 30 and "Stopped by" in page
+    assert "'=green" in (finished["nsst"].path / "selection.csv").read_text()
+
+
+def test_mistakes_are_framed(task):
+    run = odstkit.run(replace(task, truth=np.full(720, -2)), "oe")
+    assert (run.path / "report.html").read_text().count('<figure class="wrong">') == len(run.select(0)) > 0
