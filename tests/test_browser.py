@@ -1,0 +1,182 @@
+"""The widgets in real JupyterLab."""
+
+import os
+import shutil
+import signal
+import sqlite3
+import urllib.error
+from collections import Counter
+
+import pytest
+from lab import CHROMIUM, execute, jupyterlab, run_cell
+
+import odstkit
+
+expect = pytest.importorskip("playwright.sync_api").expect
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium, on the PATH or named by CHROMIUM")
+expect.set_options(timeout=90_000)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, isolated):
+    with jupyterlab(tmp_path_factory.mktemp("lab")) as server:
+        yield server
+
+
+@pytest.fixture
+def lab(server, manifest):
+    server.start = f"import os, odstkit\nfrom odstkit.widgets import *\ntask = odstkit.load_task({str(manifest)!r})\n"
+    server.store = odstkit.LabelStore(server.folder / "labels" / "tiny.sqlite")
+    yield server
+    for context in server.browser.contexts:
+        context.close()
+    server.close_kernels()
+    for name in ("labels", "runs"):
+        shutil.rmtree(server.folder / name, ignore_errors=True)
+
+
+def keys_of(grid):
+    return grid.locator(".odst-tile").evaluate_all("tiles => tiles.map(tile => tile.title)")
+
+
+def labeller_in(page, cell=0):
+    run_cell(page, cell)
+    grid = page.locator(".odst:has(button)").first
+    expect(grid.locator(".odst-tile").first).to_be_visible()
+    return grid
+
+
+def confirm(page, grid, saved):
+    page.wait_for_timeout(300)
+    grid.focus()
+    page.keyboard.press("Enter")
+    expect(grid.locator(".odst-status")).to_contain_text(f"Saved: {saved} out-of")
+
+
+def test_the_lab_has_the_notebooks_keeps_its_token_and_stays_local(lab):
+    assert lab.url.startswith("http://127.0.0.1:") and (lab.folder / "00-quickstart.ipynb").exists()
+    with pytest.raises(urllib.error.HTTPError, match="403"):
+        lab.api("contents", token=False)
+
+
+def test_label_undo_kill_the_kernel_reopen_and_run_odst_plus(lab):
+    train = "run = odstkit.run(task, 'odst+', rounds=1)\nprint('used', run.metrics.ood_labels.tolist())"
+    page = lab.open(
+        "label", lab.start + "open('pid', 'w').write(str(os.getpid()))\nOodLabeller(task, page_size=30)", train
+    )
+    grid = labeller_in(page)
+    tiles, first = grid.locator(".odst-tile"), keys_of(grid)
+    tiles.nth(2).click()
+    tiles.nth(4).click(modifiers=["Shift"])
+    tiles.nth(9).click()
+    for key in ["z", "ArrowRight", "u", "ArrowRight", "0", "ArrowRight", "Shift+ArrowRight", "c", "b", "l", "Enter"]:
+        page.keyboard.press(key)
+    expect(tiles.nth(11).locator(".odst-badge")).to_have_text("✓ <b>x</b>")
+    expect(page.locator(".odst-caption").first).to_have_text("0 <b>x</b>")
+    assert page.locator(".odst b").count() == 0 and not lab.store.labels()
+    page.keyboard.press("v")
+    expect(grid.locator(".odst-detail")).to_contain_text(first[13])
+    page.keyboard.press("Escape")
+    confirm(page, grid, 23)
+    said = {first.index(label.id): label[3:] for label in lab.store.labels() if label.answer != "ood"}
+    named = {11: ("relevant", "<b>x</b>"), 12: ("relevant", "blue"), 13: ("relevant", "blue"), 10: ("unsure", None)}
+    assert said == dict.fromkeys([2, 3, 4], ("relevant", None)) | named
+
+    second = keys_of(grid)
+    confirm(page, grid, 53)
+    page.keyboard.press("z")
+    expect(grid.locator(".odst-status")).to_contain_text("Saved: 23 out-of")
+    assert keys_of(grid) == second and len(lab.store.labels()) == 30
+    confirm(page, grid, 53)
+
+    cells = "window.jupyterapp.shell.currentWidget.model.toJSON().cells"
+    notebook = f"() => {cells}.map(cell => [cell.cell_type, cell.source])"
+    before = page.evaluate(notebook)
+    for key in ["b", "d", "d", "x", "y", "a", "0", "0", "z", "z", "j", "k", "i", "i", "m"]:
+        page.keyboard.press(key)
+    expect(tiles).to_have_count(1)
+    page.keyboard.press("o")
+    expect(grid.locator(".odst-status")).to_contain_text("Saved: 54 out-of")
+    assert page.evaluate(notebook) == before and page.locator(".jp-Dialog").count() == 0
+    upcoming = keys_of(grid)
+    page.keyboard.press("Escape")
+    page.keyboard.press("b")
+    expect(page.locator(".jp-Notebook .jp-Cell")).to_have_count(3)
+
+    os.kill(int((lab.folder / "pid").read_text()), signal.SIGKILL)
+    page.close()
+    lab.close_kernels()
+    page = lab.open("label")
+    grid = labeller_in(page)
+    expect(grid.locator(".odst-status")).to_contain_text(
+        "Saved: 54 out-of-distribution, enough for alpha 0.9; 6 relevant"
+    )
+    assert keys_of(grid)[:1] == upcoming
+    run_cell(page, 1)
+    expect(page.locator(".jp-OutputArea").last).to_contain_text("used [54, 54]")
+
+
+def test_two_kernels_lose_nothing_and_a_failing_save_does_not_advance(lab):
+    cells = [
+        (lab.start + f"OodLabeller(task, page_size=10, seed={seed})", "import time; time.sleep(2)") for seed in (0, 1)
+    ]
+    pages = [lab.open(f"kernel{number}", *each) for number, each in enumerate(cells)]
+    grids, shown = [labeller_in(page) for page in pages], set()
+    for _ in range(3):
+        pages[0].wait_for_timeout(300)
+        firsts = [keys_of(grid) for grid in grids]
+        for page, grid in zip(pages, grids, strict=True):
+            grid.focus()
+            page.keyboard.press("Enter")
+        for grid, ids in zip(grids, firsts, strict=True):
+            expect(grid.locator(".odst-tile").first).not_to_have_attribute("title", ids[0])
+            shown.update(ids)
+    assert Counter(label.id for label in lab.store.labels()) == Counter(shown) and len(shown) > 50
+
+    page, grid, stuck = pages[0], grids[0], keys_of(grids[0])
+    database = sqlite3.connect(lab.store.path)
+    database.execute("CREATE TRIGGER full BEFORE INSERT ON answers BEGIN SELECT RAISE(ABORT, 'disk is full'); END")
+    run_cell(page, 1)
+    page.wait_for_timeout(300)
+    grid.locator(".odst-tile").first.click()
+    grid.get_by_text("Confirm page").click()
+    expect(grid.locator(".odst-waiting")).to_contain_text("Pending")
+    expect(grid.locator(".odst-error")).to_contain_text("disk is full")
+    assert keys_of(grid) == stuck and len(lab.store.labels()) == len(shown)
+    database.execute("DROP TRIGGER full")
+    database.close()
+    grid.get_by_text("Confirm page").click()
+    expect(grid.locator(".odst-status")).to_contain_text("1 relevant")
+    expect(grid.locator(".odst-error")).to_be_empty()
+
+
+def test_flagging_exploring_and_labelling_while_a_run_trains(lab):
+    page = lab.open(
+        "views",
+        lab.start + "run = odstkit.Run(task).fit()\nSelectionGallery(run, page_size=10)",
+        "ThresholdExplorer(run, 0)",
+        "display(TrainingMonitor(odstkit.Run(task, 'plain', steps=100_000)), OodLabeller(task, page_size=10))",
+        height=2600,
+    )
+    gallery = labeller_in(page)
+    gallery.locator(".odst-tile").nth(1).click()
+    expect(gallery.locator("[data-mark=mistake] .odst-badge")).to_have_text("⚑")
+    assert [label[1:4] for label in lab.store.labels()] == [(keys_of(gallery)[1], "flag", "mistake")]
+    page.keyboard.press("n")
+    expect(gallery.locator(".odst-status")).to_contain_text("11 to 20 of")
+
+    run_cell(page, 1)
+    expect(page.locator(".x2tick").first).to_have_text("<b>x</b>")
+    page.locator(".noUi-handle").nth(1).focus()
+    page.keyboard.press("ArrowLeft")
+    expect(page.get_by_text("The class <b>x</b> has 11,")).to_be_visible()
+
+    run_cell(page, 2)
+    page.get_by_role("button", name="Start", exact=False).first.click()
+    try:
+        expect(page.get_by_text("Round 0 is at step")).to_be_visible()
+        confirm(page, page.locator(".odst:has(button)").last, 10)
+        execute(page, "kernelmenu:interrupt")
+    finally:
+        page.get_by_role("button", name="Stop").last.click()
+    expect(page.get_by_text("PLAIN is stopped")).to_be_visible()

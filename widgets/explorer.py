@@ -1,0 +1,72 @@
+"""See what alpha and the quota do to a selection, from saved scores alone."""
+
+from html import escape
+
+import ipywidgets
+import numpy as np
+
+from odstkit.api import RunLike, as_run
+from odstkit.figures.browse import class_number
+from odstkit.figures.galleries import shelf_tiles
+from odstkit.figures.interactive import ThresholdPlot
+from odstkit.figures.plots import outcome_figure
+from odstkit.figures.style import Figure
+from odstkit.figures.whatif import WhatIf
+from odstkit.stages import quota
+
+from .controls import Bound, dropdown, row_of, watch
+from .grid import Controls, Grid
+
+ALPHAS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.92, 0.94, 0.95, 0.96, 0.97, 0.98, 0.985, 0.99, 0.995, 0.998, 0.999)
+BESIDE_THE_CUT = 12
+
+
+class ThresholdExplorer(ipywidgets.VBox):
+    """The paper's rule at any `alpha` and `quota`. `outcome` and `selected` follow; the run itself never changes."""
+
+    name, alpha, quota, use_ood = (Bound() for _ in range(4))
+
+    def __init__(self, run: RunLike, round: int | None = None, name: str | None = None) -> None:
+        self.run = run = as_run(run)
+        self.round = run.best if round is None else round
+        self.what_if = WhatIf(run, self.round)
+        start = quota(len(run.task.labelled), len(run.classes), self.round + 1, run.recipe.quota)
+        slider = {"style": {"description_width": "initial"}, "layout": {"width": "270px"}}
+        alphas = sorted({*ALPHAS, run.recipe.alpha})
+        self.controls = {
+            "name": dropdown("Class", run.classes, run.classes[0] if name is None else name),
+            "alpha": ipywidgets.SelectionSlider(options=alphas, value=run.recipe.alpha, description="alpha", **slider),
+            "quota": ipywidgets.IntSlider(start, min=1, max=10 * start, description="Quota", **slider),
+            "use_ood": ipywidgets.Checkbox(
+                run.procedure.ood_threshold, description="Use the OOD threshold", indent=False
+            ),
+        }
+        self.controls["use_ood"].disabled = self.what_if.outliers is None
+        self._plot, self._summary = ThresholdPlot(self.what_if), ipywidgets.HTML()
+        self.above, self.below = Grid(run.task.pool), Grid(run.task.pool)
+        super().__init__([row_of(self.controls.values()), self._summary, self._plot.figure, self.above, self.below])
+        watch(self.controls.values(), self.above, self._draw)
+
+    def _draw(self) -> None:
+        label = class_number(self.run, self.name)
+        self.outcome = outcome = self.what_if.at(self.alpha, self.quota, self.use_ood)
+        kept, left = self.what_if.around_cut(label, outcome.selected[label], BESIDE_THE_CUT)
+        self._plot.show(outcome, label, kept.score[-1] if len(kept) else np.inf)
+        self.above.show(
+            kept.rows, shelf_tiles(self.run, kept), Controls(), {}, "Just above the cut: the last selected."
+        )
+        self.below.show(left.rows, shelf_tiles(self.run, left), Controls(), {}, "Just below it: the first left out.")
+        precision = "" if outcome.precision is None else f", of which {outcome.precision:.1%} are right by the truth"
+        self._summary.value = escape(
+            f"The paper's rule selects {outcome.selected.sum():,} images{precision}. The class {self.name} has "
+            f"{outcome.selected[label]:,}, and is stopped by the {outcome.stopped_by[label]}."
+        )
+
+    @property
+    def selected(self) -> np.ndarray:
+        """The pool rows that these settings select."""
+        tops = (self.what_if.ranking.top(label, count)[0] for label, count in enumerate(self.outcome.selected))
+        return np.concatenate(list(tops))
+
+    def figure(self) -> Figure:
+        return outcome_figure(self.what_if, self.outcome, class_number(self.run, self.name))

@@ -1,0 +1,238 @@
+// The one image grid under every gallery and labeller. Users' text reaches the page through textContent only.
+
+const MOVES = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const SETTLE_MS = 250; // A second Enter this soon after a page appears was meant for the page before.
+
+function element(tag, className, parent, text) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  if (text !== undefined) made.textContent = text;
+  parent?.append(made);
+  return made;
+}
+
+const urlOf = (view, start = 0, end = view.byteLength) =>
+  URL.createObjectURL(new Blob([new Uint8Array(view.buffer, view.byteOffset + start, end - start)]));
+
+function render({ model, el }) {
+  // JupyterLab leaves keys alone only inside an element with this attribute, so it is never replaced.
+  const root = element("div", "odst", el);
+  root.tabIndex = 0;
+  root.dataset.lmSuppressShortcuts = "true";
+  const bar = element("div", "odst-bar", root);
+  const error = element("div", "odst-error", root);
+  error.role = "alert";
+  const grid = element("div", "odst-tiles", root);
+  grid.role = "listbox";
+  const footer = element("div", "odst-footer", root);
+  const status = element("span", "odst-status", footer);
+  const waiting = element("span", "odst-waiting", footer);
+  const hint = element("div", "odst-hint", root);
+  const detail = element("div", "odst-detail", root);
+  const picker = element("input", "odst-picker");
+
+  let page = { tiles: [] }, nodes = [], urls = [], shownAt = 0, detailUrl = null;
+  let cursor = 0, anchor = 0, history = [], sent = null, pending = new Set();
+
+  const marks = () => model.get("marks");
+  const range = () => page.tiles.slice(Math.min(cursor, anchor), Math.max(cursor, anchor) + 1).map((tile) => tile.key);
+
+  function send(command, more = {}) {
+    sent = Math.random().toString(36).slice(2);
+    model.send({ command, token: sent, keys: page.tiles.map((tile) => tile.key), ...more });
+    paint();
+  }
+
+  function command(name) {
+    if (name === "undo" && history.length && !sent) return setMarks(history.pop());
+    if (sent || (name === "confirm" && performance.now() - shownAt < SETTLE_MS)) return;
+    send(name, { marks: marks() });
+  }
+
+  function setMarks(next) {
+    model.set("marks", next);
+    model.save_changes();
+  }
+
+  function mark(keys, value) {
+    if (!keys.length || (sent && page.saving !== "mark")) return;
+    if (page.saving === "confirm") {
+      history.push(marks());
+      return setMarks({ ...marks(), ...Object.fromEntries(keys.map((key) => [key, value])) });
+    }
+    keys.forEach((key) => pending.add(key));
+    send(page.saving === "mark" ? "mark" : "confirm", { marks: Object.fromEntries(keys.map((key) => [key, value])) });
+  }
+
+  function toggle() {
+    if (!page.click) return zoom();
+    const current = marks()[page.tiles[anchor]?.key];
+    if (anchor !== cursor && current) return mark(range(), current); // A range takes after its first image.
+    mark(range(), current ? null : { answer: page.click });
+  }
+
+  const zoom = () => page.tiles[cursor] && send("zoom", { key: page.tiles[cursor].key });
+
+  function closeDetail() {
+    model.set("detail", {});
+    model.save_changes();
+  }
+
+  function resize(factor) {
+    model.set("tile_size", Math.max(24, Math.min(400, Math.round(model.get("tile_size") * factor))));
+    model.save_changes();
+  }
+
+  function button(label, key, action) {
+    const made = element("button", "", bar, label + " ");
+    made.tabIndex = -1;
+    element("kbd", "", made, key);
+    made.onclick = action;
+  }
+
+  function drawBar() {
+    bar.replaceChildren();
+    for (const { name, key, label } of page.commands) button(label, key, () => command(name));
+    for (const { answer, key, label } of page.choices) button(label, key, () => mark(range(), { answer }));
+    if (page.classes.length) bar.append(picker);
+    picker.placeholder = "class name (c)";
+    const keys = ["arrows move", page.click && "click or space marks", page.click && "shift extends, a takes all"];
+    keys.push(page.classes.length && "0–9 give a class", "v zooms", "+ − resize", "Esc gives the keys back");
+    hint.textContent = page.commands.length ? keys.filter(Boolean).join(" · ") : "";
+  }
+
+  function drawPage() {
+    const before = page.tiles.map((tile) => tile.key).join();
+    page = model.get("page");
+    if (!page.tiles) page = { tiles: [], commands: [], choices: [], classes: [] };
+    if (before !== page.tiles.map((tile) => tile.key).join()) [cursor, anchor, history] = [0, 0, []];
+    shownAt = performance.now();
+    urls.forEach(URL.revokeObjectURL);
+    urls = page.tiles.map((_, place) => urlOf(page.pictures, page.offsets[place], page.offsets[place + 1]));
+    nodes = page.tiles.map((tile, place) => {
+      const node = element("div", "odst-tile");
+      Object.assign(node, { role: "option", title: tile.id });
+      node.dataset.key = tile.key;
+      Object.assign(element("img", "", node), { src: urls[place], alt: tile.id, draggable: false });
+      element("span", "odst-badge", node);
+      element("span", "odst-zoom", node, "⤢").title = "Zoom";
+      if (tile.caption) element("span", "odst-caption", node, tile.caption);
+      return node;
+    });
+    grid.replaceChildren(...nodes);
+    grid.classList.toggle("odst-single", page.saving === "answer");
+    drawBar();
+    paint();
+  }
+
+  function paint() {
+    const chosen = new Set(range());
+    page.tiles.forEach((tile, place) => {
+      const value = marks()[tile.key], node = nodes[place];
+      const symbol = value && (page.choices.find((choice) => choice.answer === value.answer)?.symbol ?? "");
+      node.dataset.mark = value?.answer ?? (tile.wrong ? "wrong" : "");
+      node.children[1].textContent = value ? `${symbol} ${value.name ?? ""}`.trim() : tile.wrong ? "✗" : "";
+      node.ariaSelected = chosen.has(tile.key);
+      node.classList.toggle("odst-pending", pending.has(tile.key));
+    });
+    root.style.setProperty("--odst-tile", `${model.get("tile_size")}px`);
+    root.ariaBusy = Boolean(sent);
+    waiting.textContent = sent ? "Pending: waiting for the kernel…" : "";
+    status.textContent = model.get("status");
+    error.textContent = model.get("error");
+  }
+
+  function drawDetail() {
+    const { picture, lines } = model.get("detail");
+    if (detailUrl) URL.revokeObjectURL(detailUrl);
+    detail.replaceChildren();
+    root.classList.toggle("odst-zoomed", Boolean(picture));
+    if (!picture) return;
+    element("img", "", detail).src = detailUrl = urlOf(picture);
+    for (const line of [...lines, "Click, or press v or Esc, to close"]) element("div", "", detail, line);
+  }
+
+  function move([across, down], extend) {
+    const columns = nodes.filter((node) => node.offsetTop === nodes[0].offsetTop).length;
+    cursor = Math.max(0, Math.min(nodes.length - 1, cursor + across + down * columns));
+    if (!extend) anchor = cursor;
+    nodes[cursor]?.scrollIntoView({ block: "nearest" });
+    paint();
+    if (model.get("detail").picture) zoom();
+  }
+
+  function pickClass(event) {
+    const typed = picker.value.toLowerCase();
+    const exact = page.classes.filter((name) => name.toLowerCase() === typed);
+    const found = exact.length ? exact : page.classes.filter((name) => name.toLowerCase().startsWith(typed));
+    if (event.key === "Enter" && found.length !== 1) {
+      error.textContent = found.length ? `Type more: ${found.slice(0, 8).join(", ")}` : "No class begins like that.";
+    } else if (event.key === "Enter" || event.key === "Escape") {
+      picker.value = "";
+      root.focus();
+      if (event.key === "Enter") mark(range(), { answer: "relevant", name: found[0] });
+    }
+  }
+
+  function actionFor(event) {
+    const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
+    const zoomed = Boolean(model.get("detail").picture);
+    if (event.ctrlKey || event.metaKey ? key !== "z" : event.altKey) return null;
+    if (key in MOVES) return () => move(MOVES[key], event.shiftKey);
+    if (event.repeat) return () => {}; // A held key must not label page after page.
+    const named = page.commands.find((each) => each.key === key);
+    const choice = page.choices.find((each) => each.key === key);
+    const name = /^\d$/.test(key) ? page.classes[Number(key)] : undefined;
+    if (named) return () => command(named.name);
+    if (choice) return () => mark(range(), { answer: choice.answer });
+    if (name !== undefined) return () => mark(range(), { answer: "relevant", name });
+    return {
+      " ": toggle,
+      a: () => { [anchor, cursor] = [0, nodes.length - 1]; paint(); },
+      c: () => picker.focus(),
+      v: zoomed ? closeDetail : zoom,
+      "+": () => resize(1.25),
+      "=": () => resize(1.25),
+      "-": () => resize(0.8),
+      Escape: zoomed ? closeDetail : () => (root.closest(".jp-Cell") ?? document.body).focus() ?? root.blur(),
+    }[key];
+  }
+
+  root.addEventListener("keydown", (event) => {
+    if (event.key === "Tab") return;
+    event.stopPropagation();
+    if (event.target === picker) return pickClass(event);
+    const action = actionFor(event);
+    if (action) event.preventDefault();
+    action?.();
+  });
+  root.addEventListener("mousedown", (event) => {
+    event.stopPropagation(); // Or a shift-click would select notebook cells.
+    if (event.target === picker) return;
+    event.preventDefault();
+    root.focus({ preventScroll: true });
+  });
+  grid.addEventListener("click", (event) => {
+    const place = nodes.indexOf(event.target.closest(".odst-tile"));
+    if (place < 0) return;
+    cursor = place;
+    if (!event.shiftKey) anchor = place;
+    paint();
+    if (event.target.matches(".odst-zoom") || page.saving === "answer") zoom();
+    else toggle();
+  });
+  detail.addEventListener("click", closeDetail);
+
+  model.on("change:page", drawPage);
+  model.on("change:detail", drawDetail);
+  for (const name of ["marks", "status", "error", "tile_size"]) model.on(`change:${name}`, paint);
+  model.on("change:handled", () => {
+    if (model.get("handled") === sent) [sent, pending] = [null, new Set()];
+    paint();
+  });
+  drawPage();
+  drawDetail();
+  return () => urls.forEach(URL.revokeObjectURL);
+}
+
+export default { render };

@@ -1,0 +1,109 @@
+"""The image grid: a page of tiles in one binary buffer, and commands that name images, never places on the page."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Literal
+
+import anywidget
+import numpy as np
+import traitlets
+
+from odstkit.data.images import Images
+from odstkit.data.originals import picture
+from odstkit.errors import OdstError
+from odstkit.figures.galleries import Tile
+
+Marks = Mapping[int, Mapping[str, str] | None]
+"""For some rows, an "answer" and perhaps a class "name"."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    answer: str
+    key: str
+    label: str
+    symbol: str
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    key: str
+    label: str
+
+
+@dataclass(frozen=True)
+class Controls:
+    commands: Sequence[Command] = ()
+    choices: Sequence[Choice] = ()
+    classes: Sequence[str] = ()
+    click: str | None = None
+    """The answer that a click gives. Without one, a click zooms."""
+    saving: Literal["confirm", "answer", "mark"] = "confirm"
+    """Marks reach the kernel when the page is confirmed, as the page's one answer, or one by one."""
+
+
+class Grid(anywidget.AnyWidget):
+    _esm = Path(__file__).with_name("grid.js")
+    _css = Path(__file__).with_name("grid.css")
+
+    page = traitlets.Dict().tag(sync=True)
+    marks = traitlets.Dict().tag(sync=True)
+    detail = traitlets.Dict().tag(sync=True)
+    status = traitlets.Unicode().tag(sync=True)
+    error = traitlets.Unicode().tag(sync=True)
+    handled = traitlets.Unicode().tag(sync=True)
+    tile_size = traitlets.Int(56).tag(sync=True)
+
+    def __init__(
+        self, images: Images, on_command: Callable[[str, Marks], None] | None = None, tile_size: int = 56
+    ) -> None:
+        super().__init__(tile_size=tile_size)
+        self.images, self._on_command = images, on_command
+        self.rows = np.empty(0, np.int64)
+        self.tiles: Sequence[Tile] = ()
+        self.on_msg(self._receive)
+
+    def show(self, rows: np.ndarray, tiles: Sequence[Tile], controls: Controls, marks: Marks, status: str) -> None:
+        described = zip(rows.tolist(), self.images.ids_at(rows), tiles, strict=True)
+        page = asdict(controls) | {
+            "tiles": [
+                {"key": str(row), "id": id, "caption": tile.caption, "wrong": tile.wrong} for row, id, tile in described
+            ],
+            "offsets": [0, *accumulate(len(tile.picture) for tile in tiles)],
+            "pictures": b"".join(tile.picture for tile in tiles),
+        }
+        with self.hold_sync():
+            self.rows, self.tiles, self.page, self.status, self.detail = rows, tiles, page, status, {}
+            self.marks = {str(row): mark for row, mark in marks.items()}
+
+    @property
+    def marked(self) -> dict[int, Mapping[str, str]]:
+        return {int(key): mark for key, mark in self.marks.items() if mark}
+
+    def zoom(self, row: int) -> None:
+        content, source = picture(self.images, row)
+        [id], caption = self.images.ids_at(np.array([row])), self.tiles[self.rows.tolist().index(row)].caption
+        self.detail = {"picture": content, "lines": [line for line in dict.fromkeys([id, caption, source]) if line]}
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Show an error here, since ipywidgets would hide it in a log."""
+        with self.hold_sync():
+            try:
+                self.error = ""
+                yield
+            except Exception as error:
+                self.error = str(error) if isinstance(error, OdstError) else f"{type(error).__name__}: {error}"
+
+    def _receive(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
+        with self.reporting():
+            self.handled = message["token"]
+            stale = message["keys"] != [str(row) for row in self.rows.tolist()]
+            if message["command"] == "zoom" and not stale:
+                self.zoom(int(message["key"]))
+            elif self._on_command and (message["command"] == "mark" or not stale):  # Else it meant an earlier page.
+                self._on_command(message["command"], {int(key): mark for key, mark in message["marks"].items()})

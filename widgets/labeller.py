@@ -1,0 +1,67 @@
+"""Label an OOD-validation set, as in appendix B.6 of the paper."""
+
+from pathlib import Path
+
+import numpy as np
+
+from odstkit.api import label_store
+from odstkit.data.task import Task
+from odstkit.recipe import resolve
+from odstkit.runs.labels import LabelStore
+from odstkit.runs.run import Run
+from odstkit.runs.sampling import RandomDraws
+from odstkit.stages import ood_labels_needed
+
+from .marking import Marking
+
+
+class OodLabeller(Marking):
+    """Pool images drawn at random, with no model's score in sight. Mark the few relevant ones, and confirm the page."""
+
+    drawn, click = "random", "relevant"
+    instruction = "Mark the relevant images, then confirm: all unmarked ones are saved as out-of-distribution."
+
+    def __init__(
+        self,
+        source: Task | Run,
+        *,
+        alpha: float | None = None,
+        page_size: int = 100,
+        single: bool = False,
+        labels: str | Path | None = None,
+        seed: int = 0,
+    ) -> None:
+        """Given a run, it takes the run's task, alpha and label store. Two people labelling at once want two seeds."""
+        task = source.task if isinstance(source, Run) else source
+        store = LabelStore(labels) if labels else source.labels if isinstance(source, Run) else label_store(task)
+        recipe = source.info["recipe"] if isinstance(source, Run) else task.defaults
+        self.alpha = resolve(recipe, {} if alpha is None else {"alpha": alpha}).alpha
+        self.needed = ood_labels_needed(self.alpha)
+        self._draws = RandomDraws(task.pool, store, seed)
+        super().__init__(task, store, page_size, single)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The saved answers, by kind."""
+        return self._draws.counts()
+
+    @property
+    def enough(self) -> bool:
+        return self.counts["ood"] >= self.needed
+
+    def undo(self) -> None:
+        self._draws.rewind()
+        super().undo()
+
+    def _next_rows(self, count: int) -> np.ndarray:
+        return self._draws.next(count)
+
+    def _standing(self) -> tuple[int, int, str]:
+        counts = self.counts
+        goal = "enough for" if counts["ood"] >= self.needed else f"of the {self.needed:,} needed for"
+        words = f"{counts['ood']:,} out-of-distribution, {goal} alpha {self.alpha:g}"
+        return (
+            counts["ood"],
+            self.needed,
+            f"Saved: {words}; {counts['relevant']:,} relevant; {counts['unsure']:,} unsure.",
+        )

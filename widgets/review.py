@@ -1,0 +1,74 @@
+"""Judge a run's choices: a review teaches the next round, and an audit measures the result."""
+
+import numpy as np
+import pandas as pd
+
+from odstkit.api import RunLike, as_run
+from odstkit.runs.asking import review_order
+from odstkit.runs.audit import Audit
+from odstkit.runs.feedback import JUDGED, Feedback
+
+from .marking import Marking
+
+JUDGE = "Click the images of no class, correct any wrong class, then confirm: the rest are saved as shown."
+
+
+class Review(Marking):
+    """The candidates nearest the cut, whose labels help most. `odstkit.resume(run, rounds=...)` learns from them."""
+
+    drawn, click, instruction = "review", "ood", JUDGE
+
+    def __init__(self, run: RunLike, round: int | None = None, *, goal: int = 100, page_size: int = 40) -> None:
+        self.run, self.goal = as_run(run), goal
+        self.round = self.run.best if round is None else round
+        super().__init__(self.run.task, self.run.labels, page_size, single=False)
+
+    @property
+    def feedback(self) -> Feedback:
+        """Its `confirmed` and `rejected` are pool rows."""
+        return Feedback.of(self.store.labels(*JUDGED), self.task)
+
+    def _next_rows(self, count: int) -> np.ndarray:
+        return review_order(self.run.ranking(self.round), self.run.select(self.round), self.feedback.seen, count)
+
+    def _show(self, rows: np.ndarray, marks: dict) -> None:  # type: ignore[override]
+        predicted = self.run.score(self.round).top(rows)[0]
+        self._predicted = {row: self.run.classes[label] for row, label in zip(rows.tolist(), predicted, strict=True)}
+        super()._show(rows[np.argsort(predicted, kind="stable")], marks)  # Like beside like is quicker to judge.
+
+    def _suggestion(self, row: int) -> str:
+        return self._predicted[row]
+
+    def _standing(self) -> tuple[int, int, str]:
+        said = self.feedback
+        words = f"Saved: {len(said.confirmed[0]):,} confirmed and {len(said.rejected):,} rejected."
+        return len(said.seen), self.goal, words
+
+
+class Auditor(Marking):
+    """A uniform random sample of the final selection, of a size that is fixed beforehand."""
+
+    drawn, click, instruction = "audit", "ood", JUDGE
+
+    def __init__(self, run: RunLike, size: int = 100, *, page_size: int = 50) -> None:
+        self.run = as_run(run)
+        self.audit = Audit.draw(self.run, size)
+        self._predicted = {
+            int(row): self.run.classes[k] for row, k in zip(self.audit.rows, self.audit.label, strict=True)
+        }
+        super().__init__(self.run.task, self.run.labels, page_size, single=False)
+
+    @property
+    def result(self) -> pd.DataFrame | None:
+        """Purity with its exact interval, overall and by class. None until every image has an answer."""
+        return self.audit.result()
+
+    def _next_rows(self, count: int) -> np.ndarray:
+        places = np.flatnonzero(~np.isin(self.audit.rows, self.audit.answers().seen))[:count]
+        return self.audit.rows[places[np.argsort(self.audit.label[places], kind="stable")]]
+
+    def _suggestion(self, row: int) -> str:
+        return self._predicted[row]
+
+    def _standing(self) -> tuple[int, int, str]:
+        return len(self.audit.answers()), len(self.audit.rows), str(self.audit)
