@@ -170,4 +170,4 @@ class ComparisonGallery(ipywidgets.VBox):
         return self._pagers[0].shelf.rows, self._pagers[1].shelf.rows
 
     def figure(self) -> Figure:
-        return figures.comparison(*self.runs)
+        return figures.comparison(self.runs[0], self.runs[1])

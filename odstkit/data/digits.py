@@ -75,9 +75,8 @@ def read_letters(root: Path, framing: Framing, alphabet: str, count: int) -> Ima
                 turned = corners * random.uniform(0.92, 1.15) * np.exp(1j * random.uniform(-0.3, 0.3))
                 quad = turned.view(float) + SIDE + random.normal(0, 4, 8)
                 glyph = glyphs[random.integers(len(glyphs))]
-                pixels[row] = glyph.transform(glyph.size, Image.Transform.QUAD, quad, Image.Resampling.BILINEAR).reduce(
-                    2
-                )
+                warped = glyph.transform(glyph.size, Image.Transform.QUAD, quad, Image.Resampling.BILINEAR)
+                pixels[row] = np.asarray(warped.reduce(2))
                 bar.update()
         return _rgb(pixels), ["letter"] * count, None
 
@@ -92,7 +91,8 @@ def read_photo_crops(root: Path, framing: Framing, count: int) -> Images:
         for row in range(count):
             side = random.uniform(SIDE, 4 * SIDE)
             left, top = random.uniform(0, photo.width - side), random.uniform(0, photo.height - side)
-            pixels[row] = photo.resize((SIDE, SIDE), Image.Resampling.BILINEAR, (left, top, left + side, top + side))
+            box = (left, top, left + side, top + side)
+            pixels[row] = np.asarray(photo.resize((SIDE, SIDE), Image.Resampling.BILINEAR, box))
         return _rgb(pixels), ["photo"] * count, None
 
     return made_once(("photo-crops", count), make, framing)

@@ -60,4 +60,4 @@ def restore_task(folder: Path) -> Task:
             sets[role] = replace(images, classes=tuple(entry["classes"]), **labelled)
         facts["truth"] = arrays.get("truth")
     ood_tests = {role.removeprefix(OOD_TEST): sets.pop(role) for role in list(sets) if role.startswith(OOD_TEST)}
-    return Task(**facts, **sets, ood_tests=ood_tests)
+    return Task(**facts | sets, ood_tests=ood_tests)

@@ -1,5 +1,7 @@
 """Static plots of saved results."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from matplotlib.axes import Axes
@@ -187,7 +189,11 @@ def training(run: Run) -> Figure:
     ):
         for round, rows in training_history(run).items():
             points = [(row["step"], row[column]) for row in rows if column in row]
-            look = {"color": COLOURS[round % 7], "linestyle": DASHES[round % 4], "marker": "." * (column != "loss")}
+            look: dict[str, Any] = {
+                "color": COLOURS[round % 7],
+                "linestyle": DASHES[round % 4],
+                "marker": "." * (column != "loss"),
+            }
             axes.plot(*zip(*points, strict=True), label=f"student {round}" if round else "base", **look)
         axes.set(title=title, xlabel="Step")
     if panels[0].lines:

@@ -96,7 +96,7 @@ def write_report(run: Run) -> Path:
         galleries.append(
             (name, len(shelf), list(zip(run.task.pool.ids_at(page.rows), shelf_tiles(run, page), strict=True)))
         )
-    audited = [] if audit is None else audit.result().to_numpy().tolist()  # type: ignore[union-attr]
+    audited = [list(row.values()) for row in audit.records()] if audit else []
     device, steps = run.info["device"], int(table["steps"].iloc[0])
     return _render(
         "report.html",

@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec
+from typing import Literal, ParamSpec
 
 import matplotlib
 from matplotlib.figure import Figure as PlainFigure
@@ -29,7 +29,9 @@ STYLE = {
 class Figure(PlainFigure):
     """Shows itself in a notebook. `savefig("name.pdf")` or `.png` saves it for a paper."""
 
-    def __init__(self, width: float = 4.6, height: float = 3.0, layout: str | None = "constrained") -> None:
+    def __init__(
+        self, width: float = 4.6, height: float = 3.0, layout: Literal["constrained"] | None = "constrained"
+    ) -> None:
         super().__init__(figsize=(width, height), dpi=150, layout=layout)
 
     def savefig(self, *args, **options) -> None:  # type: ignore[no-untyped-def]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -89,6 +91,11 @@ class Audit:
             low, high = binomial_interval(good, count)[0], binomial_interval(good + open_, count)[1]
             rows.append([name, count, good, open_, good / count if count else np.nan, low, high])
         return pd.DataFrame(rows, columns=["class", "sampled", "right", "unsure", "purity", "low", "high"])
+
+    def records(self) -> list[dict[str, Any]]:
+        """The result's rows as plain values, with None for the purity of a class that was not sampled."""
+        table = self.result()
+        return [] if table is None else json.loads(table.to_json(orient="records"))
 
     def __str__(self) -> str:
         if (table := self.result()) is None:

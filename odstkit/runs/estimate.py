@@ -53,7 +53,7 @@ class Estimator:
         run = self.run
         if run.rule.cross_fitted or run.recipe.kind != "frozen":
             return run.crossfit if run.rule.cross_fitted else None
-        recipe = replace(run.recipe, **CROSS_FITTING["frozen"] | {"neighbours": 0})
+        recipe = replace(run.recipe, neighbours=0, **CROSS_FITTING["frozen"])
         return CrossFit(replace(run.fitter, procedure=find_method("oe").with_background(), recipe=recipe), run.teaching)
 
     def held_out(self, round: int) -> tuple[Scores, Scores, np.ndarray]:

@@ -1,6 +1,5 @@
 """Write a run's selected originals in class folders, with a table and a model."""
 
-import json
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path, PurePosixPath
@@ -73,7 +72,7 @@ def export(run: Run, out: Path) -> None:
         "rule": str(run.rule),
         "accepts_from_confidence": float(expit(classifier.threshold)),
         "estimate": asdict(run.estimate()),
-        "audit": audit and {"summary": str(audit), "table": json.loads(audit.result().to_json(orient="records"))},
+        "audit": audit and {"summary": str(audit), "table": audit.records()},
         "simulated_labels": run.feedback(run.best).simulated and len(run.feedback(run.best)) > 0,
         "versions": run.info["versions"],
     }

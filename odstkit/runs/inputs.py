@@ -43,9 +43,13 @@ class Inputs:
     def data(self, labelled: Images) -> Data:
         validation = self.task.validation
         return Data(
-            *(self.rows(labelled, "labelled images"), labelled.labels.astype(np.int64)),
-            *(self.rows(validation, "validation images"), validation.labels.astype(np.int64)),
-            *(self.pool, len(self.task.classes), self.device),
+            labelled=self.rows(labelled, "labelled images"),
+            labels=labelled.labels.astype(np.int64),
+            validation=self.rows(validation, "validation images"),
+            validation_labels=validation.labels.astype(np.int64),
+            pool=self.pool,
+            classes=len(self.task.classes),
+            device=self.device,
         )
 
     def blank_model(self, outputs: int, key: Sequence[int] = (0,)) -> Model:

@@ -109,7 +109,7 @@ class LabelStore:
         rows = read_sheet(Path(path), COLUMNS, ["answer"])
         rows = [(number, {name: _unescape(cell) for name, cell in row.items()}) for number, row in rows]
         wanted = {as_text(row.get("id", "")) for _, row in rows if not row.get("hash")}
-        by_id = {}
+        by_id: dict[str, str] = {}
         for block in pool.blocks() if pool is not None and wanted else ():
             assert pool is not None
             pairs = zip(pool.ids_at(block), pool.hashes_at(block).tolist(), strict=True)

@@ -221,7 +221,7 @@ class Run:
         return self
 
     def _rows(self) -> list[dict[str, Any]]:
-        rows = []
+        rows: list[dict[str, Any]] = []
         while len(rows) <= self.rounds and (path := self.folder.round(len(rows)) / "metrics.json").exists():
             rows.append(read_json(path))
         return rows

@@ -10,7 +10,7 @@ reveals the count. Taking purity(s) to be a logistic curve lets every held-out i
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -19,7 +19,8 @@ from scipy.special import expit, log_expit
 from odstkit.stages.scores import Scores
 
 FLOOR = 0.1
-"""The lowest-scoring share of the right held-out images, below which the curve is not fitted."""
+"""The lowest-scoring share of the right held-out images. The curve fits badly among them, deep in the outliers."""
+MOST_MARGIN = 0.2
 BINS = 2000
 TOO_FEW = 10
 
@@ -34,6 +35,8 @@ class PurityCurve:
     middle: float
     """The score at which half of the pool's images are right."""
     floor: float
+    margin: float = 0.0
+    """How far the cut moves `middle` up, to be on the safe side: its standard error, within a limit."""
 
     def at(self, score: np.ndarray) -> np.ndarray:
         """The chance that a pool image with this score is of its predicted class."""
@@ -55,13 +58,20 @@ def fit_purity(scores: Scores, right: np.ndarray, held_out: int) -> PurityCurve 
     """
     if len(right) < TOO_FEW or not right.std() > 0:
         return None
-    floor, centre, spread = np.quantile(right, FLOOR), np.median(right), right.std()
+    curve = _fit(scores, right, held_out, float(np.quantile(right, FLOOR)))
+    if curve.middle < curve.floor:  # The pool is still mostly right down there, so go on to the last held-out image.
+        return _fit(scores, right, held_out, float(right.min()))
+    return curve
+
+
+def _fit(scores: Scores, right: np.ndarray, held_out: int, floor: float) -> PurityCurve:
+    centre, spread = np.median(right), right.std()
     edges = np.linspace(floor, right.max() + spread, BINS + 1)
     blocks = (score[score >= floor].clip(max=edges[-1]) for _, _, score in scores.blocks())
     pool = np.sum([np.histogram(block, edges)[0] for block in blocks], axis=0)
     known = np.histogram(right, edges)[0]
     if not pool.any():
-        return PurityCurve(0.0, 0.0, 1.0, math.inf, float(floor))
+        return PurityCurve(0.0, 0.0, 1.0, math.inf, floor)
     position = ((edges[1:] + edges[:-1]) / 2 - centre) / spread
 
     def cost(guess: np.ndarray) -> float:
@@ -79,18 +89,19 @@ def fit_purity(scores: Scores, right: np.ndarray, held_out: int) -> PurityCurve 
         [cost(best + a + b) - cost(best + a - b) - cost(best - a + b) + cost(best - a - b) for a in steps]
         for b in steps
     ]
-    variance = np.linalg.pinv(np.array(curvature) / 4e-6, hermitian=True)[2, 2]
+    errors = np.sqrt(np.abs(np.linalg.pinv(np.array(curvature) / 4e-6, hermitian=True).diagonal()))
     return PurityCurve(
         count=min(held_out / math.exp(best[2]), float(len(scores))),
-        error=math.sqrt(abs(variance)),
+        error=float(errors[2]),
         slope=math.exp(best[0]) / spread,
         middle=centre + spread * best[1],
-        floor=float(floor),
+        floor=floor,
+        margin=spread * min(MOST_MARGIN, errors[1]),
     )
 
 
 def purity_cut(score: np.ndarray, curve: PurityCurve, target: float) -> float:
     """The lowest of the descending scores above which `target` is expected to be right; else infinity."""
-    expected = np.cumsum(curve.at(score)) / np.arange(1, len(score) + 1)
+    expected = np.cumsum(replace(curve, middle=curve.middle + curve.margin).at(score)) / np.arange(1, len(score) + 1)
     enough = (expected >= target) & np.append(score[:-1] > score[1:], True)[: len(score)]
     return float(score[enough][-1]) if enough.any() else math.inf
