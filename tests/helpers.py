@@ -26,10 +26,10 @@ recipe = { steps = 30, batch_size = 16, rounds = 2, alpha = 0.9, augment = "none
 """
 
 
-def pictures(labels, seed=0, size=12):
+def pictures(labels, seed=0, size=12, spread=25):
     """Noise over a colour for each class. Label 3 is grey, and no class."""
     random = np.random.default_rng(seed)
-    colour = COLOURS[labels] + random.normal(0, 25, (len(labels), 3))
+    colour = COLOURS[labels] + random.normal(0, spread, (len(labels), 3))
     return (colour[:, None, None] + random.normal(0, 30, (len(labels), size, size, 3))).clip(0, 255).astype(np.uint8)
 
 
@@ -43,7 +43,7 @@ def tiny_task(folder):
 
 def photo(label, seed, size=(60, 44)):
     """Blotches, which survive resizing and JPEG as a photo's content does."""
-    return Image.fromarray(pictures([label], seed, 14)[0]).resize(size, Image.Resampling.BICUBIC)
+    return Image.fromarray(pictures([label], seed, 14, spread=10)[0]).resize(size, Image.Resampling.BICUBIC)
 
 
 def write_photos(root):

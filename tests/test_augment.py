@@ -20,23 +20,17 @@ def test_each_operation_agrees_with_torchvision_at_every_magnitude(name):
     levels, signed = SPACE[name]
     magnitudes = np.resize(levels.double().numpy(), 10)
     magnitudes = np.concatenate([magnitudes, -magnitudes if signed else magnitudes])
+    magnitudes += 1.37e-4 * name.startswith("Shear")  # A position exactly between two pixels may round either way.
     images = batch(20)
     images[0], images[1, :, :, 0] = 77, 255
     found = policies.apply(images.clone(), np.full(20, name), magnitudes + (name in policies.FACTORS))
     for image, mine, magnitude in zip(images, found, magnitudes, strict=True):
         theirs = _apply_op(image.permute(2, 0, 1), name, float(magnitude), InterpolationMode.NEAREST, [128.0] * 3)
         gap = (mine.int() - theirs.permute(1, 2, 0).int()).abs()
-        if name in geometry.OPERATIONS:  # A position exactly between two pixels may round either way.
-            assert (gap > 0).float().mean() <= (0.07 if name.startswith("Shear") else 0.005)
+        if name in geometry.OPERATIONS:
+            assert (gap > 0).float().mean() <= 0.002
         else:
             assert gap.max() <= (name in (*policies.FACTORS, "AutoContrast"))
-
-
-@pytest.mark.parametrize("name", ["ShearX", "ShearY"])
-def test_a_shear_without_ties_is_exact(name):
-    image = batch(1)
-    theirs = _apply_op(image[0].permute(2, 0, 1), name, 0.2137, InterpolationMode.NEAREST, [128.0] * 3)
-    assert torch.equal(policies.apply(image.clone(), np.array([name]), np.array([0.2137]))[0], theirs.permute(1, 2, 0))
 
 
 def test_the_policy_has_torchvisions_magnitudes():

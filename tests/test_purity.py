@@ -42,7 +42,7 @@ def test_no_image_is_scored_by_a_model_that_trained_on_it(task, backbone, empty_
 
 
 def test_the_rule_meets_its_target_and_names_itself(task):
-    run = odstkit.run(task, purity=0.9, rounds=1, steps=60)
+    run = odstkit.run(task, purity=0.9, rounds=1, steps=150)
     row = run.metrics.iloc[run.best]
     assert row["precision"] > 0.8 and row["recall"] > 0.5 and 80 < row["estimated_relevant"] < 160
     assert row["rule"] == "purity" and "purity rule, target 0.9" in (run.path / "report.html").read_text()
@@ -61,7 +61,7 @@ def test_a_quota_beyond_the_pools_supply_is_warned_of(task, finished):
 
 
 @pytest.mark.parametrize(
-    ("relevant", "mean", "warning"), [(1000, 4, None), (3000, 2, "looks broken"), (0, 4, "next to nothing")]
+    ("relevant", "mean", "warning"), [(1000, 4, None), (3000, 3.55, "looks broken"), (0, 4, "next to nothing")]
 )
 def test_warnings_on_known_score_distributions(task, monkeypatch, relevant, mean, warning):
     random = np.random.default_rng(0)

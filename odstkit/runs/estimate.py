@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 SCANT = 100
 """With fewer right held-out images than this, sampling alone moves the count by a tenth."""
-PLATEAU = 0.85
+PLATEAU = 0.9
 
 
 @dataclass(frozen=True)

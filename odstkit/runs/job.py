@@ -36,7 +36,7 @@ class Job:
         """Also true while a command that was started by hand trains the run."""
         try:
             if self._process() is None:
-                with self.folder.locked(wait=0):
+                with self.folder.locked(wait=0.1):  # Outwaits another monitor that is asking too.
                     return False
         except Busy:
             pass

@@ -18,7 +18,7 @@ from scipy.special import expit, log_expit
 
 from odstkit.stages.scores import Scores
 
-FLOOR = 0.1
+FLOOR = 0.05
 """The lowest-scoring share of the right held-out images. The curve fits badly among them, deep in the outliers."""
 MOST_MARGIN = 0.2
 BINS = 2000
@@ -77,8 +77,8 @@ def _fit(scores: Scores, right: np.ndarray, held_out: int, floor: float) -> Puri
     def cost(guess: np.ndarray) -> float:
         log_slope, middle, log_ratio = guess
         odds = log_ratio + log_expit(np.exp(log_slope) * (position - middle))
-        # The weak prior on the slope settles the fit when the pool's top is all relevant, or none of it is.
-        return (log_slope - 1) ** 2 / 2 - known @ log_expit(odds) - pool @ log_expit(-odds)
+        # Weak priors settle the fit when held-out images are few, or the pool's top is all relevant or all not.
+        return ((log_slope - 1) ** 2 + (middle + 1) ** 2) / 2 - known @ log_expit(odds) - pool @ log_expit(-odds)
 
     start = math.log(known.sum() / pool.sum())
     bounds = [(-2, 4), (-20, position[-1]), (-30, 15)]
