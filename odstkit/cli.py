@@ -1,6 +1,7 @@
 """The `odstkit` command. It parses and prints; torch is imported only once a command needs it."""
 
 import argparse
+import io
 import json
 import sys
 import tomllib
@@ -142,6 +143,8 @@ def show_source(path: str, as_json: bool) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     args = parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal cannot show must not end a run.
     try:
         execute(args)
     except KeyboardInterrupt:

@@ -63,7 +63,9 @@ def read_json(path: Path) -> Any:
 
 
 def check_format(what: object, found: object, newest: int) -> None:
-    if not isinstance(found, int) or not 1 <= found <= newest:
+    if not isinstance(found, int) or found < 1:
+        raise OdstError(f"{what} has format {found!r}. It must be a whole number without quotes, such as {newest}.")
+    if found > newest:
         raise OdstError(f"{what} has format {found!r}, and this odstkit reads up to {newest}. Upgrade odstkit.")
 
 

@@ -8,13 +8,13 @@ import urllib.error
 from collections import Counter
 
 import pytest
-from lab import CHROMIUM, execute, jupyterlab, run_cell
+from lab import CHROMIUM, jupyterlab, run_cell
 
 import odstkit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium, on the PATH or named by CHROMIUM")
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -172,11 +172,10 @@ def test_flagging_exploring_and_labelling_while_a_run_trains(lab):
     expect(page.get_by_text("The class <b>x</b> has 11,")).to_be_visible()
 
     run_cell(page, 2)
-    page.get_by_role("button", name="Start", exact=False).first.click()
+    page.locator(".widget-button", has_text="Start").click()
     try:
         expect(page.get_by_text("Round 0 is at step")).to_be_visible()
         confirm(page, page.locator(".odst:has(button)").last, 10)
-        execute(page, "kernelmenu:interrupt")
     finally:
-        page.get_by_role("button", name="Stop").last.click()
+        page.locator(".widget-button", has_text="Stop").click()
     expect(page.get_by_text("PLAIN is stopped")).to_be_visible()

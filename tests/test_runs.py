@@ -167,6 +167,13 @@ def test_the_best_round_follows_validation_and_a_fall_can_stop_the_run(task, mon
     assert not (run.fit().path / "round-3").exists()
 
 
+def test_mixed_precision_learns_and_a_resumed_run_keeps_it(task, monkeypatch):
+    monkeypatch.setattr("odstkit.training.device._fastest_precision", lambda name: "bfloat16")
+    run = Run(task, "oe", precision="auto").fit()
+    monkeypatch.setattr("odstkit.training.device._fastest_precision", lambda name: "float32")
+    assert run.metrics["test_accuracy"][0] > 0.9 and Run.open(run.path).fitter.inputs.device.precision == "bfloat16"
+
+
 def test_a_warm_start_begins_at_the_teachers_weights(task):
     run = Run(task, warm_start=True, student_schedules=[[{"scale": 1e-9}]])
     assert (run.train(1).head.weight - run.train(0).head.weight).abs().max() < 1e-6

@@ -40,12 +40,12 @@ class Marking(ipywidgets.VBox):
 
     def _reference(self) -> Grid:
         labelled, classes = self.task.labelled, self.task.classes
-        each = max(1, 20 // len(classes))
+        each = max(1, 14 // len(classes))
         rows = np.concatenate([np.flatnonzero(labelled.labels == label)[:each] for label in range(len(classes))])
         names = [
             name if number > 9 or name == str(number) else f"{number} {name}" for number, name in enumerate(classes)
         ]
-        grid = Grid(labelled, tile_size=self.grid.tile_size * 3 // 4)
+        grid = Grid(labelled, tile_size=72)
         examples = list(map(Tile, tiles(labelled, rows), (names[label] for label in labelled.labels[rows])))
         grid.show(rows, examples, Controls(), {}, "Labelled examples of each class, for reference.")
         return grid

@@ -31,7 +31,7 @@ def percent(confidence: float) -> str:
 def shelf_tiles(run: Run, shelf: Shelf, named: bool = False, by_truth: bool = True) -> list[Tile]:
     """Captioned with the confidence, and if `named` with the predicted class."""
     pairs = zip(shelf.label, shelf.confidence, strict=True)
-    captions = [f"{run.classes[label]} " * named + percent(confidence) for label, confidence in pairs]
+    captions = [f"{run.classes[label]}\n" * named + percent(confidence) for label, confidence in pairs]
     return list(map(Tile, tiles(run.task.pool, shelf.rows), captions, mistakes(run, shelf, by_truth).tolist()))
 
 

@@ -23,6 +23,7 @@ def _two_panels(widths: list[float], height: int) -> go.FigureWidget:
     figure = go.FigureWidget(make_subplots(1, 2, column_widths=widths, horizontal_spacing=0.09))
     figure.update_layout(
         template="none",
+        width=920,
         height=height,
         margin={"l": 60, "r": 10, "t": 10, "b": 45},
         paper_bgcolor="rgba(0,0,0,0)",
@@ -52,11 +53,15 @@ class ThresholdPlot:
                 name=name, mode="lines", line={"color": GREY, "dash": dash, "width": 3}, row=1, col=1
             )
         classes = list(map(text, what_if.run.classes))
-        self.figure.add_bar(name="all accepted", x=classes, marker_color=BLUE, row=1, col=2)
-        hatched = {"color": ORANGE, "pattern_shape": "/"}
-        self.figure.add_bar(name="known to be relevant", x=classes, marker=hatched, row=1, col=2)
+        self.figure.add_bar(name="all accepted", marker_color=BLUE, row=1, col=2)
+        hatched = {"color": ORANGE, "pattern": {"shape": "/", "fillmode": "overlay"}}
+        self.figure.add_bar(name="known to be relevant", marker=hatched, row=1, col=2)
         self.figure.update_yaxes(type="log", dtick=1, title="Images")
-        self.figure.update_layout(xaxis2_type="category", yaxis2_title="Above the threshold")
+        self.figure.update_layout(
+            xaxis2={"tickmode": "array", "tickvals": list(range(len(classes))), "ticktext": classes}
+        )
+        most = max(len(scores) for scores in what_if.ranking.scores)
+        self.figure.update_layout(yaxis2={"title": "Above the threshold", "range": [-0.15, np.log10(most + 10)]})
 
     def show(self, outcome: Outcome, label: int, cut: float) -> None:
         *histograms, inside, outside, cut_line, accepted, relevant = self.figure.data
@@ -87,7 +92,7 @@ class TrainingPlot:
             line = {"color": COLOURS[round % 5], "dash": DASHES[round % 5]}
             self.figure.add_scatter(name=name, mode="lines", line=line, legendgroup=name, row=1, col=1)
             self.figure.add_scatter(mode="lines+markers", line=line, legendgroup=name, showlegend=False, row=1, col=2)
-        self.figure.update_xaxes(title="Step")
+        self.figure.update_xaxes(title="Step", matches="x")
         self.figure.update_layout(yaxis_title="Loss", yaxis2_title="Validation accuracy", showlegend=True)
 
     def show(self, history: dict[int, list[dict[str, float]]]) -> None:

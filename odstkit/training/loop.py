@@ -104,7 +104,8 @@ class Trainer:
 
     def _optimizer(self) -> torch.optim.Optimizer:
         groups = [{"params": list(self.model.parameters())}, *self.method.param_groups()]
-        recipe, fused = self.recipe, self.device.type in ("cpu", "cuda")
+        # Fused SGD leaves its momentum unset if float16's loss scaler skips the first step, as it often does.
+        recipe, fused = self.recipe, self.device.type in ("cpu", "cuda") and self.device.precision != "float16"
         shared: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay, "fused": fused}
         if recipe.optimizer == "adamw":
             return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.999), **shared)

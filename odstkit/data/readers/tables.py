@@ -57,8 +57,14 @@ def read_rows(rows: Iterable[Row], folder: Path, table: str, framing: Framing) -
 
     folder, listing, missing = folder.absolute(), Listing(), []
     first: dict[Path, tuple[int, str | None]] = {}
+    spelt: dict[str, tuple[int, str]] = {}
     for number, row in rows:
         written, label = row["path"], as_text(row.get("label", "")) or None
+        if label and len(label) > 1 and (earlier := spelt.setdefault(label.casefold(), (number, label)))[1] != label:
+            raise OdstError(
+                f"{table} has the label {earlier[1]!r} in row {earlier[0]} and {label!r} in row {number}. Spell them "
+                "alike if they are one class, and otherwise tell them apart by more than letter case."
+            )
         if is_clutter(Path(written).name):
             continue
         file = on_disk(written)
