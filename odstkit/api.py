@@ -115,7 +115,7 @@ def compare(
 
     Returns a row a method, with each column's mean and, under `<column>_std`, its standard deviation over the seeds.
     """
-    from odstkit.figures.report import summarise, write_comparison
+    from odstkit.figures.table import summarise, write_comparison
 
     seeds = range(seeds) if isinstance(seeds, int) else seeds
     runs: dict[str, list[Run]] = {

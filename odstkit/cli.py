@@ -101,7 +101,7 @@ def execute(args: argparse.Namespace) -> None:
         if args.command == "run":
             odstkit.run(args.manifest, args.method, seed=args.seed, **options)
             return
-        from odstkit.figures.report import readable
+        from odstkit.figures.table import readable
 
         methods = [name.strip() for name in args.methods.split(",") if name.strip()]
         table = odstkit.compare(args.manifest, methods, seeds=range(args.seed, args.seed + args.seeds), **options)

@@ -92,7 +92,7 @@ class SelectionGallery(ipywidgets.VBox):
         *,
         page_size: int = 60,
     ) -> None:
-        found = [as_run(run) for run in (runs if isinstance(runs, list | tuple) else [runs])]  # type: ignore[arg-type]
+        found = [as_run(run) for run in ([runs] if isinstance(runs, RunLike) else runs)]
         first = found[0]
         round = first.best if round is None else round
         first.select(round)

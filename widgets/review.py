@@ -8,6 +8,7 @@ from odstkit.runs.asking import review_order
 from odstkit.runs.audit import Audit
 from odstkit.runs.feedback import JUDGED, Feedback
 
+from .grid import Marks
 from .marking import Marking
 
 JUDGE = "Click the images of no class, correct any wrong class, then confirm: the rest are saved as shown."
@@ -31,7 +32,7 @@ class Review(Marking):
     def _next_rows(self, count: int) -> np.ndarray:
         return review_order(self.run.ranking(self.round), self.run.select(self.round), self.feedback.seen, count)
 
-    def _show(self, rows: np.ndarray, marks: dict) -> None:  # type: ignore[override]
+    def _show(self, rows: np.ndarray, marks: Marks) -> None:
         predicted = self.run.score(self.round).top(rows)[0]
         self._predicted = {row: self.run.classes[label] for row, label in zip(rows.tolist(), predicted, strict=True)}
         super()._show(rows[np.argsort(predicted, kind="stable")], marks)  # Like beside like is quicker to judge.

@@ -16,6 +16,7 @@ from odstkit.runs.run import Run
 
 CELL = 0.42
 MOST_CLASSES = 20
+"""A static gallery shows the first of a task's classes. The widgets and the report show them all."""
 
 
 class Tile(NamedTuple):

@@ -1,47 +1,18 @@
-"""The HTML pages: single files that open with no network, no scripts and no kernel."""
+"""A run's report.html."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from scipy.special import expit
 
 from odstkit.figures import plots
 from odstkit.figures.browse import class_shelf
-from odstkit.figures.galleries import gallery, shelf_tiles
-from odstkit.figures.style import data_url
-from odstkit.files import write_text
+from odstkit.figures.galleries import shelf_tiles
+from odstkit.figures.pages import cell, render, shown_columns, title_of
 from odstkit.runs.audit import finished_audit
 from odstkit.runs.run import Run
 
-COUNTS = {"selected": "Selected"}
 MOST_TILES = 1500
-
-
-def _render(template: str, path: Path, **values: Any) -> Path:
-    pages = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
-    pages.filters["data_url"] = data_url
-    write_text(path, pages.get_template(template).render({"tile": 60} | values))
-    return path
-
-
-def title_of(column: str) -> str:
-    kind, _, name = column.partition("_")
-    return (plots.TITLES | COUNTS).get(column) or (f"FPR95 {name}" if kind == "fpr95" else column.capitalize())
-
-
-def cell(column: str, value: float) -> str:
-    if pd.isna(value):
-        return ""
-    return f"{value:,.0f}" if column in COUNTS else f"{value:.2f}" if column == "temperature" else f"{100 * value:.1f}"
-
-
-def shown_columns(columns: list[str]) -> list[str]:
-    each = [name for name in columns if name.startswith("fpr95_")]
-    classifier = ["validation_accuracy", "test_accuracy", "ece", "fpr95", *each * (len(each) > 1), "auroc"]
-    return [*classifier, "selected", "precision", "recall", "estimated_purity"]
 
 
 def stops_table(run: Run, round: int) -> tuple[list[str], list[list[str]]]:
@@ -98,7 +69,7 @@ def write_report(run: Run) -> Path:
         )
     audited = [list(row.values()) for row in audit.records()] if audit else []
     device, steps = run.info["device"], int(table["steps"].iloc[0])
-    return _render(
+    return render(
         "report.html",
         run.path / "report.html",
         title=f"{run.method.upper()} on {run.info['task']}",
@@ -123,45 +94,4 @@ def write_report(run: Run) -> Path:
         sets=[(role, f"{len(images):,}") for role, images in run.task.sets.items()],
         skipped=run.task.skipped,
         settings=[*run.info["recipe"].items(), *run.info["versions"].items()],
-    )
-
-
-def summarise(runs: dict[str, list[Run]]) -> pd.DataFrame:
-    """The paper's Table 1: a row a method, with the mean and the sample standard deviation of each column."""
-    rows = []
-    for method, seeds in runs.items():
-        best = pd.DataFrame([run.metrics.iloc[run.best] for run in seeds]).drop(columns=["best", "rule"]).astype(float)
-        spread = {
-            f"{name}{end}": value
-            for name in best
-            for end, value in (("", best[name].mean()), ("_std", best[name].std()))
-        }
-        rows.append({"method": method, "seeds": len(seeds), "rule": seeds[0].metrics["rule"].iloc[0]} | spread)
-    return pd.DataFrame(rows)
-
-
-def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """`summarise`'s table as text."""
-    names = shown_columns([name for name in table if f"{name}_std" in table])
-    text = {"Method": table["method"]}
-    for name in (name for name in names if table[name].notna().any()):
-        pairs = zip(table[name], table[f"{name}_std"], strict=True)
-        text[title_of(name)] = [" ± ".join(filter(None, (cell(name, mean), cell(name, std)))) for mean, std in pairs]
-    return pd.DataFrame(text)
-
-
-def write_comparison(runs: dict[str, list[Run]], table: pd.DataFrame, path: Path) -> Path:
-    first, text = [seeds[0] for seeds in runs.values()], readable(table)
-    run, seeds = first[0], ", ".join(str(each.seed) for each in next(iter(runs.values())))
-    return _render(
-        "compare.html",
-        path,
-        title=f"Methods compared on {run.info['task']}",
-        subtitle=f"{run.task.description} {run.recipe.model}, selecting by {run.rule}. Seeds {seeds}, on "
-        f"{run.info['device']['hardware']}.",
-        header=list(text),
-        rows=text.to_numpy().tolist(),
-        seed=run.seed,
-        curves=plots.curves(first, ("test_accuracy", "fpr95", "precision")),
-        galleries=[gallery(first[start : start + 2]) for start in range(0, len(first), 2)],
     )

@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Callable
 from functools import wraps
-from typing import Literal, ParamSpec
+from typing import Any, Literal, ParamSpec
 
 import matplotlib
 from matplotlib.figure import Figure as PlainFigure
@@ -15,7 +15,7 @@ P = ParamSpec("P")
 BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#e01b24", "#777777"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, "#d55e00", "#000000")
 MARKERS = "osD^vP*"
-STYLE = {
+STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.spines.top": False,
@@ -34,8 +34,8 @@ class Figure(PlainFigure):
     ) -> None:
         super().__init__(figsize=(width, height), dpi=150, layout=layout)
 
-    def savefig(self, *args, **options) -> None:  # type: ignore[no-untyped-def]
-        with matplotlib.rc_context(STYLE | {"pdf.fonttype": 42}):  # type: ignore[arg-type]
+    def savefig(self, *args: Any, **options: Any) -> None:
+        with matplotlib.rc_context(STYLE | {"pdf.fonttype": 42}):
             super().savefig(*args, **options)
 
     def png(self) -> bytes:
@@ -52,7 +52,7 @@ def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
 
     @wraps(draw)
     def wrapper(*args: P.args, **options: P.kwargs) -> Figure:
-        with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        with matplotlib.rc_context(STYLE):
             return draw(*args, **options)
 
     return wrapper

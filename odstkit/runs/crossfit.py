@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +58,7 @@ class CrossFit:
             return replace(self.teaching(round), labelled=labelled).prepare(self.inputs, held)
 
         homes = [self.folder.round(round) / f"fold-{fold + 1}" for fold in range(self.folds)]
-        return [self.fitter.model(home, round, n + 1, lambda n=n: lesson(n)) for n, home in enumerate(homes)]  # type: ignore[misc]
+        return [self.fitter.model(home, round, n + 1, partial(lesson, n)) for n, home in enumerate(homes)]
 
     def score(self, round: int, role: str) -> Scores:
         """Uncalibrated, for the pool, for the OOD-validation set, or for the role "known"."""

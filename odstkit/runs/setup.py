@@ -40,8 +40,10 @@ def check_fit(task: Task, method: str, recipe: Recipe, seed: int) -> None:
             "use the method odst with --set purity=0.9."
         )
     if (recipe.review or recipe.ood_labels) and task.truth is None:
-        raise OdstError("review and ood_labels simulate a person from the pool's true labels, which this task lacks. "
-                        "Leave them at 0, and label with the widgets.")  # fmt: skip
+        raise OdstError(
+            "review and ood_labels simulate a person from the pool's true labels, which this task lacks. "
+            "Leave them at 0, and label with the widgets."
+        )
 
 
 def prepare(folder: RunFolder, task: Task, method: str, recipe: Recipe, seed: int, labels: str | Path | None) -> None:

@@ -24,6 +24,7 @@ from odstkit.training.scoring import logits_of
 from odstkit.training.streams import Batch, Part, Sampler
 
 SAVE_SECONDS = 3.0
+STEPS_A_CHECK = 50
 INITIALISATION, ORDER, NOISE = range(3)
 """Each use of randomness has its own stream of numbers, so that methods which share a seed see the same data."""
 
@@ -51,7 +52,8 @@ class Trainer:
     def fit(self, what: str) -> None:
         """Train to the end, and save as model.pt the weights with the best validation accuracy."""
         first, last = 1 - self.method.warmup_steps, self.schedule.steps
-        checks = {math.ceil(last * number / self.recipe.checks) for number in range(1, self.recipe.checks + 1)}
+        count = max(1, min(self.recipe.checks, last // STEPS_A_CHECK))
+        checks = {math.ceil(last * number / count) for number in range(1, count + 1)}
         start, due = self._resume(first), time.monotonic() + SAVE_SECONDS
         with self.device.own_randomness(), progress(what, last - first + 1, "steps", start - first) as bar:
             for step in range(start, last + 1):

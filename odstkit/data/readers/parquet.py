@@ -31,8 +31,9 @@ class Parquet(Container):
         ]
         named = [name for name in images or schema.names if plain(name) in PATH_HEADERS]
         if not (named or len(images) == 1):
-            raise OdstError(f"Cannot tell which column of {self.path} holds the images: {some(schema.names)}. "
-                            "Call it 'image'.")  # fmt: skip
+            raise OdstError(
+                f"Cannot tell which column of {self.path} holds the images: {some(schema.names)}. Call it 'image'."
+            )
         return file, (named or images)[0]
 
     def listing(self) -> Listing:

@@ -1,0 +1,37 @@
+"""What the HTML pages share. Each is one file that opens with no network, no scripts and no kernel."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from odstkit.figures import plots
+from odstkit.figures.style import data_url
+from odstkit.files import write_text
+
+COUNTS = {"selected": "Selected"}
+
+
+def render(template: str, path: Path, **values: Any) -> Path:
+    pages = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
+    pages.filters["data_url"] = data_url
+    write_text(path, pages.get_template(template).render({"tile": 60} | values))
+    return path
+
+
+def title_of(column: str) -> str:
+    kind, _, name = column.partition("_")
+    return (plots.TITLES | COUNTS).get(column) or (f"FPR95 {name}" if kind == "fpr95" else column.capitalize())
+
+
+def cell(column: str, value: float) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:,.0f}" if column in COUNTS else f"{value:.2f}" if column == "temperature" else f"{100 * value:.1f}"
+
+
+def shown_columns(columns: list[str]) -> list[str]:
+    each = [name for name in columns if name.startswith("fpr95_")]
+    classifier = ["validation_accuracy", "test_accuracy", "ece", "fpr95", *each * (len(each) > 1), "auroc"]
+    return [*classifier, "selected", "precision", "recall", "estimated_purity"]
