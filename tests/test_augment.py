@@ -58,7 +58,7 @@ def test_cutout_agrees_with_torchvisions_erase():
 def test_the_warp_agrees_with_torchvisions_rotation_and_gamma():
     images, (cos, sin) = batch(1), (np.cos(0.3), np.sin(0.3))
     found = geometry.warp(images, np.array([[[cos, -sin, 0], [sin, cos, 0]]]), np.zeros((1, 2, 4, 4)), np.array([1.5]))
-    turned = tv.rotate(images.permute(0, 3, 1, 2) / 255, np.degrees(0.3), InterpolationMode.BILINEAR)
+    turned = tv.rotate(images.permute(0, 3, 1, 2) / 255, np.degrees(0.3), InterpolationMode.NEAREST)
     assert (found.permute(0, 3, 1, 2) - 255 * tv.adjust_gamma(turned, 1.5)).abs().max() <= 0.6
 
 

@@ -53,12 +53,16 @@ def cutout(images: Tensor, centre: np.ndarray, side: np.ndarray | int) -> Tensor
 
 
 def warp(images: Tensor, matrix: np.ndarray, field: np.ndarray, gamma: np.ndarray) -> Tensor:
-    """Bilinear, on black: `matrix` (N, 2, 3) and a coarse `field` (N, 2, h, w), both in half-widths, then a gamma."""
+    """On black, by `matrix` (N, 2, 3) and a coarse `field` (N, 2, h, w), both in half-widths; then a gamma.
+
+    It takes the nearest pixel. Interpolating would blur every training image, and hide how a pen differs from print.
+    """
     count, size = images.shape[:2]
     theta, bend, power = (send(each.astype(np.float32), images.device) for each in (matrix, field, gamma))
     centres = (2 * torch.arange(size, device=images.device) + 1) / size - 1
     a, b, c = theta[..., None, None].unbind(dim=2)
     grid = a * centres + b * centres[:, None] + c + F.interpolate(bend, size, mode="bicubic", align_corners=True)
-    warped = F.grid_sample(images.permute(0, 3, 1, 2).float() / 255, grid.permute(0, 2, 3, 1), align_corners=False)
+    planes = images.permute(0, 3, 1, 2).float() / 255
+    warped = F.grid_sample(planes, grid.permute(0, 2, 3, 1), "nearest", align_corners=False)
     toned = warped.clamp_(min=1e-12).log_().mul_(power.view(count, 1, 1, 1)).exp_()
     return toned.mul_(255).round_().to(torch.uint8).permute(0, 2, 3, 1).contiguous()

@@ -74,5 +74,5 @@ def handwriting(images: Tensor, random: Generator) -> Tensor:
     angle, shear, zoom, stretch = uniform(0.3), uniform(0.3), uniform(0.2), uniform(0.15)
     cos, sin, wide, tall = np.cos(angle), np.sin(angle), np.exp(zoom + stretch), np.exp(zoom - stretch)
     matrix = np.array([[wide * cos, wide * (shear - sin), uniform(0.15)], [tall * sin, tall * cos, uniform(0.15)]])
-    field = random.normal(0, 0.09, (len(images), 2, 4, 4))
-    return geometry.warp(images, matrix.transpose(2, 0, 1), field, np.exp(uniform(0.9)))
+    field = random.normal(0, 0.07, (len(images), 2, 5, 5))
+    return geometry.warp(images, matrix.transpose(2, 0, 1), field, np.exp(uniform(0.5)))
