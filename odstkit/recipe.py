@@ -52,6 +52,7 @@ class Recipe(Training):
     alpha: float = 0.98
     quota: float = 5.0
     teacher_weight: float = 0.5
+    min_target_temperature: float = 0.0
     student_schedules: tuple[tuple[Phase, ...], ...] = ()
     warm_start: bool = False
     stop_early: bool = False
@@ -76,6 +77,7 @@ class Recipe(Training):
             **{name: (getattr(self, name) > 0, "above 0") for name in ("lr", "quota", "pool_weight")},
             **{name: (getattr(self, name) >= 0, "0 or more") for name in ("ood_labels", "neighbours", "review")},
             **{name: (getattr(self, name) >= 0, "0 or more") for name in ("noise", "weight_decay", "rounds")},
+            "min_target_temperature": (self.min_target_temperature >= 0, "0 or more"),
             **{
                 name: (0 <= getattr(self, name) < 1, "from 0 to under 1")
                 for name in ("momentum", "ema", "selected_share")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 
@@ -31,9 +32,15 @@ if __name__ == "__main__":
     parser.add_argument("--folder", type=Path, default=Path("runs/notebooks"))
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
-    began = time.monotonic()
+    began, failed = time.monotonic(), []
     for path in (NOTEBOOKS[number] for number in args.numbers):
         start = time.monotonic()
-        nbformat.write(execute(path, args.folder, args.manifest), args.folder / path.name)
+        try:
+            nbformat.write(execute(path, args.folder, args.manifest), args.folder / path.name)
+        except CellExecutionError as error:
+            failed.append(path.name)
+            print(error)
         print(f"{path.name}: {time.monotonic() - start:.0f} s", flush=True)
+    if failed:
+        raise SystemExit(f"Failed: {', '.join(failed)}")
     print(f"All claims hold. {time.monotonic() - began:.0f} s in all.")

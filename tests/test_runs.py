@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import command, same_weights
+from scipy.special import softmax
 
 import odstkit
 from odstkit import OdstError, Run
@@ -172,6 +173,13 @@ def test_mixed_precision_learns_and_a_resumed_run_keeps_it(task, monkeypatch):
     run = Run(task, "oe", precision="auto").fit()
     monkeypatch.setattr("odstkit.training.device._fastest_precision", lambda name: "float32")
     assert run.metrics["test_accuracy"][0] > 0.9 and Run.open(run.path).fitter.inputs.device.precision == "bfloat16"
+
+
+def test_a_floor_on_the_targets_temperature_changes_only_the_targets(task):
+    paper, floored = Run(task), Run(task, min_target_temperature=30, out="floored")
+    rows = paper.select(0).index
+    assert floored.calibrate(0) == paper.calibrate(0) and np.array_equal(floored.select(0).index, rows)
+    assert floored.targets(0)[rows] == pytest.approx(softmax(paper.score(0).logits[rows] / 30, axis=1), abs=1e-6)
 
 
 def test_a_warm_start_begins_at_the_teachers_weights(task):

@@ -166,9 +166,9 @@ class Run:
     def targets(self, round: int = 0) -> Targets:
         """Step D: this round's soft labels for the pool."""
         scores = self.score(round)
-        return Targets(
-            replace(scores, logits=scores.logits[:, : scores.classes]), self.select(round), self.recipe.teacher_weight
-        )
+        temperature = max(scores.temperature, self.recipe.min_target_temperature)
+        teacher = Scores(scores.logits[:, : scores.classes], scores.classes, temperature)
+        return Targets(teacher, self.select(round), self.recipe.teacher_weight)
 
     def teaching(self, round: int) -> Teaching:
         """What the round's models learn from."""
