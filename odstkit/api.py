@@ -1,6 +1,7 @@
 """What the command line, the widgets and the notebooks call. Plotting is imported only when a page is written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,15 @@ from odstkit.data.readers import read_source
 from odstkit.data.task import Task
 from odstkit.errors import OdstError
 from odstkit.files import write_csv
-from odstkit.methods import find_method
+from odstkit.methods import MethodLike, name_of
 from odstkit.progress import say
-from odstkit.runs import setup
+from odstkit.runs import comparison, setup
 from odstkit.runs.asking import unused_labels
 from odstkit.runs.classifier import Classifier
-from odstkit.runs.folder import file_name
 from odstkit.runs.labels import LabelStore
 from odstkit.runs.loading import load_task
 from odstkit.runs.run import Run
+from odstkit.runs.serving import on_every_rank
 
 RunLike = Run | str | Path
 
@@ -53,7 +54,7 @@ def label_store(task: Task) -> LabelStore:
 
 def run(
     task: Task | str | Path | None = None,
-    method: str = "odst",
+    method: MethodLike = "odst",
     *,
     seed: int = 0,
     out: str | Path | None = None,
@@ -62,12 +63,16 @@ def run(
 ) -> Run:
     """Train, or go on training, to the end, and write report.html.
 
-    `task` is a Task or a manifest. `options` are recipe settings and, unless a Task is given, those of `load_task`.
+    `task` is a Task or a manifest. `method` is a name, or your own subclass of Method. `options` are recipe settings
+    and, unless a Task is given, those of `load_task`.
     """
-    find_method(method)
-    if not isinstance(task, Task):
-        task, options = load_task(task, seed=seed, **options), {}
-    return finish(Run(task, method, seed=seed, out=out, labels=labels, **options))
+    name = name_of(method)
+
+    def lead() -> Run:
+        loaded, settings = (task, options) if isinstance(task, Task) else (load_task(task, seed=seed, **options), {})
+        return finish(Run(loaded, name, seed=seed, out=out, labels=labels, **settings))
+
+    return on_every_rank(lead)
 
 
 def finish(run: Run) -> Run:
@@ -76,20 +81,35 @@ def finish(run: Run) -> Run:
     with run.folder.locked():
         report(run.fit())
     estimate = run.estimate()
-    say(f"Round {run.best} is reported. It selects {len(run.select(run.best)):,} images by {run.rule}.\n{estimate}")
+    if run.rule.selects:
+        say(
+            f"Round {run.best} is reported. It selects {len(run.select(run.best)):,} images by {run.rule}.\n{estimate}".strip()
+        )
     for warning in [*estimate.warnings, *unused_labels(run)]:
         say(f"Warning: {warning}")
     say(f"Report: {run.path / 'report.html'}")
     return run
 
 
-def resume(run: RunLike, rounds: int | None = None) -> Run:
-    """Finish a run from its folder alone. Raising `rounds` extends it, and the new rounds use any new labels."""
-    found = as_run(run)
-    if rounds is not None:
-        settings = found.info["recipe"] | {"rounds": rounds}
-        found = Run(found.task, found.method, seed=found.seed, out=found.path, labels=found.labels.path, **settings)
-    return finish(found)
+def resume(run: RunLike, rounds: int | None = None, method: MethodLike | None = None) -> Run:
+    """Finish a run from its folder alone. Raising `rounds` extends it, and the new rounds use any new labels.
+
+    A run of your own method needs that `method` again.
+    """
+    name = method and name_of(method)
+
+    def lead() -> Run:
+        found = as_run(run)
+        if name not in (None, found.method):
+            raise OdstError(f"{found.path} is a run of {found.method}, not of {name}.")
+        if rounds is not None and found.rule.name == "own":
+            raise OdstError(f"{found.method} has no rounds. For more steps, start a new run.")
+        if rounds is not None or not found.finished:
+            recipe = found.recipe if rounds is None else replace(found.recipe, rounds=rounds)
+            setup.prepare(found.folder, found.task, found.method, recipe, found.seed, found.labels.path)
+        return finish(found if rounds is None else found.reopened())
+
+    return on_every_rank(lead)
 
 
 def report(run: RunLike) -> Path:
@@ -104,44 +124,38 @@ def report(run: RunLike) -> Path:
 
 def compare(
     task: Task | str | Path | None = None,
-    methods: Sequence[str] = ("plain", "oe", "nsst", "odst"),
+    methods: Sequence[MethodLike] = ("plain", "oe", "nsst", "odst"),
     *,
     seeds: int | Sequence[int] = 3,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
     out: str | Path | None = None,
     labels: str | Path | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Run every method with every seed, reusing what is finished, and write compare.csv and compare.html.
 
-    Returns a row a method, with each column's mean and, under `<column>_std`, its standard deviation over the seeds.
+    `sweep` gives settings several values each, and every method runs with every combination. Returns a row for each,
+    with each column's mean and, under `<column>_std`, its standard deviation over the seeds.
     """
-    from odstkit.figures.table import summarise, write_comparison
+    variants = comparison.variants(methods.split(",") if isinstance(methods, str) else methods, sweep or {})
+    numbers = range(seeds) if isinstance(seeds, int) else seeds
 
-    seeds = range(seeds) if isinstance(seeds, int) else seeds
-    runs: dict[str, list[Run]] = {
-        method: [] for method in (methods.split(",") if isinstance(methods, str) else methods)
-    }
-    if not runs or not seeds:
-        raise OdstError("A comparison needs at least one method and one seed.")
-    for method in runs:
-        find_method(method)
-    for seed in seeds:  # Open every folder first, so that a clash shows before hours of training.
-        loaded, settings = (task, options) if isinstance(task, Task) else (load_task(task, seed=seed, **options), {})
-        root = Path(out or setup.default_folder(loaded, "", seed).parent)
-        for method, found in runs.items():
-            found.append(
-                Run(loaded, method, seed=seed, out=root / f"{file_name(method)}-{seed}", labels=labels, **settings)
-            )
-    for method, found in runs.items():
-        for place, each in enumerate(found):
-            say(f"{method}, seed {each.seed}" + ": already finished" * each.finished)
-            if not (each.finished and (each.path / "report.html").exists()):
-                report(each.fit())
-            found[place] = Run.open(each.path)  # Lets go of its pool on the device.
-    table = summarise(runs)
-    write_csv(root / "compare.csv", list(table), table.itertuples(index=False))
-    say(f"Comparison: {write_comparison(runs, table, root.absolute() / 'compare.html')}")
-    return table
+    def lead() -> pd.DataFrame:
+        from odstkit.figures.table import summarise, write_comparison
+
+        root, runs = comparison.open_runs(task, variants, numbers, out, labels, options)
+        for variant, found in runs.items():
+            for place, each in enumerate(found):
+                say(f"{variant}, seed {each.seed}" + ": already finished" * each.finished)
+                if each.pending or not (each.path / "report.html").exists():
+                    report(each.fit())
+                found[place] = each.reopened()  # Lets go of its pool on the device.
+        table = summarise(runs)
+        write_csv(root / "compare.csv", list(table), table.itertuples(index=False))
+        say(f"Comparison: {write_comparison(runs, table, root.absolute() / 'compare.html')}")
+        return table
+
+    return on_every_rank(lead)
 
 
 def predict(run: RunLike, path: Any, out: str | Path | None = None) -> pd.DataFrame:

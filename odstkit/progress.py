@@ -1,5 +1,6 @@
 """Progress bars and notes for the person who is waiting."""
 
+import os
 import sys
 
 from tqdm import tqdm
@@ -17,6 +18,7 @@ def progress(what: str, total: int, unit: str, done: int = 0) -> tqdm:
         delay=1,
         mininterval=0.5 if watched else 10,
         dynamic_ncols=True,
+        disable=os.environ.get("RANK", "0") != "0",
     )
 
 

@@ -37,9 +37,7 @@ class ThresholdExplorer(ipywidgets.VBox):
             "name": dropdown("Class", run.classes, run.classes[0] if name is None else name),
             "alpha": ipywidgets.SelectionSlider(options=alphas, value=run.recipe.alpha, description="alpha", **slider),
             "quota": ipywidgets.IntSlider(start, min=1, max=10 * start, description="Quota", **slider),
-            "use_ood": ipywidgets.Checkbox(
-                run.procedure.ood_threshold, description="Use the OOD threshold", indent=False
-            ),
+            "use_ood": ipywidgets.Checkbox(run.uses_outliers, description="Use the OOD threshold", indent=False),
         }
         self.controls["use_ood"].disabled = self.what_if.outliers is None
         self._plot, self._summary = ThresholdPlot(self.what_if), ipywidgets.HTML()

@@ -49,6 +49,18 @@ def read_digits(root: Path, framing: Framing) -> Images:
     return made_once("mnist-5k", make, framing)
 
 
+def read_optical_digits(root: Path, framing: Framing) -> Images:
+    """Another domain: the 1,797 8x8 digits of Alpaydin and Kaynak that scikit-learn ships, enlarged to MNIST's size."""
+
+    def make() -> Made:
+        table = np.loadtxt(package_file("sklearn", "datasets/data/digits.csv.gz"), np.uint8, delimiter=",")
+        small = (table[:, :-1].reshape(-1, 8, 8) * (255 / 16)).astype(np.uint8)
+        large = np.array([Image.fromarray(each).resize((20, 20), Image.Resampling.BILINEAR) for each in small])
+        return _rgb(np.pad(large, ((0, 0), (4, 4), (4, 4)))), table[:, -1], None
+
+    return made_once("optical-digits", make, framing)
+
+
 def _glyph(letter: str, font: ImageFont.FreeTypeFont, stroke: int) -> Image.Image:
     """At twice the final size, and like MNIST fitted to 20 of 28 pixels and centred."""
     sheet = Image.new("L", (160, 160))

@@ -31,6 +31,7 @@ READERS: dict[str, Callable[..., Images]] = {
     "cifar10": partial(read_cifar, dataset="cifar10"),
     "cifar100": partial(read_cifar, dataset="cifar100"),
     "mnist-5k": digits.read_digits,
+    "optical-digits": digits.read_optical_digits,
     "letters": digits.read_letters,
     "photo-crops": digits.read_photo_crops,
 }

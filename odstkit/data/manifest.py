@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from odstkit.errors import OdstError, unknown
 from odstkit.fields import build, convert
@@ -14,6 +14,7 @@ from odstkit.recipe import inherit
 
 FORMAT = 1
 MAX_BYTES = 1 << 20
+NOT_INHERITED = ("description", "published")
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,20 @@ class Draw:
     per_class: int | None = None
     balanced: bool = False
     fixed: bool = False
+    if_short: Literal["refuse", "repeat", "take-all"] = "refuse"
 
     def __post_init__(self) -> None:
         numbers = [number for number in (self.count, self.per_class) if number is not None]
         if len(numbers) > 1 or any(number < 0 for number in numbers):
             raise OdstError(f"A draw from {self.source!r} takes either a count or a per_class, of 0 or more.")
+
+
+@dataclass(frozen=True)
+class Published:
+    """Figures from a paper, in percent: for each method, under the columns' names in metrics.csv."""
+
+    source: str
+    figures: dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -50,16 +60,23 @@ class Manifest:
     split_by_seed: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
     recipe: dict[str, Any] = field(default_factory=dict)
+    remove_duplicates_of: tuple[str, ...] = ()
+    corruptions: Literal["cifar10-c", "cifar100-c"] | None = None
+    published: Published | None = None
 
 
-def built_in() -> dict[str, Path]:
+def built_in(pattern: str = "*.toml") -> dict[str, Path]:
+    """The whole manifests. Those under parts/ are only for extending."""
     folder = Path(str(resources.files("odstkit.manifests")))
-    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+    return {
+        path.relative_to(folder).with_suffix("").as_posix(): path
+        for path in sorted(folder.glob(pattern), key=lambda path: path.stem)
+    }
 
 
 def read_manifest(name: str | Path, near: Path = Path(), seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     """The manifest's table, merged with the one that it extends."""
-    path = built_in().get(str(name), near / Path(name).expanduser())
+    path = built_in("**/*.toml").get(str(name), near / Path(name).expanduser())
     if not path.is_file():
         if path.is_dir():
             raise OdstError(f"{name} is a folder, not a manifest. For folders of images, use --labelled and --pool.")
@@ -80,14 +97,18 @@ def read_manifest(name: str | Path, near: Path = Path(), seen: tuple[Path, ...] 
     for source in table["sources"].values():
         if str(source.get("path")).startswith(("./", "../")):
             source["path"] = str((path.parent / source["path"]).absolute())
-    if "extends" not in table:
-        return table
-    parent = read_manifest(str(table.pop("extends")), path.parent, (*seen, path.resolve()))
-    parent.pop("description", None)
+    merged: dict[str, Any] = {}
+    for parent in convert(table.pop("extends", []), tuple[str, ...], "extends", "manifest key"):
+        inherited = read_manifest(parent, path.parent, (*seen, path.resolve()))
+        merged = _merge(merged, {key: value for key, value in inherited.items() if key not in NOT_INHERITED})
+    return _merge(merged, table)
+
+
+def _merge(parent: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]:
     merged = parent | table
     for key in ("sources", "settings", "recipe", "ood_test"):  # Anything else, a role's draws too, is replaced whole.
         old, new = (convert(side.get(key, {}), dict[str, Any], key, "manifest key") for side in (parent, table))
-        merged[key] = inherit(old, new) if key == "recipe" else old | new
+        merged[key] = inherit(old, new) if key == "recipe" and old else old | new
     return merged
 
 

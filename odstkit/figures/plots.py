@@ -150,7 +150,7 @@ def outcome_figure(what_if: WhatIf, outcome: Outcome, label: int) -> Figure:
 def thresholds(run: Run, round: int = 0, name: str | None = None) -> Figure:
     """One class's scores on validation images, known outliers and the pool, with both thresholds."""
     what_if = WhatIf(run, round)
-    outcome = what_if.at(run.recipe.alpha, run.select(round).quota, run.procedure.ood_threshold)
+    outcome = what_if.at(run.recipe.alpha, run.select(round).quota, run.uses_outliers)
     return outcome_figure(what_if, outcome, class_number(run, name) if name else 0)
 
 

@@ -21,7 +21,7 @@ from odstkit.training.streams import Batch, Stream
 class Background(Method):
     """The base model without a lesson, and a student with one."""
 
-    background = True
+    background = distributable = one_pass = True
 
     def __init__(self, model: Model, data: Data, recipe: Recipe, lesson: Lesson | None = None) -> None:
         super().__init__(model, data, recipe)

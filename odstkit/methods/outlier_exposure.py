@@ -9,6 +9,7 @@ from odstkit.training.streams import Batch, Stream
 
 
 class OutlierExposure(Method):
+    distributable = one_pass = True
     streams = {"known": Stream("labelled"), "pool": Stream("pool")}
 
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:

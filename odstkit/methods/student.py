@@ -29,6 +29,8 @@ class Lesson:
 class NoisyStudent(Method):
     """NSST: Xie et al. (2020), as the ODST paper adapts it in its appendix B.4."""
 
+    distributable = one_pass = True
+
     def __init__(self, model: Model, data: Data, recipe: Recipe, lesson: Lesson) -> None:
         super().__init__(model, data, recipe)
         self.targets, self.one_hot = lesson.targets, np.eye(data.classes, dtype=np.float32)[data.labels]

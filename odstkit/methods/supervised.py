@@ -1,15 +1,30 @@
-"""Plain training on the labels alone."""
+"""Training on the labels alone."""
 
 import torch.nn.functional as F
 from torch import Tensor
 
 from odstkit.models.model import Model
+from odstkit.recipe import Recipe
 from odstkit.training.method import Method
+from odstkit.training.rows import Data
 from odstkit.training.streams import Batch, Stream
 
 
-class Supervised(Method):
+class Plain(Method):
+    """The ODST paper's baseline, and NSST's base model."""
+
+    distributable = one_pass = True
     streams = {"known": Stream("labelled")}
 
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
-        return {"labelled": F.cross_entropy(model(batch["known"].strong), batch["known"].labels)}
+        return {"labelled": F.cross_entropy(model(batch["known"].views[0]), batch["known"].labels)}
+
+
+class Supervised(Plain):
+    """The control for the semi-supervised methods: their steps and their view, without the pool."""
+
+    view: str = "noisy"
+
+    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+        super().__init__(model, data, recipe)
+        self.streams = {"known": Stream("labelled", [self.view])}

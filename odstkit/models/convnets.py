@@ -19,13 +19,25 @@ def pooled(*layers: nn.Module) -> nn.Sequential:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
+def layer(inputs: int, outputs: int, halve: bool = False) -> list[nn.Module]:
+    """Pooling before batch norm quarters its cost."""
+    return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), *[nn.MaxPool2d(2)] * halve, *norm_relu(outputs)]
+
+
 def small_cnn() -> tuple[nn.Module, int]:
-    """Four convolutions. Pooling before batch norm quarters its cost."""
+    return pooled(*layer(3, 16, True), *layer(16, 32, True), *layer(32, 64, True), *layer(64, 64)), 64
 
-    def layer(inputs: int, outputs: int, halve: bool) -> list[nn.Module]:
-        return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), *[nn.MaxPool2d(2)] * halve, *norm_relu(outputs)]
 
-    return pooled(*layer(3, 16, True), *layer(16, 32, True), *layer(32, 64, True), *layer(64, 64, False)), 64
+class Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+def resnet9() -> tuple[nn.Module, int]:
+    """After Page (2018). Few, wide layers keep a GPU busy, where a WRN-28-2 mostly waits for memory."""
+    early, late = (Residual(*layer(width, width), *layer(width, width)) for width in (128, 512))
+    middle = [*layer(128, 256, True), *layer(256, 512, True)]
+    return pooled(*layer(3, 64), *layer(64, 128, True), early, *middle, late), 512
 
 
 class WideBlock(nn.Module):

@@ -1,7 +1,8 @@
 """What every network looks like to the loop and to a method."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -21,10 +22,13 @@ class Pixels(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(3, 1, 1))
 
     def forward(self, rows: Tensor) -> Tensor:
-        images = rows.permute(0, 3, 1, 2).float() / 255
+        images = rows.permute(0, 3, 1, 2).float()
         if images.shape[2] != self.size:
-            images = F.interpolate(images, (self.size, self.size), mode="bicubic", antialias=True).clamp(0, 1)
-        return (images - self.mean) / self.std
+            images = F.interpolate(images, (self.size, self.size), mode="bicubic", antialias=True).clamp(0, 255)
+        # Along whole lines of pixels, since a CPU is several times slower along three channels.
+        gain, offset = (each.flatten().repeat(self.size) for each in (1 / (255 * self.std), -self.mean / self.std))
+        lines = torch.addcmul(offset, images.permute(0, 2, 3, 1).flatten(2), gain)
+        return lines.unflatten(2, (self.size, 3)).permute(0, 3, 1, 2)
 
 
 class Standardise(nn.Module):
@@ -47,13 +51,18 @@ class Model(nn.Module):
         super().__init__()
         self.prepare, self.trunk, self.width = prepare, trunk, width
         self.head = nn.Linear(width, outputs)
+        self._compiled: Callable[[Tensor], Tensor] | None = None
+
+    def compile_trunk(self) -> None:
+        """Fuse the training pass's kernels, and on CUDA replay them as a graph. Scoring stays as it is."""
+        mode = "reduce-overhead" if self.head.weight.is_cuda else None
+        self._compiled = torch.compile(self.trunk.forward, mode=mode, dynamic=False)
 
     def both(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Features and logits. The last layer never runs in half precision."""
-        features = self.trunk(inputs).to(self.head.weight.dtype)
-        if not torch.amp.is_autocast_available(inputs.device.type):
-            return features, self.head(features)
-        with torch.autocast(inputs.device.type, enabled=False):
+        trunk = self._compiled if self._compiled and self.training else self.trunk
+        features = trunk(inputs).to(self.head.weight.dtype)
+        with self.exact():
             return features, self.head(features)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -62,6 +71,21 @@ class Model(nn.Module):
     def together(self, *batches: Tensor) -> tuple[Tensor, ...]:
         """Each batch's logits from one pass, so that batch norm sees them all."""
         return self(torch.cat(batches)).split([len(batch) for batch in batches])
+
+    def exact(self) -> AbstractContextManager[Any]:
+        """Passes in this block run in full precision."""
+        kind = self.head.weight.device.type
+        return torch.autocast(kind, enabled=False) if torch.amp.is_autocast_available(kind) else nullcontext()
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Passes in this block run in eval mode."""
+        training = self.training
+        try:
+            self.eval()
+            yield
+        finally:
+            self.train(training)
 
     @contextmanager
     def quiet(self) -> Iterator[None]:

@@ -51,7 +51,7 @@ def corrections(run: Run, round: int) -> Feedback:
 def ood_labels(run: Run) -> Feedback:
     """For a `+` method, outliers among random draws, if there are enough to replace the task's own set."""
     task, recipe, nothing = run.task, run.recipe, Feedback((), run.classes)
-    if not run.procedure.ood_threshold:
+    if not run.uses_outliers:
         return nothing
     if recipe.ood_labels:
         assert task.truth is not None
@@ -61,7 +61,7 @@ def ood_labels(run: Run) -> Feedback:
         drawn = [] if recipe.review else run.labels.labels("random")
         found = Feedback.of([label for label in drawn if label.answer == "ood"], task)
     needed, own = ood_labels_needed(recipe.alpha), 0 if task.ood_validation is None else len(task.ood_validation)
-    count = len(found.ood)
+    count, own = len(found.ood), min(own, recipe.ood_validation_size or own)
     if count >= needed or found.simulated:
         few = f" That is too few for alpha {recipe.alpha:g}, which needs {needed:,}." * (count < needed)
         say(
@@ -89,7 +89,7 @@ def unused_labels(run: Run) -> list[str]:
     """A warning if people have given labels that came too late for the run's last round."""
     if run.recipe.review or run.recipe.ood_labels:
         return []
-    drawn = run.labels.labels("random") if run.procedure.ood_threshold else []
+    drawn = run.labels.labels("random") if run.uses_outliers else []
     outliers = Feedback.of([label for label in drawn if label.answer == "ood"], run.task)
     usable = corrections(run, 0).labels + outliers.labels * (len(outliers) >= ood_labels_needed(run.recipe.alpha))
     if not (new := set(usable) - set(run.feedback(len(run.metrics) - 1).labels)):

@@ -13,19 +13,19 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from odstkit.data.copies import copy_groups
 from odstkit.data.images import Images, join
 from odstkit.files import atomic
-from odstkit.methods.student import Lesson
 from odstkit.models.model import Model
-from odstkit.runs.fitting import Fitter
+from odstkit.runs.fitting import Fitter, Material
 from odstkit.runs.teaching import Teaching
 from odstkit.stages import Scores
+from odstkit.stages.scores import compact
 from odstkit.training.neighbours import Neighbours
-from odstkit.training.rows import Data, Rows
-from odstkit.training.scoring import logits_of, score_to_disk
+from odstkit.training.rows import Rows
+from odstkit.training.scoring import ScoreFile, logits_of
+from odstkit.training.team import Team
 
 
 class CrossFit:
@@ -50,40 +50,52 @@ class CrossFit:
         """By content, so that exact copies share a fold."""
         return (images.hashes_at(rows) % np.uint64(self.folds)).astype(np.int64)
 
-    def models(self, round: int) -> list[Model]:
-        def lesson(fold: int) -> tuple[Data, Lesson | None]:
-            pool = self.task.pool
-            held = np.concatenate([rows[self.fold_of(pool, rows) == fold] for rows in pool.blocks()])
-            labelled = self.known.subset(self.known_fold != fold) if self.frozen else self.task.labelled
-            return replace(self.teaching(round), labelled=labelled).prepare(self.inputs, held)
+    def material(self, round: int, fold: int) -> Material:
+        """Folds count from 1 in a model's name, and from 0 in `fold_of`."""
+        pool = self.task.pool
+        held = np.concatenate([rows[self.fold_of(pool, rows) == fold - 1] for rows in pool.blocks()])
+        labelled = self.known.subset(self.known_fold != fold - 1) if self.frozen else self.task.labelled
+        return replace(self.teaching(round), labelled=labelled).prepare(self.inputs, held)
 
-        homes = [self.folder.round(round) / f"fold-{fold + 1}" for fold in range(self.folds)]
-        return [self.fitter.model(home, round, n + 1, partial(lesson, n)) for n, home in enumerate(homes)]
+    def models(self, round: int) -> list[Model]:
+        return [
+            self.fitter.model(round, fold, partial(self.material, round, fold)) for fold in range(1, self.folds + 1)
+        ]
 
     def score(self, round: int, role: str) -> Scores:
         """Uncalibrated, for the pool, for the OOD-validation set, or for the role "known"."""
 
-        def make(path: Path) -> None:
-            images = self.known if role == "known" else self.task.sets[role]
-            rows = self.inputs.pool if role == "pool" else self.inputs.rows(images, f"{role} images")
-            models, nearest = self.models(round), self._nearest(rows, role)
+        def make(_: Path) -> None:
+            self.models(round)
+            with self.fitter.summon("share_crossfit_scoring", round, role) as team:
+                file = self.write_scores(round, role, team)
+            file.finish()
 
-            def logits(index: np.ndarray) -> Tensor:
-                fold = self.known_fold[index] if role == "known" else self.fold_of(images, index)
-                found = torch.empty(len(index), models[0].head.out_features)
-                for number, model in enumerate(models):
-                    mine = index[fold == number]
-                    if nearest is None:
-                        found[fold == number] = logits_of(model, rows, mine)
-                    else:
-                        smooth = self._neighbours.smooth(rows[mine], torch.from_numpy(nearest[mine]))
-                        found[fold == number] = model(model.prepare(smooth)).detach().cpu()
-                return found
+        return Scores(np.load(self.folder.stage(self._path(round, role), make), mmap_mode="r"), len(self.task.classes))
 
-            score_to_disk(logits, len(rows), path, f"Scoring the {role} images")
+    def _path(self, round: int, role: str) -> Path:
+        return self.folder.round(round) / "cross-fitted" / f"{role}.npy"
 
-        path = self.folder.stage(self.folder.round(round) / "cross-fitted" / f"{role}.npy", make)
-        return Scores(np.load(path, mmap_mode="r"), len(self.task.classes))
+    def write_scores(self, round: int, role: str, team: Team) -> ScoreFile:
+        images = self.known if role == "known" else self.task.sets[role]
+        rows = self.inputs.pool if role == "pool" else self.inputs.rows(images, f"{role} images")
+        models, nearest = self.models(round), self._nearest(rows, role)
+
+        def logits(index: np.ndarray) -> np.ndarray:
+            fold = self.known_fold[index] if role == "known" else self.fold_of(images, index)
+            found = torch.empty(len(index), models[0].head.out_features)
+            for number, model in enumerate(models):
+                mine = index[fold == number]
+                if nearest is None:
+                    found[fold == number] = logits_of(model, rows, mine)
+                else:
+                    smooth = self._neighbours.smooth(rows[mine], torch.from_numpy(nearest[mine]))
+                    found[fold == number] = model(model.prepare(smooth)).detach().cpu()
+            return compact(found.numpy(), len(self.task.classes)) if role == "pool" else found.numpy()
+
+        file = ScoreFile(self._path(round, role), len(rows), rows.device)
+        file.write(logits, f"Scoring the {role} images", team)
+        return file
 
     @cached_property
     def _neighbours(self) -> Neighbours:

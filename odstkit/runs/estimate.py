@@ -14,7 +14,7 @@ from odstkit.methods import find_method
 from odstkit.recipe import CROSS_FITTING
 from odstkit.runs.crossfit import CrossFit
 from odstkit.stages import Scores
-from odstkit.stages.purity import PurityCurve, fit_purity, top_of
+from odstkit.stages.purity import PurityCurve, expected_right, fit_purity
 
 if TYPE_CHECKING:
     from odstkit.runs.run import Run
@@ -37,7 +37,7 @@ class Estimate:
 
     def __str__(self) -> str:
         if self.relevant is None:
-            return "There is too little validation data to estimate the pool or the selection."
+            return "There is too little validation data to estimate the pool or the selection." * bool(self.warnings)
         purity = "" if self.purity is None else f", and about {self.purity:.0%} of the selection is right"
         count = f"{self.relevant:,.0f} relevant images ({self.low:,.0f} to {self.high:,.0f})"
         return f"By estimate, the pool holds {count}{purity}."
@@ -74,6 +74,10 @@ class Estimator:
     def estimate(self, round: int) -> Estimate:
         """Under the paper's rule the count is the base model's, since students have trained on their own selection."""
         run, selection = self.run, self.run.select(round)
+        if (
+            run.rule.name == "own"
+        ):  # Its model has trained on the pool by a rule that says nothing of validation images.
+            return Estimate(None, None, None, None, [])
         curve, pool, right = self._fit(round if run.rule.cross_fitted else 0)
         warnings = []
         if len(right) < SCANT:
@@ -111,8 +115,7 @@ class Estimator:
         return Estimate(curve.count, curve.count / spread, min(len(pool), curve.count * spread), purity, warnings)
 
     def _quota_warnings(self, quota: int, curve: PurityCurve, pool: Scores) -> list[str]:
-        _, label, score = top_of(pool, curve.floor)
-        share = np.bincount(label, curve.at(score), pool.classes)
+        share = expected_right(pool, curve)
         supply = curve.count * share / max(share.sum(), 1e-9)
         margin = 1 if quota * pool.classes > curve.count else 1.5  # One class's count is less sure than the total.
         short = [name for name, count in zip(self.run.classes, supply, strict=True) if quota > margin * count]

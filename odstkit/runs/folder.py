@@ -63,7 +63,7 @@ class RunFolder:
 
     def check_same(self, wanted: dict[str, Any], saved: dict[str, Any]) -> None:
         """Only `rounds` may differ, and only upwards."""
-        facts = ("method", "seed", "backbone", "framing")
+        facts = ("method", "code", "seed", "backbone", "framing")
         was, now = ({name: info[name] for name in facts} | info["recipe"] for info in (saved, wanted))
         if now["rounds"] > was["rounds"]:
             now["rounds"] = was["rounds"]

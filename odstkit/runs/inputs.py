@@ -14,7 +14,7 @@ from odstkit.models.model import Model, Standardise
 from odstkit.recipe import Recipe
 from odstkit.training.device import Device
 from odstkit.training.features import Embedder
-from odstkit.training.loop import INITIALISATION
+from odstkit.training.feed import INITIALISATION
 from odstkit.training.rows import Data, Rows
 
 MEAN_OF = 20_000
@@ -52,13 +52,13 @@ class Inputs:
             device=self.device,
         )
 
-    def blank_model(self, outputs: int, key: Sequence[int] = (0,)) -> Model:
+    def blank_model(self, recipe: Recipe, outputs: int, key: Sequence[int] = (0,)) -> Model:
         with self.device.own_randomness():
             self.device.reseed(*key, INITIALISATION)
-            return build_model(self.recipe, self.backbone, self.task.framing.size, outputs)
+            return build_model(recipe, self.backbone, self.task.framing.size, outputs)
 
-    def new_model(self, outputs: int, key: Sequence[int]) -> Model:
-        model = self.blank_model(outputs, key)
+    def new_model(self, recipe: Recipe, outputs: int, key: Sequence[int]) -> Model:
+        model = self.blank_model(recipe, outputs, key)
         if isinstance(model.prepare, Standardise):
             model.prepare.mean.copy_(self._pool_mean)
         return model

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from odstkit.files import read_json, write_json
+from odstkit.methods import own
 from odstkit.runs.folder import Busy, RunFolder
 
 
@@ -53,6 +54,8 @@ class Job:
         if self.running:
             return
         command = [sys.executable, "-P", "-m", "odstkit", "resume", str(self.folder.path)]
+        if ":" in (method := self.folder.info()["method"]):
+            command += ["--method", own.import_path(method)]
         with self.log.open("wb") as log:
             self._child = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True

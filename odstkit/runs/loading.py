@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,10 @@ from odstkit.data.draws import draw_task
 from odstkit.data.manifest import parse, read_manifest
 from odstkit.data.task import Task
 from odstkit.errors import OdstError, unknown
+from odstkit.methods.settings import RECIPE_FIELDS
 from odstkit.models.backbone import find_backbone
 from odstkit.progress import say
-from odstkit.recipe import Recipe, inherit, resolve
-
-RECIPE_FIELDS = [field.name for field in fields(Recipe)]
+from odstkit.recipe import inherit, resolve, shared
 
 
 def load_task(
@@ -51,9 +50,11 @@ def load_task(
     else:
         table = read_manifest(manifest or "digits")
         stated = parse(table)
-        for key in settings.keys() - {*RECIPE_FIELDS, *stated.settings}:
+        for key in shared(settings).keys() - {*RECIPE_FIELDS, *stated.settings}:
             raise unknown("setting", key, [*RECIPE_FIELDS, *stated.settings])
         table["settings"] = {key: settings.pop(key, value) for key, value in stated.settings.items()}
+        if table["settings"] != stated.settings:
+            table.pop("published", None)  # Those figures are for another task.
         defaults = inherit(parse(table).recipe, settings)
         root = Path(data or os.environ.get("ODSTKIT_DATA") or "data").expanduser().absolute()
         if seed < 0:

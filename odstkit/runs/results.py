@@ -44,22 +44,53 @@ def measure(run: Run, round: int) -> dict[str, Any]:
     trained = read_json(run.folder.round(round) / "training.json")["rows"][-1]
     row = {
         "round": round,
-        "validation_accuracy": classifier("validation")[0],
+        "validation_accuracy": math.nan if run.recipe.learn_validation else classifier("validation")[0],
         **dict(zip(("test_accuracy", "ece"), classifier("test"), strict=True)),
         "temperature": run.calibrate(round).temperature,
         **{kind: mean(kind) for kind in ("fpr95", "auroc")},
         **each,
-        "selected": len(selection),
-        **metrics.selection_quality(selection.index, selection.label, task.truth),
+        "selected": len(selection) if run.rule.selects else math.nan,
+        **metrics.selection_quality(selection.index, selection.label, task.truth if run.rule.selects else None),
+        "relevance_auroc": _relevance_auroc(run),
         "estimated_relevant": estimate.relevant,
         "estimated_purity": estimate.purity,
-        "rule": "purity" if run.recipe.purity else "quota",
+        "rule": run.rule.name,
         "ood_labels": len(said.ood),
         "reviewed": len(said.seen),
         "steps": trained["step"],
         "images_seen": trained["images"],
     }
     return {name: None if value != value else value for name, value in row.items()}
+
+
+def _relevance_auroc(run: Run) -> float:
+    """How well a compared method's own score ranks relevant pool images above outliers, with no cut."""
+    view, truth = run.relevance(), run.task.truth
+    if view is None or truth is None or not (np.any(truth >= 0) and np.any(truth == metrics.OUTLIER)):
+        return math.nan
+    return metrics.auroc(*(torch.from_numpy(view.score[side]) for side in (truth >= 0, truth == metrics.OUTLIER)))
+
+
+def cost(run: Run) -> dict[str, float]:
+    """What all of a run's models took: optimiser steps, images seen, and seconds of training and scoring the pool.
+
+    A shared base model counts in every run that uses it. Heads that serve only the report's estimate do not count.
+    """
+
+    def read(name: str) -> list[Any]:
+        paths = run.path.glob(f"round-*/**/{name}")
+        return [
+            read_json(path)
+            for path in paths
+            if run.rule.cross_fitted or not path.parent.name.startswith(("fold-", "cross-"))
+        ]
+
+    logs = [(log["warmup_steps"], log["rows"][-1]) for log in read("training.json")]
+    return {
+        "total_steps": sum(warmup + last["step"] for warmup, last in logs),
+        "total_images": sum(last["images"] for _, last in logs),
+        "seconds": sum(entry["seconds"] for entry in [*(last for _, last in logs), *read("pool.json")]),
+    }
 
 
 def write_tables(run: Run) -> None:
@@ -84,4 +115,5 @@ def summary(row: dict[str, Any]) -> str:
         "estimated purity": row["estimated_purity"],
     }
     parts = [f"{name} {share:.1%}" for name, share in shares.items() if share is not None]
-    return f"Round {row['round']}: selects {row['selected']:,}; " + ", ".join(parts)
+    selects = "" if row["selected"] is None else f"selects {row['selected']:,}; "
+    return f"Round {row['round']}: {selects}" + ", ".join(parts)

@@ -1,20 +1,25 @@
-"""The two ways to choose from a scored pool: the paper's quota, and our purity."""
+"""The ways to choose from a scored pool: the paper's quota, our purity, or a compared method's own view."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from odstkit import stages
+from odstkit.errors import OdstError
+from odstkit.files import atomic, read_json, write_json
 from odstkit.runs.feedback import Feedback
 from odstkit.runs.teaching import Teaching
 from odstkit.stages import Scores, Selection
-from odstkit.stages.purity import purity_cut, top_of
+from odstkit.stages.purity import pool_cut
+from odstkit.stages.scores import BLOCK, NOTHING
 from odstkit.stages.selection import OOD_THRESHOLD
+from odstkit.training.method import Relevance
 
 if TYPE_CHECKING:
     from odstkit.runs.run import Run
@@ -23,10 +28,14 @@ SURE = 0.97
 
 
 class QuotaRule:
-    cross_fitted = False
+    name, cross_fitted = "quota", False
 
     def __init__(self, run: Run) -> None:
         self.run, self.recipe = run, run.recipe
+
+    @property
+    def selects(self) -> bool:
+        return True
 
     def __str__(self) -> str:
         return f"the paper's quota rule, alpha {self.recipe.alpha:g}"
@@ -44,10 +53,14 @@ class QuotaRule:
         if len(said.ood):
             pool = self.run.score(round)
             return Scores(pool.logits[said.ood], pool.classes, pool.temperature)
-        return None if self.run.task.ood_validation is None else self.run.score(round, "ood_validation")
+        if self.run.task.ood_validation is None:
+            return None
+        every = self.run.score(round, "ood_validation")
+        used = np.random.default_rng(self.run.seed).permutation(len(every))[: self.recipe.ood_validation_size]
+        return replace(every, logits=every.logits[used])
 
     def ood_threshold(self, round: int, said: Feedback) -> np.ndarray | None:
-        outliers = self.outliers(round, said) if self.run.procedure.ood_threshold else None
+        outliers = self.outliers(round, said) if self.run.uses_outliers else None
         return None if outliers is None else stages.ood_thresholds(outliers.log_odds(), self.recipe.alpha).numpy()
 
     def for_training(self, selection: Selection, round: int) -> np.ndarray:
@@ -59,7 +72,7 @@ class QuotaRule:
 
 
 class PurityRule(QuotaRule):
-    cross_fitted = True
+    name, cross_fitted = "purity", True
 
     def __str__(self) -> str:
         return f"odstkit's purity rule, target {self.recipe.purity:g}"
@@ -68,7 +81,7 @@ class PurityRule(QuotaRule):
         """The cut is placed as if nothing were reviewed, so reviews add to the purity and never lower the bar."""
         assert self.recipe.purity is not None
         pool, curve = self.run.score(round), self.run.estimator.curve(round)
-        cut = math.inf if curve is None else purity_cut(top_of(pool, curve.floor)[2], curve, self.recipe.purity)
+        cut = math.inf if curve is None else pool_cut(pool, curve, self.recipe.purity)
         outside = self.ood_threshold(round, said)
         selection = stages.select(pool, np.full(pool.classes, cut), outside, quota=len(pool) + 1, barred=said.barred)
         reasons = np.where(selection.stopped_by == OOD_THRESHOLD, OOD_THRESHOLD, "purity target")
@@ -93,3 +106,53 @@ class PurityRule(QuotaRule):
         rate = (top * images + 1) / (images + 2)
         slack = 2 * math.sqrt(2 * rate * (1 - rate) / images)
         return max(round for round, accuracy in enumerate(accuracies) if not accuracy < top - slack)
+
+
+class OwnRule(QuotaRule):
+    """A compared method's view of the pool. Labels and confidences are its model's, uncalibrated."""
+
+    name = "own"
+
+    def __str__(self) -> str:
+        return read_json(self._saved())["rule"] or "no rule: it uses all of the pool or none"
+
+    def _saved(self) -> Path:
+        def make(path: Path) -> None:
+            run = self.run
+            pool, method = replace(run.score(0), temperature=1), run.trained_method()
+            if (view := method.relevance(run.train(0), run.material(0)[0], pool)) is not None:
+                arrays = {
+                    name: np.asarray(torch.as_tensor(part).cpu())
+                    for name, part in view._asdict().items()
+                    if part is not None
+                }
+                if any(array.shape != (len(pool),) for array in arrays.values()) or arrays["selected"].dtype != bool:
+                    raise OdstError("relevance() must give a score and a true or false for each pool image.")
+                with atomic(path.with_suffix(".npz")) as draft:
+                    np.savez(draft, allow_pickle=False, **arrays)
+            write_json(path, {"rule": view and method.rule})
+
+        return self.run.folder.stage(self.run.folder.round(0) / "relevance.json", make)
+
+    @property
+    def selects(self) -> bool:
+        return read_json(self._saved())["rule"] is not None
+
+    def view(self) -> Relevance | None:
+        if not self.selects:
+            return None
+        with np.load(self._saved().with_suffix(".npz")) as saved:
+            return Relevance(**saved)
+
+    def select(self, round: int, said: Feedback) -> Selection:
+        pool, view = replace(self.run.score(round), temperature=1), self.view()
+        rows = NOTHING if view is None else np.setdiff1d(np.flatnonzero(view.selected), said.barred)
+        tops = [pool.top(block) for block in np.array_split(rows, len(rows) // BLOCK + 1)]
+        label, score = map(np.concatenate, zip(*tops, strict=True))
+        label = label if view is None or view.label is None else view.label[rows].astype(np.int64)
+        lowest, counts = np.full(pool.classes, np.inf), np.bincount(label, minlength=pool.classes)
+        np.minimum.at(lowest, label, score)
+        reasons = np.full(pool.classes, "the method's own rule")
+        return Selection(rows, label, score, 0, counts, lowest, np.full(pool.classes, -np.inf), reasons).plus(
+            NOTHING, NOTHING
+        )

@@ -13,28 +13,32 @@ import pandas as pd
 import torch
 
 from odstkit import stages
+from odstkit.data.images import join
 from odstkit.data.snapshot import restore_task
 from odstkit.data.task import Task, differences
 from odstkit.errors import OdstError, unknown
 from odstkit.fields import build
 from odstkit.files import atomic, read_json, write_json
-from odstkit.methods import find_method
+from odstkit.methods import METHODS, MethodLike, Procedure, find_method, name_of
+from odstkit.methods.settings import recipe_for
 from odstkit.models.model import Model
 from odstkit.progress import say
-from odstkit.recipe import Recipe, resolve
+from odstkit.recipe import Recipe
 from odstkit.runs import asking, results, setup
 from odstkit.runs.crossfit import CrossFit
 from odstkit.runs.estimate import Estimate, Estimator
 from odstkit.runs.feedback import Feedback
-from odstkit.runs.fitting import Fitter
+from odstkit.runs.fitting import Fitter, Material
 from odstkit.runs.folder import RunFolder
 from odstkit.runs.inputs import Inputs
 from odstkit.runs.labels import LabelStore
-from odstkit.runs.rules import PurityRule, QuotaRule
+from odstkit.runs.rules import OwnRule, PurityRule, QuotaRule
 from odstkit.runs.teaching import Teaching
 from odstkit.stages import Calibration, Ranking, Scores, Selection, Targets
 from odstkit.training.device import choose_device
-from odstkit.training.scoring import logits_of, score_to_disk
+from odstkit.training.method import Method, Relevance
+from odstkit.training.scoring import ScoreFile
+from odstkit.training.team import Team
 
 
 class Run:
@@ -43,7 +47,7 @@ class Run:
     def __init__(
         self,
         task: Task,
-        method: str = "odst",
+        method: MethodLike = "odst",
         *,
         seed: int = 0,
         out: str | Path | None = None,
@@ -51,8 +55,9 @@ class Run:
         **settings: Any,
     ) -> None:
         """`settings` override the task's recipe. `labels` moves the label store from labels/<task>.sqlite."""
-        folder = RunFolder(out or setup.default_folder(task, method, seed))
-        setup.prepare(folder, task, method, resolve(task.defaults, settings), seed, labels)
+        name = name_of(method)
+        folder = RunFolder(out or setup.default_folder(task, name, seed))
+        setup.prepare(folder, task, name, recipe_for(name, task.defaults, settings, len(task.labelled)), seed, labels)
         self._attach(folder, labels)
         self.task = task
 
@@ -67,11 +72,9 @@ class Run:
         self.folder, self.path, self.info = folder, folder.path, folder.info()
         self.method, self.seed, self.recipe = self.info["method"], self.info["seed"], build(Recipe, self.info["recipe"])
         self.classes: tuple[str, ...] = tuple(self.info["fingerprint"]["classes"])
-        self.procedure = find_method(self.method)
-        if len(self.classes) == 1:
-            self.procedure = self.procedure.with_background()
-        self.rounds = self.recipe.rounds if self.procedure.student else 0
-        self.rule = (PurityRule if self.recipe.purity else QuotaRule)(self)
+        known = METHODS.get(self.method, Procedure(Method))  # Reading a run needs no user's code.
+        self.rounds, self.uses_outliers = self.recipe.rounds if known.student else 0, known.ood_threshold
+        self.rule = (OwnRule if not known.self_training else PurityRule if self.recipe.purity else QuotaRule)(self)
         self.estimator = Estimator(self)
         self.labels = LabelStore(labels or folder.path / self.info["labels"])
         self._rankings: dict[int, Ranking] = {}
@@ -86,6 +89,21 @@ class Run:
         if changes := differences(self.info["fingerprint"], task.fingerprint):
             raise OdstError(f"The images of {self.path} have changed: {'; '.join(changes)}. Restore them, or run anew.")
         return task
+
+    def reopened(self) -> Run:
+        """The same run as its folder has it now, holding nothing on the device."""
+        run = Run.__new__(Run)
+        run._attach(self.folder, self.labels.path)
+        run.task = self.task
+        return run
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Run.open, (self.path,)
+
+    @cached_property
+    def procedure(self) -> Procedure:
+        found = find_method(self.method)
+        return found.with_background() if len(self.classes) == 1 else found
 
     @cached_property
     def fitter(self) -> Fitter:
@@ -105,8 +123,19 @@ class Run:
 
     def train(self, round: int = 0) -> Model:
         """The base model (Eq. 1), or step E: the student of the round before (Eq. 3)."""
-        home, inputs = self._file(round, "model.pt").parent, self.fitter.inputs
-        return self.fitter.model(home, round, 0, lambda: self.teaching(round).prepare(inputs))
+        self._file(round, "model.pt")
+        return self.fitter.model(round, 0, lambda: self.material(round))
+
+    def material(self, round: int) -> Material:
+        return self.teaching(round).prepare(self.fitter.inputs)
+
+    def trained_method(self) -> Method:
+        """The method object of a compared method, with its state at the end of training."""
+        return self.fitter.trained_method(self.train(0), self.material(0))
+
+    def relevance(self) -> Relevance | None:
+        """A compared method's own score and choice for each pool image. None for a method without such a view."""
+        return self.rule.view() if isinstance(self.rule, OwnRule) else None
 
     def calibrate(self, round: int = 0) -> Calibration:
         """Step A: the temperature with the lowest ECE on the validation set."""
@@ -135,13 +164,22 @@ class Run:
             raise unknown("set", role, roles)
 
         def make(path: Path) -> None:
-            model, inputs = self.train(round), self.fitter.inputs
-            rows = inputs.pool if role == "pool" else inputs.rows(self.task.sets[role], f"{role} images")
-            score_to_disk(lambda index: logits_of(model, rows, index), len(rows), path, f"Scoring the {role} images")
+            with self.fitter.summon("share_scoring", round, role, path) as team:
+                file = self.write_scores(round, role, path, team)
+            file.finish()
 
         path = self._file(round, "scores") / f"{role if role.isidentifier() else f'set-{roles.index(role)}'}.npy"
-        shared = round == 0 and role == "pool" and not path.exists()
-        return np.load(self.folder.stage(path, self.fitter.shared(make, role) if shared else make), mmap_mode="r")
+        if not path.exists():
+            self.train(round)
+            self.folder.stage(
+                path, self.fitter.shared(make, role, "pool.json") if (round, role) == (0, "pool") else make
+            )
+        return np.load(path, mmap_mode="r")
+
+    def write_scores(self, round: int, role: str, path: Path, team: Team) -> ScoreFile:
+        inputs = self.fitter.inputs
+        rows = inputs.pool if role == "pool" else inputs.rows(self.task.sets[role], f"{role} images")
+        return self.fitter.write_scores(self.train(round), rows, path, role, team)
 
     def feedback(self, round: int = 0) -> Feedback:
         """The labels that this round's selection uses: a snapshot, so that later ones count from the next round."""
@@ -172,15 +210,18 @@ class Run:
 
     def teaching(self, round: int) -> Teaching:
         """What the round's models learn from."""
+        labelled = (
+            join([self.task.labelled, self.task.validation]) if self.recipe.learn_validation else self.task.labelled
+        )
         if round == 0:
-            return Teaching(self.task.labelled)
+            return Teaching(labelled)
         targets, earlier = self.targets(round - 1), self.feedback(round - 1).only("random")
 
         def make(path: Path) -> None:
             (earlier + asking.corrections(self, round)).save(path)
 
         said = Feedback.load(self.folder.stage(self._file(round, "training-labels.json"), make), self.classes)
-        return Teaching(self.task.labelled, targets, self.rule.for_training(targets.selection, round), said)
+        return Teaching(labelled, targets, self.rule.for_training(targets.selection, round), said)
 
     def ranking(self, round: int = 0) -> Ranking:
         """The pool's candidates in order of score, for browsing. Kept in memory."""
@@ -207,10 +248,9 @@ class Run:
     def fit(self) -> Run:
         """Step F: every round in turn."""
         with self.folder.locked():
-            if self.procedure.ood_threshold and self.task.ood_validation is None and not self.finished:
+            if self.uses_outliers and self.task.ood_validation is None and not self.finished:
                 asking.ood_labels(self)  # Too few labels is better said before the base model trains.
             for round in range(self.rounds + 1):
-                self.train(round)
                 self.calibrate(round)
                 self.score(round)
                 self.select(round)
@@ -233,6 +273,10 @@ class Run:
     def finished(self) -> bool:
         found = self._accuracies()
         return len(found) > self.rounds or (self.recipe.stop_early and len(found) > 1 and found[-1] < found[-2])
+
+    @property
+    def pending(self) -> bool:
+        return not self.finished
 
     @property
     def best(self) -> int:

@@ -12,9 +12,10 @@ from odstkit.data.task import Task
 from odstkit.errors import OdstError
 from odstkit.fields import build
 from odstkit.files import write_json
-from odstkit.methods import find_method
+from odstkit.methods import find_method, own
 from odstkit.models.backbone import find_backbone
 from odstkit.recipe import Recipe
+from odstkit.runs import crew
 from odstkit.runs.folder import FORMAT, RunFolder, file_name, versions
 from odstkit.training.device import choose_device
 
@@ -34,11 +35,23 @@ def check_fit(task: Task, method: str, recipe: Recipe, seed: int) -> None:
     if not 0 <= seed < 1 << 32:
         raise OdstError(f"The seed must be from 0 to {(1 << 32) - 1}, not {seed}.")
     if len(task.classes) == 1 and not (recipe.purity and procedure.with_background().base.background):
-        who = method if recipe.purity else "The paper's rule"
+        who = method if recipe.purity or not procedure.self_training else "The paper's rule"
         raise OdstError(
             f"{who} needs at least two classes, and this task has only {task.classes[0]!r}. To find more like these, "
             "use the method odst with --set purity=0.9."
         )
+    if recipe.learn_validation and procedure.student:
+        raise OdstError(f"{method} sets its thresholds on held-out images. Use --set learn_validation=false.")
+    if (
+        (recipe.ood_validation_size or 0) > len(task.ood_validation or ())
+        and procedure.ood_threshold
+        and task.ood_validation
+    ):
+        raise OdstError(f"ood_validation_size is above the {len(task.ood_validation):,} images of that set. Lower it.")
+    if crew.launched().size > 1 and (recipe.kind == "frozen" or not procedure.base.distributable):
+        reason = "it works on whole batches, in stages, or with a state for each image"
+        reason = "a head on frozen features trains in seconds" if recipe.kind == "frozen" else reason
+        raise OdstError(f"{method} cannot be distributed here: {reason}. Run it without torchrun.")
     if (recipe.review or recipe.ood_labels) and task.truth is None:
         raise OdstError(
             "review and ood_labels simulate a person from the pool's true labels, which this task lacks. "
@@ -56,6 +69,7 @@ def prepare(folder: RunFolder, task: Task, method: str, recipe: Recipe, seed: in
         "format": FORMAT,
         "task": task.name,
         "method": method,
+        "code": own.code_digest(own.find(method)) if ":" in method else None,
         "seed": seed,
         "recipe": asdict(recipe),
         "backbone": None if recipe.kind == "scratch" else find_backbone(recipe.model, same_model).version,

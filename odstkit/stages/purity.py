@@ -43,12 +43,32 @@ class PurityCurve:
         return np.where(score >= self.floor, expit(self.slope * (score - self.middle)), 0)
 
 
-def top_of(pool: Scores, floor: float) -> list[np.ndarray]:
-    """Rows, predicted classes and scores of the pool images at or above `floor`, the most confident first."""
-    blocks = [[part[block[2] >= floor] for part in block] for block in pool.blocks()]
-    rows, label, score = map(np.concatenate, zip(*blocks, strict=True))
-    order = np.argsort(-score, kind="stable")
-    return [rows[order], label[order], score[order]]
+def top_of(pool: Scores, floor: float, most: int) -> list[np.ndarray]:
+    """Rows, predicted classes and scores of the `most` confident pool images at or above `floor`, in that order."""
+
+    def best(blocks: list[list[np.ndarray]]) -> list[np.ndarray]:
+        whole = [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
+        order = np.argsort(-whole[2], kind="stable")[:most]
+        return [part[order] for part in whole]
+
+    kept: list[list[np.ndarray]] = []
+    for block in pool.blocks():
+        kept.append([part[block[2] >= floor] for part in block])
+        if sum(len(each[0]) for each in kept) > 2 * most:
+            kept = [best(kept)]
+            floor = kept[0][2][-1]
+    return best(kept)
+
+
+def expected_right(pool: Scores, curve: PurityCurve) -> np.ndarray:
+    """For each class, how many of the images predicted as it are right, by the curve."""
+    return np.sum([np.bincount(label, curve.at(score), pool.classes) for _, label, score in pool.blocks()], axis=0)
+
+
+def pool_cut(pool: Scores, curve: PurityCurve, target: float) -> float:
+    """`purity_cut` for a whole pool. No selection larger than its right images over the target can reach that."""
+    most = int(expected_right(pool, curve).sum() / target) + 2
+    return purity_cut(top_of(pool, curve.floor, most)[2], curve, target)
 
 
 def fit_purity(scores: Scores, right: np.ndarray, held_out: int) -> PurityCurve | None:

@@ -12,6 +12,17 @@ from odstkit.metrics import log_odds, top_score
 
 BLOCK = 50_000
 NOTHING = np.empty(0, np.int64)
+COMPACT_FROM = 17
+
+
+def compact(logits: np.ndarray, classes: int) -> np.ndarray:
+    """A pool's logits as they are stored: with many classes, each one's gap to the predicted class's, in float16.
+
+    A gap is then off by at most 1/2048 of itself, so at any temperature a probability is off by at most ln(K)/2048.
+    """
+    if classes < COMPACT_FROM:
+        return logits
+    return (logits - logits[:, :classes].max(axis=1, keepdims=True)).clip(-6e4, 6e4).astype(np.float16)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,6 +1,5 @@
 """Where a run computes, and in what precision."""
 
-import os
 import platform
 import time
 from collections.abc import Iterator, Mapping
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from odstkit.errors import OdstError
+from odstkit.hardware import device_name
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -30,10 +29,16 @@ class Device:
     def autocast(self) -> AbstractContextManager[Any]:
         if self.precision == "float32":
             return nullcontext()
-        return torch.autocast(self.type, getattr(torch, self.precision))
+        # A weight that was cast and cached under no_grad would get no gradient from a later pass of the same step.
+        return torch.autocast(self.type, getattr(torch, self.precision), cache_enabled=False)
 
     def place(self, module: M) -> M:
         return module.to(self.name, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def wait(self) -> None:
+        """Until all queued work is done, for timing."""
+        if self.type in ("cuda", "mps"):
+            getattr(torch, self.type).synchronize()
 
     def describe(self) -> str:
         if self.type == "cuda":
@@ -68,11 +73,8 @@ def send(array: np.ndarray, device: torch.device | str) -> Tensor:
 
 
 def choose_device(precision: str = "auto", before: Mapping[str, str] | None = None) -> Device:
-    """CUDA, then Apple's MPS, then the CPU, unless ODSTKIT_DEVICE names one. A resumed run keeps its precision."""
-    found = ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    name = os.environ.get("ODSTKIT_DEVICE") or found[0]
-    if name not in [*found, *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]:
-        raise OdstError(f"ODSTKIT_DEVICE is {name!r}, but this machine offers {', '.join(found)}. Change or unset it.")
+    """A resumed run keeps the precision that it had `before`."""
+    name = device_name()
     if name.startswith("cuda"):
         torch.cuda.set_device(torch.device(name).index or 0)
         torch.backends.cudnn.benchmark = True

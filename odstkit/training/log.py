@@ -11,12 +11,13 @@ from odstkit.errors import OdstError
 from odstkit.files import write_json
 
 EXPLOSION = 1000
+MOST_ROWS = 2000
 
 
 class Log:
-    def __init__(self, path: Path, steps: int, lr: float) -> None:
-        self.path, self.steps, self.lr = path, steps, lr
-        self.interval = min(100, max(1, steps // 50))
+    def __init__(self, path: Path | None, steps: int, warmup: int, lr: float) -> None:
+        self.path, self.steps, self.warmup, self.lr = path, steps, warmup, lr
+        self.interval = max(min(100, max(1, steps // 50)), steps // MOST_ROWS)
         self.rows: list[dict[str, float]] = []
         self.sums: dict[str, Any] = {}
         self.count = self.images = 0
@@ -41,8 +42,8 @@ class Log:
         seconds = time.monotonic() - self._started
         self.rows.append({"step": step, "loss": loss, **means, **more, "images": self.images, "seconds": seconds})
         self.sums, self.count = {}, 0
-        if step == self.steps or time.monotonic() - self._written > 1:
-            write_json(self.path, {"steps": self.steps, "rows": self.rows})
+        if self.path and (step == self.steps or time.monotonic() - self._written > 1):
+            write_json(self.path, {"steps": self.steps, "warmup_steps": self.warmup, "rows": self.rows})
             self._written = time.monotonic()
         return self.rows[-1]
 

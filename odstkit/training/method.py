@@ -1,18 +1,44 @@
 """What the loop asks of a method. Only `streams` and `loss` must be written."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, get_type_hints
+
+import numpy as np
 from torch import Tensor, nn
 
 from odstkit.models.model import Model
 from odstkit.recipe import Recipe
+from odstkit.stages import Scores
 from odstkit.training.rows import Data
 from odstkit.training.streams import Batch, Stream
 
 
+class Relevance(NamedTuple):
+    """A method's own view of the pool. Each array has an entry a pool image."""
+
+    score: np.ndarray
+    """Higher is more relevant."""
+    selected: np.ndarray
+    label: np.ndarray | None = None
+    """The model's prediction, unless given."""
+
+
+class Workshop(Protocol):
+    """What a method with several stages is handed. Each result is saved in the run under its name, and made once."""
+
+    def train(self, name: str, method: type[Method], recipe: Recipe, data: Data) -> Model: ...
+    def score(self, name: str, model: Model) -> Scores: ...
+    def near_test(self, distance: float) -> np.ndarray: ...
+    def listed(self, path: str) -> np.ndarray: ...
+
+
 class Method(nn.Module):
-    """A method keeps all of its state in its state dict, so that the loop's checkpoint resumes it exactly."""
+    """A method keeps all of its state in its state dict, so that the loop's checkpoint resumes it exactly.
+
+    A subclass's class attributes that have an annotation and a default are its settings.
+    """
 
     streams: Mapping[str, Stream]
     """Read at the start, on resuming, and after each `on_round`. A stream with nothing to draw is left out."""
@@ -20,14 +46,37 @@ class Method(nn.Module):
     """Steps between calls of `on_round`; 0 for none."""
     warmup_steps: int = 0
     """Steps numbered 0 and below, before the schedule and the weight average start."""
+    warmup_round_length: int = 0
     background: bool = False
     """Whether the model gets one more output, for images of no class."""
+    distributable: bool = False
+    """True if the loss is a mean over images and nothing is remembered about them, so ranks can share a batch."""
+    one_pass: bool = False
+    """True if `loss` calls the model once, so that the call can be compiled."""
+    on_features: Mapping[str, Any] = {}
+    """Recipe defaults with a frozen backbone."""
+    rule: str = "the method's own rule"
+    """What `relevance` selects by, in words."""
 
     def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
         super().__init__()
+        vars(self).update(recipe.options)
         self.recipe, self.classes, self.epoch_size = recipe, data.classes, len(data.labelled)
-        self.steps = 0
-        """The length of training, which the loop fills in before the first step."""
+        self.steps = recipe.steps or 0
+        """The length of training after any warm-up. The loop fills it in if a schedule's epochs decide it."""
+
+    @classmethod
+    def settings(cls) -> dict[str, Any]:
+        """The type of each of its settings."""
+        hints, ours = get_type_hints(cls), get_type_hints(Method)
+        return {name: hints[name] for name in hints if hasattr(cls, name) and name not in ours}
+
+    @classmethod
+    def check(cls, recipe: Recipe) -> None:
+        """Raise OdstError, with the reason, for a recipe that the method cannot run with."""
+
+    def prepare(self, workshop: Workshop, data: Data) -> None:
+        """Earlier stages, before this model trains."""
 
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
         """Named terms, which the loop sums and logs."""
@@ -42,3 +91,10 @@ class Method(nn.Module):
 
     def on_round(self, model: Model, data: Data, step: int) -> None:
         """Periodic work, such as changing which pool rows a stream draws."""
+
+    def relevance(self, model: Model, data: Data, pool: Scores) -> Relevance | None:
+        """What the trained method takes to be relevant, or None if it uses the whole pool alike.
+
+        `model` is in eval mode, and `pool` holds its uncalibrated scores.
+        """
+        return None

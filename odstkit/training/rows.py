@@ -1,5 +1,6 @@
 """What the loop reads: rows of pixels or of features, brought to the device."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
@@ -11,6 +12,7 @@ from torch import Tensor
 from odstkit.training.device import Device, send
 
 HOST_BYTES = 256 << 20
+MOST_AHEAD = 8
 
 
 class Stored(Protocol):
@@ -25,6 +27,8 @@ class Rows:
 
     def __init__(self, stored: Stored, device: Device) -> None:
         self.stored, self.device = stored, device
+        self._reader = ThreadPoolExecutor(1)
+        self._ahead: dict[bytes, Future[Tensor]] = {}
 
     def __len__(self) -> int:
         return len(self.stored)
@@ -43,9 +47,25 @@ class Rows:
         return whole
 
     def __getitem__(self, rows: np.ndarray) -> Tensor:
-        if self._resident is None:
-            return send(self.stored.take(rows), self.device.name)
-        return self._resident.index_select(0, send(rows, self.device.name))
+        if self._resident is not None:
+            return self._resident.index_select(0, send(rows, self.device.name))
+        ahead = self._ahead.pop(rows.tobytes(), None)
+        return (ahead.result() if ahead else self._read(rows)).to(
+            self.device.name, non_blocking=self.device.type == "cuda"
+        )
+
+    def prefetch(self, rows: np.ndarray) -> None:
+        """Start reading rows that will be asked for soon, while the device works."""
+        if len(rows) and self._resident is None:
+            self._ahead = dict(list(self._ahead.items())[-MOST_AHEAD:])
+            self._ahead[rows.tobytes()] = self._reader.submit(self._read, rows)
+
+    def _read(self, rows: np.ndarray) -> Tensor:
+        found = torch.from_numpy(self.stored.take(rows))
+        if self.device.type != "cuda":
+            return found
+        with torch.cuda.device(self.device.name):  # Each thread has a current device of its own.
+            return found.pin_memory()
 
 
 @dataclass(frozen=True, eq=False)

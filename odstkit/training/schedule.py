@@ -26,6 +26,10 @@ class Schedule:
         done = (step - 1 - start) / (self.ends[number] - start)
         if phase.shape == "constant":
             return phase, phase.scale
+        if phase.shape == "short-cosine":  # FixMatch's.
+            return phase, phase.scale * math.cos(7 * math.pi * done / 16)
+        if phase.shape == "inverse":  # CAFA's.
+            return phase, phase.scale * (1 + 10 * min(1, done / 0.2)) ** -0.75
         if phase.shape == "one-cycle":
             if done < WARM_SHARE:
                 return phase, phase.scale * (0.04 + 0.96 * done / WARM_SHARE)

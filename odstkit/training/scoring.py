@@ -1,46 +1,75 @@
 """Step B: a model's logits on unaugmented rows, in eval mode."""
 
-from collections.abc import Callable
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from odstkit.files import atomic, write_json
 from odstkit.models.model import Model, Pixels
 from odstkit.progress import progress
+from odstkit.training.device import Device
 from odstkit.training.rows import Rows
+from odstkit.training.team import ALONE, Team
 
 CHUNK = 8192
+"""Images that are scored and saved together; eight times as many on CUDA."""
+
+
+def batches(model: Model, rows: Rows, index: np.ndarray | None = None) -> Iterator[Tensor]:
+    """The model's unaugmented inputs for `index`, or for all rows, at a size that suits the device."""
+    index = np.arange(len(rows)) if index is None else index
+    pixels_a_batch = 1 << (21 if rows.device.type == "cuda" else 17)  # A CPU is fastest while a batch stays in cache.
+    size = max(1, pixels_a_batch // model.prepare.size**2) if isinstance(model.prepare, Pixels) else CHUNK
+    for start in range(0, len(index), size):
+        rows.prefetch(index[start + size : start + 2 * size])
+        yield model.prepare(rows[index[start : start + size]])
 
 
 @torch.no_grad()
 def logits_of(model: Model, rows: Rows, index: np.ndarray | None = None) -> Tensor:
     """(N, K) float32 on the CPU. The model's mode and statistics are left as they were."""
-    index = np.arange(len(rows)) if index is None else index
-    pixels_a_batch = 1 << (21 if rows.device.type == "cuda" else 17)  # A CPU is fastest while a batch stays in cache.
-    batch = max(1, pixels_a_batch // model.prepare.size**2) if isinstance(model.prepare, Pixels) else CHUNK
-    training = model.training
-    model.eval()
-    with rows.device.autocast():
-        parts = [model(model.prepare(rows[index[start : start + batch]])) for start in range(0, len(index), batch)]
-    model.train(training)
+    with model.evaluating(), rows.device.autocast():
+        parts = [model(inputs) for inputs in batches(model, rows, index)]
     return torch.cat(parts).cpu() if parts else torch.empty(0, model.head.out_features)
 
 
-def score_to_disk(score: Callable[[np.ndarray], Tensor], count: int, path: Path, what: str) -> None:
-    """Write `score(rows)` for `count` rows to a `.npy` file. An interrupted call goes on after its last whole chunk."""
-    draft, width = path.with_suffix(".partial"), score(np.arange(0)).shape[1]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    written = draft.stat().st_size if draft.exists() else 0
-    with draft.open("r+b" if written else "wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (count, width)})
-        done = max(0, written - file.tell()) // (4 * width * CHUNK) * CHUNK
-        file.seek(file.tell() + 4 * width * done)
-        with progress(what, count, "images", done) as bar:
-            for start in range(done, count, CHUNK):
-                logits = score(np.arange(start, min(start + CHUNK, count)))
-                file.write(logits.numpy().astype("<f4").tobytes())
-                file.flush()
-                bar.update(len(logits))
-    draft.replace(path)
+class ScoreFile:
+    """A `.npy` file with a row an image, written in chunks. Any rank may write its share, and a kill loses one."""
+
+    def __init__(self, path: Path, count: int, device: Device) -> None:
+        self.path, self.count, self.parts = path, count, path.with_suffix(".chunks")
+        self.spans = list(pairwise([*range(0, count, CHUNK * (8 if device.type == "cuda" else 1)), count]))
+        self._rate = 0.0
+
+    def _part(self, span: tuple[int, int]) -> Path:
+        return self.parts / f"{span[0]}-{span[1]}.npy"
+
+    def write(self, score: Callable[[np.ndarray], np.ndarray], what: str, team: Team = ALONE) -> None:
+        """Save `score(rows)` for this rank's missing chunks."""
+        mine = self.spans[team.rank :: team.size]
+        todo = [span for span in mine if not self._part(span).exists()]
+        total, left, began = *(sum(end - start for start, end in spans) for spans in (mine, todo)), time.monotonic()
+        with progress(what, total, "images", total - left) as bar:
+            for span in todo:
+                found = score(np.arange(*span))
+                with atomic(self._part(span)) as draft:
+                    np.save(draft, found)
+                bar.update(len(found))
+        self._rate = (time.monotonic() - began) / max(1, left) * total / self.count
+
+    def finish(self) -> None:
+        """Join the chunks, once every rank has written its own."""
+        write_json(self.path.with_suffix(".json"), {"seconds": self._rate * self.count})
+        first = np.load(self._part(self.spans[0]))
+        with atomic(self.path) as draft, draft.open("wb") as file:
+            header = {"descr": first.dtype.str, "fortran_order": False, "shape": (self.count, *first.shape[1:])}
+            np.lib.format.write_array_header_1_0(file, header)
+            for span in self.spans:
+                file.write(np.load(self._part(span)).tobytes())
+        shutil.rmtree(self.parts)

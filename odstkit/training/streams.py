@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from odstkit.errors import unknown
 from odstkit.training.device import send
 from odstkit.training.rows import Data
+from odstkit.training.team import ALONE, Team
 
-AHEAD = 64
+SOURCES = ("labelled", "pool", "both")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,10 @@ class Stream:
     """Draw only these indices; one that is listed twice is drawn twice as often."""
     without: np.ndarray | Sequence[int] = ()
     """Never draw these."""
+
+    def __post_init__(self) -> None:
+        if self.source not in SOURCES:
+            raise unknown("stream source", self.source, SOURCES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +77,10 @@ def shuffled(position: np.ndarray, count: int, key: int) -> np.ndarray:
 
 
 class Sampler:
-    def __init__(self, stream: Stream, data: Data, batch_size: int, key: Sequence[int]) -> None:
-        self.stream, self.data = stream, data
-        self.size = math.ceil(stream.ratio * batch_size)
+    """One rank's share of a stream. The ranks together draw what one process would."""
+
+    def __init__(self, stream: Stream, data: Data, batch_size: int, key: Sequence[int], team: Team = ALONE) -> None:
+        self.stream, self.data, self.team = stream, data, team
         self.key = int(np.random.default_rng(key).integers(1 << 63))
         self.first_pool_row = 0 if stream.source == "pool" else len(data.labelled)
         self.count = self.first_pool_row + (0 if stream.source == "labelled" else len(data.pool))
@@ -82,26 +89,27 @@ class Sampler:
         self.gaps = without - np.arange(len(without))
         self.only = None if stream.rows is None else stream.rows[~np.isin(stream.rows, without)]
         self.count = self.count - len(without) if self.only is None else len(self.only)
-        self._drawn: dict[int, np.ndarray] = {}
+        self.size = math.ceil(stream.ratio * batch_size / team.size) if self.count else 0
 
-    def rows(self, number: int) -> np.ndarray:
-        """The indices of batch `number`, with labelled rows first. Empty if there are none to draw."""
-        if not (self.count and self.size):
-            return np.empty(0, np.int64)
-        block, place = divmod(number, AHEAD)
-        if block not in self._drawn:
-            drawn = shuffled(
-                np.arange(block * AHEAD * self.size, (block + 1) * AHEAD * self.size), self.count, self.key
-            )
-            drawn = drawn + np.searchsorted(self.gaps, drawn, side="right") if self.only is None else self.only[drawn]
-            self._drawn = {block: drawn.reshape(AHEAD, self.size)}
-        rows = self._drawn[block][place]
-        return rows[np.argsort(rows >= self.first_pool_row, kind="stable")]
+    def rows(self, first: int, batches: int = 1) -> np.ndarray:
+        """The indices (batches, size) of the batches from number `first` on, each with its labelled rows first."""
+        whole = self.size * self.team.size
+        places = np.arange(first * whole + self.team.rank, (first + batches) * whole, self.team.size)
+        drawn = shuffled(places, self.count, self.key)
+        drawn = drawn + np.searchsorted(self.gaps, drawn, side="right") if self.only is None else self.only[drawn]
+        drawn = drawn.reshape(batches, self.size)
+        return np.take_along_axis(drawn, np.argsort(drawn >= self.first_pool_row, axis=1, kind="stable"), axis=1)
 
     def fetch(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         """The stored rows and their labels, on the device."""
-        known, pool = rows[rows < self.first_pool_row], rows[rows >= self.first_pool_row] - self.first_pool_row
-        labels = send(np.concatenate([self.data.labels[known], np.full(len(pool), -1)]), self.data.device.name)
-        if len(known) and len(pool):
-            return torch.cat([self.data.labelled[known], self.data.pool[pool]]), labels
-        return self.data.pool[pool] if len(pool) else self.data.labelled[known], labels
+        known, device = rows < self.first_pool_row, self.data.device.name
+        labels = np.full(len(rows), -1)
+        labels[known] = self.data.labels[rows[known]]
+        parts = [self.data.labelled[rows[known]]] if known.any() else []
+        parts += [] if known.all() else [self.data.pool[rows[~known] - self.first_pool_row]]
+        if len(parts) == 2:
+            parts = [torch.cat(parts).index_select(0, send(np.argsort(np.argsort(~known, kind="stable")), device))]
+        return parts[0], send(labels, device)
+
+    def prefetch(self, rows: np.ndarray) -> None:
+        self.data.pool.prefetch(rows[rows >= self.first_pool_row] - self.first_pool_row)

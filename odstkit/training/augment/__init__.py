@@ -9,26 +9,25 @@ from odstkit.models.model import Model
 from odstkit.recipe import Training
 from odstkit.training.augment import policies
 
-VIEWS = ("plain", "weak", "noisy", "strong")
+FEATURE_NOISE = {"plain": 0, "weak": 0.25, "noisy": 0.5, "strong": 1, "randaugment": 1}
+"""For each view, the share of the recipe's `noise` that a frozen backbone's features get in place of augmentation."""
+PIXEL_NOISE = 0.15
 
 
 def augment(images: Tensor, view: str, kind: str, random: Generator) -> Tensor:
-    """uint8 (N, H, W, 3) in and out. `kind` is the recipe's `augment`."""
-    if view == "plain" or kind == "none":
+    """uint8 (N, H, W, 3) in and out; features pass through. `kind` is the recipe's `augment`."""
+    if view not in FEATURE_NOISE:
+        raise unknown("view", view, FEATURE_NOISE)
+    if view == "plain" or kind == "none" or images.ndim == 2:
         return images
-    if view != "strong":
-        return policies.weak(images, random, flip=kind == "photos")
-    if kind == "digits":
+    if (view, kind) == ("strong", "digits"):
         return policies.handwriting(images, random)
-    return policies.strong(images, random, flip=kind == "photos")
+    policy = {"strong": policies.strong, "randaugment": policies.randaugment}.get(view, policies.weak)
+    return policy(images, random, flip=kind == "photos")
 
 
-def make_view(rows: Tensor, view: str, model: Model, recipe: Training, random: Generator) -> Tensor:
-    """The model's inputs for stored rows. A frozen backbone's features get Gaussian noise in place of augmentation."""
-    if view not in VIEWS:
-        raise unknown("view", view, VIEWS)
-    if rows.ndim == 2:
-        inputs, noise = model.prepare(rows), recipe.noise * {"plain": 0, "weak": 0.25, "noisy": 0.5, "strong": 1}[view]
-    else:
-        inputs, noise = model.prepare(augment(rows, view, recipe.augment, random)), 0.15 * (view == "noisy")
+def to_inputs(rows: Tensor, view: str, model: Model, recipe: Training) -> Tensor:
+    """The model's inputs for augmented rows, with the view's Gaussian noise."""
+    noise = recipe.noise * FEATURE_NOISE[view] if rows.ndim == 2 else PIXEL_NOISE * (view == "noisy")
+    inputs = model.prepare(rows)
     return inputs.add_(torch.randn_like(inputs), alpha=noise) if noise else inputs

@@ -1,5 +1,7 @@
 """Operations that move or cover pixels of uint8 images (N, H, W, 3). Their arguments are drawn on the host."""
 
+from functools import cache
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -34,12 +36,9 @@ def matrices(names: np.ndarray, magnitude: np.ndarray, size: int) -> np.ndarray:
 
 def affine(images: Tensor, matrix: np.ndarray) -> Tensor:
     """Nearest-neighbour, with grey where the input ends."""
-    count, size = images.shape[:2]
-    centres = torch.arange(size, device=images.device) + 0.5
+    centres = torch.arange(images.shape[1], device=images.device) + 0.5
     a, b, c = send(matrix, images.device)[..., None, None].unbind(dim=2)
-    x, y = (a * centres + (b * centres[:, None] + c + 0.5)).round_().clamp_(0, size + 1).long().unbind(dim=1)
-    framed = F.pad(images, (0, 0, 1, 1, 1, 1), value=GREY).view(count, -1, 3)
-    return framed.gather(1, (y * (size + 2) + x).view(count, -1, 1).expand(-1, -1, 3)).view_as(images)
+    return _look_up(images, a * centres + (b * centres[:, None] + c + 0.5), GREY)
 
 
 def cutout(images: Tensor, centre: np.ndarray, side: np.ndarray | int) -> Tensor:
@@ -61,8 +60,26 @@ def warp(images: Tensor, matrix: np.ndarray, field: np.ndarray, gamma: np.ndarra
     theta, bend, power = (send(each.astype(np.float32), images.device) for each in (matrix, field, gamma))
     centres = (2 * torch.arange(size, device=images.device) + 1) / size - 1
     a, b, c = theta[..., None, None].unbind(dim=2)
-    grid = a * centres + b * centres[:, None] + c + F.interpolate(bend, size, mode="bicubic", align_corners=True)
-    planes = images.permute(0, 3, 1, 2).float() / 255
-    warped = F.grid_sample(planes, grid.permute(0, 2, 3, 1), "nearest", align_corners=False)
-    toned = warped.clamp_(min=1e-12).log_().mul_(power.view(count, 1, 1, 1)).exp_()
-    return toned.mul_(255).round_().to(torch.uint8).permute(0, 2, 3, 1).contiguous()
+    down, across = (send(_enlarging(side, size), images.device) for side in field.shape[2:])
+    grid = (down @ bend @ across.T).add_(a * centres + (b * centres[:, None] + c))
+    moved = _look_up(images, grid.mul_(size / 2).add_((size + 1) / 2), 0)
+    tones = (torch.arange(256, device=images.device) / 255).pow(power[:, None]).mul_(255).round_().to(torch.uint8)
+    return tones.gather(1, moved.flatten(1).long()).view_as(images)
+
+
+@cache
+def _enlarging(side: int, size: int) -> np.ndarray:
+    """Bicubic interpolation along one axis, as a matrix (size, side)."""
+    return F.interpolate(torch.eye(side)[None, None], (size, side), mode="bicubic", align_corners=True)[0, 0].numpy()
+
+
+def _look_up(images: Tensor, places: Tensor, border: int) -> Tensor:
+    """The pixels nearest to `places` (N, 2, H, W): x and y, counted from 1, with `border` outside."""
+    count, size = images.shape[:2]
+    x, y = places.round_().clamp_(0, size + 1).unbind(dim=1)
+    framed = F.pad(images, (0, 0, 1, 1, 1, 1), value=border).view(-1, 3)
+    index = (
+        x.add(y, alpha=size + 2).int()
+        + (size + 2) ** 2 * torch.arange(count, device=x.device, dtype=torch.int32)[:, None, None]
+    )
+    return framed.index_select(0, index.flatten()).view_as(images)

@@ -10,6 +10,15 @@ from odstkit.training.augment import geometry, tone
 from odstkit.training.device import send
 
 FACTORS = ("Brightness", "Color", "Contrast", "Sharpness")
+RANDAUGMENT = {
+    **dict.fromkeys(("", "AutoContrast", "Equalize"), (0.0, 0.0)),
+    **dict.fromkeys(FACTORS, (0.05, 0.95)),
+    **dict.fromkeys(("ShearX", "ShearY", "TranslateX", "TranslateY"), (-0.3, 0.3)),
+    "Posterize": (4, 9),
+    "Solarize": (0, 256),
+    "Rotate": (-30, 30),
+}
+"""Each operation's range of magnitudes. A translation's is a share of the side."""
 
 
 def apply(images: Tensor, names: np.ndarray, magnitude: np.ndarray) -> Tensor:
@@ -63,6 +72,22 @@ def strong(images: Tensor, random: Generator, flip: bool) -> Tensor:
     size = images.shape[1]
     images = autoaugment(weak(images, random, flip), random)
     return geometry.cutout(images, random.integers(size, size=(len(images), 2)), size // 2)
+
+
+def randaugment(images: Tensor, random: Generator, flip: bool) -> Tensor:
+    """FixMatch's strong view: three operations of RandAugment (Cubuk et al., 2020), then a grey square."""
+    count, size = images.shape[:2]
+    images, names, (low, high) = (
+        weak(images, random, flip),
+        np.array(list(RANDAUGMENT)),
+        np.array([*RANDAUGMENT.values()]).T,
+    )
+    for chosen in random.integers(len(names), size=(3, count)):
+        magnitude = random.uniform(low[chosen], high[chosen])
+        magnitude = np.where(np.char.startswith(names[chosen], "Translate"), magnitude * size, magnitude)
+        images = apply(images, names[chosen], np.where(names[chosen] == "Posterize", magnitude // 1, magnitude))
+    side = np.rint(random.uniform(0, size / 2, count)).astype(int)
+    return geometry.cutout(images, random.integers(size, size=(count, 2)), side)
 
 
 def handwriting(images: Tensor, random: Generator) -> Tensor:

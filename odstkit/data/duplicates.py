@@ -1,0 +1,118 @@
+"""Near-duplicates by the ODST paper's appendix B.5: L2 distance first, then SSIM and LPIPS for the borderline pairs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from odstkit.data.images import Images
+from odstkit.data.nearest import nearest
+from odstkit.data.shard import content_hash
+from odstkit.errors import OdstError
+from odstkit.files import atomic, cache_root, digest
+from odstkit.hardware import device_name
+from odstkit.progress import progress
+
+SURE, BORDERLINE = 3.0, 2000 / 255
+MOST_LPIPS, LEAST_SSIM = 0.025, 0.6
+DISTINCT, UNDECIDED, DUPLICATE = "distinct", "undecided", "duplicate"
+BLOCK = 10_000
+ALEXNET = "alexnet-owt-7be5be79.pth"
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Images and their nearest neighbours. A measure that was not needed, or cannot be had, is NaN."""
+
+    row: np.ndarray
+    match: np.ndarray
+    distance: np.ndarray
+    ssim: np.ndarray
+    lpips: np.ndarray
+
+    @property
+    def verdict(self) -> np.ndarray:
+        alike = (self.distance < BORDERLINE) & (self.ssim > LEAST_SSIM)
+        sure = (self.distance < SURE) | (alike & (self.lpips < MOST_LPIPS))
+        return np.where(sure, DUPLICATE, np.where(alike & np.isnan(self.lpips), UNDECIDED, DISTINCT))
+
+
+def lpips_weights() -> Path:
+    """Where torchvision keeps the AlexNet that LPIPS is built on."""
+    return Path(torch.hub.get_dir()) / "checkpoints" / ALEXNET
+
+
+def undecided_note(count: int) -> str:
+    return (
+        f"{count:,} borderline pairs pass the SSIM test, and are undecided because LPIPS's weights are not at "
+        f"{lpips_weights()}. They count as duplicates. `odstkit download lpips` fetches the weights."
+    )
+
+
+@cache
+def _lpips(weights: Path, device: str) -> Callable[[Tensor, Tensor], Tensor]:
+    from torchmetrics.image.lpip import LearnedPerceptualImagePatchSimilarity
+
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]):
+            return LearnedPerceptualImagePatchSimilarity("alex").net.to(device).eval()
+    except Exception as error:  # Whatever the file holds, torch has its own error for it.
+        raise OdstError(
+            f"{weights} is damaged ({type(error).__name__}). Delete it, and run: odstkit download lpips"
+        ) from None
+
+
+@torch.no_grad()
+def _judge(images: Images, against: Images, row: np.ndarray, match: np.ndarray, device: str) -> np.ndarray:
+    """(2, N): SSIM, and LPIPS where SSIM passes and the weights are there."""
+    from torchmetrics.functional.image import structural_similarity_index_measure
+
+    found = np.full((2, len(row)), np.nan)
+    for part in np.array_split(np.arange(len(row)), -(-len(row) // 256)):
+        sides = (images.take(row[part]), against.take(match[part]))
+        left, right = (torch.from_numpy(side).to(device).permute(0, 3, 1, 2) / 255 for side in sides)
+        found[0, part] = structural_similarity_index_measure(left, right, data_range=1.0, reduction="none").cpu()  # type: ignore[union-attr]
+        if (alike := found[0, part] > LEAST_SSIM).any() and lpips_weights().exists():
+            found[1, part[alike]] = (
+                _lpips(lpips_weights(), device)(2 * left[alike] - 1, 2 * right[alike] - 1).flatten().cpu()
+            )
+    return found
+
+
+def close_pairs(images: Images, against: Images, within: float = BORDERLINE) -> Iterator[Pairs]:
+    """A block at a time, the images whose nearest neighbour is closer than `within`. Each block is cached."""
+    if images.shape != (32, 32, 3) or against.shape != (32, 32, 3):
+        raise OdstError("The paper's distances are for 32x32 images. Look for duplicates at that size.")
+    theirs = [content_hash(against.hashes_at(rows)) for rows in against.blocks()]
+    device, home = device_name(), cache_root() / "duplicates-1" / digest(theirs, within, lpips_weights().exists())
+    with progress("Looking for duplicates", len(images), "images") as bar:
+        for rows in images.blocks(BLOCK):
+            path = home / f"{content_hash(images.hashes_at(rows)):016x}.npz"
+            if not path.exists():
+                match, distance = nearest(images.take(rows), against, device)
+                close, measures = distance < within, np.full((2, len(rows)), np.nan)
+                if (unsure := close & (distance >= SURE) & (distance < BORDERLINE)).any():
+                    measures[:, unsure] = _judge(images, against, rows[unsure], match[unsure], device)
+                with atomic(path) as draft:
+                    np.savez(draft, np.flatnonzero(close), match[close], distance[close], *measures[:, close])
+            with np.load(path) as saved:
+                place, *rest = saved.values()
+            bar.update(len(rows))
+            yield Pairs(rows[place], *rest)
+
+
+def without_duplicates(pool: Images, against: Images) -> tuple[Images, list[str]]:
+    """The pool less its duplicates and undecided images, and notes on what went."""
+    kept, undecided = np.ones(len(pool), bool), 0
+    for pairs in close_pairs(pool, against):
+        kept[pairs.row[pairs.verdict != DISTINCT]] = False
+        undecided += int(np.sum(pairs.verdict == UNDECIDED))
+    notes = [f"{np.sum(~kept):,} near-duplicates of test images were kept out of the pool."] * (not kept.all())
+    return pool.subset(kept), notes + [undecided_note(undecided)] * bool(undecided)

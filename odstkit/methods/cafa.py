@@ -1,0 +1,133 @@
+"""CAFA (Huang et al., 2021): find the classes that both sides share, align their features, and weight by that."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from odstkit.errors import OdstError
+from odstkit.methods.consistency import Consistency, pseudo_label_loss, ramp, squared_error
+from odstkit.methods.mixmatch import mixing_share
+from odstkit.methods.sharing import (
+    discriminator,
+    labelled_weights,
+    norm,
+    partners,
+    pool_weights,
+    prediction_shift,
+    reverse,
+    scale,
+    side_loss,
+)
+from odstkit.models.model import Model
+from odstkit.progress import progress
+from odstkit.recipe import Recipe
+from odstkit.stages import Scores
+from odstkit.training.method import Relevance
+from odstkit.training.rows import Data
+from odstkit.training.scoring import batches
+from odstkit.training.streams import Batch, Stream
+
+CALIBRATE_AFTER = 100
+
+
+class CafaPi(Consistency):
+    detect: bool = True
+    adapt: bool = True
+    discriminator_width: int = 1024
+    discriminator_lr: float = 0.2
+    """As a share of the network's."""
+    on_features, rule = {"hidden": 256}, "a sharing weight of at least the pool's mean"
+    stored: Tensor
+    class_weights: Tensor
+    members: Tensor
+
+    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+        super().__init__(model, data, recipe)
+        self.adversary, self.judge = (discriminator(model.width, self.discriminator_width) for _ in range(2))
+        self.first, self.period = len(data.labelled), max(1, len(data.labelled) // recipe.batch_size)
+        self.register_buffer("stored", torch.full([self.first + len(data.pool)], float(not self.detect)))
+        self.register_buffer("class_weights", torch.ones(data.classes))
+        self.register_buffer("members", torch.tensor(data.labels), persistent=False)
+
+    @classmethod
+    def check(cls, recipe: Recipe) -> None:
+        if recipe.kind == "frozen" and recipe.options["adapt"] and not recipe.hidden:
+            raise OdstError(
+                "CAFA adapts features, and frozen ones cannot change. Use --set hidden=256, or finetune=true."
+            )
+
+    def param_groups(self) -> list[dict[str, Any]]:
+        used = [self.adversary] * self.adapt + [self.judge] * self.detect
+        return [{"params": list(each.parameters()), "lr": self.discriminator_lr * self.recipe.lr} for each in used]
+
+    def pool_loss(self, target: Tensor, logits: Tensor) -> Tensor:
+        return squared_error(target, logits)
+
+    def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
+        known, [inputs], (first, second) = batch["known"], batch["known"].views, batch["pool"].views
+        sizes, index = [len(inputs), len(first)], torch.cat([known.index, self.first + batch["pool"].index])
+        features, logits = model.both(torch.cat([inputs, first]))
+        with model.quiet():
+            other = model.together(inputs, second)[1]
+        terms = {"labelled": F.cross_entropy(logits[: len(inputs)], known.labels)}
+        own, weights, gamma = logits[len(inputs) :].detach(), torch.ones_like(other[:, 0]), ramp(step, 0.8 * self.steps)
+        if self.adapt:
+            sides = self.adversary(reverse(features, math.tanh(step / self.steps))).split(sizes)
+            earlier = self.stored[index].split(sizes)
+            terms["adaptation"] = gamma * (side_loss(sides[0], 0, earlier[0]) + side_loss(sides[1], 1, earlier[1]))
+        if self.detect:
+            sides = self.judge(features.detach()).split(sizes)
+            pool_like = [side.detach().float().sigmoid() for side in sides]
+            shifts = prediction_shift(model, torch.cat([inputs, first])).split(sizes)
+            weights = pool_weights(pool_like[1], shifts[1])
+            self.stored[index] = torch.cat([labelled_weights(pool_like[0], shifts[0]), weights])
+            mixed = self._mixed_loss(*features.detach().split(sizes), partners(known.labels, own.softmax(dim=1)))
+            terms["similarity"] = gamma * (side_loss(sides[0], 0) + side_loss(sides[1], 1) + mixed)
+            own = own + norm(self.class_weights).log() if step > CALIBRATE_AFTER else own
+        return terms | {"pool": self.strength(step) * (weights * self.pool_loss(own.softmax(dim=1), other)).mean()}
+
+    def _mixed_loss(self, known: Tensor, pool: Tensor, partner: Tensor) -> Tensor:
+        share, closeness = mixing_share(), scale(F.cosine_similarity(known, pool[partner]))
+        return side_loss(self.judge(known.lerp(pool[partner], 1 - share)), 1 - share, closeness)
+
+    def after_step(self, model: Model, step: int) -> None:
+        if step % self.period == 0:
+            self.class_weights.scatter_reduce_(0, self.members, self.stored[: self.first], "mean", include_self=False)
+
+    @torch.no_grad()
+    def relevance(self, model: Model, data: Data, pool: Scores) -> Relevance | None:
+        if not self.detect:
+            return None
+        found = []
+        with progress("Weighing the pool", len(data.pool), "images") as bar:
+            for inputs in batches(model, data.pool):
+                found.append(
+                    torch.stack([self.judge(model.both(inputs)[0]).sigmoid(), prediction_shift(model, inputs)])
+                )
+                bar.update(len(inputs))
+        score = pool_weights(*torch.cat(found, dim=1)).cpu().numpy()
+        return Relevance(score, score >= 1)
+
+
+class CafaFm(CafaPi):
+    view: str = "weak"
+    strong_view: str = "randaugment"
+    threshold: float = 0.95
+
+    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+        super().__init__(model, data, recipe)
+        self.streams = {**self.streams, "pool": Stream("pool", [self.view, self.strong_view], self.ratio)}
+
+    def pool_loss(self, target: Tensor, logits: Tensor) -> Tensor:
+        return pseudo_label_loss(target, logits, self.threshold)
+
+
+class WithoutDetection(CafaPi):
+    detect: bool = False
+
+
+class WithoutAdaptation(CafaPi):
+    adapt: bool = False

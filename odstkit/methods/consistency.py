@@ -1,0 +1,61 @@
+"""What the semi-supervised methods share. Labelled and pool images always go through batch norm together."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.special import expit
+from torch import Tensor
+
+from odstkit.models.model import Model
+from odstkit.recipe import Recipe
+from odstkit.stages import Scores
+from odstkit.training.method import Method, Relevance
+from odstkit.training.rows import Data
+from odstkit.training.streams import Stream
+
+
+def ramp(step: int, length: float) -> float:
+    return math.exp(-5 * (1 - min(step / length, 1)) ** 2) if length else 1.0
+
+
+def squared_error(target: Tensor, logits: Tensor) -> Tensor:
+    """For each image, the mean over classes of the squared gap between two distributions."""
+    return (logits.softmax(dim=1) - target.detach()).square().mean(dim=1)
+
+
+def pseudo_label_loss(target: Tensor, logits: Tensor, threshold: float) -> Tensor:
+    """For each image, the cross-entropy to its target's likeliest class, or 0 if that is under `threshold`."""
+    confidence, label = target.detach().max(dim=1)
+    return (confidence >= threshold) * F.cross_entropy(logits, label, reduction="none")
+
+
+@torch.no_grad()
+def guess(model: Model, known: Tensor, *pool: Tensor) -> Tensor:
+    """Probabilities for pool inputs, from a quiet pass beside the labelled ones."""
+    with model.quiet():
+        return torch.cat(model.together(known, *pool)[1:]).softmax(dim=1)
+
+
+def confident(pool: Scores, threshold: float) -> Relevance:
+    confidence = np.concatenate([expit(score).astype(np.float32) for _, _, score in pool.blocks()])
+    return Relevance(confidence, confidence >= threshold)
+
+
+class Consistency(Method):
+    """A labelled batch, and `ratio` times as many pool images, whose term grows to `weight` over `ramp_share`."""
+
+    weight: float = 1.0
+    ramp_share: float = 0.4
+    ratio: int = 1
+    view: str = "noisy"
+    pool_views = 2
+
+    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+        super().__init__(model, data, recipe)
+        pool = Stream("pool", [self.view] * self.pool_views, self.ratio)
+        self.streams = {"known": Stream("labelled", [self.view]), "pool": pool}
+
+    def strength(self, step: int) -> float:
+        return self.weight * ramp(step, self.ramp_share * self.steps)

@@ -1,0 +1,105 @@
+"""MTCF (Yu et al., 2020): MixMatch on the pool images that a second head takes to be in-distribution."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from odstkit.methods.mixmatch import MixMatch
+from odstkit.models.model import Model
+from odstkit.recipe import Recipe
+from odstkit.stages import Scores
+from odstkit.training.method import Relevance
+from odstkit.training.rows import Data
+from odstkit.training.streams import Batch, Stream
+
+HISTORY = 10
+BINS = 256
+
+
+def otsu(values: np.ndarray) -> float:
+    """The inner edge of 256 equal bins that parts the values best, and the lowest on ties. All pass if all are equal."""
+    low, high = float(values.min()), float(values.max())
+    if low == high:
+        return low
+    edges = np.linspace(low, high, BINS + 1)
+    place = np.searchsorted(edges[1:-1], values, side="right")
+    count, total = (np.bincount(place, weights, BINS).cumsum(dtype=np.float64) for weights in (None, values))
+    below, above = count[:-1], count[-1] - count[:-1]
+    gap = total[:-1] / np.maximum(below, 1) - (total[-1] - total[:-1]) / np.maximum(above, 1)
+    return float(edges[1 + np.argmax(below * above * gap**2)])
+
+
+class Mtcf(MixMatch):
+    unvisited: Literal["keep", "zero"] = "keep"
+    """What an image that a round did not draw records: its previous score, or 0 as in the authors' code."""
+    warmup_passes: int | None = None
+    """Passes over all images, on top of `steps`. Without it, `warmup_share` of the steps go to the warm-up."""
+    warmup_share: float = 0.25
+    round_steps: int | None = None
+    domain_ratio: int = 1
+    distributable, rule = False, "Otsu's threshold on its in-distribution score"
+    target: Tensor
+    latest: Tensor
+    history: Tensor
+    updates: Tensor
+
+    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+        super().__init__(model, data, recipe)
+        self.first, count = len(data.labelled), len(data.labelled) + len(data.pool)
+        if self.warmup_passes is None:
+            self.warmup_round_length = int(self.warmup_share * self.steps) // HISTORY
+            self.warmup_steps = HISTORY * self.warmup_round_length
+            self.steps -= self.warmup_steps
+        else:
+            self.warmup_round_length = math.ceil(count / (self.domain_ratio * recipe.batch_size))
+            self.warmup_steps = self.warmup_passes * self.warmup_round_length
+        self.round_length = self.round_steps or max(1, self.warmup_round_length)
+        self.head = nn.Linear(model.width, 1)
+        self.register_buffer("target", (torch.arange(count) < self.first).float())
+        self.register_buffer("latest", torch.zeros(count))
+        self.register_buffer("history", torch.zeros(HISTORY, len(data.pool)))
+        self.register_buffer("updates", torch.zeros((), dtype=torch.long))
+        self.register_load_state_dict_post_hook(lambda module, _: module.choose())
+        self._mixmatch = self.streams
+        self.choose()
+
+    def choose(self) -> None:
+        """Point MixMatch at the images that pass, once the warm-up is over."""
+        self.streams = {"domain": Stream("both", [self.view], self.domain_ratio)}
+        if int(self.updates) * self.warmup_round_length >= self.warmup_steps:
+            passing = replace(self._mixmatch["pool"], rows=np.flatnonzero(self._view().selected))
+            self.streams = {**self.streams, **self._mixmatch, "pool": passing}
+
+    def param_groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.head.parameters())}]
+
+    def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
+        with model.quiet() if step > 0 else nullcontext():
+            features, _ = model.both(*batch["domain"].views)
+        with model.exact():
+            logit, index = self.head(features)[:, 0], batch["domain"].index
+        self.latest[index] = logit.detach().sigmoid()
+        domain = {"domain": F.binary_cross_entropy_with_logits(logit, self.target[index])}
+        return domain | (super().loss(model, batch, step) if step > 0 else {})
+
+    def on_round(self, model: Model, data: Data, step: int) -> None:
+        self.history[int(self.updates) % HISTORY] = self.latest[self.first :]
+        self.updates += 1
+        if self.updates >= HISTORY:
+            self.target[self.first :] = self.history.mean(dim=0)
+        if self.unvisited == "zero":
+            self.latest.zero_()
+        self.choose()
+
+    def _view(self) -> Relevance:
+        score = self.target[self.first :].cpu().numpy()
+        return Relevance(score, score >= np.float64(otsu(score)))
+
+    def relevance(self, model: Model, data: Data, pool: Scores) -> Relevance:
+        return self._view()

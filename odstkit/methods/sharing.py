@@ -1,0 +1,72 @@
+"""CAFA's parts: how likely an image's class is on both sides, and the discriminators that tell the sides apart."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from odstkit.models.model import Model, Pixels
+
+PIXEL_STEP = 0.0014
+
+
+def scale(values: Tensor) -> Tensor:
+    """Onto 0..1. Equal values give ones."""
+    low, high = values.aminmax()
+    return torch.where(high > low, (values - low) / (high - low).clamp(min=torch.finfo(values.dtype).tiny), 1)
+
+
+def norm(values: Tensor) -> Tensor:
+    """From 0 up, with mean 1."""
+    return scale(values) / scale(values).mean()
+
+
+def labelled_weights(pool_like: Tensor, shift: Tensor) -> Tensor:
+    return norm(pool_like - scale(shift))
+
+
+def pool_weights(pool_like: Tensor, shift: Tensor) -> Tensor:
+    return norm(scale(shift) - pool_like)
+
+
+def prediction_shift(model: Model, inputs: Tensor) -> Tensor:
+    """How far each image's confidence moves under a tiny step that favours its predicted class."""
+    # Features have no pixel scale, so they take the step that pixels of the usual spread would.
+    size = PIXEL_STEP / (model.prepare.std if isinstance(model.prepare, Pixels) else 0.25)
+    with model.evaluating(), model.exact():
+        with torch.enable_grad():
+            logits = model(probe := inputs.detach().requires_grad_())
+            [slope] = torch.autograd.grad(F.cross_entropy(logits, logits.argmax(dim=1)), probe)
+        with torch.no_grad():
+            return (
+                model(inputs - size * slope.sign()).softmax(dim=1).amax(dim=1) - logits.softmax(dim=1).amax(dim=1)
+            ).abs()
+
+
+def partners(labels: Tensor, probabilities: Tensor) -> Tensor:
+    """For each labelled image in turn, the surest unused pool image of its class; the rest are paired in order."""
+    confidence, predicted = probabilities.max(dim=1)
+    place = torch.arange(len(predicted), device=labels.device)
+    surer = (confidence > confidence[:, None]) | ((confidence == confidence[:, None]) & (place < place[:, None]))
+    pool_turn = ((predicted == predicted[:, None]) & surer).sum(dim=1)
+    turn = (labels == labels[:, None]).tril(-1).sum(dim=1)
+    match = (labels[:, None] == predicted) & (turn[:, None] == pool_turn)
+    single, unused = ~match.any(dim=1), ~match.any(dim=0)
+    match |= single[:, None] & unused & (single.cumsum(dim=0)[:, None] == unused.cumsum(dim=0))
+    return match.int().argmax(dim=1)
+
+
+def reverse(features: Tensor, strength: float) -> Tensor:
+    """The same values, with the gradient times -strength."""
+    return features.detach() - strength * (features - features.detach())
+
+
+def discriminator(width: int, hidden: int) -> nn.Module:
+    """Features to the logit of coming from the pool."""
+    layers = [[nn.Linear(inputs, hidden), nn.ReLU(), nn.Dropout(0.5)] for inputs in (width, hidden)]
+    return nn.Sequential(*layers[0], *layers[1], nn.Linear(hidden, 1), nn.Flatten(0))
+
+
+def side_loss(logits: Tensor, side: float, weights: Tensor | float = 1) -> Tensor:
+    """The weighted mean binary cross-entropy to `side`: 0 for labelled, and 1 for the pool."""
+    logits = logits.float()
+    return (weights * (F.softplus(logits) - side * logits)).mean()
