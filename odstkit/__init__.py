@@ -8,25 +8,34 @@ from odstkit.version import __version__
 
 if TYPE_CHECKING:
     from odstkit import figures, stages
-    from odstkit.api import compare, export, inspect, label_store, predict, read_images, report, resume, run
+    from odstkit.api import compare, export, label_store, predict, report, resume, run
     from odstkit.data.task import Task
+    from odstkit.datasets import download, duplicates, inspect, list_manifests, read_images
     from odstkit.runs.audit import Audit
     from odstkit.runs.labels import LabelStore
     from odstkit.runs.loading import load_task
     from odstkit.runs.run import Run
+    from odstkit.training.method import Method, Relevance
+    from odstkit.training.streams import Stream
 
 __all__ = [
     "Audit",
     "LabelStore",
+    "Method",
     "OdstError",
+    "Relevance",
     "Run",
+    "Stream",
     "Task",
     "__version__",
     "compare",
+    "download",
+    "duplicates",
     "export",
     "figures",
     "inspect",
     "label_store",
+    "list_manifests",
     "load_task",
     "predict",
     "read_images",
@@ -35,6 +44,11 @@ __all__ = [
     "run",
     "stages",
 ]
+_HOMES = {
+    "Audit": "runs.audit",
+    **dict.fromkeys(("Method", "Relevance", "Stream"), "training.method"),
+    **dict.fromkeys(("download", "duplicates", "inspect", "list_manifests", "read_images"), "datasets"),
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -42,7 +56,7 @@ def __getattr__(name: str) -> Any:
     if name in ("figures", "stages", "widgets"):
         return import_module(f"odstkit.{name}")
     if name in __all__:
-        return getattr(import_module("odstkit.runs.audit" if name == "Audit" else "odstkit.api"), name)
+        return getattr(import_module(f"odstkit.{_HOMES.get(name, 'api')}"), name)
     raise AttributeError(f"module 'odstkit' has no attribute {name!r}")
 
 

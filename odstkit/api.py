@@ -7,10 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from odstkit.data.decode import Framing
-from odstkit.data.images import Images
 from odstkit.data.readers import read_source
 from odstkit.data.task import Task
+from odstkit.datasets import check_not_input, tell_skipped
 from odstkit.errors import OdstError
 from odstkit.files import write_csv
 from odstkit.methods import MethodLike, name_of
@@ -28,23 +27,6 @@ RunLike = Run | str | Path
 
 def as_run(run: RunLike) -> Run:
     return run if isinstance(run, Run) else Run.open(run)
-
-
-def read_images(path: Any, size: int = 32) -> Images:
-    """The images of a source, each with its short side resized to `size` and its centre kept.
-
-    `path` is a folder, an archive, a table, a Parquet or NumPy file, or a pattern for several shards. From Python it
-    may also be an array, an (images, labels) pair, a DataFrame or a torch dataset.
-    """
-    if not 1 <= size <= 1024:
-        raise OdstError(f"The size must be from 1 to 1024, not {size}.")
-    return read_source(path, Framing(size))
-
-
-def inspect(path: Any) -> dict[str, Any]:
-    """What a source holds: its number of images, that of each class, and every skipped file with the reason."""
-    images = read_images(path)
-    return {"images": len(images), "classes": images.counts(), "skipped": [entry._asdict() for entry in images.skipped]}
 
 
 def label_store(task: Task) -> LabelStore:
@@ -82,9 +64,8 @@ def finish(run: Run) -> Run:
         report(run.fit())
     estimate = run.estimate()
     if run.rule.selects:
-        say(
-            f"Round {run.best} is reported. It selects {len(run.select(run.best)):,} images by {run.rule}.\n{estimate}".strip()
-        )
+        selects = f"It selects {len(run.select(run.best)):,} images by {run.rule}."
+        say(f"Round {run.best} is reported. {selects}\n{estimate}".strip())
     for warning in [*estimate.warnings, *unused_labels(run)]:
         say(f"Warning: {warning}")
     say(f"Report: {run.path / 'report.html'}")
@@ -161,18 +142,9 @@ def compare(
 def predict(run: RunLike, path: Any, out: str | Path | None = None) -> pd.DataFrame:
     """Each image's id, label and confidence, and whether it scores as high as 95% of validation images do."""
     classifier = Classifier(run.path if isinstance(run, Run) else run)
-    if out is not None and isinstance(path, str | Path) and Path(out).resolve() == Path(path).resolve():
-        raise OdstError(f"{out} is the input, and would be overwritten. Choose another file with --out.")
+    check_not_input(out, path)
     images = read_source(path, classifier.framing)
-    listed = Path(out).with_suffix(".skipped.csv") if out is not None else None
-    if images.skipped:
-        first = images.skipped[0]
-        say(
-            f"Files skipped: {len(images.skipped):,}, such as {first.path} ({first.reason})."
-            + f" See {listed}." * bool(listed)
-        )
-        if listed:
-            write_csv(listed, ["path", "reason"], images.skipped)
+    tell_skipped(images.skipped, out)
     if not len(images):
         raise OdstError("Found no images to predict. Check the path.")
     table = classifier.predict(images)

@@ -1,98 +1,17 @@
-"""The `odstkit` command. It parses and prints; torch is imported only once a command needs it."""
+"""The `odstkit` command. It only prints; torch is imported only once a command needs it."""
 
 import argparse
 import io
 import json
 import sys
-import tomllib
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import odstkit
+from odstkit.arguments import SOURCES, parser, settings_of, sweep_of
 from odstkit.errors import OdstError
-
-SOURCES = {
-    "labelled": "your labelled images: class folders, an archive, a table, Parquet or NumPy",
-    "pool": "your unlabelled images",
-    "validation": "held-out labelled images (default: a quarter of the labelled ones)",
-    "test": "labelled images that are only reported on",
-    "ood_validation": "images of none of the classes, for the + methods",
-    "ood_test": "images of none of the classes, for FPR95",
-}
-FLAGS = (*SOURCES, "data", "labels", "manifest", "method", "methods", "name", "out", "seed", "seeds", "task")
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"Error: {message}. See: {self.prog} --help\n")
-
-
-def parser() -> Parser:
-    main = Parser(prog="odstkit", description=odstkit.__doc__, allow_abbrev=False)
-    main.add_argument("--version", action="version", version=odstkit.__version__)
-    commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, text: str, *positional: str) -> argparse.ArgumentParser:
-        each = commands.add_parser(name, help=text, description=text.capitalize() + ".", allow_abbrev=False)
-        for argument in positional:
-            each.add_argument(argument, metavar=argument.upper())
-        return each
-
-    run = command("run", "train one method on a task, and write its report")
-    run.add_argument("--method", default="odst", help="plain, oe, nsst, nsst+, odst (default) or odst+")
-    compare = command("compare", "tabulate several methods over several seeds")
-    compare.add_argument("--methods", required=True, help="names with commas between them")
-    compare.add_argument("--seeds", type=int, default=3, metavar="N", help="how many, from --seed up (default: 3)")
-    for each, out in ((run, "runs/<task>/<method>-<seed>"), (compare, "runs/<task>")):
-        each.add_argument("manifest", nargs="?", metavar="MANIFEST", help="a built-in name or a file (default: digits)")
-        each.add_argument("--out", metavar="DIR", help=f"default: {out}")
-        each.add_argument("--seed", type=int, default=0, metavar="N")
-        each.add_argument(
-            "--data", metavar="DIR", help="where manifests look for files (default: ODSTKIT_DATA, or ./data)"
-        )
-        each.add_argument("--labels", metavar="FILE", help="the label store (default: labels/<task>.sqlite)")
-        each.add_argument("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="recipe settings")
-        for role, text in SOURCES.items():
-            each.add_argument("--" + role.replace("_", "-"), metavar="PATH", help=text)
-
-    command("resume", "finish or extend a run from its folder", "run").add_argument("--rounds", type=int, metavar="N")
-    command("report", "rebuild a run's report.html", "run")
-    command("inspect", "say what a source holds, and what is skipped", "path").add_argument(
-        "--json", action="store_true"
-    )
-    command("predict", "classify new images, or reject them", "run", "path").add_argument(
-        "--out", required=True, metavar="FILE"
-    )
-    command("export", "write the selected originals and a model", "run").add_argument(
-        "--out", required=True, metavar="DIR"
-    )
-    labels = command("labels", "count a run's stored labels, or move them to or from a table", "run")
-    labels.add_argument("--import", dest="source", metavar="FILE")
-    labels.add_argument("--export", dest="target", metavar="FILE")
-    lab = command("lab", "put the notebooks in a folder, and open them")
-    lab.add_argument("folder", nargs="?", default="odstkit-lab", metavar="DIR", help="default: odstkit-lab")
-    lab.add_argument("--port", type=int)
-    lab.add_argument("--no-browser", action="store_true")
-    return main
-
-
-def settings_of(pairs: Sequence[str]) -> dict[str, Any]:
-    """A value is read as TOML if it is that, and otherwise as text."""
-    settings = {}
-    for pair in pairs:
-        key, equals, text = (part.strip() for part in pair.partition("="))
-        if not equals:
-            raise OdstError(f"--set takes KEY=VALUE, and {pair!r} has no '='. A manifest's name goes before --set.")
-        if key in FLAGS:
-            raise OdstError(f"{key!r} is no recipe setting. See: odstkit run --help")
-        try:
-            value = tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")["value"]
-        except tomllib.TOMLDecodeError:
-            value = float(text) if text.replace(".", "", 1).isdecimal() else "none" if text == "None" else text
-        settings[key.replace("-", "_")] = value
-    return settings
 
 
 def execute(args: argparse.Namespace) -> None:
@@ -102,12 +21,24 @@ def execute(args: argparse.Namespace) -> None:
             odstkit.run(args.manifest, args.method, seed=args.seed, **options)
             return
         from odstkit.figures.table import readable
+        from odstkit.progress import say
 
         methods = [name.strip() for name in args.methods.split(",") if name.strip()]
-        table = odstkit.compare(args.manifest, methods, seeds=range(args.seed, args.seed + args.seeds), **options)
-        print(readable(table).to_string(index=False))
+        seeds = range(args.seed, args.seed + args.seeds)
+        table = odstkit.compare(args.manifest, methods, seeds=seeds, sweep=sweep_of(args.sweep), **options)
+        say(readable(table).to_string(index=False))
     elif args.command == "resume":
-        odstkit.resume(args.run, args.rounds)
+        odstkit.resume(args.run, args.rounds, args.method)
+    elif args.command == "manifests":
+        show_manifests(odstkit.list_manifests(*args.names, data=args.data))
+    elif args.command == "download":
+        for name in args.names:
+            odstkit.download(name, args.data)
+    elif args.command == "duplicates":
+        verdicts = odstkit.duplicates(args.path, args.against, args.out, close=args.close)["verdict"]
+        print(
+            f"Duplicates: {sum(verdicts == 'duplicate'):,}. Undecided: {sum(verdicts == 'undecided'):,}. See {args.out}"
+        )
     elif args.command == "report":
         print(f"Report: {odstkit.report(args.run)}")
     elif args.command == "inspect":
@@ -128,6 +59,21 @@ def execute(args: argparse.Namespace) -> None:
         from odstkit.lab import open_lab
 
         open_lab(Path(args.folder), [f"--port={args.port}"] * bool(args.port) + ["--no-browser"] * args.no_browser)
+
+
+def show_manifests(manifests: list[dict[str, Any]]) -> None:
+    remedies = {}
+    for manifest in manifests:
+        states: dict[str, list[str]] = {"present": [], "missing": [], "optional, and missing": []}
+        for need in manifest["needs"]:
+            state = "present" if need["present"] else "optional, and missing" if need["optional"] else "missing"
+            states[state].append(need["dataset"])
+            remedies |= {} if need["present"] else {need["remedy"]: None}
+        print(f"{manifest['name']}: {'needs data' if states['missing'] else 'ready'}\n    {manifest['description']}")
+        print(*(f"    {state.capitalize()}: {', '.join(names)}\n" for state, names in states.items() if names), sep="")
+    if remedies:
+        print("What is missing belongs in the folder that --data or ODSTKIT_DATA names, or else in ./data.")
+        print(*(f"    {remedy}" for remedy in remedies), sep="\n")
 
 
 def show_source(path: str, as_json: bool) -> None:

@@ -6,6 +6,11 @@ import sys
 from tqdm import tqdm
 
 
+def _speaks() -> bool:
+    """Under torchrun, only the first rank does."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 def progress(what: str, total: int, unit: str, done: int = 0) -> tqdm:
     """A bar that appears only once the work has proved slow, and writes rarely into a log file."""
     watched = sys.stdout.isatty() or "ipykernel" in sys.modules
@@ -18,10 +23,11 @@ def progress(what: str, total: int, unit: str, done: int = 0) -> tqdm:
         delay=1,
         mininterval=0.5 if watched else 10,
         dynamic_ncols=True,
-        disable=os.environ.get("RANK", "0") != "0",
+        disable=not _speaks(),
     )
 
 
 def say(message: str) -> None:
-    tqdm.write(message)
-    sys.stdout.flush()
+    if _speaks():
+        tqdm.write(message)
+        sys.stdout.flush()

@@ -1,58 +1,22 @@
 """Build the task that a manifest describes."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 import numpy as np
 
-from odstkit.data import digits
+from odstkit.data import corruptions
 from odstkit.data.decode import Framing
+from odstkit.data.duplicates import without_duplicates
 from odstkit.data.images import Images, join
 from odstkit.data.manifest import Draw, parse
-from odstkit.data.readers import read_source
-from odstkit.data.readers.cifar import read_cifar
 from odstkit.data.shard import as_text
+from odstkit.data.sources import check_present, source_of
 from odstkit.data.task import Task, in_classes, truth_of
 from odstkit.errors import OdstError, unknown
-from odstkit.fields import convert
-
-
-def read_files(root: Path, framing: Framing, path: str, labels: bool = True) -> Images:
-    images = read_source(root / Path(path).expanduser(), framing)
-    return images if labels else images.unlabelled()
-
-
-READERS: dict[str, Callable[..., Images]] = {
-    "files": read_files,
-    "cifar10": partial(read_cifar, dataset="cifar10"),
-    "cifar100": partial(read_cifar, dataset="cifar100"),
-    "mnist-5k": digits.read_digits,
-    "optical-digits": digits.read_optical_digits,
-    "letters": digits.read_letters,
-    "photo-crops": digits.read_photo_crops,
-}
-"""Each takes the data root and the framing, and then the other keys of the source's table."""
-
-
-def read_named(name: str, table: Mapping[str, Any], root: Path, framing: Framing) -> Images:
-    options = dict(table)
-    kind = str(options.pop("reader", "files"))
-    if kind not in READERS:
-        raise unknown("reader", kind, READERS)
-    reader = READERS[kind]
-    parameters = dict(list(inspect.signature(reader).parameters.items())[2:])
-    for key in options.keys() - parameters.keys():
-        raise unknown(f"key of the source {name!r}:", key, ["reader", *parameters])
-    for key, parameter in parameters.items():
-        if parameter.default is parameter.empty and key not in options:
-            raise OdstError(f"The source {name!r} needs the key {key!r}. Add it.")
-    hints = get_type_hints(getattr(reader, "func", reader))
-    options = {key: convert(value, hints[key], key, "source key") for key, value in options.items()}
-    return reader(root, framing, **options).prefixed(f"{name}/")
 
 
 def choose(images: Images, draw: Draw, left: np.ndarray, seed: int, role: str) -> np.ndarray:
@@ -78,7 +42,9 @@ def choose(images: Images, draw: Draw, left: np.ndarray, seed: int, role: str) -
     chosen = []
     for place, (what, rows) in enumerate(groups.items()):
         wanted = count // len(groups) + (place < count % len(groups))
-        if len(rows) < wanted:
+        if 0 < len(rows) < wanted and draw.if_short == "repeat":
+            rows = np.resize(rows, wanted)
+        if len(rows) < wanted and draw.if_short != "take-all":
             raise OdstError(
                 f"The {role} set asks for {wanted:,} {what} from {draw.source!r}, but {len(rows):,} are left. "
                 "Ask for fewer, or add images."
@@ -90,12 +56,12 @@ def choose(images: Images, draw: Draw, left: np.ndarray, seed: int, role: str) -
 def draw_task(table: Mapping[str, Any], root: Path, framing: Framing, seed: int = 0) -> Task:
     manifest = parse(table)
     seed = seed if manifest.split_by_seed else 0
+    check_present(manifest, root)
+    notes: list[str] = []
 
     @cache
     def source(name: str) -> tuple[Images, np.ndarray]:
-        if name not in manifest.sources:
-            raise unknown("source", name, manifest.sources)
-        images = read_named(name, manifest.sources[name], root, framing)
+        images = source_of(name, manifest.sources).read(root, framing)
         return images, np.ones(len(images), bool)
 
     def drawn(role: str, draws: Sequence[Draw]) -> Images:
@@ -107,7 +73,11 @@ def draw_task(table: Mapping[str, Any], root: Path, framing: Framing, seed: int 
             rows = choose(images, draw, left, seed, role)
             left[rows] = False
             kept = [name for name in map(as_text, draw.only or images.classes) if name not in draw.without]
-            parts.append(images.subset(rows).relabelled(kept))
+            part = images.subset(rows).relabelled(kept)
+            if draw.without_duplicates_of:
+                part, said = without_duplicates(part, join([source(name)[0] for name in draw.without_duplicates_of]))
+                notes.extend(f"From {draw.source}: {note}" for note in said)
+            parts.append(part)
         return join(parts)
 
     def known(role: str, draws: Sequence[Draw]) -> Images:
@@ -127,14 +97,13 @@ def draw_task(table: Mapping[str, Any], root: Path, framing: Framing, seed: int 
 
     held_out = [images for images in (validation, test, ood_validation, *ood_tests.values()) if images is not None]
     hashes = np.concatenate([images.hashes_at(rows) for images in held_out for rows in images.blocks()])
-    notes = []
     if len(copies := pool.find(hashes)):
         notes.append(f"{len(copies):,} exact copies of validation or test images were kept out of the pool.")
         pool = pool.subset(np.delete(np.arange(len(pool)), copies))
     if len(copies := labelled.find(hashes)):
         notes.append(f"{len(copies):,} labelled images have exact copies among the validation or test images.")
     task = Task(manifest.name, labelled, validation, pool.unlabelled(), test, ood_validation, ood_tests)
-    return replace(
+    task = replace(
         task,
         truth=truth_of(pool, labelled.classes),
         framing=framing,
@@ -143,3 +112,6 @@ def draw_task(table: Mapping[str, Any], root: Path, framing: Framing, seed: int 
         notes=tuple(notes),
         origin={"manifest": dict(table), "root": str(root.absolute()), "seed": seed},
     )
+    for path in corruptions.files_of(task).values():
+        corruptions.checked(task, path)
+    return task

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from odstkit.data.shard import Shard, as_text
+from odstkit.progress import progress
 
 T = TypeVar("T")
 UNLABELLED = -1
@@ -105,8 +106,12 @@ class Images:
 
     def find(self, hashes: np.ndarray) -> np.ndarray:
         """The rows whose content is among `hashes`, in order."""
-        found = [rows[np.isin(self.hashes_at(rows), hashes)] for rows in self.blocks()] if len(hashes) else []
-        return np.concatenate([np.empty(0, np.int64), *found])
+        found = [np.empty(0, np.int64)]
+        with progress("Checking the images' content", len(self), "images") as bar:
+            for rows in self.blocks() if len(hashes) else ():
+                found.append(rows[np.isin(self.hashes_at(rows), hashes)])
+                bar.update(len(rows))
+        return np.concatenate(found)
 
     def counts(self) -> dict[str, int]:
         counts = np.bincount(self.labels[self.labels >= 0], minlength=len(self.classes))

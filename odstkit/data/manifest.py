@@ -1,5 +1,6 @@
 """Manifests: TOML files that state a task's sources, splits and default recipe. See docs/manifests.md."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ class Draw:
     balanced: bool = False
     fixed: bool = False
     if_short: Literal["refuse", "repeat", "take-all"] = "refuse"
+    without_duplicates_of: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         numbers = [number for number in (self.count, self.per_class) if number is not None]
@@ -60,9 +62,13 @@ class Manifest:
     split_by_seed: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
     recipe: dict[str, Any] = field(default_factory=dict)
-    remove_duplicates_of: tuple[str, ...] = ()
     corruptions: Literal["cifar10-c", "cifar100-c"] | None = None
     published: Published | None = None
+
+    def used_sources(self) -> list[str]:
+        roles = (self.labelled, self.validation, self.test, *self.ood_test.values(), self.ood_validation, self.pool)
+        named = (name for draws in roles for draw in draws for name in (draw.source, *draw.without_duplicates_of))
+        return list(dict.fromkeys(named))
 
 
 def built_in(pattern: str = "*.toml") -> dict[str, Path]:
@@ -72,6 +78,10 @@ def built_in(pattern: str = "*.toml") -> dict[str, Path]:
         path.relative_to(folder).with_suffix("").as_posix(): path
         for path in sorted(folder.glob(pattern), key=lambda path: path.stem)
     }
+
+
+def data_root(data: str | Path | None) -> Path:
+    return Path(data or os.environ.get("ODSTKIT_DATA") or "data").expanduser().absolute()
 
 
 def read_manifest(name: str | Path, near: Path = Path(), seen: tuple[Path, ...] = ()) -> dict[str, Any]:

@@ -18,7 +18,7 @@ def centred(pixels: np.ndarray, device: str) -> tuple[Tensor, Tensor]:
 
 
 def nearest(queries: np.ndarray, against: Images, device: str) -> tuple[np.ndarray, np.ndarray]:
-    """For uint8 images (N, 32, 32, 3), the nearest row, the lowest on a tie, and the L2 distance with pixels in 0..1."""
+    """For uint8 (N, 32, 32, 3), the nearest row (the lowest on a tie) and its L2 distance, in 0..1 pixels."""
     mine, lengths = centred(queries, device)
     best = torch.full_like(lengths, torch.iinfo(torch.int32).max)
     match = torch.zeros_like(best, dtype=torch.long)

@@ -14,10 +14,11 @@ from odstkit.data.readers.archives import Archive
 from odstkit.data.readers.arrays import Array
 from odstkit.data.readers.folders import Folder
 from odstkit.data.readers.parquet import Parquet
+from odstkit.data.readers.public_photos import Lmdb
 from odstkit.data.shard import content_hash
 from odstkit.files import cache_root
 
-READERS = {reader.__name__: reader for reader in (Archive, Array, Folder, Parquet)}
+READERS = {reader.__name__: reader for reader in (Archive, Array, Folder, Lmdb, Parquet)}
 
 
 def originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str, Content]]:

@@ -1,6 +1,8 @@
 """Figures from saved results. Each is a matplotlib figure: it shows in a notebook, and `savefig` writes PNG or PDF."""
 
 from odstkit.figures.galleries import comparison, gallery, samples
+from odstkit.figures.methods import accepted_confidences, class_weights, features, relevance_scores
+from odstkit.figures.pairs import duplicate_distances, duplicate_pairs
 from odstkit.figures.plots import (
     class_bars,
     confidences,
@@ -13,12 +15,18 @@ from odstkit.figures.plots import (
 )
 
 __all__ = [
+    "accepted_confidences",
     "class_bars",
+    "class_weights",
     "comparison",
     "confidences",
     "curves",
+    "duplicate_distances",
+    "duplicate_pairs",
+    "features",
     "gallery",
     "purity",
+    "relevance_scores",
     "reliability",
     "samples",
     "temperatures",

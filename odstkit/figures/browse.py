@@ -51,7 +51,7 @@ def class_number(run: Run, name: str) -> int:
 def class_shelf(run: Run, round: int, label: int, accepted: bool = False) -> Shelf:
     """A class's selection or, with `accepted`, all of its images above the threshold, as the paper's figures show."""
     selection = run.select(round)
-    if accepted:
+    if accepted and run.rule.name != "own":
         rows, score = run.ranking(round).top(label, selection.accepted[label])
     else:
         span = slice(*np.searchsorted(selection.label, [label, label + 1]))
@@ -82,12 +82,29 @@ def mistakes(run: Run, shelf: Shelf, by_truth: bool = True) -> np.ndarray:
     return wrong
 
 
+def method_title(run: Run) -> str:
+    return run.method.rpartition(":")[2] if ":" in run.method else run.method.upper()
+
+
 def run_names(runs: list[Run]) -> list[str]:
     """The methods' names, or the folders' where those would repeat."""
-    for names in ([run.method.upper() for run in runs], [run.path.name for run in runs]):
+    for names in ([method_title(run) for run in runs], [run.path.name for run in runs]):
         if len(set(names)) == len(names):
             return names
     return [f"{run.path.parent.name}/{run.path.name} ({number})" for number, run in enumerate(runs, 1)]
+
+
+def panel_titles(runs: list[Run], rounds: list[int]) -> list[str]:
+    ends = [
+        f", round {n}" if run.rounds else ": no selection" * (not run.rule.selects)
+        for run, n in zip(runs, rounds, strict=True)
+    ]
+    return [name + end for name, end in zip(run_names(runs), ends, strict=True)]
+
+
+def rounds_of(runs: list[Run], round: int | None) -> list[int]:
+    """Each run's reported round, or `round`. A run with fewer stays at its last."""
+    return [run.best if round is None else min(round, run.rounds) for run in runs]
 
 
 def as_list(runs: Run | list[Run]) -> list[Run]:

@@ -10,7 +10,17 @@ from PIL import Image
 
 from odstkit.data.images import Images
 from odstkit.data.originals import tiles
-from odstkit.figures.browse import Order, Shelf, as_list, class_shelf, exclusive_shelf, mistakes, run_names
+from odstkit.figures.browse import (
+    Order,
+    Shelf,
+    as_list,
+    class_shelf,
+    exclusive_shelf,
+    mistakes,
+    panel_titles,
+    rounds_of,
+    run_names,
+)
 from odstkit.figures.style import RED, Figure, styled
 from odstkit.runs.run import Run
 
@@ -87,7 +97,7 @@ def gallery(
 ) -> Figure:
     """What each run selects, a row a class. With `accepted`, from all images above the threshold (Figures 1 and 6)."""
     runs = as_list(runs)
-    rounds = [run.best if round is None else min(round, run.rounds) for run in runs]
+    rounds = rounds_of(runs, round)
     names = runs[0].classes[:MOST_CLASSES]
     panels = [
         [
@@ -96,7 +106,7 @@ def gallery(
         ]
         for run, number in zip(runs, rounds, strict=True)
     ]
-    return contact_sheet(panels, [f"{name}, round {n}" for name, n in zip(run_names(runs), rounds, strict=True)], names)
+    return contact_sheet(panels, panel_titles(runs, rounds), names)
 
 
 def comparison(first: Run, second: Run, columns: int = 6, rows: int = 2) -> Figure:

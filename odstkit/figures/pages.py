@@ -10,7 +10,7 @@ from odstkit.figures import plots
 from odstkit.figures.style import data_url
 from odstkit.files import write_text
 
-COUNTS = {"selected": "Selected"}
+COUNTS = {"selected": "Selected", "total_steps": "Steps", "total_images": "Images seen", "seconds": "Seconds"}
 
 
 def render(template: str, path: Path, **values: Any) -> Path:
@@ -33,5 +33,13 @@ def cell(column: str, value: float) -> str:
 
 def shown_columns(columns: list[str]) -> list[str]:
     each = [name for name in columns if name.startswith("fpr95_")]
-    classifier = ["validation_accuracy", "test_accuracy", "ece", "fpr95", *each * (len(each) > 1), "auroc"]
-    return [*classifier, "selected", "precision", "recall", "estimated_purity"]
+    classifier = [
+        "validation_accuracy",
+        "test_accuracy",
+        "corruption_accuracy",
+        "ece",
+        "fpr95",
+        *each * (len(each) > 1),
+    ]
+    wanted = [*classifier, "auroc", "selected", "precision", "recall", "relevance_auroc", "estimated_purity", *COUNTS]
+    return [name for name in dict.fromkeys(wanted) if name in columns]

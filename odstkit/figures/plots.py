@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
 from odstkit import metrics
-from odstkit.figures.browse import as_list, class_number, run_names
-from odstkit.figures.style import BLUE, COLOURS, GREY, MARKERS, ORANGE, Figure, styled
+from odstkit.figures.browse import as_list, class_number, panel_titles, rounds_of, run_names
+from odstkit.figures.style import BLUE, COLOURS, DASHES, GREY, MARKERS, ORANGE, Figure, log_scale, panels_of, styled
 from odstkit.figures.whatif import Outcome, WhatIf
 from odstkit.files import read_json
 from odstkit.runs.run import Run
@@ -26,19 +26,9 @@ TITLES = {
     "recall": "Selection recall",
     "relevant_share": "Relevant share",
     "estimated_purity": "Estimated purity",
+    "relevance_auroc": "Pool AUROC",
+    "corruption_accuracy": "Corrupted accuracy",
 }
-DASHES = ("-", "--", ":", "-.")
-
-
-def _log_scale(axes: Axes, axis: str = "y") -> None:
-    getattr(axes, f"set_{axis}scale")("log")
-    getattr(axes, f"{axis}axis").set(major_formatter=FuncFormatter(lambda value, _: f"{value:,.10g}"))
-    getattr(axes, f"{axis}axis").set(minor_formatter=NullFormatter())
-
-
-def _panels(count: int, width: float = 3.0, height: float = 2.6, **options: bool) -> tuple[Figure, list[Axes]]:
-    figure = Figure(width * count, height)
-    return figure, list(figure.subplots(1, count, squeeze=False, **options)[0])  # type: ignore[call-overload]
 
 
 @styled
@@ -49,7 +39,7 @@ def curves(
     runs = as_list(runs)
     tables = [run.metrics for run in runs]
     known = [name for name in columns if any(table[name].notna().any() for table in tables)] or ["selected"]
-    figure, panels = _panels(len(known))
+    figure, panels = panels_of(len(known))
     for axes, column in zip(panels, known, strict=True):
         for number, (name, table) in enumerate(zip(run_names(runs), tables, strict=True)):
             values = table[column] * (100 if column.startswith(tuple(TITLES)) else 1)
@@ -66,7 +56,7 @@ def reliability(run: Run, round: int | None = None) -> Figure:
     """Accuracy against confidence, before and after calibration: on the test set if there is one."""
     role = "test" if run.task.test else "validation"
     scores, labels = run.score(run.best if round is None else round, role), torch.tensor(run.task.sets[role].labels)
-    figure, panels = _panels(2, sharey=True)
+    figure, panels = panels_of(2, sharey=True)
     for axes, temperature in zip(panels, (1, scores.temperature), strict=True):
         logits = torch.tensor(scores.logits[:, : scores.classes]) / temperature
         count, confidence, right = (part.numpy() for part in metrics.reliability(logits, labels))
@@ -83,10 +73,10 @@ def temperatures(run: Run, round: int = 0) -> Figure:
     """Step A's search: the validation ECE at each temperature."""
     scores = run.score(round, "validation")
     errors = ece_curve(torch.tensor(scores.logits[:, : scores.classes]), torch.tensor(run.task.validation.labels))
-    figure, [axes] = _panels(1, 4.6)
+    figure, [axes] = panels_of(1, 4.6)
     axes.plot(GRID, 100 * errors, color=BLUE)
     axes.axvline(scores.temperature, color=GREY, linestyle="--", label=f"chosen: T = {scores.temperature:.2f}")
-    _log_scale(axes, "x")
+    log_scale(axes, "x")
     axes.set(xlabel="Temperature", ylabel="Validation ECE (%)")
     axes.legend()
     return figure
@@ -100,28 +90,31 @@ def _bars(axes: Axes, classes: tuple[str, ...], accepted: np.ndarray, relevant: 
             places + 0.2, relevant, width, color=ORANGE, hatch="///", edgecolor="white", label="known to be relevant"
         )
     axes.set_ylim(0.7, max(10, 1.5 * accepted.max(), axes.get_ylim()[1]))
-    _log_scale(axes)
+    log_scale(axes)
     upright = sum(map(len, classes)) > 30
     axes.set_xticks(
         places, [name[:20] for name in classes], rotation=90 * upright, fontsize=9 if len(classes) < 30 else 5
     )
 
 
+def _accepted_relevant(run: Run, round: int) -> np.ndarray | None:
+    truth, selection, classes = run.task.truth, run.select(round), len(run.classes)
+    if truth is None or run.rule.name == "own":
+        return None if truth is None else np.bincount(selection.label[truth[selection.index] >= 0], minlength=classes)
+    blocks = run.score(round).blocks(run.feedback(round).barred)
+    found = (label[(score >= selection.threshold[label]) & (truth[rows] >= 0)] for rows, label, score in blocks)
+    return np.sum([np.bincount(label, minlength=classes) for label in found], axis=0)
+
+
 @styled
 def class_bars(runs: Run | list[Run], round: int | None = None) -> Figure:
     """Figure 8: for each class, all images above the threshold, and those of them known to be of the task's classes."""
     runs = as_list(runs)
-    figure, panels = _panels(len(runs), max(3.6, min(9, 0.3 * len(runs[0].classes))), 3, sharey=True)
-    for axes, run, name in zip(panels, runs, run_names(runs), strict=True):
-        number, truth = run.best if round is None else min(round, run.rounds), run.task.truth
-        selection, relevant = run.select(number), np.zeros(len(run.classes))
-        for rows, label, score in run.score(number).blocks(run.feedback(number).barred) if truth is not None else ():
-            assert truth is not None
-            relevant += np.bincount(
-                label[(score >= selection.threshold[label]) & (truth[rows] >= 0)], None, len(relevant)
-            )
-        _bars(axes, run.classes, selection.accepted, None if truth is None else relevant)
-        axes.set_title(f"{name}, round {number}")
+    figure, panels = panels_of(len(runs), max(3.6, min(9, 0.3 * len(runs[0].classes))), 3, sharey=True)
+    rounds = rounds_of(runs, round)
+    for axes, run, number, title in zip(panels, runs, rounds, panel_titles(runs, rounds), strict=True):
+        _bars(axes, run.classes, run.select(number).accepted, _accepted_relevant(run, number))
+        axes.set_title(title)
     panels[0].set_ylabel("Images above the threshold")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
@@ -139,7 +132,7 @@ def outcome_figure(what_if: WhatIf, outcome: Outcome, label: int) -> Figure:
     for (name, value), dashes in zip(lines.items(), ("-", "--"), strict=True):
         if np.isfinite(value):
             left.axvline(value, color="black", linestyle=dashes, linewidth=1, label=name)
-    _log_scale(left)
+    log_scale(left)
     left.set(xlabel=f"Log-odds of the class {what_if.run.classes[label]}", ylabel="Images", ylim=(0.7, None))
     _bars(right, what_if.run.classes, outcome.accepted, outcome.accepted_relevant)
     right.set_ylabel("Images above the threshold")
@@ -158,7 +151,7 @@ def thresholds(run: Run, round: int = 0, name: str | None = None) -> Figure:
 def confidences(runs: Run | list[Run], round: int | None = None) -> Figure:
     """How confident each run's model is on the test set, or the validation set, and on each set of outliers."""
     runs = as_list(runs)
-    figure, panels = _panels(len(runs), 3.8, 2.8, sharey=True)
+    figure, panels = panels_of(len(runs), 3.8, 2.8, sharey=True)
     for axes, run, name in zip(panels, runs, run_names(runs), strict=True):
         roles = ["test" if run.task.test else "validation", *(role for role in run.task.sets if role.startswith("ood"))]
         for number, role in enumerate(roles):
@@ -183,7 +176,7 @@ def training_history(run: Run) -> dict[int, list[dict[str, float]]]:
 @styled
 def training(run: Run) -> Figure:
     """Each model's loss and validation accuracy against the step."""
-    figure, panels = _panels(2, 3.8, 2.8)
+    figure, panels = panels_of(2, 3.8, 2.8)
     for axes, column, title in zip(
         panels, ("loss", "validation_accuracy"), ("Loss", "Validation accuracy"), strict=True
     ):
@@ -194,7 +187,11 @@ def training(run: Run) -> Figure:
                 "linestyle": DASHES[round % 4],
                 "marker": "." * (column != "loss"),
             }
-            axes.plot(*zip(*points, strict=True), label=f"student {round}" if round else "base", **look)
+            axes.plot(
+                *zip(*points, strict=True),
+                label=f"student {round}" if round else "base" if run.rounds else run.method,
+                **look,
+            )
         axes.set(title=title, xlabel="Step")
     if panels[0].lines:
         panels[0].legend()
@@ -205,10 +202,9 @@ def training(run: Run) -> Figure:
 def purity(run: Run, round: int | None = None) -> Figure:
     """The estimated purity of the most confident n pool images, beside the true one where the dataset knows it."""
     number = (run.best if round is None else round) if run.rule.cross_fitted else 0
-    figure, [axes] = _panels(1, 4.8, 3)
+    figure, [axes] = panels_of(1, 4.8, 3)
     if (curve := run.estimator.curve(number)) is not None:
-        ranked = top_of(run.estimator.held_out(number)[0], curve.floor)
-        rows, label, score = (part[: max(100, int(2 * curve.count))] for part in ranked)
+        rows, label, score = top_of(run.estimator.held_out(number)[0], curve.floor, max(100, int(2 * curve.count)))
         taken = np.arange(1, len(rows) + 1)
         axes.plot(taken, 100 * np.cumsum(curve.at(score)) / taken, color=BLUE, label="estimated, with no extra labels")
         if run.task.truth is not None and not np.any(run.task.truth[rows] == metrics.UNKNOWN):

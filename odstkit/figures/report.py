@@ -5,10 +5,13 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
+from odstkit.data.corruptions import EXTRA, dataset_of
 from odstkit.figures import plots
-from odstkit.figures.browse import class_shelf
+from odstkit.figures.browse import class_shelf, method_title
 from odstkit.figures.galleries import shelf_tiles
+from odstkit.figures.methods import accepted_confidences, relevance_scores
 from odstkit.figures.pages import cell, render, shown_columns, title_of
+from odstkit.runs import robustness
 from odstkit.runs.audit import finished_audit
 from odstkit.runs.run import Run
 
@@ -45,6 +48,12 @@ def _notes(run: Run) -> list[str]:
         notes.append(
             f"The selection follows {len(said.seen):,} {whose}; {len(said.confirmed[0]):,} images were confirmed."
         )
+    if (name := dataset_of(run.task)) and not robustness.saved(run, run.best):
+        notes.append(
+            f"Corruptions were not measured. To add them, run `odstkit download {name}`, and then this run again."
+        )
+    if run.recipe.learn_validation:
+        notes.append("The validation images were trained on, so the temperature and the ECE mean little.")
     if edges := [str(round) for round in run.metrics["round"] if run.calibrate(round).on_edge]:
         notes.append(
             f"In round {', '.join(edges)}, ECE was lowest at the edge of the grid, so the temperature is a fallback."
@@ -55,13 +64,15 @@ def _notes(run: Run) -> list[str]:
 def write_report(run: Run) -> Path:
     table, best, audit = run.metrics, run.best, finished_audit(run)
     columns = [*shown_columns(list(table)), "temperature"]
+    own, corrupted = run.rule.name == "own", robustness.saved(run, best)
+    columns.remove("estimated_purity" if own else "relevance_auroc")
     rows = [
         [f"{row['round']}{' *' * row['best']}", *(cell(name, row[name]) for name in columns)]
         for row in table.to_dict("records")
     ]
     photos = run.task.pool.gather(np.arange(1), lambda shard, rows: shard.thumbnails(rows))[0] is not None
     galleries, each = [], max(3, min(20 if photos else 30, MOST_TILES // len(run.classes)))
-    for label, name in enumerate(run.classes):
+    for label, name in enumerate(run.classes if run.rule.selects else ()):
         shelf = class_shelf(run, best, label)
         page = shelf.page(0, each, "random")
         galleries.append(
@@ -69,12 +80,13 @@ def write_report(run: Run) -> Path:
         )
     audited = [list(row.values()) for row in audit.records()] if audit else []
     device, steps = run.info["device"], int(table["steps"].iloc[0])
+    whose = " for the base model" * bool(run.rounds)
     return render(
         "report.html",
         run.path / "report.html",
-        title=f"{run.method.upper()} on {run.info['task']}",
-        subtitle=f"{run.task.description} {run.recipe.model}, {steps:,} steps for the base model, seed {run.seed}, "
-        f"on {device['hardware']} in {device['precision']}.",
+        title=f"{method_title(run)} on {run.info['task']}",
+        subtitle=f"{run.task.description} {run.recipe.model}, {steps:,} steps{whose}, "
+        f"seed {run.seed}, on {device['hardware']} in {device['precision']}.",
         run=run,
         tile=96 if photos else 60,
         selected=len(run.select(best)),
@@ -83,12 +95,20 @@ def write_report(run: Run) -> Path:
         audit=audit,
         audit_rows=[[*row[:4], *(cell("purity", share) for share in row[4:])] for row in audited],
         rounds=(["Round", *map(title_of, columns)], rows),
-        stops=stops_table(run, best),
+        stops=None if own else stops_table(run, best),
+        corrupted=[
+            [
+                name + " (not in the mean)" * (name in EXTRA),
+                *(cell("accuracy", each) for each in [*found, np.mean(found)]),
+            ]
+            for name, found in corrupted.items()
+        ],
         galleries=galleries,
         plots={
-            "curves": plots.curves(run),
-            "bars": plots.class_bars(run),
-            "purity": plots.purity(run),
+            "curves": plots.curves(run) if run.rounds else plots.training(run),
+            "bars": plots.class_bars(run) if run.rule.selects else None,
+            "purity": None if own else plots.purity(run),
+            "view": [relevance_scores(run), accepted_confidences(run)] if own and run.rule.selects else [],
             "reliability": plots.reliability(run) if len(run.classes) > 1 else None,
         },
         sets=[(role, f"{len(images):,}") for role, images in run.task.sets.items()],

@@ -7,7 +7,9 @@ from functools import wraps
 from typing import Any, Literal, ParamSpec
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure as PlainFigure
+from matplotlib.ticker import FuncFormatter, NullFormatter
 
 P = ParamSpec("P")
 
@@ -15,6 +17,7 @@ P = ParamSpec("P")
 BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#e01b24", "#777777"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, "#d55e00", "#000000")
 MARKERS = "osD^vP*"
+DASHES = ("-", "--", ":", "-.")
 STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -56,6 +59,17 @@ def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
             return draw(*args, **options)
 
     return wrapper
+
+
+def log_scale(axes: Axes, axis: str = "y") -> None:
+    getattr(axes, f"set_{axis}scale")("log")
+    getattr(axes, f"{axis}axis").set(major_formatter=FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    getattr(axes, f"{axis}axis").set(minor_formatter=NullFormatter())
+
+
+def panels_of(count: int, width: float = 3.0, height: float = 2.6, **options: bool) -> tuple[Figure, list[Axes]]:
+    figure = Figure(width * count, height)
+    return figure, list(figure.subplots(1, count, squeeze=False, **options)[0])  # type: ignore[call-overload]
 
 
 def data_url(picture: bytes) -> str:

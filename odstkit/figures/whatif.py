@@ -12,6 +12,7 @@ from odstkit.runs.run import Run
 from odstkit.stages.selection import stop_reasons
 
 BINS = 60
+STRIDE = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +39,10 @@ class WhatIf:
         outliers = run.rule.outliers(round, run.feedback(round))
         self.validation, self.labels = known.log_odds(), torch.tensor(labels)
         self.outliers = None if outliers is None else outliers.log_odds()
-        truth = run.task.truth
-        self._places = truth is not None and [
-            [np.flatnonzero(mask) for mask in (true >= 0, true == label, true == UNKNOWN)]
-            for label, true in enumerate(truth[rows[::-1]] for rows in self.ranking.rows)
-        ]
+        self._running: list[np.ndarray] = []
+        for label, rows in enumerate(self.ranking.rows) if run.task.truth is not None else ():
+            steps = [self._tally(label, start, start + STRIDE) for start in range(0, len(rows), STRIDE)]
+            self._running.append(np.cumsum([np.zeros(3, np.int64), *steps], axis=0))
 
     def at(self, alpha: float, quota: int, use_ood: bool) -> Outcome:
         inside = stages.in_thresholds(self.validation, self.labels, alpha).numpy()
@@ -53,18 +53,23 @@ class WhatIf:
         accepted = self.ranking.accepted(np.maximum(inside, applied))
         selected = np.minimum(accepted, quota)
         relevant = precision = None
-        if self._places:
-            relevant, right, unsure = (
-                self._among(kind, top) for kind, top in enumerate((accepted, selected, selected))
-            )
+        if self._running:
+            relevant, (_, right, unsure) = self._among(accepted)[0], self._among(selected)
             precision = right.sum() / selected.sum() if selected.any() and not unsure.any() else None
         return Outcome(
             inside, outside, accepted, selected, stop_reasons(accepted, quota, inside, applied), relevant, precision
         )
 
-    def _among(self, kind: int, top: np.ndarray) -> np.ndarray:
-        assert self._places
-        return np.array([np.searchsorted(places[kind], count) for places, count in zip(self._places, top, strict=True)])
+    def _tally(self, label: int, start: int, end: int) -> np.ndarray:
+        """How many of these places in a class's ranking are relevant, right, and of unknown truth."""
+        true = np.asarray(self.run.task.truth)[self.ranking.top(label, end)[0][start:]]
+        return np.array([np.sum(true >= 0), np.sum(true == label), np.sum(true == UNKNOWN)])
+
+    def _among(self, top: np.ndarray) -> np.ndarray:
+        """(3, classes): that tally for each class's most confident `top`."""
+        whole = top // STRIDE
+        parts = enumerate(zip(self._running, whole, top, strict=True))
+        return np.transpose([sums[n] + self._tally(label, n * STRIDE, end) for label, (sums, n, end) in parts])
 
     def histograms(self, label: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Bin edges, and each set's counts, of the log-odds of one class."""

@@ -35,7 +35,7 @@ class Procedure:
 
     @property
     def self_training(self) -> bool:
-        """One of the ODST paper's six, which select by our rules and share base models. The rest have their own view."""
+        """One of the ODST paper's six, which share base models and select by quota or purity."""
         return self.base in (Plain, OutlierExposure, Background)
 
     def with_background(self) -> "Procedure":
@@ -76,7 +76,7 @@ METHODS = {
 
 
 def name_of(method: MethodLike) -> str:
-    """The name of a method that a user asked for. Their own is imported now, and never because a run folder names it."""
+    """For a method that a user asked for. Their own is imported now, and never because a run folder names it."""
     if isinstance(method, str) and ":" not in method:
         if method not in METHODS:
             raise unknown("method", method, [*METHODS, "or module:Class for your own"])

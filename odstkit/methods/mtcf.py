@@ -23,7 +23,7 @@ BINS = 256
 
 
 def otsu(values: np.ndarray) -> float:
-    """The inner edge of 256 equal bins that parts the values best, and the lowest on ties. All pass if all are equal."""
+    """The inner edge of 256 equal bins that parts the values best: the lowest on ties. Equal values all pass."""
     low, high = float(values.min()), float(values.max())
     if low == high:
         return low
@@ -68,6 +68,10 @@ class Mtcf(MixMatch):
         self.register_load_state_dict_post_hook(lambda module, _: module.choose())
         self._mixmatch = self.streams
         self.choose()
+
+    @classmethod
+    def state_bytes(cls, recipe: Recipe, classes: int) -> int:
+        return 4 * (HISTORY + 2)
 
     def choose(self) -> None:
         """Point MixMatch at the images that pass, once the warm-up is over."""

@@ -54,6 +54,10 @@ class Uasd(Consistency):
         )
         self.register_buffer("threshold", torch.tensor(0.9))
 
+    @classmethod
+    def state_bytes(cls, recipe: Recipe, classes: int) -> int:
+        return 4 * classes * (recipe.options["window"] or 1) + 8
+
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
         known, pool = model.together(*batch["known"].views, *batch["pool"].views)
         target = self.pool(batch["pool"].index)

@@ -74,9 +74,7 @@ class Estimator:
     def estimate(self, round: int) -> Estimate:
         """Under the paper's rule the count is the base model's, since students have trained on their own selection."""
         run, selection = self.run, self.run.select(round)
-        if (
-            run.rule.name == "own"
-        ):  # Its model has trained on the pool by a rule that says nothing of validation images.
+        if run.rule.name == "own":  # Its model has trained on the pool, so its scores there are not held out.
             return Estimate(None, None, None, None, [])
         curve, pool, right = self._fit(round if run.rule.cross_fitted else 0)
         warnings = []

@@ -1,6 +1,5 @@
 """Load a task at the size that its model wants."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from odstkit.data import own
 from odstkit.data.decode import Framing
 from odstkit.data.draws import draw_task
-from odstkit.data.manifest import parse, read_manifest
+from odstkit.data.manifest import data_root, parse, read_manifest
 from odstkit.data.task import Task
 from odstkit.errors import OdstError, unknown
 from odstkit.methods.settings import RECIPE_FIELDS
@@ -56,10 +55,9 @@ def load_task(
         if table["settings"] != stated.settings:
             table.pop("published", None)  # Those figures are for another task.
         defaults = inherit(parse(table).recipe, settings)
-        root = Path(data or os.environ.get("ODSTKIT_DATA") or "data").expanduser().absolute()
         if seed < 0:
             raise OdstError(f"The seed must be 0 or more, not {seed}.")
-        task = draw_task(table, root, framing_for(defaults, stated.size), seed)
+        task = draw_task(table, data_root(data), framing_for(defaults, stated.size), seed)
     for note in task.notes:
         say(note)
     if task.skipped:

@@ -1,4 +1,4 @@
-"""A round's figures, and the two tables at the top of a run folder."""
+"""A round's figures, and the tables at the top of a run folder."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import torch
 from odstkit import metrics
 from odstkit.data.task import OOD_TEST
 from odstkit.files import read_json, write_csv
+from odstkit.runs import robustness
 
 if TYPE_CHECKING:
     from odstkit.runs.run import Run
@@ -101,6 +102,14 @@ def write_tables(run: Run) -> None:
     names = (run.classes[label] for label in selection.label)
     rows = zip(run.task.pool.ids_at(selection.index), names, selection.confidence.tolist(), strict=True)
     write_csv(run.path / "selection.csv", ["id", "label", "confidence"], rows)
+    corrupted = [
+        (round, name, severity, accuracy)
+        for round in table["round"].tolist()
+        for name, found in robustness.saved(run, round).items()
+        for severity, accuracy in enumerate(found, 1)
+    ]
+    if corrupted:
+        write_csv(run.path / "corruptions.csv", ["round", "corruption", "severity", "accuracy"], corrupted)
     if run.task.skipped:
         write_csv(run.path / "skipped.csv", ["path", "reason"], run.task.skipped)
 

@@ -18,13 +18,13 @@ from odstkit.data.snapshot import restore_task
 from odstkit.data.task import Task, differences
 from odstkit.errors import OdstError, unknown
 from odstkit.fields import build
-from odstkit.files import atomic, read_json, write_json
+from odstkit.files import atomic, cache_root, read_json, write_json
 from odstkit.methods import METHODS, MethodLike, Procedure, find_method, name_of
 from odstkit.methods.settings import recipe_for
 from odstkit.models.model import Model
 from odstkit.progress import say
 from odstkit.recipe import Recipe
-from odstkit.runs import asking, results, setup
+from odstkit.runs import asking, forecast, results, robustness, setup
 from odstkit.runs.crossfit import CrossFit
 from odstkit.runs.estimate import Estimate, Estimator
 from odstkit.runs.feedback import Feedback
@@ -224,9 +224,10 @@ class Run:
         return Teaching(labelled, targets, self.rule.for_training(targets.selection, round), said)
 
     def ranking(self, round: int = 0) -> Ranking:
-        """The pool's candidates in order of score, for browsing. Kept in memory."""
+        """The pool's candidates in order of score, for browsing."""
         if round not in self._rankings:
-            self._rankings[round] = Ranking.of(self.score(round), self.feedback(round).barred)
+            cache_root().mkdir(parents=True, exist_ok=True)
+            self._rankings[round] = Ranking.of(self.score(round), self.feedback(round).barred, cache_root())
         return self._rankings[round]
 
     def estimate(self, round: int | None = None) -> Estimate:
@@ -245,16 +246,22 @@ class Run:
 
         return read_json(self.folder.stage(self._file(round, "metrics.json"), make))
 
+    def forecast(self, round: int | None = None) -> forecast.Forecast:
+        """The time and disk that the work up to `round`, or all of it, still needs. It times a few steps here."""
+        return forecast.forecast(self, self.rounds if round is None else round)
+
     def fit(self) -> Run:
         """Step F: every round in turn."""
         with self.folder.locked():
             if self.uses_outliers and self.task.ood_validation is None and not self.finished:
                 asking.ood_labels(self)  # Too few labels is better said before the base model trains.
+            forecast.check_disk(self)
             for round in range(self.rounds + 1):
                 self.calibrate(round)
                 self.score(round)
                 self.select(round)
                 self.evaluate(round)
+                robustness.measure(self, round)
                 results.write_tables(self)
                 if self.finished and round == len(self._rows()) - 1:
                     break
@@ -276,7 +283,8 @@ class Run:
 
     @property
     def pending(self) -> bool:
-        return not self.finished
+        """Whether `fit` has work left: rounds, or corruptions whose files came later."""
+        return not self.finished or any(robustness.missing(self, row["round"]) for row in self._rows())
 
     @property
     def best(self) -> int:
@@ -288,6 +296,9 @@ class Run:
         """A row for each round evaluated so far."""
         best = self.best
         rows = [{"round": row["round"], "best": int(row["round"] == best)} | row for row in self._rows()]
+        corrupted = [robustness.saved(self, row["round"]) for row in rows]
+        for row, found in zip(rows, corrupted, strict=True) if any(corrupted) else ():
+            row["corruption_accuracy"] = robustness.mean_accuracy(found)
         return pd.DataFrame(
             [{name: math.nan if value is None else value for name, value in row.items()} for row in rows]
         )

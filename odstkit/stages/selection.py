@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 from scipy.special import expit
 
-from odstkit.stages.scores import NOTHING, Scores
+from odstkit.stages.scores import BLOCK, NOTHING, Scores
 
 QUOTA, IN_THRESHOLD, OOD_THRESHOLD = "quota", "in-distribution threshold", "OOD threshold"
 
@@ -115,11 +117,26 @@ class Ranking:
     scores: list[np.ndarray]
 
     @classmethod
-    def of(cls, scores: Scores, barred: np.ndarray = NOTHING) -> Ranking:
-        rows, label, score = map(np.concatenate, zip(*scores.blocks(barred), strict=True))
-        order = np.lexsort((-rows, score, label))
-        spans = list(pairwise(np.searchsorted(label[order], np.arange(scores.classes + 1))))
-        return cls([rows[order[start:end]] for start, end in spans], [score[order[start:end]] for start, end in spans])
+    def of(cls, scores: Scores, barred: np.ndarray = NOTHING, scratch: Path | None = None) -> Ranking:
+        """Sorted in a nameless file under `scratch`, of 16 bytes an image, which goes when the ranking does."""
+        counts = sum(np.bincount(label, minlength=scores.classes) for _, label, _ in scores.blocks(barred))
+        ends = np.append(0, np.cumsum(counts))
+        with TemporaryFile(dir=scratch) as file:
+            pairs = np.asarray(np.memmap(file, np.complex128, "w+", shape=max(1, ends[-1])))
+        filled = ends[:-1].copy()
+        for rows, label, score in scores.blocks(barred):
+            order = np.argsort(label, kind="stable")
+            rank = np.arange(len(order)) - np.searchsorted(label[order], label[order])
+            places = filled[label[order]] + rank
+            pairs.real[places], pairs.imag[places] = score[order], -rows[order]
+            filled += np.bincount(label, minlength=scores.classes)
+        for start, end in pairwise(ends):
+            pairs[start:end].sort()  # In place, by the real part and then the imaginary one.
+        rows = pairs.view(np.int64)[1::2]
+        for start in range(0, len(pairs), BLOCK):
+            rows[start : start + BLOCK] = -pairs.imag[start : start + BLOCK]
+        spans = [slice(*span) for span in pairwise(ends)]
+        return cls([rows[span] for span in spans], [pairs.real[span] for span in spans])
 
     def accepted(self, threshold: np.ndarray) -> np.ndarray:
         """How many images of each class pass its threshold."""

@@ -51,12 +51,15 @@ class Embedder:
             self._columns[shard] = shard.column(f"features-{self.key}", np.float32, self.backbone.width)
         return self._columns[shard]
 
+    def missing(self, images: Images) -> list[tuple[Shard, np.ndarray]]:
+        """The rows of each shard that have no features yet."""
+        parts = (part for rows in images.blocks() for part in images.by_shard(rows))
+        done = f"embedded-{self.key}"
+        return [(shard, np.unique(local[~shard.column(done, np.bool_)[local]])) for shard, _, local in parts]
+
     def embed(self, images: Images, what: str = "images") -> Features:
         """Compute the features that the cache lacks. An interrupted call loses at most a few hundred images' work."""
-        missing = []
-        for rows in images.blocks():
-            for shard, _, local in images.by_shard(rows):
-                missing.append((shard, np.unique(local[~shard.column(f"embedded-{self.key}", np.bool_)[local]])))
+        missing = self.missing(images)
         todo = sum(len(local) for _, local in missing)
         batch = 256 if self.device.type == "cuda" else max(1, min(64, 700_000 // self.size**2))
         with progress(f"Embedding the {what}", len(images), "images", len(images) - todo) as bar, torch.no_grad():
@@ -64,13 +67,13 @@ class Embedder:
                 for start in range(0, len(local), SAVE_EVERY):
                     chunk = local[start : start + SAVE_EVERY]
                     for part in np.array_split(chunk, -(-len(chunk) // batch)):
-                        self._column(shard)[part] = self._forward(shard.pixels[part])
+                        self._column(shard)[part] = self.forward(shard.pixels[part])
                         bar.update(len(part))
                     self._column(shard).flush()
                     shard.column(f"embedded-{self.key}", np.bool_)[chunk] = True
         return Features(images, self.backbone.width, self._column)
 
-    def _forward(self, pixels: np.ndarray) -> np.ndarray:
+    def forward(self, pixels: np.ndarray) -> np.ndarray:
         try:
             with self.device.autocast():
                 return self.network(send(pixels, self.device.name)).float().cpu().numpy()

@@ -75,6 +75,11 @@ class Method(nn.Module):
     def check(cls, recipe: Recipe) -> None:
         """Raise OdstError, with the reason, for a recipe that the method cannot run with."""
 
+    @classmethod
+    def state_bytes(cls, recipe: Recipe, classes: int) -> int:
+        """What it keeps for each pool image, for the estimate of a run's disk."""
+        return 0
+
     def prepare(self, workshop: Workshop, data: Data) -> None:
         """Earlier stages, before this model trains."""
 

@@ -4,16 +4,17 @@ import pickle
 import tarfile
 import zlib
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 
+from odstkit.data.catalogue import locate
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images, join
 from odstkit.data.pack import pack
 from odstkit.data.readers.arrays import Made, made_once
 from odstkit.data.readers.parquet import Parquet
-from odstkit.errors import OdstError, unknown
+from odstkit.errors import OdstError
 from odstkit.files import stamp
 
 
@@ -26,6 +27,7 @@ class Layout(NamedTuple):
     names: str
 
 
+CIFAR10_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 LAYOUTS = {
     "cifar10": Layout(
         "cifar-10-batches-py",
@@ -110,17 +112,8 @@ def read_official(path: Path, dataset: str, split: str, framing: Framing) -> Ima
     return made_once([(file.absolute(), stamp(file), split) for file in files], make, framing).prefixed(f"{split}/")
 
 
-def read_cifar(root: Path, framing: Framing, dataset: str, split: str = "train") -> Images:
-    layout = LAYOUTS[dataset]
-    if split not in layout.splits:
-        raise unknown(f"{dataset} split", split, layout.splits)
-    for folder in (root, root / dataset):
-        for name in (layout.folder, layout.archive):
-            if (folder / name).exists():
-                return read_official(folder / name, dataset, split, framing)
-    if files := sorted((root / dataset).rglob(f"{split}-*.parquet")):
-        return join([pack(Parquet(file), framing).prefixed(f"{file.name}/") for file in files])
-    raise OdstError(
-        f"The {split} images of {dataset} are not in {root}. Put https://www.cs.toronto.edu/~kriz/{layout.archive} "
-        f"there (or {dataset}/{split}-*.parquet), or name the right folder with --data or ODSTKIT_DATA."
-    )
+def read_cifar(root: Path, framing: Framing, split: Literal["train", "test"] = "train", *, dataset: str) -> Images:
+    files = locate(dataset, root, split)
+    if files[0].suffix != ".parquet":
+        return read_official(files[0], dataset, split, framing)
+    return join([pack(Parquet(file), framing).prefixed(f"{file.name}/") for file in files])

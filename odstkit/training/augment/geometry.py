@@ -56,7 +56,7 @@ def warp(images: Tensor, matrix: np.ndarray, field: np.ndarray, gamma: np.ndarra
 
     It takes the nearest pixel. Interpolating would blur every training image, and hide how a pen differs from print.
     """
-    count, size = images.shape[:2]
+    size = images.shape[1]
     theta, bend, power = (send(each.astype(np.float32), images.device) for each in (matrix, field, gamma))
     centres = (2 * torch.arange(size, device=images.device) + 1) / size - 1
     a, b, c = theta[..., None, None].unbind(dim=2)

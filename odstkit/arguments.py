@@ -1,0 +1,112 @@
+"""The command line's grammar."""
+
+import argparse
+import tomllib
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import odstkit
+from odstkit.errors import OdstError
+
+SOURCES = {
+    "labelled": "your labelled images: class folders, an archive, a table, Parquet or NumPy",
+    "pool": "your unlabelled images",
+    "validation": "held-out labelled images (default: a quarter of the labelled ones)",
+    "test": "labelled images that are only reported on",
+    "ood_validation": "images of none of the classes, for the + methods",
+    "ood_test": "images of none of the classes, for FPR95",
+}
+FLAGS = (*SOURCES, "data", "labels", "manifest", "method", "methods", "name", "out", "seed", "seeds", "sweep", "task")
+METHOD = "odst (default), nsst, oe, plain, fixmatch, cafa-pi and more; or module:Class for your own"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"Error: {message}. See: {self.prog} --help\n")
+
+
+def parser() -> Parser:
+    main = Parser(prog="odstkit", description=odstkit.__doc__, allow_abbrev=False)
+    main.add_argument("--version", action="version", version=odstkit.__version__)
+    commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str, *positional: str) -> argparse.ArgumentParser:
+        each = commands.add_parser(name, help=text, description=text.capitalize() + ".", allow_abbrev=False)
+        for argument in positional:
+            each.add_argument(argument, metavar=argument.upper())
+        return each
+
+    run = command("run", "train one method on a task, and write its report")
+    run.add_argument("--method", default="odst", help=METHOD)
+    compare = command("compare", "tabulate several methods over several seeds")
+    compare.add_argument("--methods", required=True, help="names with commas between them")
+    compare.add_argument("--seeds", type=int, default=3, metavar="N", help="how many, from --seed up (default: 3)")
+    compare.add_argument("--sweep", nargs="+", action="extend", default=[], metavar="KEY=A,B", help="settings to vary")
+    for each, out in ((run, "runs/<task>/<method>-<seed>"), (compare, "runs/<task>")):
+        each.add_argument("manifest", nargs="?", metavar="MANIFEST", help="a built-in name or a file (default: digits)")
+        each.add_argument("--out", metavar="DIR", help=f"default: {out}")
+        each.add_argument("--seed", type=int, default=0, metavar="N")
+        each.add_argument("--labels", metavar="FILE", help="the label store (default: labels/<task>.sqlite)")
+        each.add_argument("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="recipe settings")
+        for role, text in SOURCES.items():
+            each.add_argument("--" + role.replace("_", "-"), metavar="PATH", help=text)
+
+    manifests = command("manifests", "list the built-in tasks, the data that each needs, and how to get it")
+    manifests.add_argument("names", nargs="*", metavar="MANIFEST")
+    download = command("download", "fetch public datasets, and check them")
+    download.add_argument("names", nargs="+", metavar="NAME", help="a dataset, a manifest, or lpips")
+    for each in (run, compare, manifests, download):
+        each.add_argument("--data", metavar="DIR", help="the folder of datasets (default: ODSTKIT_DATA, or ./data)")
+    duplicates = command("duplicates", "find the images that duplicate those of another source", "path")
+    duplicates.add_argument("--against", required=True, metavar="PATH")
+    duplicates.add_argument("--out", required=True, metavar="FILE")
+    duplicates.add_argument("--close", action="store_true", help="also list the close pairs that are no duplicates")
+
+    resume = command("resume", "finish or extend a run from its folder", "run")
+    resume.add_argument("--rounds", type=int, metavar="N")
+    resume.add_argument("--method", help="needed again only for a method of your own")
+    command("report", "rebuild a run's report.html", "run")
+    command("inspect", "say what a source holds, and what is skipped", "path").add_argument(
+        "--json", action="store_true"
+    )
+    command("predict", "classify new images, or reject them", "run", "path").add_argument(
+        "--out", required=True, metavar="FILE"
+    )
+    command("export", "write the selected originals and a model", "run").add_argument(
+        "--out", required=True, metavar="DIR"
+    )
+    labels = command("labels", "count a run's stored labels, or move them to or from a table", "run")
+    labels.add_argument("--import", dest="source", metavar="FILE")
+    labels.add_argument("--export", dest="target", metavar="FILE")
+    lab = command("lab", "put the notebooks in a folder, and open them")
+    lab.add_argument("folder", nargs="?", default="odstkit-lab", metavar="DIR", help="default: odstkit-lab")
+    lab.add_argument("--port", type=int)
+    lab.add_argument("--no-browser", action="store_true")
+    return main
+
+
+def _pair(flag: str, pair: str) -> tuple[str, str]:
+    key, equals, text = (part.strip() for part in pair.partition("="))
+    if not equals:
+        raise OdstError(f"{flag} takes KEY=VALUE, and {pair!r} has no '='. A manifest's name goes before {flag}.")
+    if key in FLAGS:
+        raise OdstError(f"{key!r} is no recipe setting. See: odstkit run --help")
+    method, dot, name = key.rpartition(".")
+    return method + dot + name.replace("-", "_"), text
+
+
+def _value(text: str) -> Any:
+    """As TOML if it is that, and otherwise as text."""
+    try:
+        return tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return float(text) if text.replace(".", "", 1).isdecimal() else "none" if text == "None" else text
+
+
+def settings_of(pairs: Sequence[str]) -> dict[str, Any]:
+    return {key: _value(text) for key, text in (_pair("--set", pair) for pair in pairs)}
+
+
+def sweep_of(pairs: Sequence[str]) -> dict[str, list[Any]]:
+    texts = dict(_pair("--sweep", pair) for pair in pairs)
+    return {key: [_value(part.strip()) for part in text.split(",") if part.strip()] for key, text in texts.items()}

@@ -1,0 +1,105 @@
+"""What the command line and the notebooks ask about data: sources, manifests, downloads and duplicates."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from odstkit.data import download as downloads
+from odstkit.data.catalogue import DATASETS
+from odstkit.data.decode import Framing
+from odstkit.data.duplicates import DISTINCT, UNDECIDED, close_pairs, undecided_note
+from odstkit.data.images import Images
+from odstkit.data.manifest import built_in, data_root, parse, read_manifest
+from odstkit.data.readers import read_source
+from odstkit.data.sources import needs
+from odstkit.errors import OdstError
+from odstkit.files import write_csv
+from odstkit.progress import say
+
+
+def read_images(path: Any, size: int = 32) -> Images:
+    """The images of a source, each with its short side resized to `size` and its centre kept.
+
+    `path` is a folder, an archive, a table, a Parquet or NumPy file, or a pattern for several shards. From Python it
+    may also be an array, an (images, labels) pair, a DataFrame or a torch dataset.
+    """
+    if not 1 <= size <= 1024:
+        raise OdstError(f"The size must be from 1 to 1024, not {size}.")
+    return read_source(path, Framing(size))
+
+
+def inspect(path: Any) -> dict[str, Any]:
+    """What a source holds: its number of images, that of each class, and every skipped file with the reason."""
+    images = read_images(path)
+    return {"images": len(images), "classes": images.counts(), "skipped": [entry._asdict() for entry in images.skipped]}
+
+
+def check_not_input(out: str | Path | None, *sources: Any) -> None:
+    if out is not None and any(
+        isinstance(each, str | Path) and Path(out).resolve() == Path(each).resolve() for each in sources
+    ):
+        raise OdstError(f"{out} is the input, and would be overwritten. Choose another file with --out.")
+
+
+def tell_skipped(skipped: tuple[Any, ...], out: str | Path | None) -> None:
+    """Say how many files were skipped, and list them beside `out`."""
+    if skipped:
+        listed = None if out is None else Path(out).with_suffix(".skipped.csv")
+        say(
+            f"Files skipped: {len(skipped):,}, such as {skipped[0].path} ({skipped[0].reason})."
+            + f" See {listed}." * bool(listed)
+        )
+        if listed:
+            write_csv(listed, ["path", "reason"], skipped)
+
+
+def list_manifests(*names: str | Path, data: str | Path | None = None) -> list[dict[str, Any]]:
+    """The named manifests, or all built-in ones: each one's description, and the data that it needs."""
+    found = [parse(read_manifest(name)) for name in names or built_in()]
+    return [
+        {
+            "name": each.name,
+            "description": each.description,
+            "needs": [need._asdict() for need in needs(each, data_root(data))],
+        }
+        for each in found
+    ]
+
+
+def download(name: str, data: str | Path | None = None) -> None:
+    """Fetch a dataset, "lpips", or all that a manifest lacks, into the data folder."""
+    root = data_root(data)
+    if name in DATASETS or not (name in built_in() or Path(name).is_file()):
+        return downloads.download(name, root)
+    manifest = parse(read_manifest(name))
+    for need in needs(manifest, root):
+        if not need.present and need.dataset in DATASETS and DATASETS[need.dataset].remotes:
+            downloads.download(need.dataset, root)
+    if left := [need.remedy for need in needs(manifest, root) if not need.present]:
+        raise OdstError(f"The rest must be put in {root} by hand:" + "".join(f"\n  {line}" for line in left))
+
+
+def duplicates(path: Any, against: Any, out: str | Path | None = None, *, close: bool = False) -> pd.DataFrame:
+    """The images of `path` that duplicate one of `against`, or are undecided, by the ODST paper's appendix B.5.
+
+    Both are compared at 32x32, and the nearest come first. `close` adds the distinct pairs within 2000/255.
+    """
+    check_not_input(out, path, against)
+    images, others = read_images(path), read_images(against)
+    tell_skipped(images.skipped + others.skipped, out)
+    if not len(images) or not len(others):
+        raise OdstError(f"Found no images to {'compare against' if len(images) else 'check'}. Check the path.")
+    parts = []
+    for pairs in close_pairs(images, others):
+        kept = np.flatnonzero((pairs.verdict != DISTINCT) | close)
+        names = {"id": images.ids_at(pairs.row[kept]), "match": others.ids_at(pairs.match[kept])}
+        measures = {name: getattr(pairs, name)[kept] for name in ("distance", "ssim", "lpips", "verdict")}
+        parts.append(pd.DataFrame({name: np.array(ids, object) for name, ids in names.items()} | measures))
+    table = pd.concat(parts).sort_values("distance", kind="stable", ignore_index=True)
+    if undecided := int((table["verdict"] == UNDECIDED).sum()):
+        say(undecided_note(undecided))
+    if out is not None:
+        write_csv(Path(out), list(table), table.itertuples(index=False))
+    return table

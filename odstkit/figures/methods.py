@@ -1,0 +1,121 @@
+"""Figures of the compared methods' own views."""
+
+import numpy as np
+import torch
+from scipy.special import expit
+
+from odstkit.errors import OdstError
+from odstkit.figures.browse import as_list, run_names
+from odstkit.figures.style import BLUE, GREEN, GREY, ORANGE, Figure, panels_of, styled
+from odstkit.methods.cafa import CafaPi
+from odstkit.methods.sharing import norm
+from odstkit.metrics import OUTLIER
+from odstkit.runs.run import Run
+from odstkit.stages import Scores
+from odstkit.training.method import Relevance
+from odstkit.training.scoring import batches
+
+POINTS = 400
+
+
+def _view(run: Run) -> Relevance:
+    if (view := run.relevance()) is None:
+        raise OdstError(f"{run.method} has no relevance score of its own. Use a run of mtcf or cafa-pi, say.")
+    return view
+
+
+def _groups(run: Run, rows: np.ndarray) -> dict[str, tuple[np.ndarray, str]]:
+    """Pool rows as masks by their truth, each with its colour."""
+    truth = np.full(len(rows), -1) if run.task.truth is None else run.task.truth[rows]
+    groups = {
+        "pool: relevant": (truth >= 0, ORANGE),
+        "pool: outliers": (truth == OUTLIER, GREY),
+        "pool": (truth == -1, GREEN),
+    }
+    return {name: group for name, group in groups.items() if group[0].any()}
+
+
+@styled
+def accepted_confidences(run: Run) -> Figure:
+    """Figure 9: the classifier's confidence on all of the pool, and on what the method takes to be relevant."""
+    selected, pool = _view(run).selected, run.score(0)
+    edges, counts = np.linspace(0, 1, 41), np.zeros((2, 40))
+    for rows, _, score in Scores(pool.logits, pool.classes).blocks():
+        counts += [np.histogram(expit(part), edges)[0] for part in (score, score[selected[rows]])]
+    figure, panels = panels_of(2, 3.6, sharey=True)
+    for axes, values, title in zip(
+        panels, counts, ("All of the pool", f"Relevant to {run_names([run])[0]}"), strict=True
+    ):
+        axes.stairs(values, edges, fill=True, color=BLUE)
+        axes.set(title=f"{title}: {values.sum():,.0f}", xlabel="The classifier's confidence")
+    panels[0].set_ylabel("Images")
+    return figure
+
+
+@styled
+def relevance_scores(runs: Run | list[Run]) -> Figure:
+    """Each method's own score on the pool, such as CAFA's sharing weight, split by the truth where it is known."""
+    runs = as_list(runs)
+    figure, panels = panels_of(len(runs), 4, 2.8)
+    for axes, run, name in zip(panels, runs, run_names(runs), strict=True):
+        view = _view(run)
+        edges = np.histogram_bin_edges(view.score.astype(np.float64), 40)
+        for (label, (mask, colour)), dashes in zip(
+            _groups(run, np.arange(len(view.score))).items(), ("-", "--", "-."), strict=False
+        ):
+            counts = np.histogram(view.score[mask], edges)[0]
+            axes.stairs(100 * counts / mask.sum(), edges, label=label, color=colour, linestyle=dashes, linewidth=1.5)
+        if view.selected.any():
+            axes.axvline(view.score[view.selected].min(), color="black", linestyle=":", label="lowest selected")
+        axes.set(title=name, xlabel="The method's own score")
+    panels[0].set_ylabel("Share of the group (%)")
+    panels[0].legend()
+    return figure
+
+
+@styled
+def class_weights(run: Run) -> Figure:
+    """CAFA's weight on each labelled class, which should be low for a class that the pool lacks."""
+    method = run.trained_method()
+    if not isinstance(method, CafaPi) or not method.detect:
+        raise OdstError(f"{run.method} has no class weights. Use a run of cafa-pi or cafa-fm.")
+    weights, places, truth = norm(method.class_weights).cpu().numpy(), np.arange(len(run.classes)), run.task.truth
+    absent = np.zeros(len(places), bool) if truth is None else ~np.isin(places, truth)
+    figure, [axes] = panels_of(1, max(4.4, 0.3 * len(places)), 2.8)
+    axes.bar_label(axes.bar(places[~absent], weights[~absent], color=BLUE, label="in the pool"), fmt="%.2f")
+    if absent.any():
+        bars = axes.bar(
+            places[absent], weights[absent], color=ORANGE, hatch="///", edgecolor="white", label="not in it"
+        )
+        axes.bar_label(bars, fmt="%.2f")
+        figure.legend(loc="outside upper center", ncols=2)
+    axes.set_xticks(places, [name[:20] for name in run.classes], rotation=90 * (sum(map(len, run.classes)) > 30))
+    axes.set_ylabel("Class weight")
+    return figure
+
+
+@styled
+def features(runs: Run | list[Run]) -> Figure:
+    """t-SNE of each reported model's features, on validation images and on a sample of the pool."""
+    from sklearn.manifold import TSNE
+
+    runs = as_list(runs)
+    figure, panels = panels_of(len(runs), 3.6, 3.6)
+    for axes, run, name in zip(panels, runs, run_names(runs), strict=True):
+        model, inputs = run.train(run.best), run.fitter.inputs
+        sets = (inputs.rows(run.task.validation, "validation images"), inputs.pool)
+        known, pool = (np.random.default_rng(0).permutation(len(rows))[:POINTS] for rows in sets)
+        with torch.no_grad():
+            found = [
+                model.both(batch)[0]
+                for pair in zip(sets, (known, pool), strict=True)
+                for batch in batches(model, *pair)
+            ]
+        values = torch.cat(found).cpu().numpy()
+        points = TSNE(perplexity=min(30, (len(values) - 1) / 3), max_iter=500, random_state=0).fit_transform(values)
+        axes.scatter(*points[: len(known)].T, 9, BLUE, label="validation", linewidths=0)
+        for (label, (mask, colour)), marker in zip(_groups(run, pool).items(), "^x+", strict=False):
+            axes.scatter(*points[len(known) :][mask].T, 11, colour, marker=marker, label=label, linewidths=0.7)  # type: ignore[arg-type]
+        axes.set(title=name, xticks=[], yticks=[])
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return figure
