@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo lab test lint notebooks
+.PHONY: install demo lab test lint notebooks benchmarks
 
 install: $(READY)
 
@@ -28,3 +28,6 @@ lint: $(READY)
 
 notebooks: $(READY)
 	$(BIN)/python tests/run_notebooks.py $(ARGS)
+
+benchmarks: $(READY)
+	$(BIN)/python benchmarks/run.py $(ARGS)

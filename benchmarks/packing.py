@@ -1,36 +1,24 @@
-"""Reading photos: the figures of docs/your-images.md.
-
-python benchmarks/packing.py
+"""Reading photos.
 
 The photos are made up: one of scikit-learn's sample photos, enlarged to 12 megapixels, with noise as a sensor's.
 """
 
 import os
 import shutil
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import psutil
 from PIL import Image
 from sklearn.datasets import load_sample_image
+from timing import Row, in_child, interleaved
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 import odstkit
 
 CORES = os.cpu_count() or 1
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def fill(folder: Path, count: int, size: tuple[int, int], kinds: int) -> Path:
@@ -61,31 +49,24 @@ def image_folder(folder: Path) -> None:
 def cost(folder: Path) -> tuple[float, float]:
     """Seconds, and the peak of memory that is not mapped from disk, in a new process."""
     shutil.rmtree(os.environ["ODSTKIT_CACHE"], ignore_errors=True)
-    program = "import sys, time; from odstkit import read_images; t = time.time(); read_images(sys.argv[1], 224); "
-    child = psutil.Popen([sys.executable, "-c", program + "print(time.time() - t)", folder], stdout=subprocess.PIPE)
-    peak = 0
-    while child.poll() is None:
-        memory = child.memory_info()
-        peak = max(peak, memory.rss - memory.shared)
-        time.sleep(0.02)
-    return float(child.stdout.read()), peak / 1e6
+    work = f"read_images({str(folder)!r}, 224)"
+    took, peak = in_child(f"import timing; from odstkit import read_images; print(timing.seconds(lambda: {work}))")
+    return float(took), 1000 * peak
 
 
-def main() -> None:
+def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         os.environ["ODSTKIT_CACHE"] = str(root / "cache")
-        few, many = (fill(root / str(count), count, (4000, 3000), 4) for count in (96, 960))
-        print(f"12-megapixel JPEGs of {(few / 'class-0/0.jpg').stat().st_size / 1e6:.1f} MB, on {CORES} cores")
-        pairs = [(seconds(lambda: pack(few)), seconds(lambda: image_folder(few))) for _ in range(3)]
-        ours, theirs = (statistics.median(side) for side in zip(*pairs, strict=True))
-        print(f"96 photos: {ours:.2f} s, against {theirs:.2f} s for ImageFolder: {theirs / ours:.1f} times faster")
+        few, many = (fill(root / str(count), count, (4000, 3000), 4) for count in (48, 480))
+        size = (few / "class-0/0.jpg").stat().st_size / 1e6
+        ours, theirs = interleaved(lambda: pack(few), lambda: image_folder(few), repeats=3)
+        found = f"{theirs / ours:.1f} times faster: {48 / ours:.0f} photos a second against {48 / theirs:.0f}"
+        yield f"Packing 12-megapixel JPEGs of {size:.1f} MB, against `ImageFolder` with `Resize`", found, "3 times"
         (short, small), (long, large) = cost(few), cost(many)
-        print(f"Ten times the photos: {long / short:.1f} times the time, and {large:.0f} MB against {small:.0f} MB")
+        found = f"{long / short:.1f} times the time, and {large:.0f} MB against {small:.0f}"
+        yield "Ten times the photos", found, "12 times, and twice the memory"
         pack(files := fill(root / "files", 100_000, (32, 32), 100), 32)
-        again = statistics.median(seconds(lambda: odstkit.read_images(files)) for _ in range(3))
-        print(f"Opening 100,000 unchanged files again: {again:.2f} s")
-
-
-if __name__ == "__main__":
-    main()
+        [again] = interleaved(lambda: odstkit.read_images(files), repeats=3)
+        yield "Opening 100,000 unchanged files again", f"{again:.1f} s", "3 s"
+        del os.environ["ODSTKIT_CACHE"]

@@ -1,6 +1,4 @@
-"""The widgets in real JupyterLab: the figures of docs/widgets.md.
-
-python benchmarks/widget_speed.py
+"""The widgets in real JupyterLab.
 
 Each time is measured in the browser, from the key press until the new images are decoded and a frame is drawn. The
 large pools are `digits` repeated, with made-up scores: only their size matters here.
@@ -9,10 +7,12 @@ large pools are `digits` repeated, with made-up scores: only their size matters 
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from timing import Row
 
 import odstkit
 
@@ -100,7 +100,7 @@ def label_2000(page: Any, task: odstkit.Task) -> int:
     return actions
 
 
-def main() -> None:
+def measure() -> Iterator[Row]:
     task = odstkit.load_task()
     with tempfile.TemporaryDirectory() as folder, jupyterlab(Path(folder)) as lab:
         page = lab.open("speed", SETUP, "")
@@ -113,15 +113,15 @@ def main() -> None:
             page.wait_for_selector(selector, timeout=300_000)
             page.wait_for_timeout(4000)
 
+        slow = 0.0
         for name, (source, *timer) in CASES.items():
             show(source, timer[2])
             times = [(page.wait_for_timeout(400), page.evaluate(TIMER, timer))[1] for _ in range(13)][2:]
-            print(
-                f"{name}: median {statistics.median(times):.0f} ms ({min(times):.0f} to {max(times):.0f})", flush=True
-            )
+            found = f"{(median := statistics.median(times)):.0f} ms ({min(times):.0f} to {max(times):.0f})"
+            if "slider" in name or not slow:
+                yield name, found, "200 ms" * bool(slow)
+            else:
+                yield name, f"{found}: {slow / median:.1f} times faster", "150 ms, 8 times"
+            slow = slow or median
         show("OodLabeller(digits)", TILES)
-        print(f"Labelling 2,000 outliers on digits: {label_2000(page, task)} actions")
-
-
-if __name__ == "__main__":
-    main()
+        yield "Labelling 2,000 outliers on `digits`, simulated", f"{label_2000(page, task)} actions", "150"

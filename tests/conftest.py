@@ -79,3 +79,11 @@ def cifar():
     if not all((REAL_DATA / name).is_dir() for name in ("cifar10", "cifar100")):
         pytest.skip("needs real CIFAR-10 and CIFAR-100 under ODSTKIT_DATA")
     return REAL_DATA
+
+
+@pytest.fixture(scope="session")
+def public(tmp_path_factory):
+    """A data folder with a little of every public dataset."""
+    import layouts
+
+    return layouts.everything(tmp_path_factory.mktemp("public"))

@@ -3,10 +3,13 @@
 import io
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import torch
 from PIL import Image
+
+import odstkit
 
 CLASSES = ["<b>x</b>", "=green", "blue"]
 COLOURS = np.array([(200, 60, 60), (60, 200, 60), (60, 60, 200), (130, 130, 130)])
@@ -88,3 +91,12 @@ def command(*arguments, **options):
 def same_weights(first, second):
     first, second = (each if isinstance(each, dict) else each.state_dict() for each in (first, second))
     return all(torch.equal(first[name], second[name]) for name in first)
+
+
+def trainer_of(task, method, **options):
+    """A method's trainer before its first step. `options` are addressed to that method."""
+    run = odstkit.Run(
+        task, method, out=tempfile.mkdtemp(dir="."), **{f"{method}.{key}": value for key, value in options.items()}
+    )
+    torch.manual_seed(0)
+    return run.fitter.trainer(0, 0, run.material(0))

@@ -33,6 +33,19 @@ def test_each_operation_agrees_with_torchvision_at_every_magnitude(name):
             assert gap.max() <= (name in (*policies.FACTORS, "AutoContrast"))
 
 
+def test_randaugment_draws_three_operations_an_image_within_fixmatchs_ranges(monkeypatch):
+    drawn, apply = [], policies.apply
+    monkeypatch.setattr(policies, "apply", lambda *given: (drawn.append(given[1:]), apply(*given))[1])
+    found = augment(batch(20).repeat(50, 1, 1, 1), "randaugment", "photos", np.random.default_rng(0))
+    names, magnitudes = (np.concatenate(part) for part in zip(*drawn, strict=True))
+    assert len(names) == 3000 and len(set(names)) == 14 and len(found.flatten(1).unique(dim=0)) == 1000
+    assert set(magnitudes[names == "Posterize"]) == {4, 5, 6, 7, 8}
+    for name, low, high in [("Rotate", -30, 30), ("TranslateY", -9.6, 9.6), ("Color", 0.05, 0.95)]:
+        assert [magnitudes[names == name].min(), magnitudes[names == name].max()] == pytest.approx(
+            [low, high], abs=0.04 * (high - low)
+        )
+
+
 def test_the_policy_has_torchvisions_magnitudes():
     _, _, magnitudes = policies.cifar10_policy(32)
     policy = AutoAugment(AutoAugmentPolicy.CIFAR10).policies

@@ -7,13 +7,13 @@ import pytest
 from helpers import pictures
 
 import odstkit
-from odstkit.cli import main, settings_of
+from odstkit.arguments import settings_of, sweep_of
+from odstkit.cli import main
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["run", "cifar10-4k-cifar100", "--data", "nowhere"], "cifar-10-python.tar.gz"),
         (["run", "digit"], "Did you mean 'digits'?"),
         (["run", "TINY", "--set", "stepz=3"], "Did you mean 'steps'?"),
         (["run", "TINY", "--set", "steps=many"], "must be a whole number"),
@@ -26,6 +26,12 @@ from odstkit.cli import main, settings_of
         (["run", "TINY", "--pool", "."], "not both"),
         (["run", "--labelled", "."], "--pool"),
         (["compare", "TINY", "--methods", "plain,bad"], "Unknown method 'bad'"),
+        (["run", "TINY", "--method", "pi", "--set", "pi.wieght=1"], "Did you mean 'weight'?"),
+        (["run", "TINY", "--set", "fixmach.weight=1"], "Did you mean 'fixmatch'?"),
+        (["run", "TINY", "--method", "nowhere:Mine"], "Cannot import nowhere"),
+        (["compare", "TINY", "--methods", "oe", "--sweep", "pi.weight=1,2"], "for none of these methods"),
+        (["download", "tiny-images"], "withdrew"),
+        (["download", "cifar11"], "Did you mean 'cifar10"),
         (["report", "."], "not a run folder"),
         (["inspect", "missing"], "does not exist"),
     ],
@@ -53,6 +59,10 @@ def test_a_run_that_never_got_going_gives_way_to_a_corrected_command(manifest, c
 def test_settings_are_typed():
     found = settings_of(["steps=5", "model=facebook/dinov2-small", "purity=none", "schedule=[{epochs=2}]"])
     assert found == {"steps": 5, "model": "facebook/dinov2-small", "purity": "none", "schedule": [{"epochs": 2}]}
+    assert sweep_of(["mean-teacher.ramp-share=0, 0.5", "purity=none"]) == {
+        "mean-teacher.ramp_share": [0, 0.5],
+        "purity": ["none"],
+    }
 
 
 def test_inspect_prints_only_json(photos, capsys):

@@ -6,6 +6,8 @@ import torch
 from helpers import pictures
 
 import odstkit
+from odstkit.data.nearest import nearest
+from odstkit.methods import METHODS
 from odstkit.recipe import SCRATCH_MODELS
 from odstkit.training import rows
 from odstkit.training.augment import augment
@@ -54,10 +56,34 @@ def test_rows_read_from_disk_equal_resident_ones(gpu, task, monkeypatch):
     assert torch.equal(resident, rows.Rows(task.pool, Device(gpu))[index])
 
 
-@pytest.mark.parametrize("kind", ["photos", "digits"])
-def test_augmentation_never_reads_back_from_the_device(kind):
-    """The meta device holds no values, so any read-back fails. This one needs no GPU."""
-    found = augment(
-        torch.empty(512, 32, 32, 3, dtype=torch.uint8, device="meta"), "strong", kind, np.random.default_rng(0)
-    )
-    assert (found.device.type, found.shape, found.dtype) == ("meta", (512, 32, 32, 3), torch.uint8)
+@pytest.mark.parametrize("method", [name for name in METHODS if not METHODS[name].self_training])
+def test_every_compared_method_trains(gpu, task, method):
+    run = odstkit.Run(task, method, precision="auto", augment="photos").fit()
+    assert run.metrics["test_accuracy"][0] > 0.6
+
+
+def test_a_compiled_network_learns(gpu, task):
+    if gpu != "cuda":
+        pytest.skip("compiling is for CUDA")
+    assert odstkit.Run(task, compile=True, precision="auto", rounds=1).fit().metrics["test_accuracy"].min() > 0.9
+
+
+def test_a_step_never_waits_for_the_device(gpu, task):
+    if gpu != "cuda":
+        pytest.skip("only CUDA can report a wait")
+    run = odstkit.Run(task, augment="photos", precision="auto", steps=200)
+    trainer = run.fitter.trainer(1, 0, run.material(1))
+    trainer.step(1)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for step in range(2, 140):
+            trainer.step(step)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert np.isfinite(trainer.log.close_interval(139)["loss"])
+
+
+def test_nearest_neighbours_equal_the_cpus(gpu):
+    pixels = pictures(np.arange(600) % 4, size=32)
+    here, there = (nearest(pixels[:100], odstkit.read_images(pixels[100:]), device) for device in ("cpu", gpu))
+    assert np.array_equal(here, there)

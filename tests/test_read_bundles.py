@@ -194,7 +194,7 @@ def test_cifar_in_each_of_its_forms(dataset, form):
     for split, count in [("train", 4), ("test", 1)] * (form == "parquet"):
         cells, path = [{"bytes": png, "path": "x"} for png in PNG[:count]], f"root/{dataset}/{split}-00000.parquet"
         parquet(path, cells, [1, 0, 1, 1][:count], ["plane", "car"], "img", "fine_label")
-    train, test = (read_cifar(Path("root"), Framing(), dataset, split) for split in ("train", "test"))
+    train, test = (read_cifar(Path("root"), Framing(), split, dataset=dataset) for split in ("train", "test"))
     assert np.array_equal(train.take(np.arange(4)), STACK) and train.labels[:4].tolist() == [1, 0, 1, 1]
     assert (len(train), len(test)) == (20 if (dataset, form == "parquet") == ("cifar10", False) else 4, 1)
     assert train.classes == ("plane", "car") and len(set(train.ids)) == len(train)

@@ -24,8 +24,8 @@ def trained(monkeypatch):
     return folders
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_learns_and_fills_its_folder(task, method):
+@pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].self_training])
+def test_each_form_of_self_training_learns_and_fills_its_folder(task, method):
     run = Run(task, method).fit()
     table, chosen = pd.read_csv(run.path / "metrics.csv"), pd.read_csv(run.path / "selection.csv")
     assert run.path.parts[-3:] == ("runs", "tiny", f"{method}-0")

@@ -111,7 +111,7 @@ def mixture(seed, relevant):
 def test_the_purity_fit_finds_a_known_count_and_meets_its_target(seed):
     pool, right = mixture(seed, 1000)
     curve = fit_purity(pool, right, held_out=500)
-    rows, _, score = top_of(pool, curve.floor)
+    rows, _, score = top_of(pool, curve.floor, len(pool))
     assert curve.count == pytest.approx(1000, rel=0.15)
     assert np.mean(rows[score >= purity_cut(score, curve, 0.9)] >= 30_000) == pytest.approx(0.93, abs=0.05)
 
@@ -124,7 +124,7 @@ def test_wrongly_classified_images_count_as_relevant():
 def test_a_pool_of_outliers_yields_next_to_nothing():
     pool, right = mixture(0, 0)
     curve = fit_purity(pool, right, 500)
-    score = top_of(pool, curve.floor)[2]
+    score = top_of(pool, curve.floor, len(pool))[2]
     assert np.sum(score >= purity_cut(score, curve, 0.9)) <= 5
     assert fit_purity(pool, right[:5], 5) is None
 

@@ -24,7 +24,7 @@ from odstkit.training.streams import Sampler, Stream, shuffled
 def parts(task, **settings):
     recipe = resolve(task.defaults, settings)
     inputs = Inputs(task, recipe, Device(), None)
-    return inputs.new_model(3, (0,)), inputs.data(task.labelled), recipe
+    return inputs.new_model(recipe, 3, (0,)), inputs.data(task.labelled), recipe
 
 
 @given(st.integers(1, 700), st.integers(0, 2**62))
@@ -42,10 +42,10 @@ def test_the_shuffle_favours_no_place():
 def test_a_stream_covers_its_rows_and_never_draws_withheld_ones(task):
     data = replace(parts(task)[1], withheld=np.array([0, 5, 719]))
     sampler = Sampler(Stream("pool", without=[6, 5, 300]), data, 143, [0])
-    drawn = np.concatenate([sampler.rows(number) for number in range(5)])
+    drawn = np.concatenate(sampler.rows(0, 5))
     assert sorted(drawn) == sorted(set(range(720)) - {0, 5, 6, 300, 719})
     mixed = Sampler(Stream("both", rows=np.array([18 + 5, 18 + 7, 2])), data, 2, [0])
-    stored, labels = mixed.fetch(mixed.rows(0))
+    stored, labels = mixed.fetch(mixed.rows(0)[0])
     assert labels.tolist() == [task.labelled.labels[2], -1]
     assert np.array_equal(stored, np.stack([task.labelled[2], task.pool[7]]))
 
@@ -55,6 +55,10 @@ def test_the_papers_schedule_by_hand():
     whole, short = Schedule(phases, None, 4000 / 128), Schedule(phases, 50, 4000 / 128)
     assert (whole.steps, whole.at(62_500)[1], whole.at(62_501)[1]) == (156_250, 1, 0.1)
     assert [short.at(step)[1] for step in (20, 21, 31, 41)] == pytest.approx([1, 0.1, 0.5, 0.25])
+    assert Schedule([Phase(shape="short-cosine")], 16, 1).at(9)[1] == pytest.approx(math.cos(7 * math.pi / 32))
+    assert [Schedule([Phase(shape="inverse")], 100, 1).at(step)[1] for step in (1, 11, 90)] == pytest.approx(
+        [1, 6**-0.75, 11**-0.75]
+    )
     assert [Schedule([Phase()], 100, 1).at(step)[1] for step in (1, 21, 61)] == pytest.approx([0.04, 1, 0.5])
 
 
@@ -64,7 +68,7 @@ def test_the_losses_are_equations_1_and_3(task, finished, method, tmp_path):
     targets = finished["odst"].targets(0)
     lesson = None if method == "oe" else finished["odst"].teaching(1).prepare(finished["odst"].fitter.inputs)[1]
     trainer = Trainer(model, find_method(method).method(model, data, recipe, lesson), data, [Phase()], (0,), tmp_path)
-    batch = trainer.batch(0, Phase())
+    batch = trainer.feed.batch(0)
     log_p = model(torch.cat([part.strong for part in batch.values()])).log_softmax(dim=1).detach().numpy()
     teacher, labels = targets.scores.probabilities(), np.eye(3)[task.labelled.labels]
     wanted = [[labels[row] if row < 18 else teacher[row - 18] for row in batch["known"].rows]]
@@ -153,13 +157,13 @@ def test_scoring_resumes_by_chunk_and_spares_batch_norm(task, tmp_path, monkeypa
         if asked == [0, 100, 200] and len(rows):
             asked.append("killed")
             raise KeyboardInterrupt
-        return scoring.logits_of(model, data.pool, rows)
+        return scoring.logits_of(model, data.pool, rows).numpy()
 
+    file = scoring.ScoreFile(tmp_path / "pool.npy", 720, Device())
     with pytest.raises(KeyboardInterrupt):
-        scoring.score_to_disk(score, 720, tmp_path / "pool.npy", "")
-    with (tmp_path / "pool.partial").open("ab") as file:
-        file.write(b"half a chunk")
-    scoring.score_to_disk(score, 720, tmp_path / "pool.npy", "")
+        file.write(score, "")
+    file.write(score, "")
+    file.finish()
     assert asked[3:6] == ["killed", 200, 300] and same_weights(before, model) and model.training
     assert np.load(tmp_path / "pool.npy") == pytest.approx(scoring.logits_of(model, data.pool).numpy(), abs=1e-5)
 

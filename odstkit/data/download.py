@@ -22,7 +22,7 @@ def fetch(remote: Remote, root: Path) -> None:
     unpack = remote.unpack and name.endswith(ARCHIVES)
     by_hand = f"Try again, or get it from {remote.url} and {'unpack it in' if unpack else 'put it in'} {folder}."
     done = folder / (f".{name}.unpacked" if unpack else name)
-    if done.exists():
+    if done.exists() and (not unpack or all((folder / item).exists() for item in done.read_text().splitlines())):
         return say(f"{name} is already in {folder}.")
     folder.mkdir(parents=True, exist_ok=True)
     say(f"Fetching {remote.url}")
@@ -40,12 +40,12 @@ def fetch(remote: Remote, root: Path) -> None:
             file.replace(done)
             return
         shutil.unpack_archive(file, content)  # Its checksum shows that it is the publisher's own.
-        for item in content.iterdir():
+        for item in (items := list(content.iterdir())):
             if (folder / item.name).exists():
                 say(f"{folder / item.name} exists, and is left as it is.")
             else:
                 item.replace(folder / item.name)
-        done.touch()
+        done.write_text("\n".join(item.name for item in items))
 
 
 def download(name: str, root: Path) -> None:

@@ -36,6 +36,7 @@ CALIBRATE_AFTER = 100
 class CafaPi(Consistency):
     detect: bool = True
     adapt: bool = True
+    calibrate: bool = True
     discriminator_width: int = 1024
     discriminator_lr: float = 0.2
     """As a share of the network's."""
@@ -86,7 +87,7 @@ class CafaPi(Consistency):
             self.stored[index] = torch.cat([labelled_weights(pool_like[0], shifts[0]), weights])
             mixed = self._mixed_loss(*features.detach().split(sizes), partners(known.labels, own.softmax(dim=1)))
             terms["similarity"] = gamma * (side_loss(sides[0], 0) + side_loss(sides[1], 1) + mixed)
-            own = own + norm(self.class_weights).log() if step > CALIBRATE_AFTER else own
+            own = own + norm(self.class_weights).log() if self.calibrate and step > CALIBRATE_AFTER else own
         return terms | {"pool": self.strength(step) * (weights * self.pool_loss(own.softmax(dim=1), other)).mean()}
 
     def _mixed_loss(self, known: Tensor, pool: Tensor, partner: Tensor) -> Tensor:

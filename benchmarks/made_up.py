@@ -1,0 +1,71 @@
+"""Trainers on made-up images, for timing only."""
+
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from odstkit.data.images import Images
+from odstkit.data.shard import map_in_place
+from odstkit.methods import find_method
+from odstkit.methods.settings import recipe_for
+from odstkit.methods.student import Lesson
+from odstkit.models import build_model
+from odstkit.stages import Scores, Targets, select
+from odstkit.stages.scores import NOTHING
+from odstkit.training.device import Device
+from odstkit.training.loop import Trainer
+from odstkit.training.rows import Data, Rows
+
+
+def blotches(number: int) -> np.ndarray:
+    coarse = torch.rand(number, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    return (255 * F.interpolate(coarse, 32, mode="bilinear")).byte().permute(0, 2, 3, 1).contiguous().numpy()
+
+
+def pool_file(path: Path, number: int, pixels: np.ndarray) -> Images:
+    """Mapped from disk. Past `pixels` the file is sparse, and so black."""
+    with path.open("wb") as file:
+        file.write(pixels.tobytes())
+        file.truncate(number * 3072)
+    return Images((map_in_place(path, (number, 32, 32, 3)),), np.arange(number), NOTHING).unlabelled()
+
+
+def logits_file(path: Path, number: int) -> Scores:
+    random = np.random.default_rng(0)
+    with path.open("wb") as file:
+        for start in range(0, number, 1 << 20):
+            file.write((3 * random.standard_normal((min(1 << 20, number - start), 10), np.float32)).tobytes())
+    return Scores(np.memmap(path, np.float32, "r", shape=(number, 10)), 10)
+
+
+def trainer_on(pool: Images, method: str, device: Device, folder: Path, **settings: Any) -> Trainer:
+    """For `odst`, that of a student. The pool's first 4,000 images serve as the labelled ones too."""
+    recipe, lesson = recipe_for(method, {}, {"lr": 0.01, "steps": 1 << 20} | settings, 4000), None
+    known, labels = Rows(pool.subset(np.arange(4000)), device), np.arange(4000) % 10
+    data = Data(known, labels, known, labels, Rows(pool, device), 10, device)
+    if method == "odst":
+        scores = logits_file(folder / f"logits-{len(pool)}-{next(NUMBERS)}", len(pool))
+        selection = select(scores, np.zeros(10), quota=min(2000, len(pool) // 50))
+        lesson = Lesson(Targets(scores, selection), selection.index, NOTHING)
+    model = build_model(recipe, None, 32, 10)
+    return Trainer(model, find_method(method).method(model, data, recipe, lesson), data, recipe.schedule, (0,), folder)
+
+
+NUMBERS = count()
+
+
+def a_block_of_steps(trainer: Trainer) -> Callable[[], None]:
+    """As many steps as are augmented at once, so that every turn pays its share of that."""
+    steps = count(1)
+
+    def turn() -> None:
+        for _ in range(trainer.feed.at_once):
+            trainer.step(next(steps))
+        trainer.device.wait()
+
+    return turn

@@ -1,0 +1,50 @@
+"""Measure, print, and write the figures into docs/speed.md.
+
+python benchmarks/run.py [NAME ...] [--semilearn PYTHON]
+
+`loop` is the GPU benchmark too, and needs only the core's dependencies. `duplicates` needs CIFAR under ODSTKIT_DATA.
+"""
+
+import argparse
+import os
+import platform
+import re
+from importlib import import_module
+from pathlib import Path
+
+import torch
+
+from odstkit.training.device import choose_device
+
+NAMES = ("loop", "scale", "duplicates", "packing", "widget_speed")
+PAGE = Path(__file__).parent.parent / "docs" / "speed.md"
+
+
+def machine() -> str:
+    device, info = choose_device(), Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    cpu = f"{os.cpu_count()} cores of {found[1] if found else platform.machine()}"
+    gpu = f"{device.describe()} and " * (device.type != "cpu")
+    return f"Measured on {gpu}{cpu}, with torch {torch.__version__}. The precision chosen there is {device.precision}."
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(NAMES)}")
+    parser.add_argument("--semilearn", metavar="PYTHON", help="the interpreter of an environment that has semilearn")
+    args = parser.parse_args()
+    for name in set(args.names) - set(NAMES):
+        parser.error(f"there is no benchmark {name!r}")
+    for name in args.names or NAMES:
+        lines = ["| Work | Measured | Target |", "|---|---|---|"]
+        for row in import_module(name).measure(**{"semilearn": args.semilearn} if name == "loop" else {}):
+            lines.append(f"| {' | '.join(row)} |")
+            print(lines[-1], flush=True)
+        print(where := machine())
+        section = name + "-gpu" * (name == "loop" and choose_device().type != "cpu")
+        before, mark, rest = PAGE.read_text().partition(f"<!-- {section} -->\n")
+        PAGE.write_text(before + mark + "\n".join([*lines, "", where, rest[rest.index("<!-- end -->") :]]))
+
+
+if __name__ == "__main__":
+    main()

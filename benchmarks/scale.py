@@ -1,0 +1,77 @@
+"""Pools far beyond memory, with made-up scores and sparse image files. It needs 4 GB of temporary disk."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from made_up import a_block_of_steps, blotches, logits_file, pool_file, trainer_on
+from timing import Row, in_child, interleaved, seconds
+
+from odstkit import stages
+from odstkit.stages import Scores
+from odstkit.training import checkpoint
+from odstkit.training.device import choose_device
+
+POOL = 80_000_000
+
+
+def choose(logits: np.ndarray) -> tuple[Scores, stages.Selection]:
+    """Steps A and C as for the third student of CIFAR10-50k, with the first 2,000 rows as both validation sets."""
+    first = torch.tensor(logits[:2000])
+    labels = first.softmax(dim=1).multinomial(1, generator=torch.Generator().manual_seed(0))[:, 0]
+    scores = Scores(logits, 10, stages.calibrate(first, labels).temperature)
+    known = Scores(first.numpy(), 10, scores.temperature).log_odds()
+    thresholds = stages.in_thresholds(known, labels, 0.9).numpy(), stages.ood_thresholds(known, 0.98).numpy()
+    return scores, stages.select(scores, *thresholds, quota=len(scores) * 75_000 // POOL)
+
+
+def select_all(path: str) -> None:
+    logits = np.memmap(path, np.float32, "r", shape=(POOL, 10))
+    print(statistics.median(seconds(lambda: choose(logits)) for _ in range(3)))
+
+
+def equals_sorting(logits: np.ndarray) -> bool:
+    scores, found = choose(logits)
+    label, score = scores.top()
+    order = np.argsort(-score, kind="stable")
+    order = order[score[order] >= found.threshold[label[order]]]
+    wanted = np.concatenate([order[label[order] == k][: found.quota] for k in range(10)])
+    return len(found) > 0 and np.array_equal(found.index, wanted)
+
+
+def take_steps(method: str, folder: str) -> None:
+    """MTCF's cover its warm-up, ten updates of its targets, Otsu's threshold and a checkpoint."""
+    pool = pool_file(Path(folder, "ten-million.bin"), 10_000_000, blotches(4000))
+    trainer = trainer_on(pool, method, choose_device(), Path(folder), model="wrn-28-2", steps=10)
+    for step in range(1 - trainer.method.warmup_steps, 4):
+        trainer.step(step)
+    checkpoint.save(trainer.method.state_dict(), Path(folder, "state.pt"))
+
+
+def measure() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        os.environ["ODSTKIT_CACHE"], folder = name, Path(name)
+        same = equals_sorting(logits_file(folder / "scores", POOL).logits[:1_000_000])
+        took, peak = in_child(f"import scale; scale.select_all({str(folder / 'scores')!r})")
+        found = (
+            f"{float(took):.1f} s and {peak:.2f} GB. On 1 million it {'equals' if same else 'DIFFERS FROM'} a full sort"
+        )
+        yield "Thresholds and selection from the scores of 80 million images, 10 classes", found, "20 s, 1 GB"
+        (folder / "scores").unlink()
+
+        pools = [pool_file(folder / f"{size}.bin", size, blotches(4000)) for size in (100_000, 10_000_000)]
+        trainers = [trainer_on(pool, "odst", choose_device(), folder, batch_size=128) for pool in pools]
+        small, large = interleaved(*map(a_block_of_steps, trainers), repeats=15)
+        yield "A small-cnn ODST step, from a pool of 100,000 to one of 10 million", f"{large / small - 1:+.0%}", "15%"
+        for method in ("mtcf", "ds3l"):
+            _, peak = in_child(f"import scale; scale.take_steps({method!r}, {name!r})")
+            yield f"{method.upper()} steps with WRN-28-2 on a pool of 10 million", f"{peak:.1f} GB", "4 GB"
+        del os.environ["ODSTKIT_CACHE"]
+    [took] = interleaved(lambda: subprocess.run([sys.executable, "-m", "odstkit", "--help"], capture_output=True))
+    yield "`odstkit --help`", f"{took:.2f} s", "0.5 s"

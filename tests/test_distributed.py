@@ -1,0 +1,87 @@
+"""Two processes under torchrun, with gloo on localhost."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from helpers import same_weights
+
+import odstkit
+from odstkit.training import scoring
+
+PROGRAM = """
+import os, sys, time, torch
+from pathlib import Path
+from odstkit import cli
+from odstkit.training import loop, scoring
+
+loop.SAVE_SECONDS, scoring.CHUNK, rank = 0.02, 100, os.environ["RANK"]
+fit, step = loop.Trainer.fit, loop.Trainer.step
+
+def fit_and_keep(self, what):
+    fit(self, what)
+    torch.save(self.model.state_dict(), f"{self.folder.parent.name}-{self.folder.name}-{rank}.pt")
+
+def step_or_hang(self, number):
+    if (rank, self.folder.name, number) == ("1", "round-1", 20) and Path("hang").exists():
+        Path("pid").write_text(f"{os.getpid()}\\n")
+        time.sleep(600)
+    step(self, number)
+
+loop.Trainer.fit, loop.Trainer.step = fit_and_keep, step_or_hang
+sys.exit(cli.main())
+"""
+
+
+def torchrun(*arguments, **options):
+    Path("program.py").write_text(PROGRAM)
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    words = [sys.executable, *launch, "--local-addr=127.0.0.1", "program.py", "run", *map(str, arguments)]
+    return subprocess.Popen(
+        words, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}, text=True, **options
+    )
+
+
+def test_ranks_train_alike_score_as_one_process_and_resume_after_a_kill(manifest, empty_cache, monkeypatch):
+    settings = ["--set", "rounds=1", "augment=photos"]
+    empty_cache()
+    with torchrun(manifest, "--out", "whole", *settings, stdout=subprocess.PIPE) as job:
+        assert job.communicate()[0].count("Report: ") == 1 and job.returncode == 0
+    for round in range(2):
+        assert same_weights(*(torch.load(f"whole-round-{round}-{rank}.pt") for rank in range(2)))
+    whole = odstkit.Run.open("whole")
+    assert whole.metrics["images_seen"].tolist() == [960, 960] and whole.metrics["test_accuracy"].min() > 0.9
+    monkeypatch.setattr(scoring, "CHUNK", 100)
+    shared = np.array(whole.score(1).logits)
+    Path("whole/round-1/scores/pool.npy").unlink()
+    assert np.array_equal(shared, whole.score(1).logits)
+
+    Path("hang").touch()
+    with torchrun(manifest, "--out", "broken", *settings, stderr=subprocess.DEVNULL) as job:
+        while not (Path("pid").exists() and Path("pid").read_text().endswith("\n")):
+            assert job.poll() is None
+            time.sleep(0.05)
+        psutil.Process(int(Path("pid").read_text())).kill()
+    assert job.returncode != 0 and Path("broken/round-1/checkpoint.pt").exists()
+    Path("hang").unlink()
+    assert torchrun(manifest, "--out", "broken", *settings).wait() == 0
+    assert same_weights(whole.train(1), odstkit.Run.open("broken").train(1))
+
+
+def test_the_purity_rule_shares_its_folds(manifest):
+    assert torchrun(manifest, "--out", "pure", "--set", "rounds=1", "purity=0.8").wait() == 0
+    assert same_weights(*(torch.load(f"round-1-fold-2-{rank}.pt") for rank in range(2)))
+    assert odstkit.Run.open("pure").metrics["precision"][1] > 0.7
+
+
+@pytest.mark.parametrize("method", ["uasd", "ds3l", "mtcf", "cafa-pi", "500k-ti"])
+def test_a_method_that_cannot_be_distributed_says_so(task, method, monkeypatch):
+    monkeypatch.setenv("RANK", "0"), monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(odstkit.OdstError, match="cannot be distributed"):
+        odstkit.Run(task, method)
