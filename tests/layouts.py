@@ -47,7 +47,7 @@ def planes(pixels):
     return np.array([np.concatenate([image[:, :, channel].ravel() for channel in range(3)]) for image in pixels])
 
 
-def cifar(root, each=2):
+def cifar(root, each=3):
     def batch(path, key, classes, per_class):
         labels = list(range(classes)) * per_class
         put(path, pickle.dumps({"data": planes(images(len(labels), first=False)), key: labels}, 2))

@@ -63,9 +63,10 @@ def offer(monkeypatch):
 @pytest.mark.parametrize("checksum", [MD5, SHA256])
 def test_a_download_is_checked_unpacked_and_not_repeated(offer, tmp_path, checksum):
     asked = offer("food.tar.gz", checksum)
-    for _ in range(2):
-        odstkit.download("food101")
-    assert (tmp_path / "data/food-101/meta/classes.txt").read_text() == "pho\n" and len(asked) == 1
+    odstkit.download("food101")
+    asked.clear()
+    odstkit.download("food101")
+    assert (tmp_path / "data/food-101/meta/classes.txt").read_text() == "pho\n" and not asked
 
 
 def test_a_dataset_that_was_deleted_is_fetched_again(offer, tmp_path):
