@@ -62,7 +62,7 @@ def execute(args: argparse.Namespace) -> None:
 
 
 def show_manifests(manifests: list[dict[str, Any]]) -> None:
-    remedies = {}
+    remedies: dict[str, None] = {}
     for manifest in manifests:
         states: dict[str, list[str]] = {"present": [], "missing": [], "optional, and missing": []}
         for need in manifest["needs"]:

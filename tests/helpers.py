@@ -17,14 +17,13 @@ MANIFEST = """
 format = 1
 size = 12
 labelled = [{ source = "known", per_class = 6 }]
-validation = [{ source = "known", per_class = 20 }]
+validation = [{ source = "known", per_class = "$validation" }]
 test = [{ source = "known", per_class = 20 }]
 ood_validation = [{ source = "other", count = 60 }]
 pool = [{ source = "other", count = 600 }, { source = "known", count = "$relevant" }]
 ood_test.grey = [{ source = "other", count = 40 }]
 sources.known.path = "./known.npz"
 sources.other.path = "./other.npz"
-settings.relevant = 120
 recipe = { steps = 30, batch_size = 16, rounds = 2, alpha = 0.9, augment = "none", quota = 2, precision = "float32" }
 """
 
@@ -36,11 +35,11 @@ def pictures(labels, seed=0, size=12, spread=25):
     return (colour[:, None, None] + random.normal(0, 30, (len(labels), size, size, 3))).clip(0, 255).astype(np.uint8)
 
 
-def tiny_task(folder):
-    labels = np.arange(270) % 3
+def tiny_task(folder, validation=20, relevant=120):
+    labels = np.arange(90 + 3 * validation + relevant) % 3
     np.savez(folder / "known.npz", images=pictures(labels), labels=np.array(CLASSES)[labels])
     np.savez(folder / "other.npz", images=pictures(np.full(700, 3), 1), labels=["grey"] * 700)
-    (folder / "tiny.toml").write_text(MANIFEST)
+    (folder / "tiny.toml").write_text(MANIFEST + f"settings = {{ {validation = }, {relevant = } }}")
     return folder / "tiny.toml"
 
 

@@ -122,7 +122,7 @@ def test_no_name_makes_export_write_outside_its_folder(no_model, tmp_path):
 def test_embedding_happens_once_and_resumes(photos, backbone, empty_cache, monkeypatch):
     empty_cache()
     monkeypatch.setattr(features, "SAVE_EVERY", 50)
-    forward, counts = features.Embedder._forward, []
+    forward, counts = features.Embedder.forward, []
 
     def counted(self, pixels):
         counts.append(len(pixels))
@@ -130,7 +130,7 @@ def test_embedding_happens_once_and_resumes(photos, backbone, empty_cache, monke
             raise KeyboardInterrupt
         return forward(self, pixels)
 
-    monkeypatch.setattr(features.Embedder, "_forward", counted)
+    monkeypatch.setattr(features.Embedder, "forward", counted)
     task = odstkit.load_task(labelled=photos / "birds", pool=photos / "roll", model=backbone, **QUICK)
     with pytest.raises(KeyboardInterrupt):
         Run(task, "oe").fit()

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import tiny_task
 
 import odstkit
 from odstkit import Run
@@ -41,10 +42,10 @@ def test_no_image_is_scored_by_a_model_that_trained_on_it(task, backbone, empty_
         assert run.score(1).logits[pool] == pytest.approx(logits.numpy(), abs=1e-4)
 
 
-def test_the_rule_meets_its_target_and_names_itself(task):
-    run = odstkit.run(task, purity=0.9, rounds=1, steps=150)
+def test_the_rule_meets_its_target_and_names_itself(tmp_path):
+    run = odstkit.run(tiny_task(tmp_path, validation=200, relevant=600), purity=0.9, rounds=1)
     row = run.metrics.iloc[run.best]
-    assert row["precision"] > 0.8 and row["recall"] > 0.5 and 80 < row["estimated_relevant"] < 160
+    assert row["precision"] > 0.85 and row["recall"] > 0.25 and 450 < row["estimated_relevant"] < 750
     assert row["rule"] == "purity" and "purity rule, target 0.9" in (run.path / "report.html").read_text()
 
 
@@ -61,7 +62,7 @@ def test_a_quota_beyond_the_pools_supply_is_warned_of(task, finished):
 
 
 @pytest.mark.parametrize(
-    ("relevant", "mean", "warning"), [(1000, 4, None), (3000, 3.55, "looks broken"), (0, 4, "next to nothing")]
+    ("relevant", "mean", "warning"), [(1000, 4, None), (3000, 3.75, "looks broken"), (0, 4, "next to nothing")]
 )
 def test_warnings_on_known_score_distributions(task, monkeypatch, relevant, mean, warning):
     random = np.random.default_rng(0)

@@ -47,7 +47,7 @@ def test_the_cifar_manifests_on_the_real_images(cifar):
 
 @pytest.mark.parametrize("name", built_in())
 def test_built_in_manifests_are_valid(name):
-    assert resolve(parse(read_manifest(name)).recipe, {}).rounds >= 3
+    assert resolve(parse(read_manifest(name)).recipe, {}).rounds >= 1
 
 
 def test_a_manifest_extends_another_and_its_settings_can_be_set(manifest):

@@ -84,7 +84,7 @@ def test_the_losses_are_equations_1_and_3(task, finished, method, tmp_path):
 class Everything(Method):
     """Uses every hook, with state in tensors."""
 
-    round_length, warmup_steps, stop_at = 4, 3, None
+    round_length, warmup_steps, warmup_round_length, stop_at = 4, 3, 3, None
 
     def __init__(self, model, data, recipe):
         super().__init__(model, data, recipe)

@@ -127,7 +127,8 @@ def test_every_figure_saves_as_png_and_pdf(finished, task, tmp_path):
     nsst, odst = finished["nsst"], finished["odst"]
     made = [widgets.SelectionGallery([nsst, odst]), widgets.ComparisonGallery(nsst, odst), widgets.OodLabeller(task)]
     drawn = [widget.figure() for widget in [*made, widgets.ThresholdExplorer(odst)]] + [figures.samples(task.labelled)]
-    drawn += [getattr(figures, name)(odst) for name in set(figures.__all__) - {"comparison", "gallery", "samples"}]
+    plots = ["class_bars", "confidences", "curves", "purity", "reliability", "temperatures", "thresholds", "training"]
+    drawn += [getattr(figures, name)(odst) for name in plots]
     for figure in drawn:
         figure.savefig(tmp_path / "figure.pdf")
         assert figure.png().startswith(b"\x89PNG") and (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")

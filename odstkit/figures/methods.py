@@ -112,10 +112,18 @@ def features(runs: Run | list[Run]) -> Figure:
                 for batch in batches(model, *pair)
             ]
         values = torch.cat(found).cpu().numpy()
-        points = TSNE(perplexity=min(30, (len(values) - 1) / 3), max_iter=500, random_state=0).fit_transform(values)
-        axes.scatter(*points[: len(known)].T, 9, BLUE, label="validation", linewidths=0)
+        x, y = TSNE(perplexity=min(30, (len(values) - 1) / 3), max_iter=500, random_state=0).fit_transform(values).T
+        axes.scatter(x[: len(known)], y[: len(known)], s=9, color=BLUE, label="validation", linewidths=0)
         for (label, (mask, colour)), marker in zip(_groups(run, pool).items(), "^x+", strict=False):
-            axes.scatter(*points[len(known) :][mask].T, 11, colour, marker=marker, label=label, linewidths=0.7)  # type: ignore[arg-type]
+            axes.scatter(
+                x[len(known) :][mask],
+                y[len(known) :][mask],
+                s=11,
+                color=colour,
+                marker=marker,
+                label=label,
+                linewidths=0.7,
+            )
         axes.set(title=name, xticks=[], yticks=[])
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure

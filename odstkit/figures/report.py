@@ -99,7 +99,7 @@ def write_report(run: Run) -> Path:
         corrupted=[
             [
                 name + " (not in the mean)" * (name in EXTRA),
-                *(cell("accuracy", each) for each in [*found, np.mean(found)]),
+                *(cell("accuracy", each) for each in [*found, sum(found) / len(found)]),
             ]
             for name, found in corrupted.items()
         ],

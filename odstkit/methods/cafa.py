@@ -85,14 +85,15 @@ class CafaPi(Consistency):
             shifts = prediction_shift(model, torch.cat([inputs, first])).split(sizes)
             weights = pool_weights(pool_like[1], shifts[1])
             self.stored[index] = torch.cat([labelled_weights(pool_like[0], shifts[0]), weights])
-            mixed = self._mixed_loss(*features.detach().split(sizes), partners(known.labels, own.softmax(dim=1)))
+            mixed = self._mixed_loss(features.detach(), partners(known.labels, own.softmax(dim=1)))
             terms["similarity"] = gamma * (side_loss(sides[0], 0) + side_loss(sides[1], 1) + mixed)
             own = own + norm(self.class_weights).log() if self.calibrate and step > CALIBRATE_AFTER else own
         return terms | {"pool": self.strength(step) * (weights * self.pool_loss(own.softmax(dim=1), other)).mean()}
 
-    def _mixed_loss(self, known: Tensor, pool: Tensor, partner: Tensor) -> Tensor:
-        share, closeness = mixing_share(), scale(F.cosine_similarity(known, pool[partner]))
-        return side_loss(self.judge(known.lerp(pool[partner], 1 - share)), 1 - share, closeness)
+    def _mixed_loss(self, features: Tensor, partner: Tensor) -> Tensor:
+        known, pool = features[: len(partner)], features[len(partner) + partner]
+        share, closeness = mixing_share(), scale(F.cosine_similarity(known, pool))
+        return side_loss(self.judge(known.lerp(pool, 1 - share)), 1 - share, closeness)
 
     def after_step(self, model: Model, step: int) -> None:
         if step % self.period == 0:

@@ -2,6 +2,7 @@
 one model or score one set with it. They read finished stages from the shared run folder, and write only chunks.
 """
 
+import atexit
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -33,11 +34,19 @@ def launched() -> Team:
 @cache
 def _orders() -> Any:
     """Tensors travel by NCCL between GPUs, and orders always by gloo."""
+    atexit.register(_disband)
     if not dist.is_initialized():
         dist.init_process_group(
             "nccl" if choose_device("float32").type == "cuda" else "gloo", timeout=timedelta(hours=1)
         )
     return dist.new_group(backend="gloo", timeout=PATIENCE)
+
+
+def _disband() -> None:
+    """A group's threads abort the process if they outlive the interpreter."""
+    _orders.cache_clear()
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def _pass_on(order: Any = None) -> Any:
@@ -69,7 +78,8 @@ def lead_or_serve(lead: Callable[[], Any], serve: Callable[[Path, str, tuple[Any
             _leading = True
             return _pass_on(("done", lead()))[1]
         while (order := _pass_on())[0] == "work":
-            serve(*order[1], team)
+            run, work, arguments = order[1]
+            serve(run, work, arguments, team)
             dist.barrier(_orders())
         return order[1]
     except RuntimeError as error:

@@ -99,8 +99,8 @@ class Estimator:
             expected = math.nan  # So few images at the very top may well be outliers that look the part.
             warnings.append(
                 f"Found next to nothing: {len(selection)} of {len(pool):,} images reach the purity target. "
-                "The pool may "
-                "hold no relevant images, or none that look like the labelled ones."
+                "The pool may hold no relevant images, or none that look like the labelled ones and stand clear of its "
+                "outliers. If you expect some, label more images or lower the purity."
             )
         elif curve.at(np.quantile(right, 0.75)) < PLATEAU:
             warnings.append(

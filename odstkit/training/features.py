@@ -62,7 +62,7 @@ class Embedder:
         missing = self.missing(images)
         todo = sum(len(local) for _, local in missing)
         batch = 256 if self.device.type == "cuda" else max(1, min(64, 700_000 // self.size**2))
-        with progress(f"Embedding the {what}", len(images), "images", len(images) - todo) as bar, torch.no_grad():
+        with progress(f"Embedding the {what}", len(images), "images", len(images) - todo) as bar:
             for shard, local in missing:
                 for start in range(0, len(local), SAVE_EVERY):
                     chunk = local[start : start + SAVE_EVERY]
@@ -73,6 +73,7 @@ class Embedder:
                     shard.column(f"embedded-{self.key}", np.bool_)[chunk] = True
         return Features(images, self.backbone.width, self._column)
 
+    @torch.no_grad()
     def forward(self, pixels: np.ndarray) -> np.ndarray:
         try:
             with self.device.autocast():
