@@ -61,6 +61,11 @@ def test_a_quota_beyond_the_pools_supply_is_warned_of(task, finished):
     assert not any("exceeds" in warning for warning in finished["odst"].estimate(0).warnings)
 
 
+def test_an_estimate_from_a_model_that_never_saw_outliers_is_doubted(finished):
+    doubted = {name: "never taught" in str(run.estimate().warnings) for name, run in finished.items()}
+    assert not doubted["odst"] and (doubted["nsst"] or "looks broken" in str(finished["nsst"].estimate().warnings))
+
+
 @pytest.mark.parametrize(
     ("relevant", "mean", "warning"), [(1000, 4, None), (3000, 3.75, "looks broken"), (0, 4, "next to nothing")]
 )

@@ -11,6 +11,7 @@ import numpy as np
 
 from odstkit.errors import some
 from odstkit.methods import find_method
+from odstkit.methods.supervised import Plain
 from odstkit.recipe import CROSS_FITTING
 from odstkit.runs.crossfit import CrossFit
 from odstkit.stages import Scores
@@ -107,6 +108,11 @@ class Estimator:
                 "The estimate's assumption looks broken: even at the highest scores, the pool does not thin out as the "
                 "validation images do. Either its relevant images look different from the labelled ones, or outliers "
                 "score as highly. Trust neither the count nor the purity, and audit the selection."
+            )
+        elif (self._folds.fitter if self._folds else run).procedure.base is Plain:
+            warnings.append(
+                f"{run.method} is never taught outliers, and may score many as highly as relevant images. So the count "
+                "and the purity may be far too high. Audit the selection, or use odst."
             )
         spread = math.exp(min(10, 2 * math.sqrt(curve.error**2 + 1 / max(1, curve.count))))
         purity = float((expected + np.sum(~unseen)) / len(selection)) if len(selection) and expected >= 0 else None
