@@ -23,7 +23,7 @@ def _two_panels(widths: list[float], height: int) -> go.FigureWidget:
     figure = go.FigureWidget(make_subplots(1, 2, column_widths=widths, horizontal_spacing=0.09))
     figure.update_layout(
         template="none",
-        width=920,
+        width=830,  # It fits a window of 1280 pixels with the sidebar open.
         height=height,
         margin={"l": 60, "r": 10, "t": 10, "b": 45},
         paper_bgcolor="rgba(0,0,0,0)",
