@@ -26,7 +26,7 @@ def duplicate_distances(path: Any, against: Any) -> Figure:
     axes.axvline(SURE, color=GREY, linestyle="--", label="sure by distance alone")
     axes.set(xlabel="L2 distance to the nearest neighbour", ylabel="Images", ylim=(0.7, max(10, 2 * counts.max())))
     log_scale(axes)
-    axes.legend(loc="upper left")
+    axes.legend(loc="upper left", frameon=True, framealpha=1, edgecolor="white")
     return figure
 
 
