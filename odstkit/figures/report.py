@@ -13,6 +13,7 @@ from odstkit.figures.methods import accepted_confidences, relevance_scores
 from odstkit.figures.pages import cell, render, shown_columns, title_of
 from odstkit.runs import robustness
 from odstkit.runs.audit import finished_audit
+from odstkit.runs.results import cost
 from odstkit.runs.run import Run
 
 MOST_TILES = 1500
@@ -79,7 +80,7 @@ def write_report(run: Run) -> Path:
             (name, len(shelf), list(zip(run.task.pool.ids_at(page.rows), shelf_tiles(run, page), strict=True)))
         )
     audited = [list(row.values()) for row in audit.records()] if audit else []
-    device, steps = run.info["device"], int(table["steps"].iloc[0])
+    device, steps = run.info["device"], int(cost(run)["total_steps"] if own else table["steps"].iloc[0])
     whose = " for the base model" * bool(run.rounds)
     return render(
         "report.html",
