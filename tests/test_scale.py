@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import odstkit
+from odstkit.data.shard import map_in_place
 from odstkit.figures import whatif
 from odstkit.runs import forecast
 from odstkit.runs.inputs import Inputs
@@ -121,3 +122,12 @@ def test_a_run_that_will_not_fit_is_refused_before_it_trains(task, monkeypatch):
     with pytest.raises(odstkit.OdstError, match=r"needs about \d MB more .* has 2 MB free"):
         (run := odstkit.Run(task)).fit()
     assert not list(run.path.glob("round-*"))
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 2, 1), (3, 0, 1, 2)])
+def test_scattered_images_are_read_rightly_up_to_the_end_of_a_file(tmp_path, axes):
+    wanted = np.random.default_rng(0).integers(256, size=(500, 9, 7, 3), dtype=np.uint8)
+    stored = wanted.transpose(np.argsort(axes))
+    (tmp_path / "pixels").write_bytes(b"header" + stored.tobytes())
+    shard, scattered = map_in_place(tmp_path / "pixels", stored.shape, 6, axes), np.array([499, 0, 250, 499])
+    assert np.array_equal(shard.take(scattered), wanted[scattered])

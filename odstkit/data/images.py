@@ -83,7 +83,7 @@ class Images:
         """(len(rows), H, W, 3)."""
         pixels = np.empty((len(rows), *self.shape), np.uint8)
         for shard, places, local in self.by_shard(rows):
-            pixels[places] = shard.pixels[local]
+            pixels[places] = shard.take(local)
         return pixels
 
     def ids_at(self, rows: np.ndarray) -> list[str]:

@@ -5,6 +5,7 @@ or in a user's own array file, which is mapped in place. `rows.arrow` has a row 
 """
 
 import hashlib
+import mmap
 import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,8 @@ import pyarrow as pa
 from odstkit.files import atomic, cache_root, digest, read_json, stamp, write_json
 
 FORMAT = 1
+SCATTERED = 16
+"""The mean gap, in images, from which the system's reading ahead is mostly wasted."""
 
 
 def content_hash(content: bytes | np.ndarray) -> int:
@@ -52,10 +55,26 @@ class Shard:
         return pixels.exists() and self.meta.get("stamp") in (None, stamp(pixels))
 
     @cached_property
+    def _file(self) -> mmap.mmap:
+        with (self.path / self.meta["pixels"]).open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    @cached_property
     def pixels(self) -> np.ndarray:
         """(N, H, W, 3), read-only."""
-        file, offset, shape = self.path / self.meta["pixels"], self.meta.get("offset", 0), tuple(self.meta["shape"])
-        return np.asarray(np.memmap(file, np.uint8, "r", offset, shape)).transpose(self.meta.get("axes", (0, 1, 2, 3)))
+        stored = np.ndarray(self.meta["shape"], np.uint8, self._file, self.meta.get("offset", 0))
+        return stored.transpose(self.meta.get("axes", (0, 1, 2, 3)))
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Scattered images are asked of the disk all at once. Else each would wait its turn, and bring in the hundred
+        or so around it.
+        """
+        size = self.pixels[0].nbytes
+        scattered = np.ptp(rows) > SCATTERED * len(rows) and self.pixels.strides[0] == size
+        if scattered and hasattr(mmap, "MADV_WILLNEED"):
+            for start in (self.meta.get("offset", 0) + size * rows.astype(np.int64)).tolist():
+                self._file.madvise(mmap.MADV_WILLNEED, start - start % mmap.PAGESIZE, size + start % mmap.PAGESIZE)
+        return self.pixels[rows]
 
     @cached_property
     def table(self) -> pa.Table | None:
