@@ -11,8 +11,11 @@ function element(tag, className, parent, text) {
   return made;
 }
 
-const urlOf = (view, start = 0, end = view.byteLength) =>
-  URL.createObjectURL(new Blob([new Uint8Array(view.buffer, view.byteOffset + start, end - start)]));
+// Not a blob URL: each of those goes through the browser's main process, which doubles the time of a page turn.
+function urlOf(view, start = 0, end = view.byteLength) {
+  const bytes = new Uint8Array(view.buffer, view.byteOffset + start, end - start);
+  return `data:image/*;base64,${btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""))}`;
+}
 
 function render({ model, el }) {
   // JupyterLab leaves keys alone only inside an element with this attribute, so it is never replaced.
@@ -31,7 +34,7 @@ function render({ model, el }) {
   const detail = element("div", "odst-detail", root);
   const picker = element("input", "odst-picker");
 
-  let page = { tiles: [] }, nodes = [], urls = [], shownAt = 0, detailUrl = null;
+  let page = { tiles: [] }, nodes = [], shownAt = 0;
   let cursor = 0, anchor = 0, history = [], sent = null, pending = new Set();
 
   const marks = () => model.get("marks");
@@ -107,8 +110,7 @@ function render({ model, el }) {
     if (!page.tiles) page = { tiles: [], commands: [], choices: [], classes: [] };
     if (before !== page.tiles.map((tile) => tile.key).join()) [cursor, anchor, history] = [0, 0, []];
     shownAt = performance.now();
-    urls.forEach(URL.revokeObjectURL);
-    urls = page.tiles.map((_, place) => urlOf(page.pictures, page.offsets[place], page.offsets[place + 1]));
+    const urls = page.tiles.map((_, place) => urlOf(page.pictures, page.offsets[place], page.offsets[place + 1]));
     nodes = page.tiles.map((tile, place) => {
       const node = element("div", "odst-tile");
       Object.assign(node, { role: "option", title: tile.id });
@@ -144,11 +146,10 @@ function render({ model, el }) {
 
   function drawDetail() {
     const { picture, lines } = model.get("detail");
-    if (detailUrl) URL.revokeObjectURL(detailUrl);
     detail.replaceChildren();
     root.classList.toggle("odst-zoomed", Boolean(picture));
     if (!picture) return;
-    element("img", "", detail).src = detailUrl = urlOf(picture);
+    element("img", "", detail).src = urlOf(picture);
     for (const line of [...lines, "Click, or press v or Esc, to close"]) element("div", "", detail, line);
   }
 
@@ -232,7 +233,6 @@ function render({ model, el }) {
   });
   drawPage();
   drawDetail();
-  return () => urls.forEach(URL.revokeObjectURL);
 }
 
 export default { render };
