@@ -50,15 +50,19 @@ def read_digits(root: Path, framing: Framing) -> Images:
 
 
 def read_optical_digits(root: Path, framing: Framing) -> Images:
-    """Another domain: the 1,797 8x8 digits of Alpaydin and Kaynak that scikit-learn ships, enlarged to MNIST's size."""
+    """Another domain: the 1,797 8x8 digits of Alpaydin and Kaynak that scikit-learn ships, enlarged to MNIST's size.
+
+    Their contrast is then doubled. Left blurred, they are all one class to a network that was trained on MNIST.
+    """
 
     def make() -> Made:
         table = np.loadtxt(package_file("sklearn", "datasets/data/digits.csv.gz"), np.uint8, delimiter=",")
         small = (table[:, :-1].reshape(-1, 8, 8) * (255 / 16)).astype(np.uint8)
-        large = np.array([Image.fromarray(each).resize((20, 20), Image.Resampling.BILINEAR) for each in small])
-        return _rgb(np.pad(large, ((0, 0), (4, 4), (4, 4)))), table[:, -1], None
+        large = np.array([Image.fromarray(each).resize((20, 20), Image.Resampling.BICUBIC) for each in small])
+        sharp = (2 * large.astype(int) - 128).clip(0, 255).astype(np.uint8)
+        return _rgb(np.pad(sharp, ((0, 0), (4, 4), (4, 4)))), table[:, -1], None
 
-    return made_once("optical-digits", make, framing)
+    return made_once(("optical-digits", "sharpened"), make, framing)
 
 
 def _glyph(letter: str, font: ImageFont.FreeTypeFont, stroke: int) -> Image.Image:
