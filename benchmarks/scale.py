@@ -17,6 +17,7 @@ from odstkit import stages
 from odstkit.stages import Scores
 from odstkit.training import checkpoint
 from odstkit.training.device import choose_device
+from odstkit.training.scoring import logits_of
 
 POOL = 80_000_000
 
@@ -54,6 +55,17 @@ def take_steps(method: str, folder: str) -> None:
     checkpoint.save(trainer.method.state_dict(), Path(folder, "state.pt"))
 
 
+def paper_rates(folder: str) -> None:
+    """The two rates from which the time of the paper's largest run is estimated."""
+    pool = pool_file(Path(folder, "whole.bin"), POOL, blotches(4000))
+    trainer = trainer_on(pool, "odst", choose_device(), Path(folder), model="resnet50", batch_size=128)
+    count = 256 if trainer.device.type == "cpu" else 50_000
+    steps, scoring = interleaved(
+        a_block_of_steps(trainer), lambda: logits_of(trainer.model, trainer.data.pool, np.arange(count)), repeats=1
+    )
+    print(f"{steps / trainer.feed.at_once:.3g} s a step, and {count / scoring:,.0f} images scored a second", end="")
+
+
 def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         os.environ["ODSTKIT_CACHE"], folder = name, Path(name)
@@ -72,6 +84,8 @@ def measure() -> Iterator[Row]:
         for method in ("mtcf", "ds3l"):
             _, peak = in_child(f"import scale; scale.take_steps({method!r}, {name!r})")
             yield f"{method.upper()} steps with WRN-28-2 on a pool of 10 million", f"{peak:.1f} GB", "4 GB"
+        rates, peak = in_child(f"import scale; scale.paper_rates({name!r})")
+        yield "A ResNet50 ODST student on a pool of 80 million", f"{rates}, in {peak:.1f} GB", ""
         del os.environ["ODSTKIT_CACHE"]
     [took] = interleaved(lambda: subprocess.run([sys.executable, "-m", "odstkit", "--help"], capture_output=True))
     yield "`odstkit --help`", f"{took:.2f} s", "0.5 s"
