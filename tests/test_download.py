@@ -1,5 +1,6 @@
 """Against a server on localhost."""
 
+import gzip
 import hashlib
 import io
 import tarfile
@@ -14,11 +15,11 @@ from odstkit.data.catalogue import DATASETS, Dataset, Remote
 
 def archive():
     file = io.BytesIO()
-    with tarfile.open(fileobj=file, mode="w:gz") as tar:
+    with tarfile.open(fileobj=file, mode="w") as tar:
         member = tarfile.TarInfo("food-101/meta/classes.txt")
         member.size = 4
         tar.addfile(member, io.BytesIO(b"pho\n"))
-    return file.getvalue()
+    return gzip.compress(file.getvalue(), mtime=0)  # Its checksum is in test ids, on which all workers must agree.
 
 
 CONTENT = archive()
