@@ -4,6 +4,7 @@ import os
 import unicodedata
 import warnings
 from pathlib import Path
+from unittest.mock import DEFAULT, Mock
 
 import numpy as np
 import pytest
@@ -182,8 +183,7 @@ def test_interrupted_packing_keeps_its_finished_shards(decoded, monkeypatch):
         write("a" * number + "a.png")
     monkeypatch.setattr(pack, "SHARD_ROWS", 3)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        saves, write_json = iter([True, False]), pack.write_json
-        patch.setattr(pack, "write_json", lambda *given: write_json(*given) if next(saves) else os.kill(os.getpid(), 2))
+        patch.setattr(pack, "write_json", Mock(wraps=pack.write_json, side_effect=[DEFAULT, KeyboardInterrupt]))
         odstkit.read_images("source")
     decoded.clear()
     images = odstkit.read_images("source")
