@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -24,6 +25,7 @@ def isolated(tmp_path_factory):
         patch.delenv("ODSTKIT_DATA", raising=False)
         patch.chdir(tmp_path_factory.mktemp("work"))
         torch.set_num_threads(1)
+        gc.freeze()  # Or each full collection walks all that the libraries imported.
         yield
 
 

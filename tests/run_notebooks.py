@@ -16,12 +16,18 @@ from nbclient.exceptions import CellExecutionError
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 
 
-def execute(path, folder, manifest=None, settings=None):
+def execute(path, folder, manifest=None, settings=None, kernel=None):
+    """In a new kernel, or in a running one with its names cleared."""
     notebook = nbformat.read(path, 4)
     for cell in notebook.cells:
         if manifest and "parameters" in cell.metadata.get("tags", ()):
             cell.source += f"\nMANIFEST, SETTINGS = {str(manifest)!r}, {settings or {}!r}"
-    NotebookClient(notebook, timeout=3600, resources={"metadata": {"path": str(folder)}}).execute()
+    if kernel:
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(f"%reset -f\n__import__('os').chdir({str(folder)!r})"))
+    client = NotebookClient(notebook, kernel, timeout=3600, resources={"metadata": {"path": str(folder)}})
+    client.execute()
+    if kernel:
+        client.kc.stop_channels()
     return notebook
 
 
