@@ -112,7 +112,7 @@ class Estimator:
         elif (self._folds.fitter if self._folds else run).procedure.base is Plain:
             warnings.append(
                 f"{run.method} is never taught outliers, and may score many as highly as relevant images. So the count "
-                "and the purity may be far too high. Audit the selection, or use odst."
+                "and the purity may be far off. Audit the selection, or use odst."
             )
         spread = math.exp(min(10, 2 * math.sqrt(curve.error**2 + 1 / max(1, curve.count))))
         purity = float((expected + np.sum(~unseen)) / len(selection)) if len(selection) and expected >= 0 else None
