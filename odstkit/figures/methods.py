@@ -42,7 +42,7 @@ def accepted_confidences(run: Run) -> Figure:
     edges, counts = np.linspace(0, 1, 41), np.zeros((2, 40))
     for rows, _, score in Scores(pool.logits, pool.classes).blocks():
         counts += [np.histogram(expit(part), edges)[0] for part in (score, score[selected[rows]])]
-    figure, panels = panels_of(2, 3.6, sharey=True)
+    figure, panels = panels_of(2, 3.6)
     for axes, values, title in zip(
         panels, counts, ("All of the pool", f"Relevant to {run_names([run])[0]}"), strict=True
     ):
