@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from odstkit.api import compare, export, label_store, predict, report, resume, run
     from odstkit.data.task import Task
     from odstkit.datasets import download, duplicates, inspect, list_manifests, read_images
+    from odstkit.labels.store import LabelStore
     from odstkit.runs.audit import Audit
-    from odstkit.runs.labels import LabelStore
     from odstkit.runs.loading import load_task
     from odstkit.runs.run import Run
     from odstkit.training.method import Method, Relevance
@@ -45,7 +45,6 @@ __all__ = [
     "stages",
 ]
 _HOMES = {
-    "Audit": "runs.audit",
     **dict.fromkeys(("Method", "Relevance", "Stream"), "training.method"),
     **dict.fromkeys(("download", "duplicates", "inspect", "list_manifests", "read_images"), "datasets"),
 }

@@ -8,19 +8,22 @@ from typing import Any
 import pandas as pd
 
 from odstkit.data.readers import read_source
+from odstkit.data.snapshot import restore_task, saved_sources
 from odstkit.data.task import Task
 from odstkit.datasets import check_not_input, tell_skipped
+from odstkit.deploy.acceptance import Accept
+from odstkit.deploy.classifier import Classifier
 from odstkit.errors import OdstError
 from odstkit.files import write_csv
+from odstkit.labels.store import LabelStore
 from odstkit.methods import MethodLike, name_of
 from odstkit.progress import say
-from odstkit.runs import comparison, setup
-from odstkit.runs.asking import unused_labels
-from odstkit.runs.classifier import Classifier
-from odstkit.runs.labels import LabelStore
+from odstkit.runs import comparison, notices, setup
+from odstkit.runs.audit import Audit as Audit
 from odstkit.runs.loading import load_task
-from odstkit.runs.run import Run
+from odstkit.runs.run import LISTENERS, Run
 from odstkit.runs.serving import on_every_rank
+from odstkit.runs.store_link import project_store
 
 RunLike = Run | str | Path
 
@@ -30,8 +33,26 @@ def as_run(run: RunLike) -> Run:
 
 
 def label_store(task: Task) -> LabelStore:
-    """The task's labels/<task>.sqlite in the working folder, which runs under runs/ use."""
-    return LabelStore(setup.labels_path(task.name))
+    """The task's store in the working folder's labels/, which runs under runs/ use."""
+    return project_store(task)
+
+
+def _update_report(run: Run) -> Path:
+    from odstkit.figures.report import update_report
+
+    return update_report(run)
+
+
+def _follow(run: Run) -> None:
+    """Keep an existing report up to date. What changed is saved by now, so a failure here is only mentioned."""
+    if (run.path / "report.html").exists() and not run.metrics.empty:
+        try:
+            _update_report(run)
+        except (OdstError, OSError) as error:
+            say(f"The report is out of date: {error}")
+
+
+LISTENERS.append(_follow)
 
 
 def run(
@@ -57,27 +78,40 @@ def run(
     return on_every_rank(lead)
 
 
-def finish(run: Run) -> Run:
+def finish(run: Run, *further_warnings: str) -> Run:
     if run.finished:
         say(f"{run.path} is already finished.")
     with run.folder.locked():
-        report(run.fit())
+        _update_report(run.fit())
     estimate = run.estimate()
+    if run.stalled and len(run.metrics) <= run.rounds:
+        say(f"Stopped after round {len(run.metrics) - 1}: its model is too weak for a further round to learn from.")
     if run.rule.selects:
         selects = f"It selects {len(run.select(run.best)):,} images by {run.rule}."
         say(f"Round {run.best} is reported. {selects}\n{estimate}".strip())
-    for warning in [*estimate.warnings, *unused_labels(run)]:
+    if (curated := run.curated()).changed:
+        say(str(curated))
+    for warning in [*estimate.warnings, *notices.notices(run), *further_warnings]:
         say(f"Warning: {warning}")
     say(f"Report: {run.path / 'report.html'}")
     return run
 
 
-def resume(run: RunLike, rounds: int | None = None, method: MethodLike | None = None) -> Run:
+def resume(
+    run: RunLike,
+    rounds: int | None = None,
+    method: MethodLike | None = None,
+    *,
+    model: str | Path | None = None,
+    **moved: str | Path | None,
+) -> Run:
     """Finish a run from its folder alone. Raising `rounds` extends it, and the new rounds use any new labels.
 
-    A run of your own method needs that `method` again.
+    A run of your own method needs that `method` again. After a move, `model` is the new folder of a local backbone,
+    and `pool`, `labelled` and so on are the new paths of its sources.
     """
     name = method and name_of(method)
+    sources = {role: path for role, path in moved.items() if path is not None}
 
     def lead() -> Run:
         found = as_run(run)
@@ -85,10 +119,12 @@ def resume(run: RunLike, rounds: int | None = None, method: MethodLike | None = 
             raise OdstError(f"{found.path} is a run of {found.method}, not of {name}.")
         if rounds is not None and found.rule.name == "own":
             raise OdstError(f"{found.method} has no rounds. For more steps, start a new run.")
-        if rounds is not None or not found.finished:
+        if rounds is not None or model or sources or name or not found.finished:
+            task = found.checked(restore_task(found.path, sources)) if sources else found.task
             recipe = found.recipe if rounds is None else replace(found.recipe, rounds=rounds)
-            setup.prepare(found.folder, found.task, found.method, recipe, found.seed, found.labels.path)
-        return finish(found if rounds is None else found.reopened())
+            recipe = replace(recipe, model=str(Path(model).expanduser().absolute())) if model else recipe
+            setup.prepare(found.folder, task, found.method, recipe, found.seed, resuming=True)
+        return finish(found, *notices.about_sources(found))
 
     return on_every_rank(lead)
 
@@ -129,7 +165,9 @@ def compare(
             for place, each in enumerate(found):
                 say(f"{variant}, seed {each.seed}" + ": already finished" * each.finished)
                 if each.pending or not (each.path / "report.html").exists():
-                    report(each.fit())
+                    _update_report(each.fit())
+                for warning in notices.notices(each):
+                    say(f"Warning: {warning}")
                 found[place] = each.reopened()  # Lets go of its pool on the device.
         table = summarise(runs)
         write_csv(root / "compare.csv", list(table), table.itertuples(index=False))
@@ -139,11 +177,18 @@ def compare(
     return on_every_rank(lead)
 
 
-def predict(run: RunLike, path: Any, out: str | Path | None = None) -> pd.DataFrame:
-    """Each image's id, label and confidence, and whether it scores as high as 95% of validation images do."""
-    classifier = Classifier(run.path if isinstance(run, Run) else run)
-    check_not_input(out, path)
+def predict(run: RunLike, path: Any, out: str | Path | None = None, *, accept: Accept = "selection") -> pd.DataFrame:
+    """Each image's id, label and confidence, and whether it is accepted.
+
+    An image is accepted as strictly as the run selected. With `accept="recall"`, it is accepted if it scores as high
+    as 95% of the validation images do, which keeps more relevant images and far more outliers.
+    """
+    found = as_run(run)
+    check_not_input(out, path, *saved_sources(found.path))
+    classifier = Classifier(found, accept)
     images = read_source(path, classifier.framing)
+    for note in images.notes:
+        say(note)
     tell_skipped(images.skipped, out)
     if not len(images):
         raise OdstError("Found no images to predict. Check the path.")
@@ -153,9 +198,12 @@ def predict(run: RunLike, path: Any, out: str | Path | None = None) -> pd.DataFr
     return table
 
 
-def export(run: RunLike, out: str | Path) -> Path:
-    """Write the selected originals in class folders, a table of them, and a model that runs with PyTorch alone."""
-    from odstkit.runs.export import export
+def export(run: RunLike, out: str | Path, *, accept: Accept = "selection") -> Path:
+    """Write the curated originals in class folders, a table of them, and a model that runs with PyTorch alone.
 
-    export(as_run(run), path := Path(out).expanduser().absolute())
+    `accept` is the model's, as in `predict`.
+    """
+    from odstkit.deploy.export import export
+
+    export(as_run(run), path := Path(out).expanduser().absolute(), accept)
     return path

@@ -18,6 +18,7 @@ SOURCES = {
 }
 FLAGS = (*SOURCES, "data", "labels", "manifest", "method", "methods", "name", "out", "seed", "seeds", "sweep", "task")
 METHOD = "odst (default), nsst, oe, plain, fixmatch, cafa-pi and more; or module:Class for your own"
+ACCEPT = "as strictly as the run selected (default), or so that 95%% of the validation images pass"
 
 
 class Parser(argparse.ArgumentParser):
@@ -46,7 +47,7 @@ def parser() -> Parser:
         each.add_argument("manifest", nargs="?", metavar="MANIFEST", help="a built-in name or a file (default: digits)")
         each.add_argument("--out", metavar="DIR", help=f"default: {out}")
         each.add_argument("--seed", type=int, default=0, metavar="N")
-        each.add_argument("--labels", metavar="FILE", help="the label store (default: labels/<task>.sqlite)")
+        each.add_argument("--labels", metavar="FILE", help="the label store (default: the project's, in labels/)")
         each.add_argument("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="recipe settings")
         for role, text in SOURCES.items():
             each.add_argument("--" + role.replace("_", "-"), metavar="PATH", help=text)
@@ -65,19 +66,23 @@ def parser() -> Parser:
     resume = command("resume", "finish or extend a run from its folder", "run")
     resume.add_argument("--rounds", type=int, metavar="N")
     resume.add_argument("--method", help="needed again only for a method of your own")
+    resume.add_argument("--model", metavar="DIR", help="the new place of a local backbone that has moved")
+    for role in SOURCES:
+        resume.add_argument("--" + role.replace("_", "-"), metavar="PATH", help="its new place, if it has moved")
     command("report", "rebuild a run's report.html", "run")
     command("inspect", "say what a source holds, and what is skipped", "path").add_argument(
         "--json", action="store_true"
     )
-    command("predict", "classify new images, or reject them", "run", "path").add_argument(
-        "--out", required=True, metavar="FILE"
-    )
-    command("export", "write the selected originals and a model", "run").add_argument(
-        "--out", required=True, metavar="DIR"
-    )
+    predict = command("predict", "classify new images, or reject them", "run", "path")
+    export = command("export", "write the selected originals and a model", "run")
+    for each, out in ((predict, "FILE"), (export, "DIR")):
+        each.add_argument("--out", required=True, metavar=out)
+        each.add_argument("--accept", choices=("selection", "recall"), default="selection", help=ACCEPT)
     labels = command("labels", "count a run's stored labels, or move them to or from a table", "run")
     labels.add_argument("--import", dest="source", metavar="FILE")
     labels.add_argument("--export", dest="target", metavar="FILE")
+    labels.add_argument("--attach", metavar="FILE", help="use this label store from now on")
+    labels.add_argument("--recover", action="store_true", help="rebuild a lost store from the run's own copy")
     lab = command("lab", "put the notebooks in a folder, and open them")
     lab.add_argument("folder", nargs="?", default="odstkit-lab", metavar="DIR", help="default: odstkit-lab")
     lab.add_argument("--port", type=int)

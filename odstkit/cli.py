@@ -28,7 +28,8 @@ def execute(args: argparse.Namespace) -> None:
         table = odstkit.compare(args.manifest, methods, seeds=seeds, sweep=sweep_of(args.sweep), **options)
         say(readable(table).to_string(index=False))
     elif args.command == "resume":
-        odstkit.resume(args.run, args.rounds, args.method)
+        moved = {name: getattr(args, name) for name in (*SOURCES, "model")}
+        odstkit.resume(args.run, args.rounds, args.method, **moved)
     elif args.command == "manifests":
         show_manifests(odstkit.list_manifests(*args.names, data=args.data))
     elif args.command == "download":
@@ -44,21 +45,37 @@ def execute(args: argparse.Namespace) -> None:
     elif args.command == "inspect":
         show_source(args.path, args.json)
     elif args.command == "predict":
-        table = odstkit.predict(args.run, args.path, args.out)
+        table = odstkit.predict(args.run, args.path, args.out, accept=args.accept)
         print(f"Accepted {table['accepted'].sum():,} of {len(table):,} images: {args.out}")
     elif args.command == "export":
-        print(f"Exported to {odstkit.export(args.run, args.out)}")
+        print(f"Exported to {odstkit.export(args.run, args.out, accept=args.accept)}")
     elif args.command == "labels":
-        run = odstkit.Run.open(args.run)
-        if args.source:
-            print(f"Imported {run.labels.import_csv(args.source, run.task.pool, run.classes):,} new labels.")
-        if args.target:
-            run.labels.export_csv(args.target)
-        print(f"{len(run.labels.labels()):,} labels in {run.labels.path}")
+        move_labels(args)
     else:
         from odstkit.lab import open_lab
 
         open_lab(Path(args.folder), [f"--port={args.port}"] * bool(args.port) + ["--no-browser"] * args.no_browser)
+
+
+def move_labels(args: argparse.Namespace) -> None:
+    from odstkit.data.snapshot import saved_sources
+    from odstkit.datasets import check_not_input
+
+    run = odstkit.Run.open(args.run)
+    check_not_input(args.target, *saved_sources(run.path))
+    if args.attach:
+        if not Path(args.attach).expanduser().is_file():
+            raise OdstError(f"{args.attach} does not exist. Check the path.")
+        run.labels.attach(args.attach)
+    if args.recover:
+        print(f"Recovered {run.labels.recover():,} labels. A store that is not lost is left as it is.")
+    if args.attach or args.recover:
+        run.announce()
+    if args.source:
+        print(f"Imported {run.labels.import_csv(args.source, run.task.pool, run.classes):,} new labels.")
+    if args.target:
+        run.labels.export_csv(args.target)
+    print(f"{len(run.labels.labels()):,} labels in {run.labels.path}")
 
 
 def show_manifests(manifests: list[dict[str, Any]]) -> None:
@@ -87,6 +104,16 @@ def show_source(path: str, as_json: bool) -> None:
     print("\n".join(lines + [f"  skipped  {entry['path']}: {entry['reason']}" for entry in found["skipped"]]))
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Torch has a class for it on CUDA, and only a message on the CPU and MPS."""
+    texts = ("DefaultCPUAllocator: ", "MPS backend out of memory", "CUDA error: out of memory")
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or any(text in str(error) for text in texts)
+    )
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     args = parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -101,7 +128,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"Error: {error}{remedy}", file=sys.stderr)
         return 1
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and "memory" not in str(error):
+        if not is_out_of_memory(error):
             raise
         print("Error: out of memory. Lower batch_size or image_size with --set.", file=sys.stderr)
         return 1

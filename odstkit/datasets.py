@@ -12,11 +12,15 @@ from odstkit.data.decode import Framing
 from odstkit.data.duplicates import DISTINCT, UNDECIDED, close_pairs, undecided_note
 from odstkit.data.images import Images
 from odstkit.data.manifest import built_in, data_root, parse, read_manifest
-from odstkit.data.readers import read_source
+from odstkit.data.readers import BUNDLES, read_source
+from odstkit.data.readers.columns import split_source
+from odstkit.data.readers.folders import is_image, is_own_output
 from odstkit.data.sources import needs
 from odstkit.errors import OdstError
 from odstkit.files import write_csv
 from odstkit.progress import say
+
+OTHER_WORK = (".html", ".json", ".pt", ".pt2", ".sqlite", ".toml", ".xlsx")
 
 
 def read_images(path: Any, size: int = 32) -> Images:
@@ -27,7 +31,10 @@ def read_images(path: Any, size: int = 32) -> Images:
     """
     if not 1 <= size <= 1024:
         raise OdstError(f"The size must be from 1 to 1024, not {size}.")
-    return read_source(path, Framing(size))
+    images = read_source(path, Framing(size))
+    for note in images.notes:
+        say(note)
+    return images
 
 
 def inspect(path: Any) -> dict[str, Any]:
@@ -37,10 +44,16 @@ def inspect(path: Any) -> dict[str, Any]:
 
 
 def check_not_input(out: str | Path | None, *sources: Any) -> None:
-    if out is not None and any(
-        isinstance(each, str | Path) and Path(out).resolve() == Path(each).resolve() for each in sources
-    ):
-        raise OdstError(f"{out} is the input, and would be overwritten. Choose another file with --out.")
+    """For a table that is about to be written. It may replace no source, and nothing else that is no table."""
+    if out is None:
+        return
+    path = Path(out).resolve()
+    if path in (split_source(each)[0].resolve() for each in sources if isinstance(each, str | Path)):
+        raise OdstError(f"{out} is an input, and would be overwritten. Choose another file.")
+    if path.is_file() and is_own_output(path.parent) and path.name in ("metrics.csv", "selection.csv"):
+        raise OdstError(f"{out} belongs to a run or an export, and would be overwritten. Choose another file.")
+    if path.is_file() and (is_image(path.name) or path.name.lower().endswith((*BUNDLES, *OTHER_WORK))):
+        raise OdstError(f"{out} is no table, and would be overwritten by one. Choose a name that ends in .csv.")
 
 
 def tell_skipped(skipped: tuple[Any, ...], out: str | Path | None) -> None:

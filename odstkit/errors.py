@@ -2,10 +2,32 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class OdstError(Exception):
     """A mistake in the data, the settings or the command. The message names the cause and the remedy."""
+
+
+class Damaged(OdstError):
+    """A file that odstkit wrote cannot be read back."""
+
+    def __init__(self, path: Path, reason: str = "it is cut short or overwritten") -> None:
+        super().__init__(path, reason)
+
+    def __str__(self) -> str:
+        path, reason = self.args
+        rounds = [folder for folder in path.parents[:3] if folder.name.startswith("round-")]
+        if path.name == "checkpoint.pt" or path.parent.suffix == ".chunks":
+            remedy = "It holds unfinished work: delete it, and the same command does that work again."
+        elif rounds:
+            remedy = (
+                f"Restore it from a copy. Or delete the folder {rounds[0].name} and those of later rounds, and then "
+                f"`odstkit resume {rounds[0].parent}` makes them again. People's answers are stored elsewhere."
+            )
+        else:
+            remedy = "Restore it from a copy, or start in a new folder."
+        return f"{path} is damaged: {reason}. {remedy}"
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> OdstError:

@@ -1,17 +1,22 @@
-"""Writing files so that a kill loses nothing, and reading back the ones that carry a format version."""
+"""Writing files so that a kill loses nothing, and reading them back so that damage is named."""
 
 import csv
 import hashlib
 import json
 import os
+import re
 import shutil
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from odstkit.errors import OdstError
+import numpy as np
+
+from odstkit.errors import Damaged, OdstError
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -35,6 +40,31 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def file_name(text: str) -> str:
+    """A user's text as one harmless path component, on any system."""
+    name = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|]', "_", text).strip(" .").encode()[:120].decode(errors="ignore") or "_"
+    return "_" + name if re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name, re.IGNORECASE) else name
+
+
+def remove_drafts(drafts: Iterable[Path]) -> None:
+    """For what a kill left of `atomic`'s work. The caller holds the lock that its writers take."""
+    for draft in list(drafts):
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.unlink(missing_ok=True)
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{max(1, size / 1e6):,.0f} MB"
+
+
+def check_space(folder: Path, need: int, work: str, remedy: str = "choose another disk with ODSTKIT_CACHE") -> None:
+    if need > (free := shutil.disk_usage(folder).free):
+        raise OdstError(
+            f"{work} needs about {size_text(need)} more on the disk of {folder}, which has {size_text(free)} free. "
+            f"Make room, or {remedy}. What is done so far is kept."
+        )
+
+
 def digest(*parts: Any) -> str:
     """A short key for anything that JSON can express."""
     return hashlib.blake2b(json.dumps(parts, sort_keys=True, default=str).encode(), digest_size=10).hexdigest()
@@ -55,11 +85,31 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=1) + "\n")
 
 
-def read_json(path: Path) -> Any:
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
+        yield
+    except FileNotFoundError:
+        raise Damaged(path, "the file is missing") from None
+    except (EOFError, ValueError, zipfile.BadZipFile, zlib.error):
+        raise Damaged(path) from None
+
+
+def read_json(path: Path) -> Any:
+    with _reading(path):
         return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise OdstError(f"{path} is damaged ({error}). Restore it from a copy, or start in a new folder.") from None
+
+
+def map_array(path: Path) -> np.ndarray:
+    """A `.npy` file that odstkit wrote, mapped read-only."""
+    with _reading(path):
+        return np.load(path, mmap_mode="r")
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    """The whole of an `.npz` file that odstkit wrote."""
+    with _reading(path), path.open("rb") as file:
+        return dict(np.load(file))
 
 
 def check_format(what: object, found: object, newest: int) -> None:

@@ -64,6 +64,7 @@ class Recipe(Training):
     stop_early: bool = False
     ood_labels: int = 0
     ood_validation_size: int | None = None
+    learn_outliers: bool | None = None
     purity: float | None = None
     selected_share: float = 0.5
     neighbours: int = 5

@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -61,8 +62,6 @@ def finished(task, tmp_path_factory):
 @pytest.fixture
 def run(finished, tmp_path):
     """A finished ODST run of this test's own, with an empty label store."""
-    import shutil
-
     return odstkit.Run.open(shutil.copytree(finished["odst"].path, tmp_path / "runs" / "odst"))
 
 
@@ -74,6 +73,29 @@ def backbone(tmp_path_factory):
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     return write_photos(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture
+def quick(backbone):
+    """Settings with which the tiny backbone finds the colours of `photos`."""
+    return {"model": backbone, "steps": 40, "folds": 2, "rounds": 0, "lr": 0.03, "precision": "float32"}
+
+
+@pytest.fixture
+def start(photos, quick):
+    """Puts `birds` and `roll` in the working folder. Call it for a finished run on them, without a report."""
+    shutil.copytree(photos, ".", dirs_exist_ok=True)
+
+    def fit(labelled="birds", pool="roll", out=None, **options):
+        return odstkit.Run(odstkit.load_task(labelled=labelled, pool=pool, **quick | options), out=out).fit()
+
+    return fit
+
+
+@pytest.fixture
+def no_model(monkeypatch):
+    """Exports skip the tracing of their model, which takes seconds."""
+    monkeypatch.setattr("odstkit.deploy.export.standalone_file", lambda classifier: b"model")
 
 
 @pytest.fixture

@@ -4,12 +4,14 @@ import io
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
 import odstkit
+from odstkit.labels.answers import Label
 
 CLASSES = ["<b>x</b>", "=green", "blue"]
 COLOURS = np.array([(200, 60, 60), (60, 200, 60), (60, 60, 200), (130, 130, 130)])
@@ -90,6 +92,19 @@ def command(*arguments, **options):
 def same_weights(first, second):
     first, second = (each if isinstance(each, dict) else each.state_dict() for each in (first, second))
     return all(torch.equal(first[name], second[name]) for name in first)
+
+
+def answer(run, rows, answer, name=None, drawn="review"):
+    """Save one answer about each of these pool rows."""
+    pool, rows = run.task.pool, np.asarray(rows)
+    pairs = zip(pool.hashes_at(rows).tolist(), pool.ids_at(rows), strict=True)
+    return run.labels.add(Label(content, id, drawn, answer, name) for content, id in pairs)
+
+
+def contents(folder):
+    """Every visible file below a folder, by its name there."""
+    files = (path for path in Path(folder).rglob("[!.]*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
 def trainer_of(task, method, **options):

@@ -131,7 +131,7 @@ def test_simulated_reviews_add_up_to_the_number_asked_for(task):
 
 
 def test_an_audit_is_a_fixed_sample_of_unreviewed_images(run, monkeypatch):
-    monkeypatch.setattr("odstkit.runs.export.save_standalone", lambda _, path: path.touch())
+    monkeypatch.setattr("odstkit.deploy.export.standalone_file", lambda _: b"")
     selection = run.select(run.best)
     say(run, run.labels, selection.index[:10], "flag", "mistake")
     say(run, run.labels, selection.index[10:20], "review")

@@ -81,11 +81,6 @@ print(json.dumps([[p.argmax().item(), p.max().item(), a.item()] for p, a in map(
     assert confidence == pytest.approx(wanted["confidence"].tolist(), abs=0.01)
 
 
-@pytest.fixture
-def no_model(monkeypatch):
-    monkeypatch.setattr("odstkit.runs.export.save_standalone", lambda _, path: path.touch())
-
-
 def test_a_rejection_filters_the_next_export_which_spares_other_files(run, no_model):
     out = odstkit.export(run, "out")
     first = pd.read_csv(out / "selection.csv").iloc[0]
@@ -121,7 +116,6 @@ def test_no_name_makes_export_write_outside_its_folder(no_model, tmp_path):
 
 def test_embedding_happens_once_and_resumes(photos, backbone, empty_cache, monkeypatch):
     empty_cache()
-    monkeypatch.setattr(features, "SAVE_EVERY", 50)
     forward, counts = features.Embedder.forward, []
 
     def counted(self, pixels):

@@ -8,11 +8,20 @@ import numpy as np
 from odstkit import figures
 from odstkit.api import RunLike, as_run
 from odstkit.errors import OdstError
-from odstkit.figures.browse import ORDERS, Order, Shelf, class_number, class_shelf, exclusive_shelf, run_names
+from odstkit.figures.browse import (
+    ORDERS,
+    Order,
+    Shelf,
+    answers_about,
+    class_number,
+    class_shelf,
+    exclusive_shelf,
+    run_names,
+)
 from odstkit.figures.galleries import contact_sheet, in_rows, shelf_tiles
 from odstkit.figures.style import Figure
-from odstkit.runs.feedback import Feedback
-from odstkit.runs.labels import Label
+from odstkit.labels.answers import Label
+from odstkit.labels.feedback import Feedback
 from odstkit.runs.run import Run
 
 from .controls import Bound, dropdown, row_of, watch
@@ -44,13 +53,7 @@ class Pager:
         self.number = max(0, min(number, (len(self.shelf) - 1) // self.page_size))
         start = self.number * self.page_size
         page = self.shelf.page(start, self.page_size, self.order)
-        hashes = self.run.task.pool.hashes_at(page.rows).tolist()
-        flagged = {label.hash for label in self.run.labels.labels("flag", among=hashes)}
-        marks = {
-            row: {"answer": "mistake"}
-            for row, known in zip(page.rows.tolist(), hashes, strict=True)
-            if known in flagged
-        }
+        marks = {row: {"answer": "mistake"} for row in answers_about(self.run, page.rows).flagged.tolist()}
         span = f"{start + 1:,} to {start + len(page):,} of {len(self.shelf):,}" if len(page) else "No"
         found = shelf_tiles(self.run, page, self.named, self.by_truth)
         self.grid.show(
@@ -59,8 +62,13 @@ class Pager:
 
     def flag(self, rows: Iterable[int], flagged: bool = True) -> None:
         index, pool = np.array(list(rows), np.int64), self.run.task.pool
-        pairs = zip(pool.hashes_at(index).tolist(), pool.ids_at(index), strict=True)
-        self.run.labels.add(Label(content, id, "flag", "mistake" if flagged else "withdrawn") for content, id in pairs)
+        on_shelf = np.isin(self.shelf.rows, index)
+        shown = dict(zip(self.shelf.rows[on_shelf].tolist(), self.shelf.label[on_shelf].tolist(), strict=True))
+        labels = []
+        for row, content, id in zip(index.tolist(), pool.hashes_at(index).tolist(), pool.ids_at(index), strict=True):
+            shown_as = self.run.classes[shown[row]] if flagged and row in shown else None
+            labels.append(Label(content, id, "flag", "mistake" if flagged else "withdrawn", shown_as))
+        self.run.labels.add(labels)
         self.turn(self.number)
 
     def _command(self, name: str, marks: Marks) -> None:
@@ -124,7 +132,7 @@ class SelectionGallery(ipywidgets.VBox):
     @property
     def flagged(self) -> np.ndarray:
         """Every flagged pool row."""
-        return Feedback.of(self.run.labels.labels("flag"), self.run.task).flagged
+        return Feedback.of(self.run.labels.history(), self.run.task).flagged
 
     def turn(self, number: int) -> None:
         self._pager.turn(number)

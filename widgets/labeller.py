@@ -6,10 +6,11 @@ import numpy as np
 
 from odstkit.api import label_store
 from odstkit.data.task import Task
+from odstkit.labels.project import Project
+from odstkit.labels.sampling import RandomDraws
+from odstkit.labels.store import LabelStore
 from odstkit.recipe import resolve
-from odstkit.runs.labels import LabelStore
 from odstkit.runs.run import Run
-from odstkit.runs.sampling import RandomDraws
 from odstkit.stages import ood_labels_needed
 
 from .marking import Marking
@@ -33,7 +34,10 @@ class OodLabeller(Marking):
     ) -> None:
         """Given a run, it takes the run's task, alpha and label store. Two people labelling at once want two seeds."""
         task = source.task if isinstance(source, Run) else source
-        store = LabelStore(labels) if labels else source.labels if isinstance(source, Run) else label_store(task)
+        if labels:
+            store = LabelStore(labels, Project.of(task))
+        else:
+            store = source.labels if isinstance(source, Run) else label_store(task)
         recipe = source.info["recipe"] if isinstance(source, Run) else task.defaults
         self.alpha = resolve(recipe, {} if alpha is None else {"alpha": alpha}).alpha
         self.needed = ood_labels_needed(self.alpha)

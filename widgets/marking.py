@@ -10,7 +10,8 @@ from odstkit.data.task import Task
 from odstkit.errors import OdstError, unknown
 from odstkit.figures.galleries import Tile, contact_sheet, in_rows
 from odstkit.figures.style import Figure
-from odstkit.runs.labels import Label, LabelStore
+from odstkit.labels.answers import Answer, Label
+from odstkit.labels.store import LabelStore
 
 from .grid import Choice, Command, Controls, Grid, Marks
 
@@ -107,7 +108,7 @@ class Marking(ipywidgets.VBox):
             name = mark.get("name", self._suggestion(row)) if mark["answer"] == "relevant" else None
             if name not in (None, *self.task.classes):
                 raise unknown("class", str(name), self.task.classes)
-            labels.append(Label(content, id, self.drawn, mark["answer"], name))
+            labels.append(Answer(Label(content, id, self.drawn, mark["answer"], name), marked=bool(marks.get(row))))
         if labels:
             self._undo.append((self.store.add(labels), rows, {} if self.single else marks))
         self.refresh()

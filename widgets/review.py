@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from odstkit.api import RunLike, as_run
-from odstkit.runs.asking import review_order
+from odstkit.labels.feedback import Feedback
+from odstkit.labels.sampling import review_order
 from odstkit.runs.audit import Audit
-from odstkit.runs.feedback import JUDGED, Feedback
 
 from .grid import Marks
 from .marking import Marking
@@ -27,10 +27,10 @@ class Review(Marking):
     @property
     def feedback(self) -> Feedback:
         """Its `confirmed` and `rejected` are pool rows."""
-        return Feedback.of(self.store.labels(*JUDGED), self.task)
+        return Feedback.of(self.store.history(), self.task)
 
     def _next_rows(self, count: int) -> np.ndarray:
-        return review_order(self.run.ranking(self.round), self.run.select(self.round), self.feedback.seen, count)
+        return review_order(self.run.ranking(self.round), self.run.select(self.round), self.feedback, count)
 
     def _show(self, rows: np.ndarray, marks: Marks) -> None:
         predicted = self.run.score(self.round).top(rows)[0]
@@ -65,11 +65,11 @@ class Auditor(Marking):
         return self.audit.result()
 
     def _next_rows(self, count: int) -> np.ndarray:
-        places = np.flatnonzero(~np.isin(self.audit.rows, self.audit.answers().seen))[:count]
+        places = np.flatnonzero(~np.isin(self.audit.rows, self.audit.answered))[:count]
         return self.audit.rows[places[np.argsort(self.audit.label[places], kind="stable")]]
 
     def _suggestion(self, row: int) -> str:
         return self._predicted[row]
 
     def _standing(self) -> tuple[int, int, str]:
-        return len(self.audit.answers()), len(self.audit.rows), str(self.audit)
+        return len(self.audit.answered), len(self.audit.rows), str(self.audit)

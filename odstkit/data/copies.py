@@ -1,10 +1,12 @@
 """Copies of one photo: identical, resized, saved again, or shot a moment later.
 
 A coarse colour signature finds the candidates. A pair counts as copies only if its fine detail also lines up, under
-some small shift, so images that are merely alike in colour or layout do not.
+some small shift, so images that are merely alike in colour or layout do not. Nor do frames from a fixed camera, which
+agree everywhere but in the one place where the subject is.
 """
 
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 import torch
@@ -21,6 +23,10 @@ COARSE_MATCH = 0.85
 DETAIL_MATCH = 0.93
 COLOUR_GAP = 0.12
 SIDE, SHIFT = 48, 3
+LOCAL_GAP, LOCAL_RATIO = 0.06, 6
+
+Rule = Literal["near", "similar", "exact", "off"]
+"""What counts as a copy. "similar" overlooks a local difference, and "exact" wants identical content."""
 
 
 def _small(pixels: np.ndarray, side: int) -> Tensor:
@@ -35,31 +41,55 @@ def signatures(images: Images, rows: np.ndarray) -> Tensor:
     """(N, 192), kept in the cache so that each image's pixels are read once."""
     found = np.empty((len(rows), 192), np.uint8)
     for shard, places, local in images.by_shard(rows):
-        known, done = shard.column("signature-1", np.uint8, 192), shard.column("signed-1", np.bool_)
-        missing = local[~done[local]]
+        known = shard.column("signature-1", np.uint8, 192)
+        missing = known.missing(local)
         for part in np.array_split(missing, len(missing) // 256 + 1) if len(missing) else ():
-            known[part] = (255 * _small(shard.pixels[part], 8)).round().flatten(1).numpy()
-            done[part] = True
-        found[places] = known[local]
+            known.write(part, (255 * _small(shard.pixels[part], 8)).round().flatten(1).numpy())
+        found[places] = known.values[local]
     return torch.from_numpy(found) / 255
 
 
-def detail_match(first: np.ndarray, second: np.ndarray) -> Tensor:
-    """For pairs of images, the best correlation of their band-passed brightness over small shifts."""
+def _windows(images: Tensor) -> Tensor:
+    """(N, C, SIDE, SIDE) under every shift: a view (N, C, shifts, shifts, inner, inner)."""
+    return images.unfold(2, SIDE - 2 * SHIFT, 1).unfold(3, SIDE - 2 * SHIFT, 1)
 
-    def detail(pixels: np.ndarray) -> Tensor:
-        grey = _small(pixels, SIDE).mean(dim=1, keepdim=True)
+
+def _are_copies(first: np.ndarray, second: np.ndarray, rule: Rule) -> np.ndarray:
+    """For pairs of images: whether their band-passed brightness correlates under the best of the small shifts."""
+
+    def detail(images: Tensor) -> Tensor:
+        grey = images.mean(dim=1, keepdim=True)
         fine, broad = (F.avg_pool2d(grey, size, 1, size // 2, count_include_pad=False) for size in (3, 9))
-        return (fine - broad)[:, 0]
+        return fine - broad
 
-    inner = SIDE - 2 * SHIFT
-    centre = _unit(detail(first)[:, SHIFT:-SHIFT, SHIFT:-SHIFT].flatten(1))
-    windows = _unit(detail(second).unfold(1, inner, 1).unfold(2, inner, 1).flatten(3).flatten(1, 2))
-    return (windows @ centre[:, :, None]).amax(dim=(1, 2))
+    mine, theirs = _small(first, SIDE), _small(second, SIDE)
+    centre = _unit(_windows(detail(mine))[:, 0, SHIFT, SHIFT].flatten(1))
+    shifted = _unit(_windows(detail(theirs))[:, 0].flatten(3).flatten(1, 2))
+    match, best = (shifted @ centre[:, :, None])[:, :, 0].max(dim=1)
+    same = match >= DETAIL_MATCH
+    for pair in same.nonzero()[:, 0].tolist() if rule == "near" else ():
+        down, right = (place - SHIFT for place in divmod(int(best[pair]), 2 * SHIFT + 1))
+        same[pair] = not _differs_locally(mine[pair], theirs[pair], down, right)
+    return same.numpy()
 
 
-def _pairs(images: Images, others: Images) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _differs_locally(first: Tensor, second: Tensor, down: int, right: int) -> bool:
+    """Resizing, compression and shake leave small differences all over an image. A subject leaves one large one."""
+
+    def overlap(image: Tensor, down: int, right: int) -> Tensor:
+        return image[:, max(0, down) : SIDE + min(0, down), max(0, right) : SIDE + min(0, right)]
+
+    first, second = overlap(first, -down, -right), overlap(second, down, right)
+    first, second = (image - image.mean(dim=(1, 2), keepdim=True) for image in (first, second))
+    gain = (first * second).sum() / second.square().sum().clamp(min=1e-9)  # For a change of exposure.
+    gap = F.avg_pool2d(first - gain * second, 2, 1).abs().amax(dim=0)
+    return bool(gap.max() > max(LOCAL_GAP, LOCAL_RATIO * float(gap.quantile(0.9))))
+
+
+def _pairs(images: Images, others: Images, rule: Rule) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows of `images` and rows of `others` that are copies, a block at a time."""
+    if rule == "off" or not len(others):
+        return
     theirs = signatures(others, np.arange(len(others)))
     their_shapes, their_hashes = _unit(theirs), others.hashes_at(np.arange(len(others)))
     by_hash = np.argsort(their_hashes, kind="stable")
@@ -68,6 +98,9 @@ def _pairs(images: Images, others: Images) -> Iterator[tuple[np.ndarray, np.ndar
             hashes = images.hashes_at(rows)
             twin = by_hash[np.searchsorted(their_hashes, hashes, sorter=by_hash).clip(max=len(others) - 1)]
             yield rows[their_hashes[twin] == hashes], twin[their_hashes[twin] == hashes]
+            bar.update(len(rows))
+            if rule == "exact":
+                continue
 
             mine = signatures(images, rows)
             match, near = (_unit(mine) @ their_shapes.T).topk(min(CANDIDATES, len(others)))
@@ -77,21 +110,21 @@ def _pairs(images: Images, others: Images) -> Iterator[tuple[np.ndarray, np.ndar
             first, second = first[distinct], second[distinct]
             for start in range(0, len(first), 32):
                 a, b = first[start : start + 32], second[start : start + 32]
-                same = (detail_match(images.take(a), others.take(b)) >= DETAIL_MATCH).numpy()
+                same = _are_copies(images.take(a), others.take(b), rule)
                 yield a[same], b[same]
-            bar.update(len(rows))
 
 
-def copies_of(others: Images, images: Images) -> np.ndarray:
-    """A mask of those `images` that are copies of one of `others`."""
-    mask = np.zeros(len(images), bool)
-    for rows, _ in _pairs(images, others) if len(others) else ():
-        mask[rows] = True
-    return mask
+def copies_of(others: Images, images: Images, rule: Rule = "near") -> np.ndarray:
+    """For each of `images`, the row of one of `others` that it is a copy of, or -1."""
+    match = np.full(len(images), -1)
+    for rows, found in _pairs(images, others, rule):
+        match[rows[match[rows] < 0]] = found[match[rows] < 0]
+    return match
 
 
-def copy_groups(images: Images) -> np.ndarray:
+def copy_groups(images: Images, rule: Rule = "near") -> np.ndarray:
     """A number for each image, shared by all copies of one photo."""
-    first, second = map(np.concatenate, zip(*_pairs(images, images), strict=True))
+    itself = np.arange(len(images))
+    first, second = map(np.concatenate, zip((itself, itself), *_pairs(images, images, rule), strict=True))
     links = coo_array((np.ones(len(first)), (first, second)), shape=(len(images), len(images)))
     return connected_components(links, directed=False)[1]

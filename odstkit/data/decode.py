@@ -1,6 +1,7 @@
 """From a file's bytes to upright RGB pixels that look as they do in a viewer."""
 
 import io
+import re
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
@@ -8,14 +9,18 @@ from typing import Literal
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
+from odstkit.data import tiff
+
 THUMBNAIL = 128
+LONG = 2.5
+"""From this ratio of its sides on, a crop would lose most of an image, so all of it is squeezed into the square."""
 # Not EPS, which Pillow would hand to Ghostscript to run.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "QOI", "PCX", "ICO", "TGA")
 
 
 @dataclass(frozen=True)
 class Framing:
-    """How an image becomes a square: resize its short side to `size / crop`, then keep the centre."""
+    """How an image becomes a square: resize its short side to `size / crop`, then keep the centre. See `LONG`."""
 
     size: int = 32
     crop: float = 1.0
@@ -26,7 +31,10 @@ class Framing:
         return round(self.size / self.crop)
 
     def apply(self, image: Image.Image) -> np.ndarray:
-        # Resizing only the box that the crop keeps gives the same pixels, and bounds the work for a thin strip.
+        resample = Image.Resampling[self.resample.upper()]
+        if is_long(image):
+            return np.asarray(image.resize((self.size, self.size), resample))
+        # Resizing only the box that the crop keeps gives the same pixels with less work.
         width, height = (self.short_side * side // min(image.size) for side in image.size)
         left, top = (width - self.size) // 2, (height - self.size) // 2
         box = (
@@ -35,7 +43,11 @@ class Framing:
             (left + self.size) * image.width / width,
             (top + self.size) * image.height / height,
         )
-        return np.asarray(image.resize((self.size, self.size), Image.Resampling[self.resample.upper()], box))
+        return np.asarray(image.resize((self.size, self.size), resample, box))
+
+
+def is_long(image: Image.Image) -> bool:
+    return max(image.size) >= LONG * min(image.size)
 
 
 @cache
@@ -53,19 +65,47 @@ def _register_heif() -> None:
     pillow_heif.register_heif_opener()
 
 
-def decode(content: bytes | np.ndarray, at_least: int | None = None) -> Image.Image:
-    """Decode in full, so a truncated file fails now. A JPEG may come back smaller, but no side under `at_least`."""
+def decode(content: bytes | np.ndarray, at_least: int | None = None, notes: list[str] | None = None) -> Image.Image:
+    """Decode in full, so a truncated file fails now. A JPEG may come back smaller, but no side under `at_least`.
+
+    `notes` is given a line for each choice that had to be made about the values.
+    """
     if isinstance(content, np.ndarray):
         return to_rgb(Image.fromarray(content))
+    if content.startswith(tiff.SIGNATURES) and (image := tiff.read_scientific(content, [] if notes is None else notes)):
+        return to_rgb(ImageOps.exif_transpose(image))
     if content[4:8] == b"ftyp":
         _register_heif()
+    image = _open(content, at_least)
+    try:
+        image.load()
+    except OSError:
+        if image.format not in ("JPEG", "MPO") or not (image := _without_end_marker(content, at_least)):
+            raise
+    ImageOps.exif_transpose(image, in_place=True)
+    return to_rgb(image)
+
+
+def _open(content: bytes, at_least: int | None) -> Image.Image:
     extensions()
     image = Image.open(io.BytesIO(content), formats=[name for name in FORMATS if name in Image.OPEN])
     if at_least:
         image.draft(None, (at_least, at_least))  # Before anything loads the pixels, or the gain is lost.
-    image.load()
-    ImageOps.exif_transpose(image, in_place=True)
-    return to_rgb(image)
+    return image
+
+
+def _without_end_marker(content: bytes, at_least: int | None) -> Image.Image | None:
+    """Some phones write their own data in place of a JPEG's end marker. None if pixels are missing too.
+
+    The scan is closed with two different paddings, which give the same picture only if the decoder needs neither.
+    """
+    header = Image.open(file := io.BytesIO(content), formats=["JPEG"])
+    if header.info.get("progressive"):
+        return None
+    marker = re.compile(rb"\xff[^\x00\xd0-\xd7]").search(content, file.tell())
+    scan = content[: marker.start()] if marker else content
+    first, second = (_open(scan + padding * 256 + b"\xff\xd9", at_least) for padding in (b"\x00", b"\x55"))
+    return first if first.tobytes() == second.tobytes() else None
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
@@ -73,6 +113,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
         values, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
         if not 0 <= values.min() <= values.max() <= white:
             raise ValueError(f"its values run from {values.min():g} to {values.max():g}, outside 0 to {white}")
+        values = np.where(values == image.info.get("transparency"), white, values)
         image = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
     if image.mode == "CMYK" and image.info.get("icc_profile"):
         profile, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")

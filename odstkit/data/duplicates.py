@@ -15,8 +15,8 @@ from torch import Tensor
 from odstkit.data.images import Images
 from odstkit.data.nearest import nearest
 from odstkit.data.shard import content_hash
-from odstkit.errors import OdstError
-from odstkit.files import atomic, cache_root, digest
+from odstkit.errors import Damaged, OdstError
+from odstkit.files import atomic, cache_root, digest, read_arrays
 from odstkit.hardware import device_name
 from odstkit.progress import progress
 
@@ -95,15 +95,17 @@ def close_pairs(images: Images, against: Images, within: float = BORDERLINE) -> 
     with progress("Looking for duplicates", len(images), "images") as bar:
         for rows in images.blocks(BLOCK):
             path = home / f"{content_hash(images.hashes_at(rows)):016x}.npz"
-            if not path.exists():
+            try:
+                saved = read_arrays(path)
+            except Damaged:
                 match, distance = nearest(images.take(rows), against, device)
                 close, measures = distance < within, np.full((2, len(rows)), np.nan)
                 if (unsure := close & (distance >= SURE) & (distance < BORDERLINE)).any():
                     measures[:, unsure] = _judge(images, against, rows[unsure], match[unsure], device)
                 with atomic(path) as draft:
                     np.savez(draft, np.flatnonzero(close), match[close], distance[close], *measures[:, close])
-            with np.load(path) as saved:
-                place, *rest = saved.values()
+                saved = read_arrays(path)
+            place, *rest = saved.values()
             bar.update(len(rows))
             yield Pairs(rows[place], *rest)
 

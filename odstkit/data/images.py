@@ -44,6 +44,10 @@ class Images:
     classes: tuple[str, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     """What the source held that could not be read."""
+    notes: tuple[str, ...] = ()
+    """The choices that were made in reading it, in words."""
+    splits: tuple[tuple[str, str], ...] = ()
+    """If the source has train, validation and test folders: each one's role, and how its ids begin."""
 
     def __len__(self) -> int:
         return len(self.index)
@@ -133,7 +137,8 @@ class Images:
     def prefixed(self, prefix: str) -> Images:
         shards = tuple(replace(shard, prefix=prefix + shard.prefix) for shard in self.shards)
         skipped = tuple(Skipped(prefix + path, reason) for path, reason in self.skipped)
-        return replace(self, shards=shards, skipped=skipped)
+        splits = tuple((role, prefix + start) for role, start in self.splits)
+        return replace(self, shards=shards, skipped=skipped, splits=splits)
 
 
 def join(parts: Sequence[Images]) -> Images:
@@ -147,4 +152,6 @@ def join(parts: Sequence[Images]) -> Images:
         labels=np.concatenate([part.relabelled(classes).labels for part in parts]),
         classes=classes,
         skipped=tuple(dict.fromkeys(entry for part in parts for entry in part.skipped)),
+        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        splits=tuple(split for part in parts for split in part.splits),
     )

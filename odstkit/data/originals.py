@@ -21,6 +21,10 @@ from odstkit.files import cache_root
 READERS = {reader.__name__: reader for reader in (Archive, Array, Folder, Lmdb, Parquet)}
 
 
+class SourceGone(FileNotFoundError):
+    """A whole folder, archive or table is missing, and not just one file in it."""
+
+
 def originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str, Content]]:
     """Each image's place in `rows`, its source and its content, in the order that reads each source once.
 
@@ -38,7 +42,7 @@ def originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str, Cont
     for (reader, path), group in groupby(sorted(wanted), key=lambda item: item[:2]):
         items = [item[4:] for item in group]
         names = [name for _, name, _ in items]
-        gone = [FileNotFoundError(f"{path} is no longer there")] * len(names)
+        gone = [SourceGone(f"{path} is no longer there")] * len(names)
         contents = READERS[reader](Path(path)).read(names) if Path(path).exists() else gone
         for (place, name, known), content in zip(items, contents, strict=False):
             changed = not isinstance(content, Exception) and content_hash(content) != known

@@ -1,11 +1,12 @@
 """Decode a source's images once, on every core, into shards that are only ever added to."""
 
 import os
+import shutil
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -16,11 +17,12 @@ import pyarrow as pa
 from filelock import FileLock
 from PIL import Image, UnidentifiedImageError
 
-from odstkit.data.decode import THUMBNAIL, Framing, decode, encode
+from odstkit.cache import seal
+from odstkit.data.decode import THUMBNAIL, Framing, decode, encode, is_long
 from odstkit.data.images import UNLABELLED, Images, Skipped, class_order
 from odstkit.data.shard import FORMAT, Shard, as_text, content_hash
-from odstkit.files import atomic, cache_root, digest, write_json
-from odstkit.progress import progress
+from odstkit.files import atomic, cache_root, check_space, digest, remove_drafts, write_json
+from odstkit.progress import progress, say
 
 MAX_FILE_BYTES = 1 << 30
 SHARD_BYTES = 256 << 20
@@ -44,6 +46,8 @@ class Listing:
     skipped: list[Skipped] = field(default_factory=list)
     classes: Sequence[str] | None = None
     """The source's own order of classes, if it has one."""
+    notes: list[str] = field(default_factory=list)
+    splits: list[tuple[str, str]] = field(default_factory=list)
 
 
 @dataclass
@@ -64,6 +68,7 @@ class Decoded(NamedTuple):
     pixels: np.ndarray
     hash: int
     thumbnail: bytes | None
+    notes: list[str]
 
 
 def pack(container: Container, framing: Framing, listing: Listing | None = None) -> Images:
@@ -73,6 +78,7 @@ def pack(container: Container, framing: Framing, listing: Listing | None = None)
     home = cache_root() / f"packed-{FORMAT}" / digest(origin, asdict(framing))
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / ".lock"):
+        _remove_damage(home)
         shards, known = _contents(home)
         new = [entry for entry in listing.entries if entry[:2] not in known]
         unreadable = _append(home, origin, new, container, framing) if new else {}
@@ -90,7 +96,28 @@ def pack(container: Container, framing: Framing, listing: Listing | None = None)
             labels.append(number[as_text(label)] if label else UNLABELLED)
         else:
             skipped.append(Skipped(as_text(name), str(found)))
-    return Images(shards, np.array(index, np.int64), np.array(labels, np.int32), tuple(classes), tuple(skipped))
+    images = Images(shards, np.array(index, np.int64), np.array(labels, np.int32), tuple(classes), tuple(skipped))
+    return replace(images, notes=(*listing.notes, *_decoding_notes(images)), splits=tuple(listing.splits))
+
+
+def _remove_damage(home: Path) -> None:
+    remove_drafts(home.glob(".draft-*"))
+    for folder in list(home.glob("shard-*")):
+        if not Shard(folder).intact:
+            say(f"The cache is damaged in {folder}, so those images are read again.")
+            shutil.rmtree(folder)
+
+
+def _decoding_notes(images: Images) -> list[str]:
+    found: dict[str, list[int]] = {}
+    for shard, places, local in images.by_shard(np.arange(len(images))):
+        for note, rows in shard.meta.get("notes", {}).items():
+            found.setdefault(note, []).extend(places[np.isin(local, rows)].tolist())
+    return [
+        f"{note}. Files: {len(rows):,}, such as {images.ids_at(np.array(rows[:1]))[0]}."
+        for note, rows in found.items()
+        if rows
+    ]
 
 
 def _contents(home: Path) -> tuple[tuple[Shard, ...], dict[tuple[str, str], int | str]]:
@@ -112,19 +139,23 @@ def _append(
     home: Path, origin: dict[str, str], entries: list[Entry], container: Container, framing: Framing
 ) -> dict[str, str]:
     """Write shards for `entries`. Returns those that could not be fetched, which the next call tries again."""
+    check_space(home, len(entries) * 3 * framing.size**2, f"Reading {len(entries):,} images of {container.path.name}")
     unreadable = {}
     rows_a_shard = max(1, min(SHARD_ROWS, SHARD_BYTES // (3 * framing.size**2)))
     with warnings.catch_warnings(), progress(f"Reading {container.path.name}", len(entries), "images") as bar:
         warnings.filterwarnings("ignore", module="PIL")  # Odd metadata and large photos are no cause for alarm.
         results = zip(entries, _decode_all(container.read([entry.name for entry in entries]), framing), strict=False)
         for _ in range(0, len(entries), rows_a_shard):
-            rows, broken = [], []
+            rows: list[tuple[bytes, str, int, bytes | None]] = []
+            broken, notes = [], dict[str, list[int]]()
             with atomic(home / f"shard-{len(list(home.glob('shard-*'))):06}-{uuid4().hex[:8]}") as draft:
                 draft.mkdir()
                 with (draft / "pixels.bin").open("wb") as file:
                     for (name, stamp, _label), result in islice(results, rows_a_shard):
                         if isinstance(result, Decoded):
                             file.write(result.pixels.tobytes())
+                            for note in result.notes:
+                                notes.setdefault(note, []).append(len(rows))
                             rows.append((name.encode(errors="surrogateescape"), stamp, result.hash, result.thumbnail))
                         elif isinstance(result, str):
                             broken.append((name, stamp, result))
@@ -134,8 +165,9 @@ def _append(
                 with pa.ipc.new_file(draft / "rows.arrow", COLUMNS) as writer:
                     writer.write(pa.table([[row[place] for row in rows] for place in range(4)], schema=COLUMNS))
                 shape = (len(rows), framing.size, framing.size, 3)
-                meta = {"pixels": "pixels.bin", "shape": shape, "origin": origin, "broken": broken}
+                meta = {"pixels": "pixels.bin", "shape": shape, "origin": origin, "broken": broken, "notes": notes}
                 write_json(draft / "shard.json", meta)
+                seal(draft)
     return unreadable
 
 
@@ -168,10 +200,13 @@ def _decode_one(content: Content, framing: Framing) -> Decoded | str | Exception
     if isinstance(content, Exception):
         return content
     try:
-        image = decode(content, max(framing.short_side, THUMBNAIL))
+        notes: list[str] = []
+        image = decode(content, max(framing.short_side, THUMBNAIL), notes)
+        if is_long(image):
+            notes.append("A long image was squeezed into the square whole, since a crop would lose most of it")
         whole = image.size == (framing.size, framing.size) and framing.crop == 1
         thumbnail = None if whole else encode(image, "JPEG" if max(image.size) > 64 else "PNG", THUMBNAIL)
-        return Decoded(framing.apply(image), content_hash(content), thumbnail)
+        return Decoded(framing.apply(image), content_hash(content), thumbnail, notes)
     except UnidentifiedImageError:
         return "not an image in a known format" if len(content) else "the file is empty"
     except Image.DecompressionBombError:

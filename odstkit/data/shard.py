@@ -5,6 +5,7 @@ or in a user's own array file, which is mapped in place. `rows.arrow` has a row 
 """
 
 import hashlib
+import math
 import mmap
 import unicodedata
 from dataclasses import dataclass
@@ -15,9 +16,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from odstkit.files import atomic, cache_root, digest, read_json, stamp, write_json
+from odstkit.cache import SEAL, Column, is_sound
+from odstkit.errors import Damaged
+from odstkit.files import cache_root, digest, read_json, stamp, write_json
 
-FORMAT = 1
+FORMAT = 2
+"""Raise it when decoding changes. Runs go on reading the older shards that they name."""
 SCATTERED = 16
 """The mean gap, in images, from which the system's reading ahead is mostly wasted."""
 
@@ -48,11 +52,16 @@ class Shard:
 
     @property
     def intact(self) -> bool:
-        """Still in the cache, and not a view on a file that has changed since."""
-        if not (self.path / "shard.json").exists():
+        """Still in the cache, undamaged, and not a view on a file that has changed since."""
+        try:
+            if (self.path / SEAL).exists():
+                return is_sound(self.path)
+            pixels = self.path / self.meta["pixels"]
+            if "stamp" in self.meta:
+                return self.meta["stamp"] == stamp(pixels)
+            return pixels.stat().st_size == math.prod(self.meta["shape"]) and self.table is not None
+        except (Damaged, OSError, pa.ArrowException):
             return False
-        pixels = self.path / self.meta["pixels"]
-        return pixels.exists() and self.meta.get("stamp") in (None, stamp(pixels))
 
     @cached_property
     def _file(self) -> mmap.mmap:
@@ -100,27 +109,18 @@ class Shard:
         if self.table is not None:
             return self.table["hash"].to_numpy()[rows]
         known = self.column("hashes", np.uint64)
-        missing = rows[known[rows] == 0]
-        known[missing] = np.fromiter((content_hash(self.pixels[row]) for row in missing), np.uint64, len(missing))
-        return np.asarray(known[rows])
+        missing = known.missing(rows)
+        known.write(missing, np.fromiter((content_hash(self.pixels[row]) for row in missing), np.uint64, len(missing)))
+        return np.asarray(known.values[rows])
 
-    def column(self, name: str, dtype: type, *width: int) -> np.memmap:
-        """A sparse file of zeros with a row an image, for what is computed on demand and kept."""
-        path = self.path / f"{name}.npy"
-        if not path.exists():
-            from filelock import FileLock
-
-            with FileLock(self.path / ".lock"):
-                if not path.exists():
-                    with atomic(path) as draft:
-                        np.lib.format.open_memmap(draft, "w+", dtype, (len(self), *width)).flush()
-        return np.load(path, mmap_mode="r+")
+    def column(self, name: str, dtype: type, *width: int) -> Column:
+        return Column(self.path / f"{name}.npy", dtype, (len(self), *width))
 
 
 def map_in_place(file: Path, shape: tuple[int, ...], offset: int = 0, axes: tuple[int, ...] = (0, 1, 2, 3)) -> Shard:
     """A shard on a file that already holds uint8 pixels. `axes` turns its `shape` into (N, H, W, 3)."""
     meta = {"pixels": str(file.absolute()), "stamp": stamp(file), "shape": shape, "offset": offset, "axes": axes}
     path = cache_root() / f"packed-{FORMAT}" / digest(meta)
-    if not (path / "shard.json").exists():
+    if not Shard(path).intact:
         write_json(path / "shard.json", meta)
     return Shard(path)

@@ -5,7 +5,8 @@ import io
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
 from odstkit.errors import OdstError
@@ -24,8 +25,34 @@ def plain(header: str) -> str:
     return re.sub(r"[\W_]", "", re.sub(r"\(.*\)", "", header)).casefold()
 
 
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    header: list[str]
+    rows: list[tuple[int, list[str]]]
+    """Each row's number and cells, with blank rows left out."""
+
+    def pick(self, places: Mapping[str, int]) -> list[Row]:
+        """The cells of some columns, under the given names."""
+        for name, place in places.items():
+            if [plain(cell) for cell in self.header].count(plain(self.header[place])) > 1:
+                raise OdstError(f"{self.name} has two columns called {self.header[place]!r}. Keep one as the {name}.")
+        found = [(number, {name: cells[place] for name, place in places.items()}) for number, cells in self.rows]
+        for number, row in found:
+            if any("\n" in cell for cell in row.values()):
+                raise OdstError(
+                    f"A cell in row {number} of {self.name} runs over several lines. Look for an unclosed quote."
+                )
+        return [(number, row) for number, row in found if any(row.values())]
+
+
 def read_sheet(path: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]) -> list[Row]:
-    """The rows below the header, blank ones left out.
+    sheet = open_sheet(path, columns, required)
+    return sheet.pick(match_header(sheet.header, columns))
+
+
+def open_sheet(path: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]) -> Sheet:
+    """A table's header, and the rows below it.
 
     `columns` gives each column's possible headers, in plain spelling and the most telling first. The header is the
     early row that names the most columns, under whichever separator or on whichever worksheet that is.
@@ -35,7 +62,7 @@ def read_sheet(path: Path, columns: Mapping[str, Sequence[str]], required: Seque
     try:
         readings = [(list(islice(rows, HEADER_WITHIN)), rows) for rows in _readings(path)]
         headers = [
-            (len(places), -reading, -line, places)
+            (len(places), -reading, -line)
             for reading, (top, _) in enumerate(readings)
             for line, cells in enumerate(top)
             if set(required) <= (places := match_header(cells, columns)).keys()
@@ -43,9 +70,9 @@ def read_sheet(path: Path, columns: Mapping[str, Sequence[str]], required: Seque
         if not headers:
             wanted = " and ".join(repr(name) for name in required)
             raise OdstError(f"{path} has no header with {wanted} in its first {HEADER_WITHIN} rows. Add one.")
-        _, reading, line, places = max(headers, key=lambda header: header[:3])
+        _, reading, line = max(headers)
         top, rest = readings[-reading]
-        return list(_rows(path, top[-line], [top[1 - line :], rest], 2 - line, places))
+        return Sheet(str(path), top[-line], list(_rows(path, top[-line], chain(top[1 - line :], rest), 2 - line)))
     except UnicodeDecodeError:
         raise OdstError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
     except (csv.Error, zipfile.BadZipFile, KeyError, SyntaxError) as error:
@@ -58,23 +85,16 @@ def match_header(cells: Sequence[str], columns: Mapping[str, Sequence[str]]) -> 
     return {name: places[0] for name, places in found.items() if places}
 
 
-def _rows(
-    path: Path, header: list[str], parts: Iterable[Iterable[list[str]]], first: int, places: dict[str, int]
-) -> Iterator[Row]:
-    for name, place in places.items():
-        if [plain(cell) for cell in header].count(plain(header[place])) > 1:
-            raise OdstError(f"{path} has two columns called {header[place]!r}. Keep one as the {name}.")
-    for number, cells in enumerate((cells for part in parts for cells in part), first):
+def _rows(path: Path, header: list[str], lines: Iterable[list[str]], first: int) -> Iterator[tuple[int, list[str]]]:
+    for number, cells in enumerate(lines, first):
         if number > MAX_ROWS:
             raise OdstError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Split it, or use Parquet.")
         if any(cell.strip() for cell in cells[len(header) :]):
             raise OdstError(
                 f"Row {number} of {path} has more cells than the header. Quote cells that hold the separator."
             )
-        row = {name: cells[place].strip() if place < len(cells) else "" for name, place in places.items()}
-        if any("\n" in cell for cell in row.values()):
-            raise OdstError(f"A cell in row {number} of {path} runs over several lines. Look for an unclosed quote.")
-        if any(row.values()) and cells != header:
+        row = [cell.strip() for cell in cells] + [""] * (len(header) - len(cells))
+        if any(row) and cells != header:
             yield number, row
 
 

@@ -1,18 +1,27 @@
 """A task as a run saw it, so that the run opens at once later, even after files were added to its sources."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from odstkit.data.decode import Framing
 from odstkit.data.draws import draw_task
 from odstkit.data.images import Images, Skipped
-from odstkit.data.own import own_task
+from odstkit.data.own import own_task, state_of
+from odstkit.data.readers import read_source
+from odstkit.data.readers.columns import split_source
 from odstkit.data.shard import Shard
-from odstkit.data.task import OOD_TEST, Task
+from odstkit.data.task import OOD_TEST, Copy, Task
 from odstkit.errors import OdstError
-from odstkit.files import atomic, cache_root, read_json, write_json
+from odstkit.files import atomic, cache_root, read_arrays, read_json, write_json
+
+HASHES = "task-hashes.npz"
+FACTS = ("name", "defaults", "description", "notes", "origin", "copies", "left_out")
 
 
 def save_task(task: Task, folder: Path) -> None:
@@ -27,37 +36,130 @@ def save_task(task: Task, folder: Path) -> None:
         sets[role] = {"shards": shards, "classes": images.classes, "skipped": images.skipped}
     with atomic(folder / "task.npz") as draft:
         np.savez_compressed(draft, allow_pickle=False, **arrays)
-    facts = {name: getattr(task, name) for name in ("name", "defaults", "description", "notes", "origin")}
+    _save_hashes(task, folder)
+    facts = {name: getattr(task, name) for name in FACTS}
     write_json(folder / "task.json", facts | {"framing": asdict(task.framing), "sets": sets})
+
+
+def _save_hashes(task: Task, folder: Path) -> None:
+    """They pick a user's images out of sources that have moved or grown. A manifest's are drawn again instead."""
+    if "sources" in (task.origin or {}):
+        with atomic(folder / HASHES) as draft:
+            np.savez(draft, *(images.hashes_at(np.arange(len(images))) for images in task.sets.values()))
 
 
 def _cache_depth(path: Path) -> int:
     return len(cache_root().parts) if path.is_relative_to(cache_root()) else 0
 
 
-def restore_task(folder: Path) -> Task:
-    """From the cache if it still has the images, and otherwise by reading the sources again."""
+def follow_sources(task: Task, folder: Path) -> None:
+    """If the saved task's images now lie where those of `task` do, look for them there from now on."""
     facts = read_json(folder / "task.json")
+    was, now = facts["origin"] or {}, task.origin or {}
+    if now and any(was.get(key) != now.get(key) for key in ("sources", "root")):
+        _save_hashes(task, folder)
+        sets = {role: entry | {"shards": None} for role, entry in facts["sets"].items()}
+        write_json(folder / "task.json", facts | {"origin": now, "sets": sets})
+
+
+def restore_task(folder: Path, moved: Mapping[str, str | Path] | None = None) -> Task:
+    """From the cache if it still has the images, and otherwise from the sources. `moved` has new paths for some."""
+    facts = {"copies": "similar", "left_out": ()} | read_json(folder / "task.json")  # Format 1 has neither.
     facts |= {"framing": Framing(**facts["framing"]), "notes": tuple(facts["notes"])}
-    saved = facts.pop("sets")
-    shards = {role: [Shard(cache_root() / path, prefix) for path, prefix in saved[role]["shards"]] for role in saved}
-    if not all(shard.intact for each in shards.values() for shard in each):
-        origin = facts["origin"]
-        if origin is None:
-            raise OdstError(
-                f"The images of {folder} came from a program's memory and are no longer in the cache. "
-                "Build the same task again, and give it to odstkit.Run with this folder as `out`."
-            )
-        if "sources" in origin:
-            return replace(own_task(origin["sources"], facts["framing"]), **facts)
+    facts["left_out"] = tuple(Copy(*entry) for entry in facts["left_out"])
+    saved, origin = facts.pop("sets"), facts["origin"] or {}
+    shards = {
+        role: tuple(Shard(cache_root() / path, prefix) for path, prefix in entry["shards"] or ())
+        for role, entry in saved.items()
+    }
+    if all(each and all(shard.intact for shard in each) for each in shards.values()):
+        arrays = read_arrays(folder / "task.npz")
+        indices = [arrays[f"index-{number}"] for number in range(len(saved))]
+        found = [Images(each, index, index) for each, index in zip(shards.values(), indices, strict=True)]
+        task = _assemble(facts, saved, arrays, found)
+        if not (folder / HASHES).exists():
+            with suppress(OSError):  # The folder may be read-only.
+                _save_hashes(task, folder)
+        if not moved:
+            return task
+    if moved:
+        if unknown_roles := moved.keys() - origin.get("sources", {}).keys():
+            raise OdstError(f"{folder} was not given a path for its {min(unknown_roles)} set, so that cannot move.")
+        paths = {role: str(Path(path).expanduser().absolute()) for role, path in moved.items()}
+        origin = facts["origin"] = origin | {"sources": origin["sources"] | paths}
+    if not origin:
+        raise OdstError(
+            f"The images of {folder} came from a program's memory and are no longer in the cache. "
+            "Build the same task again, and give it to odstkit.Run with this folder as `out`."
+        )
+    if "sources" not in origin:
         return replace(draw_task(origin["manifest"], Path(origin["root"]), facts["framing"], origin["seed"]), **facts)
-    sets = {}
-    with np.load(folder / "task.npz") as arrays:
-        for number, (role, entry) in enumerate(saved.items()):
-            index, skipped = arrays[f"index-{number}"], tuple(Skipped(*pair) for pair in entry["skipped"])
-            images = Images(tuple(shards[role]), index, index, (), skipped).unlabelled()
-            labelled = {"labels": arrays[f"labels-{number}"]} if entry["classes"] else {}
-            sets[role] = replace(images, classes=tuple(entry["classes"]), **labelled)
-        facts["truth"] = arrays.get("truth")
+    if not (folder / HASHES).exists():
+        return replace(own_task(origin["sources"], facts["framing"], facts["copies"]), **facts)
+    found = _by_content(folder, list(saved), origin["sources"], facts["framing"])
+    return _assemble(facts, saved, read_arrays(folder / "task.npz"), found)
+
+
+def _assemble(facts: dict[str, Any], saved: dict[str, Any], arrays: dict[str, Any], found: list[Images]) -> Task:
+    sets: dict[str, Any] = {}
+    for number, ((role, entry), images) in enumerate(zip(saved.items(), found, strict=True)):
+        sets[role] = replace(images.unlabelled(), skipped=tuple(Skipped(*pair) for pair in entry["skipped"]))
+        if entry["classes"]:
+            sets[role] = replace(sets[role], classes=tuple(entry["classes"]), labels=arrays[f"labels-{number}"])
     ood_tests = {role.removeprefix(OOD_TEST): sets.pop(role) for role in list(sets) if role.startswith(OOD_TEST)}
-    return Task(**facts | sets, ood_tests=ood_tests)
+    return Task(**facts | sets, ood_tests=ood_tests, truth=arrays.get("truth"))
+
+
+def _by_content(folder: Path, roles: list[str], sources: Mapping[str, str], framing: Framing) -> list[Images]:
+    found, read = [], cache(read_source)
+    for role, wanted in zip(roles, read_arrays(folder / HASHES).values(), strict=True):
+        source = role.partition(":")[0] if role.partition(":")[0] in sources else "labelled"
+        remedy = f"If they have moved, give their new place: odstkit resume {folder} --{source.replace('_', '-')} PATH"
+        try:
+            images = read(sources[source], framing)
+        except OdstError as error:
+            raise OdstError(f"Cannot find the {source} images of {folder}: {error} {remedy}") from None
+        rows = _rows_with(wanted, images.hashes_at(np.arange(len(images))))
+        if lost := int(np.sum(rows < 0)):
+            raise OdstError(
+                f"{lost:,} of the {role} images of {folder} are no longer in {sources[source]}, or have changed. "
+                f"Put them back, or start a new run, which keeps your answers. {remedy}"
+            )
+        found.append(images.subset(rows))
+    return found
+
+
+def _rows_with(wanted: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """The row of each wanted hash, or -1. Images with one content keep their order, as far as there are enough."""
+    order, by_hash = np.argsort(present, kind="stable"), np.argsort(wanted, kind="stable")
+    first, end = (np.searchsorted(present[order], wanted, side) for side in ("left", "right"))
+    repeat = np.empty(len(wanted), np.int64)
+    repeat[by_hash] = np.arange(len(wanted)) - np.searchsorted(wanted[by_hash], wanted[by_hash])
+    return np.where(first < end, np.append(order, -1)[np.minimum(first + repeat, end - 1)], -1)
+
+
+def saved_sources(folder: Path) -> list[Path]:
+    """The paths that a saved task of a user's own images was read from."""
+    origin = read_json(folder / "task.json")["origin"] or {}
+    return [split_source(source)[0] for source in origin.get("sources", {}).values()]
+
+
+def source_changes(task: Task) -> list[str]:
+    """How a user's sources now differ from what the task was built of, in words."""
+    origin, found = task.origin or {}, []
+    for role, source in origin.get("sources", {}).items():
+        try:
+            count, content = state_of(read_source(source, task.framing))
+        except OdstError:
+            found.append(f"the {role} source is no longer at {split_source(source)[0]}")
+            continue
+        if "seen" in origin:
+            was, known = origin["seen"][role]
+        else:  # Format 1 knows only how many images had been read from there.
+            was, known = sum(map(len, task.sets.get(role, task.pool).shards)), content
+            count = max(count, was)
+        if count != was:
+            found.append(f"the {role} source has {abs(count - was):,} {'more' if count > was else 'fewer'} images")
+        elif content != known:
+            found.append(f"some images of the {role} source have changed")
+    return found

@@ -6,16 +6,26 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from odstkit.data.copies import Rule
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images, Skipped
 from odstkit.errors import OdstError, some
 from odstkit.metrics import OUTLIER, UNKNOWN
 
 OOD_TEST = "ood_test:"
+
+
+class Copy(NamedTuple):
+    """An image that was left out of a set, and the one in another set that it copies."""
+
+    set: str
+    id: str
+    match_set: str
+    match: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +48,9 @@ class Task:
     """What was left out while building it, and why."""
     origin: Mapping[str, Any] | None = None
     """How to build it again, unless it came from a program's memory."""
+    copies: Rule = "near"
+    """What counts as a copy of a photo."""
+    left_out: tuple[Copy, ...] = ()
 
     def __post_init__(self) -> None:
         for role, images in self.sets.items():

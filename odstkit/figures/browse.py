@@ -6,10 +6,12 @@ from typing import Literal, get_args
 import numpy as np
 from scipy.special import expit
 
+from odstkit.data.shuffle import shuffled
 from odstkit.errors import OdstError, unknown
+from odstkit.labels.answers import Answer
+from odstkit.labels.feedback import Feedback
 from odstkit.metrics import UNKNOWN
 from odstkit.runs.run import Run
-from odstkit.training.streams import shuffled
 
 Order = Literal["most confident", "random", "nearest the threshold"]
 ORDERS = get_args(Order)
@@ -69,14 +71,20 @@ def exclusive_shelf(run: Run, other: Run, round: int, label: int | None = None) 
     return Shelf(mine.index[places], mine.label[places], mine.score[places])
 
 
+def answers_about(run: Run, rows: np.ndarray) -> Feedback:
+    """What people have said of a few pool rows. It costs the same however large the pool is."""
+    hashes, histories = run.task.pool.hashes_at(rows).tolist(), dict[int, list[Answer]]()
+    for answer in run.labels.history(hashes):
+        histories.setdefault(answer.label.hash, []).append(answer)
+    pairs = zip(rows.tolist(), hashes, strict=True)
+    return Feedback(
+        tuple((row, answer) for row, content in pairs for answer in histories.get(content, ())), run.classes
+    )
+
+
 def mistakes(run: Run, shelf: Shelf, by_truth: bool = True) -> np.ndarray:
-    """Where the dataset's truth or a person's label says that the predicted class is wrong."""
-    truth, hashes = run.task.truth, run.task.pool.hashes_at(shelf.rows).tolist()
-    said = {label.hash: label for label in run.labels.labels(among=hashes) if label.answer != "unsure"}
-    wrong = np.zeros(len(shelf), bool)
-    for place, (content, label) in enumerate(zip(hashes, shelf.label, strict=True)):
-        if content in said:
-            wrong[place] = said[content].answer != "relevant" or said[content].name not in (None, run.classes[label])
+    """Where the dataset's truth or a person's answer says that the predicted class is wrong."""
+    truth, wrong = run.task.truth, answers_about(run, shelf.rows).overrules(shelf.rows, shelf.label)
     if by_truth and truth is not None:
         wrong |= (truth[shelf.rows] != shelf.label) & (truth[shelf.rows] != UNKNOWN)
     return wrong

@@ -1,5 +1,6 @@
 """What the HTML pages share. Each is one file that opens with no network, no scripts and no kernel."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,19 @@ from odstkit.files import write_text
 COUNTS = {"selected": "Selected", "total_steps": "Steps", "total_images": "Images seen", "seconds": "Seconds"}
 
 
-def render(template: str, path: Path, **values: Any) -> Path:
+def fill(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render({"tile": 60} | values)
+
+
+@cache
+def _templates() -> Environment:
     pages = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
     pages.filters["data_url"] = data_url
-    write_text(path, pages.get_template(template).render({"tile": 60} | values))
+    return pages
+
+
+def render(template: str, path: Path, **values: Any) -> Path:
+    write_text(path, fill(template, **values))
     return path
 
 

@@ -101,7 +101,7 @@ def _accepted_relevant(run: Run, round: int) -> np.ndarray | None:
     truth, selection, classes = run.task.truth, run.select(round), len(run.classes)
     if truth is None or run.rule.name == "own":
         return None if truth is None else np.bincount(selection.label[truth[selection.index] >= 0], minlength=classes)
-    blocks = run.score(round).blocks(run.feedback(round).barred)
+    blocks = run.score(round).blocks(run.feedback(round).barred_under(run.score(round)))
     found = (label[(score >= selection.threshold[label]) & (truth[rows] >= 0)] for rows, label, score in blocks)
     return np.sum([np.bincount(label, minlength=classes) for label in found], axis=0)
 

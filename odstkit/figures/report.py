@@ -1,6 +1,7 @@
 """A run's report.html."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -10,11 +11,14 @@ from odstkit.figures import plots
 from odstkit.figures.browse import class_shelf, method_title
 from odstkit.figures.galleries import shelf_tiles
 from odstkit.figures.methods import accepted_confidences, relevance_scores
-from odstkit.figures.pages import cell, render, shown_columns, title_of
+from odstkit.figures.pages import cell, fill, render, shown_columns, title_of
+from odstkit.files import digest, write_text
 from odstkit.runs import robustness
 from odstkit.runs.audit import finished_audit
+from odstkit.runs.notices import notices
 from odstkit.runs.results import cost
 from odstkit.runs.run import Run
+from odstkit.version import __version__
 
 MOST_TILES = 1500
 
@@ -62,8 +66,52 @@ def _notes(run: Run) -> list[str]:
     return notes
 
 
+def _of_photos(run: Run) -> bool:
+    return run.task.pool.gather(np.arange(1), lambda shard, rows: shard.thumbnails(rows))[0] is not None
+
+
+def _following_answers(run: Run) -> dict[str, Any]:
+    """The parts of the report that people's answers change."""
+    best, audit = run.best, finished_audit(run)
+    galleries, each = [], max(3, min(20 if _of_photos(run) else 30, MOST_TILES // len(run.classes)))
+    for label, name in enumerate(run.classes if run.rule.selects else ()):
+        shelf = class_shelf(run, best, label)
+        page = shelf.page(0, each, "random")
+        tiles = zip(run.task.pool.ids_at(page.rows), shelf_tiles(run, page), strict=True)
+        galleries.append((name, len(shelf), list(tiles)))
+    audited = [list(row.values()) for row in audit.records()] if audit else []
+    return {
+        "curated": run.curated(),
+        "notices": notices(run),
+        "galleries": galleries,
+        "audit": audit,
+        "audit_rows": [[*row[:4], *(cell("purity", share) for share in row[4:])] for row in audited],
+    }
+
+
+def _state(run: Run) -> str:
+    """Changes with all else that the report shows."""
+    corrupted = robustness.saved(run, run.best)
+    return digest(run.info, run.metrics.to_csv(), run.finished, corrupted, __version__)
+
+
+def update_report(run: Run) -> Path:
+    """Like `write_report`, but if only answers have changed it replaces just their parts, and draws no plot."""
+    path = run.path / "report.html"
+    page = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    if f"<!--rounds {_state(run)}-->" not in page or not page.rstrip().endswith("</html>"):
+        return write_report(run)
+    values = _following_answers(run)
+    for name in ("answers", "galleries"):
+        before, start, rest = page.partition(f"<!--{name}-->")
+        if start:
+            page = before + start + fill(f"{name}.html", **values) + rest[rest.index(f"<!--/{name}-->") :]
+    write_text(path, page)
+    return path
+
+
 def write_report(run: Run) -> Path:
-    table, best, audit = run.metrics, run.best, finished_audit(run)
+    table, best = run.metrics, run.best
     columns = [*shown_columns(list(table)), "temperature"]
     own, corrupted = run.rule.name == "own", robustness.saved(run, best)
     columns.remove("estimated_purity" if own else "relevance_auroc")
@@ -71,15 +119,6 @@ def write_report(run: Run) -> Path:
         [f"{row['round']}{' *' * row['best']}", *(cell(name, row[name]) for name in columns)]
         for row in table.to_dict("records")
     ]
-    photos = run.task.pool.gather(np.arange(1), lambda shard, rows: shard.thumbnails(rows))[0] is not None
-    galleries, each = [], max(3, min(20 if photos else 30, MOST_TILES // len(run.classes)))
-    for label, name in enumerate(run.classes if run.rule.selects else ()):
-        shelf = class_shelf(run, best, label)
-        page = shelf.page(0, each, "random")
-        galleries.append(
-            (name, len(shelf), list(zip(run.task.pool.ids_at(page.rows), shelf_tiles(run, page), strict=True)))
-        )
-    audited = [list(row.values()) for row in audit.records()] if audit else []
     device, steps = run.info["device"], int(cost(run)["total_steps"] if own else table["steps"].iloc[0])
     whose = " for the base model" * bool(run.rounds)
     return render(
@@ -89,12 +128,11 @@ def write_report(run: Run) -> Path:
         subtitle=f"{run.task.description} {run.recipe.model}, {steps:,} steps{whose}, "
         f"seed {run.seed}, on {device['hardware']} in {device['precision']}.",
         run=run,
-        tile=96 if photos else 60,
+        state=_state(run),
+        tile=96 if _of_photos(run) else 60,
         selected=len(run.select(best)),
         estimate=run.estimate(),
         notes=_notes(run),
-        audit=audit,
-        audit_rows=[[*row[:4], *(cell("purity", share) for share in row[4:])] for row in audited],
         rounds=(["Round", *map(title_of, columns)], rows),
         stops=None if own else stops_table(run, best),
         corrupted=[
@@ -104,7 +142,7 @@ def write_report(run: Run) -> Path:
             ]
             for name, found in corrupted.items()
         ],
-        galleries=galleries,
+        **_following_answers(run),
         plots={
             "curves": plots.curves(run) if run.rounds else plots.training(run),
             "bars": plots.class_bars(run) if run.rule.selects else None,

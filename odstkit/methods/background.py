@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from odstkit.methods.student import Lesson
+from odstkit.methods.student import NEGATIVES, Lesson, negatives_weight
 from odstkit.models.model import Model
 from odstkit.recipe import Recipe
 from odstkit.training.device import send
@@ -25,7 +25,7 @@ class Background(Method):
 
     def __init__(self, model: Model, data: Data, recipe: Recipe, lesson: Lesson | None = None) -> None:
         super().__init__(model, data, recipe)
-        self.lesson = lesson
+        self.lesson, self.excluded = lesson, data.excluded
         self.streams = {"labelled": Stream("labelled"), "rest": Stream("pool")}
         self.weights = {"labelled": 1.0, "rest": recipe.pool_weight}
         if lesson is not None:
@@ -35,16 +35,20 @@ class Background(Method):
                 "labelled": Stream("labelled", ratio=1 - share),
                 "selected": Stream("pool", ratio=share, rows=lesson.chosen),
                 "rest": Stream("pool"),
-                "rejected": Stream("pool", ratio=1 / 16, rows=lesson.rejected),
+                "negatives": NEGATIVES,
             }
-            rejected = min(0.1, len(lesson.rejected) / len(data.labelled))
-            self.weights |= {"labelled": 1 - share, "selected": share, "rejected": rejected}
+            self.weights |= {"labelled": 1 - share, "selected": share, "negatives": negatives_weight(data)}
 
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
         terms = {}
         for (name, part), logits in zip(
             batch.items(), model.together(*(p.strong for p in batch.values())), strict=True
         ):
+            if name == "negatives":  # Any output will do that is not excluded, and the background never is.
+                excluded = F.pad(send(self.excluded[part.rows], logits.device), (0, 1))
+                allowed = logits.log_softmax(dim=1).masked_fill(excluded, -torch.inf).logsumexp(dim=1)
+                terms[name] = -self.weights[name] * allowed.mean()
+                continue
             wanted = part.labels if name == "labelled" else torch.full_like(part.labels, self.classes)
             if name == "selected" and self.lesson is not None:
                 wanted = send(

@@ -62,7 +62,7 @@ def import_path(name: str) -> str:
 
 
 def code_digest(method: type[Method]) -> str:
-    """Changes when the class is edited, so that an old result is not taken for the new code's."""
+    """Of the class's own text. Unlike those of `runs.code`, it compares across versions of Python and of odstkit."""
     parts = []
     for each in (each for each in method.__mro__ if not each.__module__.startswith(("odstkit.", "torch.", "builtins"))):
         for name, value in vars(each).items():

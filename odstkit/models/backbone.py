@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,10 +11,14 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from odstkit.errors import OdstError
+from odstkit.cache import kept_folder
+from odstkit.errors import OdstError, some
 from odstkit.files import cache_root, digest, read_json, stamp, write_json
 from odstkit.models.model import Pixels
 from odstkit.recipe import SCRATCH_MODELS
+
+OPTIONAL = re.compile("pooler|mask_token")
+"""Weights that a sound checkpoint may lack, and that embedding then does without."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,12 @@ class Pooled(nn.Module):
             folder, trust_remote_code=False, weights_only=True, dtype=torch.float32, output_loading_info=True
         )
         self.net = getattr(net, "vision_model", net)
+        used = {id(weight) for weight in self.net.parameters()}
+        needed = {name for name, weight in net.named_parameters() if id(weight) in used}
+        if lacking := sorted(name for name in needed & set(report["missing_keys"]) if not OPTIONAL.search(name)):
+            unused = sorted(report["unexpected_keys"])
+            hint = f", and has others such as {unused[0]!r}: remove any prefix from their names" if unused else ""
+            raise OdstError(f"its checkpoint lacks the weights {some(lacking, 1)}, which would be random{hint}")
         # ViT classifiers ship no weights for the pooler, and a random one would scramble the features.
         self.use_pooler = not any("pooler" in name for name in report["missing_keys"])
         resizes = "interpolate_pos_encoding" in inspect.signature(self.net.forward).parameters
@@ -100,15 +111,20 @@ def find_backbone(name: str, wanted: str | None = None) -> Backbone:
     elif name.count("/") == 1 and not name.startswith((".", "/", "~")):
         folder = _download(name, wanted)
         version = folder.name
+    elif wanted:
+        raise OdstError(
+            f"The run's backbone is no longer at {name}. If it has moved, give its new place: "
+            "odstkit resume RUN --model FOLDER"
+        )
     else:
         raise OdstError(
             f"Unknown model {name!r}. Choose from {', '.join(SCRATCH_MODELS)}, or give a hub name such as "
             "facebook/dinov2-small, or a folder that holds a model."
         )
-    card = cache_root() / "backbones-1" / f"{version}.json"  # Spares every later run the import of transformers.
-    if not card.exists():
-        write_json(card, _describe(name, folder))
-    return Backbone(name, str(folder), version, **read_json(card))
+    card = kept_folder(  # Spares every later run the import of transformers.
+        cache_root() / "backbones-2" / version, lambda draft: write_json(draft / "card.json", _describe(name, folder))
+    )
+    return Backbone(name, str(folder), version, **read_json(card / "card.json"))
 
 
 def _describe(name: str, folder: Path) -> dict[str, Any]:

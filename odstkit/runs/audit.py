@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,8 @@ import pandas as pd
 
 from odstkit.errors import OdstError
 from odstkit.files import digest, read_json, write_json
-from odstkit.metrics import binomial_interval
-from odstkit.runs.feedback import JUDGED, Feedback
+from odstkit.labels.audit import audit_table
+from odstkit.labels.feedback import Feedback
 from odstkit.runs.run import Run
 
 
@@ -40,19 +40,20 @@ class Audit:
         earlier = cls.find(run, simulated)
         if earlier and len(earlier.rows) == min(size, earlier.population):
             return earlier
-        if earlier and earlier.answers().labels:
+        if earlier and len(earlier.answered):
             raise OdstError(
                 f"This selection already has an audit of {len(earlier.rows)} images under way. Keep that size: "
                 "choosing one after seeing answers would make the interval wrong."
             )
         selection, key = run.select(run.best), _key(run)
-        seen = np.empty(0) if simulated else Feedback.of(run.labels.labels(*JUDGED), run.task).seen
+        seen = np.empty(0) if simulated else Feedback.of(run.labels.history(), run.task).settled
         unseen = np.flatnonzero(np.isfinite(selection.score) & ~np.isin(selection.index, seen))
         if not len(unseen):
             raise OdstError("There is nothing to audit: the selection has no image that nobody has looked at.")
         drawn = np.random.default_rng(int(key, 16)).permutation(unseen)[:size]
         sample = {"rows": selection.index[drawn].tolist(), "label": selection.label[drawn].tolist()}
         write_json(_path(run, simulated), {"selection": key, "population": len(unseen)} | sample)
+        run.announce()
         return cls(run, selection.index[drawn], selection.label[drawn], len(unseen), simulated)
 
     @classmethod
@@ -65,32 +66,18 @@ class Audit:
     def answers(self) -> Feedback:
         if self.simulated:
             return Feedback.simulate(self.rows, "audit", self.run.task)
-        sample = set(self.rows.tolist())
-        said = Feedback.of(self.run.labels.labels("audit"), self.run.task)
-        return Feedback(tuple(pair for pair in said.labels if pair[0] in sample), self.run.classes)
+        hashes = self.run.task.pool.hashes_at(self.rows).tolist()
+        said, sample = Feedback.of(self.run.labels.history(hashes), self.run.task), set(self.rows.tolist())
+        return replace(said, answers=tuple(pair for pair in said.answers if pair[0] in sample))
+
+    @property
+    def answered(self) -> np.ndarray:
+        """The sample's rows that were judged in an audit."""
+        return self.answers().only("audit").seen
 
     def result(self) -> pd.DataFrame | None:
-        """The whole sample, then each class: the share that is right, and its 95% Clopper-Pearson interval.
-
-        An unsure answer counts as wrong for the share and the lower end, and as right for the upper end.
-        """
-        answers = dict(self.answers().labels)
-        if len(answers) < len(self.rows):
-            return None
-        given = [answers[row] for row in self.rows.tolist()]
-        pairs = zip(given, self.label, strict=True)
-        right = np.array([said.answer == "relevant" and said.name == self.run.classes[label] for said, label in pairs])
-        unsure = np.array([said.answer == "unsure" for said in given])
-        groups = [
-            ("all classes", self.label >= 0),
-            *((name, self.label == k) for k, name in enumerate(self.run.classes)),
-        ]
-        rows = []
-        for name, mine in groups:
-            count, good, open_ = int(mine.sum()), int(right[mine].sum()), int(unsure[mine].sum())
-            low, high = binomial_interval(good, count)[0], binomial_interval(good + open_, count)[1]
-            rows.append([name, count, good, open_, good / count if count else np.nan, low, high])
-        return pd.DataFrame(rows, columns=["class", "sampled", "right", "unsure", "purity", "low", "high"])
+        """The share that is right with its exact interval, overall and by class. None until every image is judged."""
+        return audit_table(self.answers(), self.rows, self.label) if len(self.answered) == len(self.rows) else None
 
     def records(self) -> list[dict[str, Any]]:
         """The result's rows as plain values, with None for the purity of a class that was not sampled."""
@@ -99,7 +86,7 @@ class Audit:
 
     def __str__(self) -> str:
         if (table := self.result()) is None:
-            return f"The audit has {len(self.answers())} of its {len(self.rows)} answers."
+            return f"The audit has {len(self.answered)} of its {len(self.rows)} answers."
         total = table.iloc[0]
         return (
             f"{'Simulated audit' if self.simulated else 'Audit'}: {total.right} of {total.sampled} images "

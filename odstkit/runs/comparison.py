@@ -8,11 +8,11 @@ from typing import Any
 
 from odstkit.data.task import Task
 from odstkit.errors import OdstError
+from odstkit.files import file_name
 from odstkit.methods import MethodLike, name_of
 from odstkit.methods.settings import RECIPE_FIELDS, TASK_WIDE, short
 from odstkit.recipe import addressed_to
 from odstkit.runs import setup
-from odstkit.runs.folder import file_name
 from odstkit.runs.loading import load_task
 from odstkit.runs.run import Run
 

@@ -16,7 +16,7 @@ import torch
 
 from odstkit.data.copies import copy_groups
 from odstkit.data.images import Images, join
-from odstkit.files import atomic
+from odstkit.files import atomic, map_array
 from odstkit.models.model import Model
 from odstkit.runs.fitting import Fitter, Material
 from odstkit.runs.teaching import Teaching
@@ -42,7 +42,7 @@ class CrossFit:
     @cached_property
     def known_fold(self) -> np.ndarray:
         """Even within each class, with copies of one photo together."""
-        group = copy_groups(self.known) if self.frozen else np.arange(len(self.known))
+        group = copy_groups(self.known, self.task.copies) if self.frozen else np.arange(len(self.known))
         _, first, place = np.unique(group, return_index=True, return_inverse=True)
         return np.argsort(np.lexsort((self.known.hashes_at(first), self.known.labels[first])))[place] % self.folds
 
@@ -71,7 +71,7 @@ class CrossFit:
                 file = self.write_scores(round, role, team)
             file.finish()
 
-        return Scores(np.load(self.folder.stage(self._path(round, role), make), mmap_mode="r"), len(self.task.classes))
+        return Scores(map_array(self.folder.stage(self._path(round, role), make)), len(self.task.classes))
 
     def _path(self, round: int, role: str) -> Path:
         return self.folder.round(round) / "cross-fitted" / f"{role}.npy"
@@ -112,4 +112,4 @@ class CrossFit:
 
         if not (self.frozen and self.fitter.recipe.neighbours):
             return None
-        return np.load(self.folder.stage(self.folder.path / "neighbours" / f"{role}.npy", make))
+        return np.array(map_array(self.folder.stage(self.folder.path / "neighbours" / f"{role}.npy", make)))

@@ -35,6 +35,7 @@ class Estimate:
     """About a 95% range for `relevant`, if the assumption holds."""
     purity: float | None
     warnings: list[str]
+    too_weak: bool = False
 
     def __str__(self) -> str:
         if self.relevant is None:

@@ -11,13 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from odstkit.cache import is_sound, kept_folder
 from odstkit.data.shard import content_hash
+from odstkit.errors import Damaged
 from odstkit.files import atomic, cache_root, digest
 from odstkit.methods import Procedure
 from odstkit.methods.student import Lesson
 from odstkit.models.model import Model
 from odstkit.recipe import Recipe
 from odstkit.runs import crew
+from odstkit.runs.code import code_digests
 from odstkit.runs.folder import RunFolder, versions
 from odstkit.runs.inputs import Inputs
 from odstkit.runs.workshop import Stages
@@ -56,6 +59,9 @@ class Fitter:
                 self.train(round, fold, given, team)
 
         path = self.home(round, fold) / "model.pt"
+        if not path.exists() and (self.home(round, fold) / "metrics.json").exists():
+            # A new one might not be the model that the round's results are of.
+            raise Damaged(path, "the file is missing")
         self.folder.stage(path, train if round else self.shared(train, fold, "training.json"))
         model = self.inputs.blank_model(self.recipe, self._outputs)
         model.load_state_dict(checkpoint.load(path))
@@ -65,7 +71,7 @@ class Fitter:
         what = self.stage.capitalize() or (
             f"Student {round}" if round else "Base model" if self.procedure.self_training else "Training"
         )
-        self.trainer(round, fold, material, team).fit(what + f", fold {fold}" * (fold > 0))
+        self.trainer(round, fold, material, team).fit(f"{what}, fold {fold}" if fold else what)
 
     def trainer(self, round: int, fold: int, material: Material, team: Team = ALONE) -> Trainer:
         key = (self.seed, round, fold, *self.stage.encode())
@@ -111,21 +117,22 @@ class Fitter:
     def shared(self, make: Callable[[Path], None], about: object, *beside: str) -> Callable[[Path], None]:
         """`make`, unless another run made that file from the same inputs: then copy it, and those `beside` it."""
 
-        def copy(source: Path, target: Path, names: tuple[str, ...]) -> None:
-            for name in names:
-                with atomic(target / name) as draft:
-                    shutil.copyfile(source / name, draft)
-
         def make_or_copy(path: Path) -> None:
             weights = path.name != "model.pt" and content_hash((self.home(0, 0) / "model.pt").read_bytes())
-            store = (
-                cache_root() / "base-models-1" / digest(weights or crew.launched().size, self._key(), about, path.name)
-            )
-            if (store / path.name).exists():
-                copy(store, path.parent, (*beside, path.name))
+            key, names = digest(weights or crew.launched().size, self._key(), about, path.name), (*beside, path.name)
+
+            def fill(draft: Path) -> None:
+                for name in names:
+                    shutil.copyfile(path.parent / name, draft / name)
+
+            store = cache_root() / "base-models-2" / key
+            if is_sound(store):
+                for name in names:
+                    with atomic(path.parent / name) as draft:
+                        shutil.copyfile(store / name, draft)
             else:
                 make(path)
-                copy(path.parent, store, (*beside, path.name))
+                kept_folder(store, fill)
 
         return make_or_copy if self.procedure.self_training and not self.stage else make
 
@@ -133,5 +140,7 @@ class Fitter:
         """All that a base model depends on. The test set and the pool's hidden labels are not part of it."""
         seen, device = self.inputs.task.fingerprint, self.inputs.device
         data = [seen["labelled"], seen["validation"], seen["pool"]["content"], self.inputs.task.framing]
-        code = [self.procedure.base.__name__, versions(), self.inputs.backbone and self.inputs.backbone.version]
+        data += [self.inputs.task.copies]  # It decides the folds of the labelled images.
+        backbone = self.inputs.backbone and self.inputs.backbone.version
+        code = [self.procedure.base.__name__, code_digests(Procedure(self.procedure.base)), versions(), backbone]
         return [data, code, self.recipe.training(), self.seed, device.type, device.precision]

@@ -1,28 +1,20 @@
 """The run folder: its run.json, its lock, and stages that are made once."""
 
 import platform
-import re
-import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from filelock import FileLock, Timeout
 
-from odstkit.data.task import differences
-from odstkit.errors import OdstError
-from odstkit.files import check_format, read_json
+from odstkit.errors import Damaged, OdstError
+from odstkit.files import check_format, read_json, remove_drafts
 from odstkit.version import __version__
 
-FORMAT = 1
-
-
-def file_name(text: str) -> str:
-    """A user's text as one harmless path component, on any system."""
-    name = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|]', "_", text).strip(" .").encode()[:120].decode(errors="ignore") or "_"
-    return "_" + name if re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name, re.IGNORECASE) else name
+FORMAT = 2
+T = TypeVar("T")
 
 
 def versions() -> dict[str, str]:
@@ -44,6 +36,8 @@ class RunFolder:
 
     def info(self) -> dict[str, Any]:
         if not (self.path / "run.json").is_file():
+            if (self.path / "task.json").exists() and any(self.path.glob("round-*")):
+                raise Damaged(self.path / "run.json", "the file is missing")
             inside = "".join(f" Did you mean {path.parent}?" for path in sorted(self.path.glob("*/run.json"))[:1])
             raise OdstError(f"{self.path} is not a run folder: it has no run.json.{inside or ' Check the path.'}")
         info = read_json(self.path / "run.json")
@@ -58,21 +52,15 @@ class RunFolder:
     def check_free(self) -> None:
         """Refuse to start among somebody's other files."""
         names = {path.name for path in self.path.glob("[!.]*")}
-        if self.path.is_file() or ("run.json" not in names and names - {"task.json", "task.npz"}):
+        if self.path.is_file() or ("run.json" not in names and names - {"task.json", "task.npz", "task-hashes.npz"}):
             raise OdstError(f"{self.path} holds something that is not a run. Choose a new folder with --out.")
 
-    def check_same(self, wanted: dict[str, Any], saved: dict[str, Any]) -> None:
-        """Only `rounds` may differ, and only upwards."""
-        facts = ("method", "code", "seed", "backbone", "framing")
-        was, now = ({name: info[name] for name in facts} | info["recipe"] for info in (saved, wanted))
-        if now["rounds"] > was["rounds"]:
-            now["rounds"] = was["rounds"]
-        changes = [f"{name} was {was[name]!r} and is now {now[name]!r}" for name in now if was[name] != now[name]]
-        if changes := changes + differences(saved["fingerprint"], wanted["fingerprint"]):
-            raise OdstError(
-                f"{self.path} holds another run: {'; '.join(changes)}. Choose a new folder with --out, or "
-                "delete this one."
-            )
+    def version_of(self, name: str) -> tuple[int, int] | None:
+        """Changes whenever the file is written."""
+        with suppress(OSError):
+            status = (self.path / name).stat()
+            return status.st_ino, status.st_mtime_ns
+        return None
 
     @contextmanager
     def locked(self, wait: float = 0.5) -> Iterator[None]:
@@ -84,9 +72,7 @@ class RunFolder:
             raise Busy(f"Another process is writing {self.path}. Wait for it, or choose another --out.") from None
         try:
             if self._lock.lock_counter == 1:
-                for draft in [*self.path.glob("round-*/**/.draft-*")]:  # Left by a kill.
-                    shutil.rmtree(draft, ignore_errors=True)
-                    draft.unlink(missing_ok=True)
+                remove_drafts(self.path.glob("round-*/**/.draft-*"))
             yield
         finally:
             self._lock.release()
@@ -98,3 +84,27 @@ class RunFolder:
                 if not path.exists():
                     make(path)
         return path
+
+
+class FromFile(Generic[T]):
+    """A cached property of an object with a `folder`, computed again when that folder's `file` has been rewritten."""
+
+    file = "run.json"
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, owner: Any, kind: type | None = None) -> T:
+        if owner is None:
+            return self  # type: ignore[return-value]
+        version = owner.folder.version_of(self.file)
+        if self.name not in vars(owner) or vars(owner)[self.name][0] != version:
+            vars(owner)[self.name] = version, self.compute(owner)
+        return vars(owner)[self.name][1]
+
+    def __set__(self, owner: Any, value: T) -> None:
+        vars(owner)[self.name] = owner.folder.version_of(self.file), value
+
+
+class FromTaskFile(FromFile[T]):
+    file = "task.json"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import statistics
 import time
 from collections.abc import Callable
@@ -14,8 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from odstkit.errors import OdstError
-from odstkit.files import cache_root
+from odstkit.files import cache_root, check_space, size_text
 from odstkit.methods.supervised import Plain
 from odstkit.stages.scores import COMPACT_FROM
 from odstkit.training.loop import Trainer
@@ -26,10 +24,6 @@ if TYPE_CHECKING:
     from odstkit.runs.run import Run
 
 SAMPLE = 128
-
-
-def size_text(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{max(1, size / 1e6):,.0f} MB"
 
 
 def time_text(seconds: float) -> str:
@@ -89,11 +83,7 @@ def check_disk(run: Run) -> None:
         first, so_far = disks.get(disk := folder.stat().st_dev, (folder, 0))
         disks[disk] = (first, so_far + need)
     for folder, need in disks.values():
-        if need > (free := shutil.disk_usage(folder).free):
-            raise OdstError(
-                f"This run needs about {size_text(need)} more on the disk of {folder}, which has {size_text(free)} "
-                "free. Make room, lower rounds, or choose another disk with --out and ODSTKIT_CACHE."
-            )
+        check_space(folder, need, "This run", "lower rounds, or choose another disk with --out and ODSTKIT_CACHE")
 
 
 def _seconds(run: Run, work: Callable[[], object]) -> float:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from odstkit.errors import Damaged
 from odstkit.files import read_json, write_json
 from odstkit.methods import own
 from odstkit.runs.folder import Busy, RunFolder
@@ -25,7 +26,7 @@ class Job:
     def _process(self) -> psutil.Process | None:
         if self._child:
             self._child.poll()  # Lets the system forget a child that has ended.
-        with suppress(FileNotFoundError, psutil.Error):
+        with suppress(Damaged, psutil.Error):
             saved = read_json(self.folder.path / "job.json")
             process = psutil.Process(saved["pid"])
             if abs(process.create_time() - saved["created"]) < 2 and process.status() != psutil.STATUS_ZOMBIE:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from odstkit.data import own
+from odstkit.data.copies import Rule
 from odstkit.data.decode import Framing
 from odstkit.data.draws import draw_task
 from odstkit.data.manifest import data_root, parse, read_manifest
@@ -29,13 +30,14 @@ def load_task(
     name: str | None = None,
     data: str | Path | None = None,
     seed: int = 0,
+    copies: Rule | None = None,
     **settings: Any,
 ) -> Task:
     """The task of a manifest (`digits` if none is named), or of your own `labelled` and `pool` images.
 
     Each source is anything that `read_images` takes. `data` is the folder in which a manifest looks for its files.
     `seed` matters only to a manifest that draws a split for each seed. `settings` are the manifest's own, or become
-    the task's default recipe.
+    the task's default recipe. `copies` says which of your own images count as copies of one photo.
     """
     sources = {"labelled": labelled, "pool": pool, "validation": validation, "test": test}
     sources |= {"ood_validation": ood_validation, "ood_test": ood_test}
@@ -45,7 +47,9 @@ def load_task(
         if labelled is None or pool is None:
             raise OdstError("A task of your own needs both labelled images (--labelled) and a pool (--pool).")
         defaults = inherit(own.DEFAULTS, settings)
-        task = own.own_task(sources, framing_for(defaults, None))
+        task = own.own_task(sources, framing_for(defaults, None), copies or "near")
+    elif copies:
+        raise OdstError("The setting 'copies' is for your own sources. A manifest leaves out only exact copies.")
     else:
         table = read_manifest(manifest or "digits")
         stated = parse(table)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from odstkit import metrics
-from odstkit.data.task import OOD_TEST
+from odstkit.data.task import OOD_TEST, Copy
 from odstkit.files import read_json, write_csv
 from odstkit.runs import robustness
 
@@ -55,6 +55,7 @@ def measure(run: Run, round: int) -> dict[str, Any]:
         "relevance_auroc": _relevance_auroc(run),
         "estimated_relevant": estimate.relevant,
         "estimated_purity": estimate.purity,
+        "too_weak": int(estimate.too_weak),
         "rule": run.rule.name,
         "ood_labels": len(said.ood),
         "reviewed": len(said.seen),
@@ -110,6 +111,8 @@ def write_tables(run: Run) -> None:
     ]
     if corrupted:
         write_csv(run.path / "corruptions.csv", ["round", "corruption", "severity", "accuracy"], corrupted)
+    if run.task.left_out:
+        write_csv(run.path / "copies.csv", Copy._fields, run.task.left_out)
     if run.task.skipped:
         write_csv(run.path / "skipped.csv", ["path", "reason"], run.task.skipped)
 

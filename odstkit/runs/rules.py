@@ -12,13 +12,13 @@ import torch
 
 from odstkit import stages
 from odstkit.errors import OdstError
-from odstkit.files import atomic, read_json, write_json
-from odstkit.runs.feedback import Feedback
+from odstkit.files import atomic, read_arrays, read_json, write_json
+from odstkit.labels.feedback import Feedback
 from odstkit.runs.teaching import Teaching
 from odstkit.stages import Scores, Selection
 from odstkit.stages.purity import pool_cut
 from odstkit.stages.scores import BLOCK, NOTHING
-from odstkit.stages.selection import OOD_THRESHOLD
+from odstkit.stages.selection import OOD_THRESHOLD, cut_for_counts
 from odstkit.training.method import Relevance
 
 if TYPE_CHECKING:
@@ -46,7 +46,8 @@ class QuotaRule:
         inside = stages.in_thresholds(validation, torch.tensor(task.validation.labels), self.recipe.alpha)
         quota = stages.quota(len(task.labelled), len(task.classes), round + 1, self.recipe.quota)
         outside = self.ood_threshold(round, said)
-        return stages.select(self.run.score(round), inside.numpy(), outside, quota=quota, barred=said.barred)
+        pool = self.run.score(round)
+        return stages.select(pool, inside.numpy(), outside, quota=quota, barred=said.barred_under(pool))
 
     def outliers(self, round: int, said: Feedback) -> Scores | None:
         """The OOD-validation set's scores: the labelled random draws if the round used any, else the task's own."""
@@ -62,6 +63,10 @@ class QuotaRule:
     def ood_threshold(self, round: int, said: Feedback) -> np.ndarray | None:
         outliers = self.outliers(round, said) if self.run.uses_outliers else None
         return None if outliers is None else stages.ood_thresholds(outliers.log_odds(), self.recipe.alpha).numpy()
+
+    def accepts_from(self, round: int) -> np.ndarray:
+        """For each class, the score from which the round's model is as strict as the selection."""
+        return self.run.select(round).cut
 
     def for_training(self, selection: Selection, round: int) -> np.ndarray:
         return stages.balance(selection, np.random.default_rng([self.run.seed, round]))
@@ -83,9 +88,15 @@ class PurityRule(QuotaRule):
         pool, curve = self.run.score(round), self.run.estimator.curve(round)
         cut = math.inf if curve is None else pool_cut(pool, curve, self.recipe.purity)
         outside = self.ood_threshold(round, said)
-        selection = stages.select(pool, np.full(pool.classes, cut), outside, quota=len(pool) + 1, barred=said.barred)
+        barred = said.barred_under(pool)
+        selection = stages.select(pool, np.full(pool.classes, cut), outside, quota=len(pool) + 1, barred=barred)
         reasons = np.where(selection.stopped_by == OOD_THRESHOLD, OOD_THRESHOLD, "purity target")
         return replace(selection, stopped_by=reasons, quota=0)
+
+    def accepts_from(self, round: int) -> np.ndarray:
+        """The cut is on the fold models' scores. The round's model gets one that as many pool images pass."""
+        counts = stages.select(self.run.score(round), self.run.select(round).cut, quota=1).accepted
+        return cut_for_counts(self.run.model_scores(round), counts)
 
     def for_training(self, selection: Selection, round: int) -> np.ndarray:
         return selection.index
@@ -102,7 +113,7 @@ class PurityRule(QuotaRule):
 
     def best(self, accuracies: list[float]) -> int:
         """The last round whose validation accuracy is within two standard errors of the best, or last if unknown."""
-        images, top = len(self.run.task.validation), max(accuracies)
+        images, top = self.run.info["fingerprint"]["validation"]["images"], max(accuracies)
         rate = (top * images + 1) / (images + 2)
         slack = 2 * math.sqrt(2 * rate * (1 - rate) / images)
         return max(round for round, accuracy in enumerate(accuracies) if not accuracy < top - slack)
@@ -138,15 +149,18 @@ class OwnRule(QuotaRule):
     def selects(self) -> bool:
         return read_json(self._saved())["rule"] is not None
 
+    def accepts_from(self, round: int) -> np.ndarray:
+        """The method's own score may not exist for a new image. Its model gets a cut that as many pool images pass."""
+        return cut_for_counts(self.run.score(round), self.run.select(round).counts)
+
     def view(self) -> Relevance | None:
         if not self.selects:
             return None
-        with np.load(self._saved().with_suffix(".npz")) as saved:
-            return Relevance(**saved)
+        return Relevance(**read_arrays(self._saved().with_suffix(".npz")))
 
     def select(self, round: int, said: Feedback) -> Selection:
         pool, view = replace(self.run.score(round), temperature=1), self.view()
-        rows = NOTHING if view is None else np.setdiff1d(np.flatnonzero(view.selected), said.barred)
+        rows = NOTHING if view is None else np.setdiff1d(np.flatnonzero(view.selected), said.barred_under(pool))
         tops = [pool.top(block) for block in np.array_split(rows, len(rows) // BLOCK + 1)]
         label, score = map(np.concatenate, zip(*tops, strict=True))
         label = label if view is None or view.label is None else view.label[rows].astype(np.int64)

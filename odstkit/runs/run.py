@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,9 @@ from odstkit.data.snapshot import restore_task
 from odstkit.data.task import Task, differences
 from odstkit.errors import OdstError, unknown
 from odstkit.fields import build
-from odstkit.files import atomic, cache_root, read_json, write_json
+from odstkit.files import atomic, cache_root, map_array, read_arrays, read_json, write_json
+from odstkit.labels.curation import Curated
+from odstkit.labels.feedback import Feedback
 from odstkit.methods import METHODS, MethodLike, Procedure, find_method, name_of
 from odstkit.methods.settings import recipe_for
 from odstkit.models.model import Model
@@ -27,12 +29,11 @@ from odstkit.recipe import Recipe
 from odstkit.runs import asking, forecast, results, robustness, setup
 from odstkit.runs.crossfit import CrossFit
 from odstkit.runs.estimate import Estimate, Estimator
-from odstkit.runs.feedback import Feedback
 from odstkit.runs.fitting import Fitter, Material
-from odstkit.runs.folder import RunFolder
+from odstkit.runs.folder import FromFile, FromTaskFile, RunFolder
 from odstkit.runs.inputs import Inputs
-from odstkit.runs.labels import LabelStore
 from odstkit.runs.rules import OwnRule, PurityRule, QuotaRule
+from odstkit.runs.store_link import RunLabels
 from odstkit.runs.teaching import Teaching
 from odstkit.stages import Calibration, Ranking, Scores, Selection, Targets
 from odstkit.training.device import choose_device
@@ -40,9 +41,15 @@ from odstkit.training.method import Method, Relevance
 from odstkit.training.scoring import ScoreFile
 from odstkit.training.team import Team
 
+LISTENERS: list[Callable[[Run], None]] = []
+"""Each is called when a run's rounds or answers have changed. The report follows its run in this way."""
+
 
 class Run:
-    """Round 0 is the base model. Any step may be called first: it computes what is missing and reuses the rest."""
+    """Round 0 is the base model. Any step may be called first: it computes what is missing and reuses the rest.
+
+    It shows the present state of its folder, whoever has changed that.
+    """
 
     def __init__(
         self,
@@ -54,64 +61,126 @@ class Run:
         labels: str | Path | None = None,
         **settings: Any,
     ) -> None:
-        """`settings` override the task's recipe. `labels` moves the label store from labels/<task>.sqlite."""
+        """`settings` override the task's recipe. `labels` attaches a label store other than the project's own."""
         name = name_of(method)
         folder = RunFolder(out or setup.default_folder(task, name, seed))
-        setup.prepare(folder, task, name, recipe_for(name, task.defaults, settings, len(task.labelled)), seed, labels)
-        self._attach(folder, labels)
+        setup.prepare(folder, task, name, recipe_for(name, task.defaults, settings, len(task.labelled)), seed)
+        self._attach(folder)
         self.task = task
+        if labels:
+            self.labels.attach(labels)
+        else:
+            self.labels.remember()
 
     @classmethod
     def open(cls, folder: str | Path) -> Run:
         """A run from its folder alone, even while another process trains it."""
         run = cls.__new__(cls)
-        run._attach(RunFolder(folder), None)
+        run._attach(RunFolder(folder))
         return run
 
-    def _attach(self, folder: RunFolder, labels: str | Path | None) -> None:
-        self.folder, self.path, self.info = folder, folder.path, folder.info()
-        self.method, self.seed, self.recipe = self.info["method"], self.info["seed"], build(Recipe, self.info["recipe"])
-        self.classes: tuple[str, ...] = tuple(self.info["fingerprint"]["classes"])
-        known = METHODS.get(self.method, Procedure(Method))  # Reading a run needs no user's code.
-        self.rounds, self.uses_outliers = self.recipe.rounds if known.student else 0, known.ood_threshold
-        self.rule = (OwnRule if not known.self_training else PurityRule if self.recipe.purity else QuotaRule)(self)
-        self.estimator = Estimator(self)
-        self.labels = LabelStore(labels or folder.path / self.info["labels"])
-        self._rankings: dict[int, Ranking] = {}
+    def _attach(self, folder: RunFolder) -> None:
+        self.folder, self.path = folder, folder.path
+        self.info = folder.info()
+        self.labels = RunLabels(folder, lambda: self.task, self.announce)
+
+    def announce(self) -> None:
+        """Tell the `LISTENERS` that the run has changed."""
+        for listener in LISTENERS:
+            listener(self)
+
+    @FromFile
+    def info(self) -> dict[str, Any]:
+        return self.folder.info()
+
+    @FromFile
+    def recipe(self) -> Recipe:
+        return build(Recipe, self.info["recipe"])
+
+    @property
+    def method(self) -> str:
+        return self.info["method"]
+
+    @property
+    def seed(self) -> int:
+        return self.info["seed"]
+
+    @FromFile
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.info["fingerprint"]["classes"])
+
+    @property
+    def _outline(self) -> Procedure:
+        """As much of the procedure as reading a run needs, which is none of a user's code."""
+        return METHODS.get(self.method, Procedure(Method))
+
+    @property
+    def has_student(self) -> bool:
+        return self._outline.student is not None
+
+    @property
+    def rounds(self) -> int:
+        return self.recipe.rounds if self.has_student else 0
+
+    @property
+    def uses_outliers(self) -> bool:
+        return self._outline.ood_threshold
+
+    @property
+    def learns_outliers(self) -> bool:
+        """Whether students learn the task's OOD-validation set. A manifest's is kept for the `+` methods alone."""
+        wanted = self.recipe.learn_outliers
+        wanted = "manifest" not in (self.task.origin or {}) if wanted is None else wanted
+        return wanted and not self.uses_outliers
+
+    @FromFile
+    def rule(self) -> QuotaRule:
+        return (OwnRule if not self._outline.self_training else PurityRule if self.recipe.purity else QuotaRule)(self)
+
+    @FromFile
+    def estimator(self) -> Estimator:
+        return Estimator(self)
+
+    @FromFile
+    def _rankings(self) -> dict[int, Ranking]:
+        return {}
 
     def __repr__(self) -> str:
         done = f"{len(self.metrics)} of {self.rounds + 1} models done"
         return f"<Run {self.method} on {self.info['task']}, seed {self.seed}: {done}, in {self.path}>"
 
-    @cached_property
+    @FromTaskFile
     def task(self) -> Task:
-        task = restore_task(self.path)
+        return self.checked(restore_task(self.path))
+
+    def checked(self, task: Task) -> Task:
+        """`task`, if it has the images that the run began with."""
         if changes := differences(self.info["fingerprint"], task.fingerprint):
             raise OdstError(f"The images of {self.path} have changed: {'; '.join(changes)}. Restore them, or run anew.")
         return task
 
     def reopened(self) -> Run:
-        """The same run as its folder has it now, holding nothing on the device."""
+        """The same run, holding nothing on the device."""
         run = Run.__new__(Run)
-        run._attach(self.folder, self.labels.path)
+        run._attach(self.folder)
         run.task = self.task
         return run
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Run.open, (self.path,)
 
-    @cached_property
+    @FromFile
     def procedure(self) -> Procedure:
         found = find_method(self.method)
         return found.with_background() if len(self.classes) == 1 else found
 
-    @cached_property
+    @FromFile
     def fitter(self) -> Fitter:
         device = choose_device(self.recipe.precision, self.info["device"])
         inputs = Inputs(self.task, self.recipe, device, self.info["backbone"])
         return Fitter(self.folder, inputs, self.procedure, self.recipe, self.seed)
 
-    @cached_property
+    @FromFile
     def crossfit(self) -> CrossFit:
         fitter = replace(self.fitter, procedure=self.procedure.with_background())
         return CrossFit(fitter, PurityRule(self).fold_teaching)
@@ -156,6 +225,10 @@ class Run:
         """Step B: calibrated scores for the pool, or for another of `task.sets`."""
         if self.rule.cross_fitted and role in ("pool", "ood_validation") and role in self.info["fingerprint"]:
             return self.crossfit.score(round, role)
+        return self.model_scores(round, role)
+
+    def model_scores(self, round: int = 0, role: str = "pool") -> Scores:
+        """The calibrated scores of the round's own model, also where the rule selects on cross-fitted ones."""
         return Scores(self._logits(round, role), len(self.classes), self.calibrate(round).temperature)
 
     def _logits(self, round: int, role: str) -> np.ndarray:
@@ -174,7 +247,7 @@ class Run:
             self.folder.stage(
                 path, self.fitter.shared(make, role, "pool.json") if (round, role) == (0, "pool") else make
             )
-        return np.load(path, mmap_mode="r")
+        return map_array(path)
 
     def write_scores(self, round: int, role: str, path: Path, team: Team) -> ScoreFile:
         inputs = self.fitter.inputs
@@ -185,7 +258,10 @@ class Run:
         """The labels that this round's selection uses: a snapshot, so that later ones count from the next round."""
 
         def make(path: Path) -> None:
-            (asking.ood_labels(self) + asking.corrections(self, round)).save(path)
+            said = asking.answers_for(self, round)
+            asking.check_ood_set(self, said)
+            self.labels.remember()
+            said.save(path)
 
         return Feedback.load(self.folder.stage(self._file(round, "labels.json"), make), self.classes)
 
@@ -198,8 +274,24 @@ class Run:
             with atomic(path) as draft:
                 np.savez(draft, **vars(self.rule.select(round, said).plus(*said.confirmed)))
 
-        with np.load(self.folder.stage(self._file(round, "selection.npz"), make)) as saved:
-            return Selection(**{**saved, "quota": int(saved["quota"])})
+        saved = read_arrays(self.folder.stage(self._file(round, "selection.npz"), make))
+        return Selection(quota=int(saved.pop("quota")), **saved)
+
+    def accepts_from(self, round: int = 0) -> np.ndarray:
+        """For each class, the log-odds from which this round's model is as strict with a new image as its selection."""
+
+        def make(path: Path) -> None:
+            thresholds = self.rule.accepts_from(round)
+            with atomic(path) as draft:
+                np.save(draft, thresholds)
+
+        return np.array(map_array(self.folder.stage(self._file(round, "accepts-from.npy"), make)))
+
+    def curated(self) -> Curated:
+        """The reported selection after every answer that people have given so far. It is what an export holds."""
+        selection = self.select(self.best)
+        simulated = self.feedback(self.best) if asking.simulates(self) else Feedback((), self.classes)
+        return Curated.of(selection, simulated + asking.people(self))
 
     def targets(self, round: int = 0) -> Targets:
         """Step D: this round's soft labels for the pool."""
@@ -215,19 +307,21 @@ class Run:
         )
         if round == 0:
             return Teaching(labelled)
-        targets, earlier = self.targets(round - 1), self.feedback(round - 1).only("random")
+        targets = self.targets(round - 1)
 
         def make(path: Path) -> None:
-            (earlier + asking.corrections(self, round)).save(path)
+            asking.answers_for(self, round).save(path)
 
         said = Feedback.load(self.folder.stage(self._file(round, "training-labels.json"), make), self.classes)
-        return Teaching(labelled, targets, self.rule.for_training(targets.selection, round), said)
+        outliers = self.task.ood_validation if self.learns_outliers else None
+        return Teaching(labelled, targets, self.rule.for_training(targets.selection, round), said, outliers)
 
     def ranking(self, round: int = 0) -> Ranking:
         """The pool's candidates in order of score, for browsing."""
         if round not in self._rankings:
             cache_root().mkdir(parents=True, exist_ok=True)
-            self._rankings[round] = Ranking.of(self.score(round), self.feedback(round).barred, cache_root())
+            pool = self.score(round)
+            self._rankings[round] = Ranking.of(pool, self.feedback(round).barred_under(pool), cache_root())
         return self._rankings[round]
 
     def estimate(self, round: int | None = None) -> Estimate:
@@ -239,12 +333,21 @@ class Run:
 
     def evaluate(self, round: int = 0) -> dict[str, Any]:
         """This round's row of metrics.csv."""
+        path = self._file(round, "metrics.json")
+        if not path.exists():
+            with self.folder.locked():
+                self._evaluate(round)
+            self.announce()
+        return read_json(path)
 
+    def _evaluate(self, round: int) -> None:
         def make(path: Path) -> None:
             write_json(path, row := results.measure(self, round))
             say(results.summary(row))
 
-        return read_json(self.folder.stage(self._file(round, "metrics.json"), make))
+        self.folder.stage(self._file(round, "metrics.json"), make)
+        if self._rows():
+            results.write_tables(self)
 
     def forecast(self, round: int | None = None) -> forecast.Forecast:
         """The time and disk that the work up to `round`, or all of it, still needs. It times a few steps here."""
@@ -253,18 +356,21 @@ class Run:
     def fit(self) -> Run:
         """Step F: every round in turn."""
         with self.folder.locked():
-            if self.uses_outliers and self.task.ood_validation is None and not self.finished:
-                asking.ood_labels(self)  # Too few labels is better said before the base model trains.
+            if self.task.ood_validation is None and not self.finished:  # Better said before the base model trains.
+                asking.check_ood_set(self, asking.answers_for(self, 0))
             forecast.check_disk(self)
-            for round in range(self.rounds + 1):
-                self.calibrate(round)
-                self.score(round)
-                self.select(round)
-                self.evaluate(round)
-                robustness.measure(self, round)
-                results.write_tables(self)
-                if self.finished and round == len(self._rows()) - 1:
-                    break
+            try:
+                for round in range(self.rounds + 1):
+                    self.calibrate(round)
+                    self.score(round)
+                    self.select(round)
+                    robustness.measure(self, round)
+                    self._evaluate(round)
+                    if round == len(self._rows()) - 1 and self.finished:
+                        break
+                self.accepts_from(self.best)  # Now, so that predicting never needs the pool.
+            finally:
+                self.announce()
         return self
 
     def _rows(self) -> list[dict[str, Any]]:
@@ -279,7 +385,20 @@ class Run:
     @property
     def finished(self) -> bool:
         found = self._accuracies()
-        return len(found) > self.rounds or (self.recipe.stop_early and len(found) > 1 and found[-1] < found[-2])
+        fell = self.recipe.stop_early and len(found) > 1 and found[-1] < found[-2]
+        return len(found) > self.rounds or fell or self.stalled
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the purity rule's last model was too weak to select with, and the next has nothing new to learn."""
+        rows = self._rows()
+        if not (rows and self.rule.cross_fitted and rows[-1].get("too_weak")) or self.recipe.review:
+            return False
+        if len(rows) == 1:  # The base model has learnt from no answer and no known negative.
+            said = Feedback((), self.classes) if asking.simulates(self) else asking.people(self)
+            outliers = self.learns_outliers and self.task.ood_validation is not None
+            return not (outliers or len(said.confirmed[0]) or len(said.negatives[0]))
+        return not asking.late_answers(self, len(rows) - 1)
 
     @property
     def pending(self) -> bool:
@@ -289,7 +408,9 @@ class Run:
     @property
     def best(self) -> int:
         """The round to report, among those evaluated so far. Only validation data decides."""
-        return self.rule.best(self._accuracies()) if self._rows() else 0
+        rows = self._rows()
+        usable = [row["round"] for row in rows if not (self.rule.cross_fitted and row.get("too_weak"))]
+        return self.rule.best(self._accuracies()[: max(usable, default=len(rows)) + 1]) if rows else 0
 
     @property
     def metrics(self) -> pd.DataFrame:

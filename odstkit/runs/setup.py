@@ -1,33 +1,29 @@
 """Open a run folder for a task, a method and a recipe, or say why they do not belong there."""
 
 import json
-import os
 import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from odstkit.data.snapshot import save_task
-from odstkit.data.task import Task
+from odstkit.data.snapshot import follow_sources, save_task
+from odstkit.data.task import Task, differences
 from odstkit.errors import OdstError
 from odstkit.fields import build
-from odstkit.files import write_json
+from odstkit.files import file_name, write_json
 from odstkit.methods import find_method, own
 from odstkit.models.backbone import find_backbone
 from odstkit.recipe import Recipe
 from odstkit.runs import crew
-from odstkit.runs.folder import FORMAT, RunFolder, file_name, versions
+from odstkit.runs.code import code_digests
+from odstkit.runs.folder import FORMAT, RunFolder, versions
+from odstkit.runs.store_link import LINK, Link, labels_folder, project_store
 from odstkit.training.device import choose_device
+from odstkit.version import __version__
 
 
 def default_folder(task: Task, method: str, seed: int) -> Path:
     return Path("runs") / file_name(task.name) / f"{file_name(method)}-{seed}"
-
-
-def labels_path(task: str, folder: Path | None = None) -> Path:
-    """`labels/` lies beside the `runs/` that holds the run, and otherwise in the working folder."""
-    runs = [parent for parent in (folder.absolute().parents if folder else ()) if parent.name == "runs"]
-    return (runs[0].parent if runs else Path.cwd()) / "labels" / f"{file_name(task)}.sqlite"
 
 
 def check_fit(task: Task, method: str, recipe: Recipe, seed: int) -> None:
@@ -59,17 +55,17 @@ def check_fit(task: Task, method: str, recipe: Recipe, seed: int) -> None:
         )
 
 
-def prepare(folder: RunFolder, task: Task, method: str, recipe: Recipe, seed: int, labels: str | Path | None) -> None:
-    """Write run.json, unless the folder already holds this very run."""
+def prepare(folder: RunFolder, task: Task, method: str, recipe: Recipe, seed: int, *, resuming: bool = False) -> None:
+    """Write run.json, unless the folder holds this very run. Only `resuming` goes on under edited odstkit code."""
     check_fit(task, method, recipe, seed)
     folder.check_free()
     saved = folder.info() if (folder.path / "run.json").exists() else {}
     same_model = saved.get("backbone") if folder.started and saved["recipe"]["model"] == recipe.model else None
     wanted: dict[str, Any] = {
-        "format": FORMAT,
         "task": task.name,
         "method": method,
         "code": own.code_digest(own.find(method)) if ":" in method else None,
+        "code_digests": code_digests(find_method(method)),
         "seed": seed,
         "recipe": asdict(recipe),
         "backbone": None if recipe.kind == "scratch" else find_backbone(recipe.model, same_model).version,
@@ -79,18 +75,55 @@ def prepare(folder: RunFolder, task: Task, method: str, recipe: Recipe, seed: in
     wanted = json.loads(json.dumps(wanted))
     if saved:
         saved["recipe"] = json.loads(json.dumps(asdict(build(Recipe, saved["recipe"]))))  # Later settings' defaults.
-        if wanted.items() <= saved.items():
-            return
-    with folder.locked():
-        if folder.started:
+    if not wanted.items() <= saved.items():
+        with folder.locked():
+            if not folder.started:
+                return _start(folder, task, wanted)
             saved = saved or folder.info()
-            folder.check_same(wanted, saved)
-            write_json(folder.path / "run.json", saved | {"recipe": wanted["recipe"]})
-            return
-        device = choose_device(recipe.precision)
-        for stale in [*folder.path.glob("round-*"), folder.path / "neighbours"]:
-            shutil.rmtree(stale, ignore_errors=True)
-        save_task(task, folder.path)
-        store = os.path.relpath(Path(labels or labels_path(task.name, folder.path)).resolve(), folder.path.resolve())
-        wanted |= {"labels": store, "versions": versions()}  # Relative, so that runs/ and labels/ can move together.
-        write_json(folder.path / "run.json", wanted | {"device": asdict(device) | {"hardware": device.describe()}})
+            if changes := _changes(saved, wanted) + _code_changes(saved, wanted, resuming):
+                raise OdstError(
+                    f"{folder.path} holds another run: {'; '.join(changes)}. Choose a new folder with --out. "
+                    "The new run reuses the embeddings, and your answers."
+                )
+            if wanted["recipe"] != saved["recipe"]:
+                write_json(folder.path / "run.json", saved | {"recipe": wanted["recipe"]})
+    follow_sources(task, folder.path)
+
+
+def _start(folder: RunFolder, task: Task, wanted: dict[str, Any]) -> None:
+    device, store = choose_device(wanted["recipe"]["precision"]), project_store(task, [labels_folder(folder.path)])
+    for stale in [*folder.path.glob("round-*"), folder.path / "neighbours"]:
+        shutil.rmtree(stale, ignore_errors=True)
+    save_task(task, folder.path)
+    link = Link.to(store.path, folder.path, given=False)
+    facts = {
+        "labels": link.relative,
+        "versions": versions(),
+        "device": asdict(device) | {"hardware": device.describe()},
+    }
+    write_json(folder.path / "run.json", {"format": FORMAT} | wanted | facts)
+    write_json(folder.path / LINK, asdict(link))
+
+
+def _changes(saved: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    """Only `rounds` may differ, and only upwards. The same backbone may lie in another folder."""
+    facts = ("method", "seed", "backbone", "framing")
+    was, now = ({name: info[name] for name in facts} | info["recipe"] for info in (saved, wanted))
+    now["rounds"] = min(now["rounds"], was["rounds"])
+    if now["backbone"] and now["backbone"] == was["backbone"]:
+        now["model"] = was["model"]
+    changes = [f"{name} was {was[name]!r} and is now {now[name]!r}" for name in now if was[name] != now[name]]
+    return changes + differences(saved["fingerprint"], wanted["fingerprint"])
+
+
+def _code_changes(saved: dict[str, Any], wanted: dict[str, Any], resuming: bool) -> list[str]:
+    """An upgrade of odstkit or of Python is no edit: the run goes on, and says that other code began it."""
+    was, now = saved.get("code_digests", {}), wanted["code_digests"]
+    comparable = was.get("python") == now["python"]
+    if saved["method"] != wanted["method"]:
+        return []
+    if saved["code"] != wanted["code"] or (comparable and was["own"] != now["own"]):
+        return ["the method's code was edited, or a helper or constant that it uses"]
+    if comparable and was != now and saved["versions"]["odstkit"] == __version__ and not resuming:
+        return ["odstkit's own code was edited (`odstkit resume` goes on regardless)"]
+    return []

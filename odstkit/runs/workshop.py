@@ -10,6 +10,7 @@ import numpy as np
 
 from odstkit.data.duplicates import close_pairs
 from odstkit.errors import OdstError, some
+from odstkit.files import map_array
 from odstkit.methods import Procedure
 from odstkit.models.model import Model
 from odstkit.recipe import Recipe
@@ -36,7 +37,7 @@ class Stages:
         """Uncalibrated, for the pool."""
         fitter, path = self.fitter, self.fitter.folder.round(0) / name / "pool.npy"
         fitter.folder.stage(path, lambda _: fitter.write_scores(model, fitter.inputs.pool, path, "pool").finish())
-        return Scores(np.load(path, mmap_mode="r"), len(fitter.inputs.task.classes))
+        return Scores(map_array(path), len(fitter.inputs.task.classes))
 
     def near_test(self, distance: float) -> np.ndarray:
         """The pool rows within an L2 distance of a test image, on the 0..255 scale. No label is read."""

@@ -56,6 +56,9 @@ class Selection:
         order = np.lexsort((index, -score, label))
         return replace(self, index=index[order], label=label[order], score=score[order])
 
+    def subset(self, kept: np.ndarray) -> Selection:
+        return replace(self, index=self.index[kept], label=self.label[kept], score=self.score[kept])
+
     def __len__(self) -> int:
         return len(self.index)
 
@@ -109,6 +112,15 @@ def select(
     return Selection(*best(), quota, accepted, in_threshold, ood_threshold, reasons)
 
 
+def cut_for_counts(scores: Scores, counts: np.ndarray) -> np.ndarray:
+    """For each class, the score that its `counts` most confident images reach. Infinity for a count of 0."""
+    top = select(scores, np.full(scores.classes, -np.inf), quota=max(1, counts.max()))
+    rank = np.arange(len(top)) - np.searchsorted(top.label, top.label)
+    cut, inside = np.full(scores.classes, np.inf), rank < counts[top.label]
+    np.minimum.at(cut, top.label[inside], top.score[inside])
+    return cut
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Ranking:
     """For each class, all of its candidates with the least confident first. Any cut is then a binary search."""
@@ -122,7 +134,10 @@ class Ranking:
         counts = sum(np.bincount(label, minlength=scores.classes) for _, label, _ in scores.blocks(barred))
         ends = np.append(0, np.cumsum(counts))
         with TemporaryFile(dir=scratch) as file:
-            pairs = np.asarray(np.memmap(file, np.complex128, "w+", shape=max(1, ends[-1])))
+            for _ in range(0, max(1, ends[-1]), BLOCK):  # A full disk is an error here, and a crash inside a map.
+                file.write(bytes(16 * BLOCK))
+            file.flush()
+            pairs = np.asarray(np.memmap(file, np.complex128, "r+", shape=max(1, ends[-1])))
         filled = ends[:-1].copy()
         for rows, label, score in scores.blocks(barred):
             order = np.argsort(label, kind="stable")

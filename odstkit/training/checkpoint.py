@@ -2,12 +2,13 @@
 
 import io
 import pickle
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from odstkit.errors import OdstError
+from odstkit.errors import Damaged
 from odstkit.files import atomic
 
 
@@ -20,8 +21,11 @@ def save(state: dict[str, Any], path: Path) -> None:
 
 def load(path: Path) -> dict[str, Any]:
     try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch.load does not look at the checksums.
+                raise Damaged(path)
         return torch.load(path, map_location="cpu", weights_only=True)
-    except (EOFError, RuntimeError, pickle.UnpicklingError):
-        raise OdstError(
-            f"{path} is damaged, or holds more than tensors. Delete it to train that model again."
-        ) from None
+    except FileNotFoundError:
+        raise Damaged(path, "the file is missing") from None
+    except (EOFError, RuntimeError, pickle.UnpicklingError, zipfile.BadZipFile):
+        raise Damaged(path, "it is cut short, or holds more than tensors") from None

@@ -81,3 +81,7 @@ class Data:
     device: Device
     withheld: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     """Pool rows that no stream draws, such as those of the OOD-validation set."""
+    negatives: Rows | None = None
+    """Images that are known not to be some of the classes, from the pool or from elsewhere."""
+    excluded: np.ndarray = field(default_factory=lambda: np.empty((0, 0), bool))
+    """(negatives, classes): which classes each of them is not."""

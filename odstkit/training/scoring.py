@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from odstkit.files import atomic, write_json
+from odstkit.files import atomic, map_array, write_json
 from odstkit.models.model import Model, Pixels
 from odstkit.progress import progress
 from odstkit.training.device import Device
@@ -66,10 +66,10 @@ class ScoreFile:
     def finish(self) -> None:
         """Join the chunks, once every rank has written its own."""
         write_json(self.path.with_suffix(".json"), {"seconds": self._rate * self.count})
-        first = np.load(self._part(self.spans[0]))
+        first = np.array(map_array(self._part(self.spans[0])))
         with atomic(self.path) as draft, draft.open("wb") as file:
             header = {"descr": first.dtype.str, "fortran_order": False, "shape": (self.count, *first.shape[1:])}
             np.lib.format.write_array_header_1_0(file, header)
             for span in self.spans:
-                file.write(np.load(self._part(span)).tobytes())
+                file.write(map_array(self._part(span)).tobytes())
         shutil.rmtree(self.parts)

@@ -2,26 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from odstkit.data.shuffle import shuffled
 from odstkit.errors import unknown
+from odstkit.stages.scores import NOTHING
 from odstkit.training.device import send
 from odstkit.training.rows import Data
 from odstkit.training.team import ALONE, Team
 
-SOURCES = ("labelled", "pool", "both")
+SOURCES = ("labelled", "pool", "both", "negatives")
 
 
 @dataclass(frozen=True, eq=False)
 class Stream:
     """A batch that a method wants at every step. In "both", pool row i has the index len(labelled) + i."""
 
-    source: Literal["labelled", "pool", "both"]
+    source: Literal["labelled", "pool", "both", "negatives"]
     views: Sequence[str] = ("strong",)
     ratio: float = 1
     """Its size, in units of the recipe's batch size."""
@@ -56,33 +58,16 @@ class Part:
 Batch = dict[str, Part]
 
 
-def shuffled(position: np.ndarray, count: int, key: int) -> np.ndarray:
-    """Entries of an endless sequence of passes over range(count), each in a fresh order, with no table of that size.
-
-    A Feistel network permutes the next power of four, and is applied again until the value falls inside the range.
-    """
-    half = np.uint64(max(1, ((count - 1).bit_length() + 1) // 2))
-    mask = (np.uint64(1) << half) - np.uint64(1)
-    salt = (position // count).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
-    value, todo = (position % count).astype(np.uint64), np.arange(len(position))
-    while len(todo):
-        left, right = value[todo] >> half, value[todo] & mask
-        for turn in range(6):
-            mixed = (salt[todo] + right * np.uint64(8) + np.uint64(turn)) * np.uint64(0xBF58476D1CE4E5B9)
-            mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0x94D049BB133111EB)
-            left, right = right, left ^ ((mixed >> np.uint64(32)) & mask)
-        value[todo] = (left << half) | right
-        todo = todo[value[todo] >= count]
-    return value.astype(np.int64)
-
-
 class Sampler:
     """One rank's share of a stream. The ranks together draw what one process would."""
 
     def __init__(self, stream: Stream, data: Data, batch_size: int, key: Sequence[int], team: Team = ALONE) -> None:
+        if stream.source == "negatives":  # They are drawn like a pool of their own.
+            data = replace(data, pool=data.negatives or data.pool, withheld=NOTHING)
+            stream = stream if data.negatives else replace(stream, rows=NOTHING)
         self.stream, self.data, self.team = stream, data, team
         self.key = int(np.random.default_rng(key).integers(1 << 63))
-        self.first_pool_row = 0 if stream.source == "pool" else len(data.labelled)
+        self.first_pool_row = 0 if stream.source in ("pool", "negatives") else len(data.labelled)
         self.count = self.first_pool_row + (0 if stream.source == "labelled" else len(data.pool))
         without = np.union1d(data.withheld + self.first_pool_row, stream.without).astype(np.int64)
         without = without[without < self.count]

@@ -1,6 +1,7 @@
 """Choose the reader for a source."""
 
 import glob
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,22 +14,26 @@ from odstkit.data.images import Images, Skipped, join
 from odstkit.data.pack import Entry, Listing, pack
 from odstkit.data.readers import archives, cifar
 from odstkit.data.readers.arrays import read_array, read_array_file
+from odstkit.data.readers.columns import split_source
 from odstkit.data.readers.folders import Folder, is_clutter, is_image
+from odstkit.data.readers.metadata import with_metadata
 from odstkit.data.readers.objects import as_array, read_frame, read_items
 from odstkit.data.readers.parquet import Parquet
+from odstkit.data.readers.splits import without_splits
 from odstkit.data.readers.tables import read_table
+from odstkit.data.shard import as_text
 from odstkit.errors import OdstError
 from odstkit.files import stamp
 
 BUNDLES = (*archives.ENDINGS, ".parquet", ".npy", ".npz")
-"""Files that hold many images. A folder with these and no loose images is read as one source."""
+"""Files that hold many images. A folder of these is read as one source."""
 
 
 def read_source(source: Any, framing: Framing) -> Images:
     if isinstance(source, Images):
         return source
     if isinstance(source, str | PathLike):
-        return _read_path(Path(source).expanduser(), framing)
+        return _read_path(*split_source(source), framing)
     if hasattr(source, "iloc"):
         return read_frame(source if source.ndim == 2 else source.to_frame("path"), framing)
     if hasattr(source, "ndim"):
@@ -45,45 +50,63 @@ def read_source(source: Any, framing: Framing) -> Images:
     )
 
 
-def _read_path(path: Path, framing: Framing) -> Images:
+def _read_path(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
     for dataset, layout in cifar.LAYOUTS.items():
         if path.exists() and path.name in (layout.folder, layout.archive):
             return cifar.read_official(path, dataset, "train", framing)
     if path.is_dir():
-        listing = Folder(path).listing()
-        bundles = [path / name for name, _ in listing.skipped if name.lower().endswith(BUNDLES)]
-        if bundles and not listing.entries:
-            others = tuple(entry for entry in listing.skipped if not entry.path.lower().endswith(BUNDLES))
-            return _read_bundles(bundles, path, framing, others)
-        return pack(Folder(path), framing, listing)
+        return _read_folder(path, chosen, framing)
     if path.is_file():
-        return _read_file(path, framing)
+        return _read_file(path, chosen, framing)
     matches = [Path(match) for match in sorted(glob.glob(str(path)))]  # noqa: PTH207 (the pattern may be absolute)
     if bundles := [match for match in matches if match.name.lower().endswith(BUNDLES) and not is_clutter(match.name)]:
         root = next(parent for parent in path.parents if not glob.has_magic(str(parent)))
-        return _read_bundles(bundles, root, framing, ())
+        return _read_bundles(bundles, root, chosen, framing)
     raise OdstError(f"{path} does not exist. Check the path.")
 
 
-def _read_bundles(files: list[Path], root: Path, framing: Framing, skipped: tuple[Skipped, ...]) -> Images:
-    parts = []
+def _read_folder(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
+    listing = with_metadata(without_splits(Folder(path).listing()), path, chosen)
+    # Arrays that lie beside loose images are more often masks or features than images.
+    endings = (*archives.ENDINGS, ".parquet") if listing.entries else BUNDLES
+    bundles = [path / name for name, _ in listing.skipped if name.lower().endswith(endings)]
+    listing.skipped = [entry for entry in listing.skipped if not entry.path.lower().endswith(endings)]
+    loose = pack(Folder(path), framing, listing)
+    if not bundles:
+        return loose
+    if not len(loose):
+        return join([_read_bundles(bundles, path, chosen, framing), loose.unlabelled()])
+    parts, unpacked = [loose], loose.hashes_at(np.arange(len(loose)))
+    for file in bundles:
+        images, top = _read_bundles([file], path, chosen, framing), as_text(file.relative_to(path).parts[0])
+        if top in loose.classes:
+            images = replace(images, labels=np.zeros(len(images), np.int32), classes=(top,))
+        if len(twice := images.find(unpacked)):
+            note = f"Images of {file.name} that also lie unpacked beside it count once: {len(twice):,}."
+            images = replace(images.subset(np.delete(np.arange(len(images)), twice)), notes=(note,))
+        parts.append(images if len(images) else images.unlabelled())
+    return join(parts)
+
+
+def _read_bundles(files: list[Path], root: Path, chosen: dict[str, str], framing: Framing) -> Images:
+    parts, skipped = [], []
     for file in files:
         name = file.relative_to(root).as_posix()
         try:
-            parts.append(_read_file(file, framing).prefixed(name + "/"))
+            parts.append(_read_file(file, chosen, framing).prefixed(name + "/"))
         except OdstError as error:
-            skipped += (Skipped(name, str(error)),)
-    return join([*parts, Images((), np.empty(0, np.int64), np.empty(0, np.int32), (), skipped)])
+            skipped.append(Skipped(name, str(error)))
+    return join([*parts, Images((), np.empty(0, np.int64), np.empty(0, np.int32), (), tuple(skipped))])
 
 
-def _read_file(path: Path, framing: Framing) -> Images:
+def _read_file(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
     name = path.name.lower()
     if name.endswith(archives.ENDINGS):
         return pack(archives.Archive(path), framing)
     if name.endswith(sheets.ENDINGS):
-        return read_table(path, framing)
+        return read_table(path, framing, chosen)
     if name.endswith(".parquet"):
-        return pack(Parquet(path), framing)
+        return pack(Parquet(path, chosen), framing)
     if name.endswith((".npy", ".npz")):
         return read_array_file(path, framing)
     if is_image(name):

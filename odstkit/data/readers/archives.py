@@ -12,6 +12,7 @@ from typing import NamedTuple
 from odstkit.data.images import Skipped, class_order
 from odstkit.data.pack import MAX_FILE_BYTES, Container, Content, Entry, Listing
 from odstkit.data.readers.folders import NOT_AN_IMAGE, TOO_LARGE, is_clutter, is_image
+from odstkit.data.readers.splits import without_splits
 from odstkit.data.shard import as_text
 from odstkit.errors import OdstError
 from odstkit.files import stamp
@@ -35,7 +36,7 @@ class Member(NamedTuple):
     name: str
     size: int
     read: Callable[[], bytes] | None
-    """None for a link or a device. Valid until the next member is reached."""
+    """None for a symbolic link or a device. Valid until the next member is reached."""
 
 
 def sample_key(name: str) -> str:
@@ -63,12 +64,17 @@ class Archive(Container):
                     yield Member(name.replace("\\", "/"), info.file_size, partial(zipped.read, info))
             return
         with tarfile.open(self.path) as tar:
-            expanded = 0
+            expanded, files = 0, dict[str, tarfile.TarInfo]()
             for item in tar:
-                expanded += item.size + tarfile.BLOCKSIZE
+                stored = item if item.isfile() else files.get(item.linkname) if item.islnk() else None
+                size = stored.size if stored else item.size
+                expanded += size + tarfile.BLOCKSIZE
                 check_expansion(self.path, expanded)
-                file = tar.extractfile(item) if item.isfile() else None
-                yield Member(item.name.removeprefix("./") + "/" * item.isdir(), item.size, file.read if file else None)
+                if stored:
+                    files[item.name] = stored
+                file = tar.extractfile(stored) if stored else None
+                name = item.name.removeprefix("./")
+                yield Member(name + "/" if item.isdir() else name, size, file.read if file else None)
 
     def listing(self) -> Listing:
         images: dict[str, None] = {}
@@ -108,7 +114,7 @@ class Archive(Container):
             name: _first_folder(name[len(wrapper) :]) for name in [*images, *folders] if name.startswith(wrapper)
         }
         entries = [Entry(name, version, classes[name]) for name in images]
-        return Listing(entries, skipped, class_order(filter(None, classes.values())))
+        return without_splits(Listing(entries, skipped, class_order(filter(None, classes.values()))), wrapper)
 
     def read(self, names: Sequence[str]) -> Iterator[Content]:
         wanted = list(reversed(names))

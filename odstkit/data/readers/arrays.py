@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from odstkit.cache import kept_folder
 from odstkit.data.decode import Framing
 from odstkit.data.images import UNLABELLED, Images, class_order
 from odstkit.data.pack import Container, Content, Entry, Listing, pack
 from odstkit.data.readers.archives import check_expansion
 from odstkit.data.shard import as_text, map_in_place
 from odstkit.errors import OdstError, some
-from odstkit.files import atomic, cache_root, digest, read_json, stamp, write_json
+from odstkit.files import cache_root, digest, read_json, stamp, write_json
 
 IMAGE_KEYS = ("images", "image", "imgs", "x", "data", "pixels", "arr_0")
 LABEL_KEYS = ("labels", "label", "y", "targets", "target", "arr_1")
@@ -150,14 +151,14 @@ Made = tuple[np.ndarray, Any, Sequence[str] | None]
 
 def made_once(key: object, make: Callable[[], Made], framing: Framing) -> Images:
     """Images that take work to make or unpack: kept in the cache as an array file, under `key`."""
-    folder = cache_root() / "arrays-1" / digest(key)
-    if not folder.exists():
+
+    def fill(folder: Path) -> None:
         pixels, labels, names = make()
         numbers, classes = encode_labels(labels, len(pixels), names)
-        with atomic(folder) as draft:
-            draft.mkdir()
-            np.save(draft / "pixels.npy", np.ascontiguousarray(pixels))
-            np.save(draft / "labels.npy", numbers)
-            write_json(draft / "classes.json", classes)
+        np.save(folder / "pixels.npy", np.ascontiguousarray(pixels))
+        np.save(folder / "labels.npy", numbers)
+        write_json(folder / "classes.json", classes)
+
+    folder = kept_folder(cache_root() / "arrays-1" / digest(key), fill)
     images = read_array_file(folder / "pixels.npy", framing)
     return replace(images, labels=np.load(folder / "labels.npy"), classes=tuple(read_json(folder / "classes.json")))

@@ -8,7 +8,7 @@ from odstkit.data.decode import extensions
 from odstkit.data.images import Skipped, class_order
 from odstkit.data.pack import MAX_FILE_BYTES, Container, Content, Entry, Listing
 from odstkit.data.shard import as_text
-from odstkit.files import stamp
+from odstkit.files import cache_root, stamp
 
 NOT_AN_IMAGE = "its name does not end like an image file's"
 TOO_LARGE = f"larger than {MAX_FILE_BYTES >> 30} GiB"
@@ -22,6 +22,14 @@ def is_clutter(name: str) -> bool:
 
 def is_image(name: str) -> bool:
     return "." + name.rpartition(".")[2].lower() in extensions() and "." in name
+
+
+def is_own_output(folder: Path) -> bool:
+    """An export, a run or the cache. These are never input, wherever they lie."""
+    if (folder / "run.json").exists() and (folder / "task.npz").exists():
+        return True
+    facts = read_file(folder / "export.json")
+    return (isinstance(facts, bytes) and b'"accepts_from_confidence"' in facts) or folder == cache_root()
 
 
 def read_file(path: Path) -> Content:
@@ -42,7 +50,9 @@ class Folder(Container):
                 if is_clutter(item.name):
                     continue
                 try:
-                    if item.is_dir():
+                    if item.is_dir() and is_own_output(Path(item.path).absolute()):
+                        listing.skipped.append(Skipped(as_text(name + "/"), "odstkit's own output"))
+                    elif item.is_dir():
                         if (real := os.path.realpath(item.path)) not in above:  # Else a link that leads in a circle.
                             classes.append(label or item.name)
                             walk(item.path, name + "/", label or item.name, above | {real})

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -15,8 +15,10 @@ from odstkit.data.decode import Framing, to_rgb
 from odstkit.data.images import Images
 from odstkit.data.pack import Container, Content, Entry, Listing, pack
 from odstkit.data.readers.arrays import converter, label_name
-from odstkit.data.readers.tables import COLUMNS, read_rows
-from odstkit.data.sheets import match_header
+from odstkit.data.readers.columns import COLUMNS, label_column, single_labels
+from odstkit.data.readers.folders import Folder
+from odstkit.data.readers.tables import sheet_listing
+from odstkit.data.sheets import Sheet, match_header
 from odstkit.errors import OdstError, some
 from odstkit.files import cache_root
 from odstkit.progress import progress
@@ -94,14 +96,20 @@ def _image_and_label(item: Any) -> tuple[Any, Any]:
 
 def read_frame(frame: Any, framing: Framing) -> Images:
     """A pandas DataFrame with a column of paths, which start at the working folder, or of images."""
-    places = match_header([str(name) for name in frame.columns], COLUMNS)
-    if "path" not in places:
+    header = [str(name) for name in frame.columns]
+    if "path" not in (places := match_header(header, COLUMNS)):
         raise OdstError(f"The DataFrame has the columns {some(frame.columns)}. Call one of them 'path' or 'image'.")
-    cells = frame.astype(object).where(frame.notna(), None)
+    cells, label = frame.astype(object).where(frame.notna(), None), label_column("", header, {})[0]
     images = cells.iloc[:, places["path"]].tolist()
-    labels = cells.iloc[:, places["label"]].tolist() if "label" in places else [None] * len(images)
+    labels, notes = single_labels([None] * len(images) if label is None else cells.iloc[:, label].tolist())
+    if label is not None:
+        notes.append(f"The DataFrame's labels come from its column {header[label]!r}.")
     if not all(isinstance(image, str | PathLike | None) for image in images):
-        return read_items(images, framing, labels)
-    pairs = enumerate(zip(images, labels, strict=True))
-    rows = [(row, {"path": str(image or ""), "label": label_name(label) or ""}) for row, (image, label) in pairs]
-    return read_rows(rows, Path.cwd(), "the DataFrame", framing)
+        found = read_items(images, framing, labels)
+        return replace(found, notes=(*notes, *found.notes))
+    rows = [[str(cell) if isinstance(cell, str | PathLike | int) else "" for cell in row] for row in cells.to_numpy()]
+    if label is not None:
+        for row, name in zip(rows, labels, strict=True):
+            row[label] = label_name(name) or ""
+    listing = sheet_listing(Sheet("The DataFrame", header, list(enumerate(rows))), Path.cwd(), "the DataFrame", {})
+    return pack(Folder(Path.cwd()), framing, replace(listing, notes=notes))

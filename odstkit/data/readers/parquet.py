@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,14 +10,17 @@ import pyarrow.parquet as pq
 
 from odstkit.data.pack import Container, Content, Entry, Listing
 from odstkit.data.readers.arrays import label_name
+from odstkit.data.readers.columns import PATH_HEADERS, label_column, single_labels
 from odstkit.data.readers.folders import read_file
-from odstkit.data.readers.tables import LABEL_HEADERS, PATH_HEADERS
 from odstkit.data.sheets import plain
 from odstkit.errors import OdstError, some
 from odstkit.files import stamp
 
 
+@dataclass
 class Parquet(Container):
+    chosen: dict[str, str] = field(default_factory=dict)
+
     def _open(self) -> tuple[pq.ParquetFile, str]:
         try:
             file = pq.ParquetFile(self.path)
@@ -38,15 +42,18 @@ class Parquet(Container):
 
     def listing(self) -> Listing:
         file, image = self._open()
-        columns = {plain(name): name for name in file.schema_arrow.names if name != image}
-        column = next((columns[name] for name in LABEL_HEADERS if name in columns), None)
+        if self.chosen.keys() - {"label"}:
+            raise OdstError(f"Only the label column of {self.path} can be chosen. Call the images' column 'image'.")
+        header = [name for name in file.schema_arrow.names if name != image]
+        place, told = label_column(self.path.name, header, self.chosen)
+        column = None if place is None else header[place]
         described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-        names = described.get("info", {}).get("features", {}).get(column, {}).get("names")
-        labels = file.read([column])[0].to_pylist() if column else [None] * file.metadata.num_rows
-        version = stamp(self.path)
-        return Listing(
-            [Entry(str(row), version, label_name(label, names)) for row, label in enumerate(labels)], [], names
-        )
+        feature = described.get("info", {}).get("features", {}).get(column, {})
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)  # A list of labels.
+        names, version = feature.get("names"), stamp(self.path)
+        labels, notes = single_labels(file.read([column])[0].to_pylist() if column else [None] * file.metadata.num_rows)
+        entries = [Entry(str(row), version, label_name(label, names)) for row, label in enumerate(labels)]
+        return Listing(entries, [], names, [told, *notes] if header else [])
 
     def read(self, names: Sequence[str]) -> Iterator[Content]:
         file, image = self._open()

@@ -1,65 +1,101 @@
 """Tables of file paths and labels. Relative paths start at the table's folder."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images, Skipped, class_order
 from odstkit.data.pack import Entry, Listing, pack
-from odstkit.data.readers.folders import Folder, is_clutter
+from odstkit.data.readers import columns
+from odstkit.data.readers.folders import Folder, is_clutter, is_image
 from odstkit.data.shard import as_text
-from odstkit.data.sheets import Row, read_sheet
+from odstkit.data.sheets import Row, Sheet, open_sheet, plain
 from odstkit.errors import OdstError
 from odstkit.files import stamp
-from odstkit.progress import say
 
-PATH_HEADERS = (
-    *("path", "filepath", "imagepath", "imgpath", "relativepath", "paths", "filename", "file", "imagefile"),
-    *("imagefilename", "imagename", "image", "img", "photo", "picture", "files", "images", "imageid", "id", "name"),
-)
-LABEL_HEADERS = (
-    *("label", "labelname", "classname", "class", "classlabel", "finelabel", "labels", "category", "species"),
-    *("target", "tag", "classid", "labelid", "classes", "y"),
-)
-COLUMNS = {"path": PATH_HEADERS, "label": LABEL_HEADERS}
+SAMPLE = 200
 
 
-def read_table(path: Path, framing: Framing) -> Images:
-    rows = read_sheet(path, COLUMNS, ["path"])
-    if rows and "label" not in rows[0][1]:
-        say(f"{path.name} has no column called 'label' or 'class', so its images are unlabelled.")
-    return read_rows(rows, path.parent, path.name, framing)
+class Files:
+    """Finds files as a table names them: with other separators, Unicode forms or letter case, or with no ending."""
 
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self._children = cache(self._list)
 
-def read_rows(rows: Iterable[Row], folder: Path, table: str, framing: Framing) -> Images:
-    @cache
-    def spellings(parent: Path) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
+    def _list(self, parent: Path) -> dict[str, list[str]]:
+        names, stems = dict[str, list[str]](), dict[str, list[str]]()
         for child in parent.iterdir() if os.path.isdir(parent) else ():  # noqa: PTH112 (false for too long a name)
-            found.setdefault(as_text(child.name).casefold(), []).append(child.name)
-        return found
+            names.setdefault(as_text(child.name).casefold(), []).append(child.name)
+            if is_image(child.name):
+                stems.setdefault(as_text(child.stem).casefold(), []).append(child.name)
+        return stems | names
 
-    def on_disk(written: str) -> Path | None:
-        """The file's own name, which may differ from the table's in separators, Unicode form or letter case."""
+    def matches(self, written: str) -> list[Path]:
         wanted = Path(os.path.normpath(written.replace("\\", "/")))
-        found = Path(wanted.anchor)
+        found = [Path(wanted.anchor)]
         for part in wanted.parts[bool(wanted.anchor) :]:
-            names = [part] if part == ".." else spellings(folder / found).get(as_text(part).casefold(), [])
-            names = [name for name in names if as_text(name) == as_text(part)] or names
-            if len(names) != 1:
-                return None
-            found /= names[0]
-        if not (folder / found).is_file():
-            return None
-        return found.relative_to(folder) if found.is_relative_to(folder) else found
+            if len(found) != 1:
+                return []
+            names = [part] if part == ".." else self._children(self.folder / found[0]).get(as_text(part).casefold(), [])
+            found = [found[0] / name for name in [name for name in names if as_text(name) == as_text(part)] or names]
+        files = (file for file in found if (self.folder / file).is_file())
+        return [file.relative_to(self.folder) if file.is_relative_to(self.folder) else file for file in files]
 
-    folder, listing, missing = folder.absolute(), Listing(), []
+
+def read_table(path: Path, framing: Framing, chosen: Mapping[str, str]) -> Images:
+    return pack(Folder(path.parent.absolute()), framing, table_listing(path, chosen))
+
+
+def table_listing(path: Path, chosen: Mapping[str, str]) -> Listing:
+    wanted = {
+        role: (plain(chosen[role]), *usual) if role in chosen else usual for role, usual in columns.COLUMNS.items()
+    }
+    return sheet_listing(open_sheet(path, wanted, ["path"]), path.parent, path.name, chosen)
+
+
+def sheet_listing(sheet: Sheet, folder: Path, table: str, chosen: Mapping[str, str]) -> Listing:
+    files = Files(folder)
+    places = _file_columns(sheet, files, chosen)
+    used = " and ".join(repr(sheet.header[place]) for place in places.values())
+    label, told = columns.label_column(table, sheet.header, chosen)
+    rows = sheet.pick(places if label is None else places | {"label": label})
+    labels, notes = columns.single_labels(row.get("label") for _, row in rows)
+    pairs = zip(rows, labels, strict=True)
+    rows = [(number, {"path": _joined(row), "label": name or ""}) for (number, row), name in pairs]
+    return replace(_listing(rows, files, table), notes=[f"{table}: files come from {used}. {told}", *notes])
+
+
+def _joined(row: Mapping[str, str]) -> str:
+    return f"{row['folder']}/{row['path']}" if row.get("folder") and row["path"] else row["path"]
+
+
+def _file_columns(sheet: Sheet, files: Files, chosen: Mapping[str, str]) -> dict[str, int]:
+    """The column, or the folder column and file column, that leads to the most files in a sample of the rows."""
+    paths = columns.candidates(sheet.header, columns.PATH_HEADERS, chosen.get("path"))
+    folders = columns.candidates(sheet.header, columns.FOLDER_HEADERS, chosen.get("folder"))
+    options = [{"folder": folder, "path": path} for folder in folders for path in paths if folder != path]
+    if "folder" not in chosen or not options:
+        options += [{"path": path} for path in paths]
+    sample = [cells for _, cells in sheet.rows[:: len(sheet.rows) // SAMPLE + 1]]
+
+    def found(option: dict[str, int]) -> int:
+        rows = ({name: cells[place] for name, place in option.items()} for cells in sample)
+        return sum(bool(files.matches(_joined(row))) for row in rows)
+
+    best = max(options, key=found)
+    return best if found(best) or "folder" in chosen else {"path": paths[0]}
+
+
+def _listing(rows: list[Row], files: Files, table: str) -> Listing:
+    folder, listing, missing = files.folder, Listing(), []
     first: dict[Path, tuple[int, str | None]] = {}
     spelt: dict[str, tuple[int, str]] = {}
     for number, row in rows:
-        written, label = row["path"], as_text(row.get("label", "")) or None
+        written, label = row["path"], as_text(row["label"]) or None
         if label and len(label) > 1 and (earlier := spelt.setdefault(label.casefold(), (number, label)))[1] != label:
             raise OdstError(
                 f"{table} has the label {earlier[1]!r} in row {earlier[0]} and {label!r} in row {number}. Spell them "
@@ -67,12 +103,12 @@ def read_rows(rows: Iterable[Row], folder: Path, table: str, framing: Framing) -
             )
         if is_clutter(Path(written).name):
             continue
-        file = on_disk(written)
-        if file is None:
+        matches = files.matches(written)
+        if len(matches) != 1:
             missing.append(written)
-            problem = "the file is missing" if written else "no path"
+            problem = "several files have that name" if matches else "the file is missing" if written else "no path"
             listing.skipped.append(Skipped(as_text(written), f"row {number} of {table}: {problem}"))
-        elif file not in first:
+        elif (file := matches[0]) not in first:
             first[file] = number, label
             listing.entries.append(Entry(file.as_posix(), stamp(folder / file), label))
         elif first[file][1] != label:
@@ -86,4 +122,4 @@ def read_rows(rows: Iterable[Row], folder: Path, table: str, framing: Framing) -
             "Relative paths start at the table's folder."
         )
     listing.classes = class_order(entry.label for entry in listing.entries if entry.label)
-    return pack(Folder(folder), framing, listing)
+    return listing

@@ -1,12 +1,15 @@
-"""Random draws from a pool for a person to label. No model has a say in them."""
+"""Which images to put before a person: random draws, in which no model has a say, or those near the cut."""
 
 from collections import Counter
+from itertools import zip_longest
 
 import numpy as np
 
 from odstkit.data.images import Images
-from odstkit.runs.labels import LabelStore
-from odstkit.training.streams import shuffled
+from odstkit.data.shuffle import shuffled
+from odstkit.labels.feedback import Feedback
+from odstkit.labels.store import LabelStore
+from odstkit.stages import Ranking, Selection
 
 
 class RandomDraws:
@@ -44,3 +47,23 @@ class RandomDraws:
             self._in_pool |= dict.fromkeys(new, False) | dict.fromkeys(present, True)
         counts = Counter(label.answer for label in labels if self._in_pool[label.hash])
         return {answer: counts[answer] for answer in ("ood", "relevant", "unsure")}
+
+
+def review_order(ranking: Ranking, selection: Selection, said: Feedback, count: int) -> np.ndarray:
+    """The `count` unseen rows whose labels help most: those nearest the cut, from either side in turn.
+
+    There the model is least sure. Above the cut an answer removes a mistake, and below it finds a missed image.
+    Images that were called relevant without a class come before them.
+    """
+    sides: tuple[list[tuple[float, int]], ...] = ([], [])
+    seen = np.union1d(said.settled, said.unnamed)
+    reach = count + len(seen)
+    for label, (rows, scores) in enumerate(zip(ranking.rows, ranking.scores, strict=True)):
+        cut = selection.cut[label]
+        place = int(np.searchsorted(scores, cut))
+        level = cut if np.isfinite(cut) else max((each[-1] for each in ranking.scores if len(each)), default=0)
+        for side, span in zip(sides, (slice(place, place + reach), slice(max(0, place - reach), place)), strict=True):
+            unseen = ~np.isin(rows[span], seen)
+            side.extend(zip(np.abs(scores[span][unseen] - level).tolist(), rows[span][unseen].tolist(), strict=True))
+    turns = zip_longest(*map(sorted, sides))
+    return np.array([*said.unnamed, *(entry[1] for pair in turns for entry in pair if entry)][:count], np.int64)

@@ -1,16 +1,16 @@
 """A classifier with its preprocessing and calibration, as a `torch.export` program that needs only PyTorch."""
 
+import io
 import warnings
 from copy import deepcopy
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from odstkit.data.decode import Framing
+from odstkit.data.decode import LONG, Framing
+from odstkit.deploy.classifier import Classifier
 from odstkit.metrics import top_score
-from odstkit.runs.classifier import Classifier
 
 
 def frame(images: Tensor, framing: Framing) -> Tensor:
@@ -20,9 +20,11 @@ def frame(images: Tensor, framing: Framing) -> Tensor:
     """
     positions = [torch.arange(side, device=images.device) + 0.5 for side in images.shape[2:]]
     height, width = (position[-1] + 0.5 for position in positions)
+    shorter = torch.minimum(height, width)
+    long = torch.maximum(height, width) >= LONG * shorter
     pixels = images.float()
     for position, side in ((positions[1], width), (positions[0], height)):
-        resized = (framing.short_side * side).div(torch.minimum(height, width), rounding_mode="floor")
+        resized = torch.where(long, framing.size, (framing.short_side * side).div(shorter, rounding_mode="floor"))
         kept = torch.arange(framing.size, device=images.device) + ((resized - framing.size) / 2).floor()
         gap = (position[:, None] - (kept + 0.5) * side / resized).abs() / (side / resized).clamp(min=1)
         weight = (1 - gap).clamp(min=0)
@@ -39,7 +41,8 @@ class Standalone(nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
         self.framing, self.classes = classifier.framing, len(classifier.classes)
-        self.temperature, self.threshold = classifier.temperature, classifier.threshold
+        self.temperature = classifier.temperature
+        self.thresholds = nn.Buffer(torch.tensor(classifier.thresholds, dtype=torch.float32))
         backbone, frozen = classifier.backbone, classifier.recipe.kind == "frozen"
         embed = [backbone.pixels(classifier.recipe.image_size), backbone.trunk()] if frozen else []
         model = deepcopy(classifier.model).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
@@ -47,12 +50,15 @@ class Standalone(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.network(frame(image[None], self.framing)) / self.temperature
-        return logits.softmax(dim=1)[0, : self.classes], top_score(logits, self.classes)[0][0] >= self.threshold
+        score, label = top_score(logits, self.classes)
+        return logits.softmax(dim=1)[0, : self.classes], (score >= self.thresholds[label])[0]
 
 
-def save_standalone(classifier: Classifier, path: Path) -> None:
+def standalone_file(classifier: Classifier) -> bytes:
+    """The content of a `.pt2` file."""
     module = Standalone(classifier).eval().requires_grad_(False)
     with warnings.catch_warnings(action="ignore"):  # About torch's own internals, which nobody here can act on.
         sides = {1: Dim("height", min=2), 2: Dim("width", min=2)}
         program = torch.export.export(module, (torch.zeros(3, 48, 80, dtype=torch.uint8),), dynamic_shapes=(sides,))
-        torch.export.save(program, path)
+        torch.export.save(program, file := io.BytesIO())
+    return file.getvalue()

@@ -1,0 +1,117 @@
+"""Derived data that checks itself. Whatever is found damaged counts as missing, and so is made again."""
+
+import shutil
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from odstkit.errors import Damaged
+from odstkit.files import atomic, map_array, read_json, stamp, write_json
+
+SEAL = "checksums.json"
+
+
+def _checksum(path: Path) -> int:
+    found = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            found = zlib.crc32(block, found)
+    return found
+
+
+def seal(folder: Path) -> None:
+    """Record the checksums of the files that `folder` has now."""
+    write_json(folder / SEAL, {file.name: [stamp(file), _checksum(file)] for file in folder.iterdir()})
+
+
+def is_sound(folder: Path) -> bool:
+    """Whether a sealed folder's files are as they were. A file is read only if its size or its time has changed."""
+    try:
+        sealed = read_json(folder / SEAL)
+        touched = {name: known for name, (was, known) in sealed.items() if stamp(folder / name) != was}
+        if any(_checksum(folder / name) != known for name, known in touched.items()):
+            return False
+    except (Damaged, FileNotFoundError):
+        return False
+    if touched:
+        with suppress(OSError):  # The cache may be read-only.
+            write_json(folder / SEAL, {name: [stamp(folder / name), known] for name, (_, known) in sealed.items()})
+    return True
+
+
+def kept_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
+    """`folder`, after `fill` has written its files if it is missing or damaged."""
+    if folder.exists() and not is_sound(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+    if not folder.exists():
+        with atomic(folder) as draft:
+            draft.mkdir()
+            fill(draft)
+            seal(draft)
+    return folder
+
+
+class Column:
+    """A value for each row of a shard, computed on demand. A row counts as there only if its checksum matches.
+
+    It is read through a memory map, and written through the file: a full disk would kill a process that wrote to a map.
+    """
+
+    def __init__(self, path: Path, dtype: type, shape: tuple[int, ...]) -> None:
+        self.path = path
+        self.values = _open(path, dtype, shape, sparse=True)
+        self.checksums = _open(path.with_name(f"checksums-{path.name}"), np.uint32, shape[:1], sparse=False)
+
+    def missing(self, rows: np.ndarray) -> np.ndarray:
+        """Those of `rows` that were never written or are damaged, in order and once each."""
+        sound = self.checksums[rows] != 0
+        written = np.flatnonzero(sound)
+        for start in range(0, len(written), 8192):
+            places = written[start : start + 8192]
+            sound[places] = _row_checksums(self.values[rows[places]]) == self.checksums[rows[places]]
+        return np.unique(rows[~sound])
+
+    def write(self, rows: np.ndarray, values: np.ndarray) -> None:
+        """`rows` are in rising order."""
+        if len(rows):
+            values = np.ascontiguousarray(values, self.values.dtype)
+            _write(self.values, rows, values)
+            _write(self.checksums, rows, _row_checksums(values))
+
+
+def _open(path: Path, dtype: type, shape: tuple[int, ...], sparse: bool) -> np.memmap:
+    def mapped() -> np.memmap | None:
+        with suppress(Damaged):
+            found = map_array(path)
+            if isinstance(found, np.memmap) and found.shape == shape and found.dtype == dtype:
+                return found
+        return None
+
+    while (found := mapped()) is None:
+        with FileLock(path.parent / ".lock"):
+            if mapped() is None:
+                with atomic(path) as draft:
+                    if sparse:
+                        np.lib.format.open_memmap(draft, "w+", dtype, shape)
+                    else:
+                        np.save(draft, np.zeros(shape, dtype))
+    return found
+
+
+def _row_checksums(values: np.ndarray) -> np.ndarray:
+    """Never zero, which marks a row that was never written."""
+    words = values.reshape(len(values), -1).view(np.uint32)
+    factors = (2 * np.arange(words.shape[1], dtype=np.uint32) + 1) * np.uint32(2654435761)
+    return np.maximum(1, np.einsum("ij,j->i", words, factors) ^ np.uint32(0x9E3779B9))
+
+
+def _write(array: np.memmap, rows: np.ndarray, values: np.ndarray) -> None:
+    breaks = np.flatnonzero(np.diff(rows) != 1) + 1
+    with Path(str(array.filename)).open("r+b") as file:
+        for first, part in zip(rows[np.append(0, breaks)].tolist(), np.split(values, breaks), strict=True):
+            file.seek(array.offset + first * array.strides[0])
+            file.write(part.tobytes())

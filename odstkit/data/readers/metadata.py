@@ -1,0 +1,57 @@
+"""The Hugging Face image-folder layout, in which a `metadata.csv` or `metadata.jsonl` labels the files beside it."""
+
+import json
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from odstkit.data.images import Skipped
+from odstkit.data.pack import Listing
+from odstkit.data.readers.columns import COLUMNS, LABEL_HEADERS, candidates
+from odstkit.data.readers.tables import sheet_listing
+from odstkit.data.sheets import MAX_BYTES, Sheet, match_header, open_sheet, plain
+from odstkit.errors import OdstError
+
+NAMES = ("metadata.csv", "metadata.jsonl")
+
+
+def with_metadata(listing: Listing, folder: Path, chosen: dict[str, str]) -> Listing:
+    """A folder's listing, in which each table that has labels replaces the labels of the files below it."""
+    for skipped in [each for each in listing.skipped if PurePosixPath(each.path).name.lower() in NAMES]:
+        table, start = folder / skipped.path, skipped.path[: skipped.path.rfind("/") + 1]
+        listing = replace(listing, skipped=[each for each in listing.skipped if each != skipped])
+        try:
+            sheet = _sheet(table, chosen)
+            found = sheet_listing(sheet, table.parent, skipped.path, chosen)
+        except OdstError as error:  # A pool needs no labels, so this must not stop it from being read.
+            if chosen:
+                raise
+            listing.skipped.append(Skipped(skipped.path, str(error)))
+            listing.notes.append(f"{skipped.path} gives no labels. {error}")
+            continue
+        listing.notes += [note.replace(f"{skipped.path}#", f"{folder.name}#") for note in found.notes]
+        listing.skipped += [Skipped(start + path, reason) for path, reason in found.skipped]
+        if candidates(sheet.header, LABEL_HEADERS, chosen.get("label")):
+            labels = {start + entry.name: entry.label for entry in found.entries}
+            listing.classes = None
+            listing.entries = [
+                entry._replace(label=labels.get(entry.name)) if entry.name.startswith(start) else entry
+                for entry in listing.entries
+            ]
+    return listing
+
+
+def _sheet(path: Path, chosen: dict[str, str]) -> Sheet:
+    if path.suffix.lower() == ".csv":
+        return open_sheet(path, {"path": [plain(chosen["path"])]} if "path" in chosen else COLUMNS, ["path"])
+    if path.stat().st_size > MAX_BYTES:
+        raise OdstError(f"{path} is larger than the limit of 1 GiB for a table. Split it, or use Parquet.")
+    try:
+        lines = enumerate(path.read_bytes().splitlines(), 1)
+        records = [(number, dict(json.loads(line))) for number, line in lines if line.strip()]
+    except (TypeError, ValueError) as error:
+        raise OdstError(f"Cannot read {path} as one JSON object a line ({error}). Save it again.") from None
+    header = list(dict.fromkeys(key for _, record in records for key in record))
+    if "path" not in match_header(header, COLUMNS) and "path" not in chosen:
+        raise OdstError(f"{path} has no key 'file_name'. Add one.")
+    rows = [(number, ["" if row.get(key) is None else str(row[key]) for key in header]) for number, row in records]
+    return Sheet(str(path), header, rows)

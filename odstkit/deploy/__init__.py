@@ -1,0 +1,1 @@
+"""What leaves a run: predictions, exported images and standalone models."""

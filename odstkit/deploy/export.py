@@ -1,0 +1,133 @@
+"""Write a run's curated originals in class folders, with a table and a model."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import cache
+from itertools import chain, count
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from scipy.special import expit
+
+from odstkit.data.decode import encode
+from odstkit.data.originals import SourceGone, originals
+from odstkit.data.readers.folders import is_image
+from odstkit.data.shard import content_hash
+from odstkit.data.snapshot import saved_sources
+from odstkit.deploy.acceptance import Accept
+from odstkit.deploy.classifier import Classifier
+from odstkit.deploy.export_folder import MODEL, TABLE, ExportFolder
+from odstkit.deploy.standalone import standalone_file
+from odstkit.errors import OdstError
+from odstkit.files import cache_root, file_name, write_csv
+from odstkit.progress import progress, say
+from odstkit.runs.audit import finished_audit
+from odstkit.runs.run import Run
+from odstkit.stages import Selection
+
+COLUMNS = ["id", "label", "confidence", "file", "source", "problem"]
+SIGNATURES = {b"\xff\xd8": ".jpg", b"\x89PNG": ".png", b"RIFF": ".webp", b"GIF8": ".gif", b"BM": ".bmp"}
+
+
+def export(run: Run, out: Path, accept: Accept) -> None:
+    _check_place(run, out)
+    classifier, curated = Classifier(run, accept), run.curated()
+
+    def in_pool(content: bytes) -> bool:
+        return content_hash(content) in pool_hashes()
+
+    pool_hashes = cache(lambda: set(run.task.pool.hashes_at(np.arange(len(run.task.pool))).tolist()))
+    with ExportFolder.opened(out, in_pool) as folder:
+        for name in (TABLE, MODEL):
+            folder.check_unedited(name)
+        table = _copy_images(run, curated.selection, folder)
+        write_csv(folder.draft / TABLE, COLUMNS, (list(row.values()) for row in table))
+        folder.write(MODEL, standalone_file(classifier))
+        facts = _facts(run, classifier, accept) | {"counts": curated.counts()}
+        folder.publish(facts, [row["file"] for row in table if row["file"]])
+    if curated.changed:
+        say(str(curated))
+    if missing := sum(not row["file"] for row in table):
+        say(f"{missing:,} originals could not be copied. The column 'problem' of {TABLE} says why.")
+    if others := len(folder.others() - {row["file"] for row in table}):
+        say(f"{others:,} files in {out / 'images'} were added or changed by hand. They are kept, and not in {TABLE}.")
+
+
+def _check_place(run: Run, out: Path) -> None:
+    """An export may lie inside a source, whose reader then passes over it. The reverse could overwrite the source."""
+    for source in [*saved_sources(run.path), run.path]:
+        if source.resolve().is_relative_to(out.resolve()):
+            raise OdstError(f"{out} holds {source}, which the run needs. Choose another folder with --out.")
+    if out.resolve().is_relative_to(cache_root().resolve()):
+        raise OdstError(f"{out} is in the cache, which may be emptied. Choose another folder with --out.")
+
+
+def _facts(run: Run, classifier: Classifier, accept: Accept) -> dict[str, Any]:
+    audit, said, confidence = finished_audit(run), run.feedback(run.best), expit(classifier.thresholds).tolist()
+    return {
+        "classes": run.classes,
+        "method": run.method,
+        "round": run.best,
+        "rule": str(run.rule),
+        "accept": accept,
+        "accepts_from_confidence": min(confidence),
+        "accepts_from_confidence_by_class": confidence,
+        "estimate": asdict(run.estimate()),
+        "audit": audit and {"summary": str(audit), "table": audit.records()},
+        "simulated_labels": said.simulated and len(said) > 0,
+        "versions": run.info["versions"],
+    }
+
+
+def _copy_images(run: Run, selection: Selection, folder: ExportFolder) -> list[dict[str, Any]]:
+    """Write the originals into the draft, and give the table's rows."""
+    pool, taken = run.task.pool, set[str]()
+    homes = [_unique("images/", name, "", taken) + "/" for name in run.classes]
+    taken |= {name.casefold() for name in folder.others() - folder.changed}
+    ids, hashes, table = pool.ids_at(selection.index), pool.hashes_at(selection.index), {}
+    earlier = cache(lambda: {content_hash((folder.path / name).read_bytes()): name for name in folder.untouched})
+    with progress("Copying the selection", len(selection), "images") as bar:
+        for place, source, content in originals(pool, selection.index):
+            label, name, problem = selection.label[place], "", ""
+            if isinstance(content, SourceGone):
+                raise _unreadable(run, str(content))
+            if isinstance(content, Exception):
+                problem = str(content)
+                if hashes[place] in earlier():  # The earlier export may now hold the only copy.
+                    content = (folder.path / earlier()[hashes[place]]).read_bytes()
+            if not isinstance(content, Exception):
+                data = content if isinstance(content, bytes) else encode(Image.fromarray(content))
+                name = _unique(homes[label], *_stem_and_ending(ids[place], data), taken)
+                folder.write(name, data)
+            values = [ids[place], run.classes[label], float(expit(selection.score[place])), name, source, problem]
+            table[place] = dict(zip(COLUMNS, values, strict=True))
+            bar.update()
+    rows = [table[place] for place in sorted(table)]
+    if rows and all(row["problem"] for row in rows):
+        raise _unreadable(run, f"none of the {len(rows):,} is as it was ({rows[0]['problem']})")
+    return rows
+
+
+def _unreadable(run: Run, reason: str) -> OdstError:
+    return OdstError(
+        f"The originals cannot be copied: {reason}. Nothing was changed. If the pool has moved, give its new place: "
+        f"odstkit resume {run.path} --pool PATH"
+    )
+
+
+def _stem_and_ending(id: str, data: bytes) -> tuple[str, str]:
+    original = PurePosixPath(id)
+    if is_image(original.name):
+        return original.stem, original.suffix
+    return original.stem, next((ending for start, ending in SIGNATURES.items() if data.startswith(start)), ".img")
+
+
+def _unique(folder: str, stem: str, ending: str, taken: set[str]) -> str:
+    """Unique even where the file system ignores letter case."""
+    suffixes: Iterator[str] = chain([""], (f"-{number}" for number in count(2)))
+    names = (f"{folder}{file_name(stem)}{suffix}{ending}" for suffix in suffixes)
+    name = next(name for name in names if name.casefold() not in taken)
+    taken.add(name.casefold())
+    return name

@@ -1,0 +1,1 @@
+"""People's answers: the store, the one verdict of each image, sampling and audits."""

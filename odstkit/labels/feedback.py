@@ -1,0 +1,172 @@
+"""What people have said about a pool's images: the verdicts, by pool row and class number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from odstkit.data.task import Task
+from odstkit.files import read_json, write_json
+from odstkit.labels.answers import Answer, Label, as_answer
+from odstkit.labels.verdict import Verdict, verdict
+from odstkit.metrics import OUTLIER, UNKNOWN
+from odstkit.stages import Scores
+
+
+@dataclass(frozen=True)
+class Feedback:
+    answers: tuple[tuple[int, Answer], ...]
+    """Pool rows with their answers, oldest first."""
+    classes: tuple[str, ...]
+    simulated: bool = False
+    sets_threshold: bool = False
+    """Whether the outliers among the random draws serve as an OOD-validation set, and so stay out of training."""
+
+    @classmethod
+    def of(cls, said: Iterable[Label | Answer], task: Task) -> Feedback:
+        """The answers that concern the task's pool. Every copy of an image gets them."""
+        answers = list(map(as_answer, said))
+        rows = task.pool.find(np.array([answer.label.hash for answer in answers], np.uint64))
+        by_hash: dict[int, list[int]] = {}
+        for row, content in zip(rows.tolist(), task.pool.hashes_at(rows).tolist(), strict=True):
+            by_hash.setdefault(content, []).append(row)
+        return cls(tuple((row, each) for each in answers for row in by_hash.get(each.label.hash, ())), task.classes)
+
+    @classmethod
+    def simulate(cls, rows: np.ndarray, drawn: str, task: Task) -> Feedback:
+        """The answers of a person who knows the dataset's truth."""
+        assert task.truth is not None
+        answers = []
+        for row, content, image in zip(rows.tolist(), task.pool.hashes_at(rows), task.pool.ids_at(rows), strict=True):
+            true = task.truth[row]
+            answer = {OUTLIER: "ood", UNKNOWN: "unsure"}.get(true, "relevant")
+            name = task.classes[true] if true >= 0 else None
+            answers.append((row, Answer(Label(int(content), image, drawn, answer, name))))
+        return cls(tuple(answers), task.classes, simulated=True)
+
+    def __add__(self, later: Feedback) -> Feedback:
+        simulated, sets_threshold = self.simulated or later.simulated, self.sets_threshold or later.sets_threshold
+        return Feedback(self.answers + later.answers, self.classes, simulated, sets_threshold)
+
+    def only(self, drawn: str) -> Feedback:
+        return replace(self, answers=tuple(pair for pair in self.answers if pair[1].label.drawn == drawn))
+
+    @property
+    def labels(self) -> tuple[tuple[int, Label], ...]:
+        return tuple((row, answer.label) for row, answer in self.answers)
+
+    def __len__(self) -> int:
+        """How many images have a verdict."""
+        return len(self.verdicts)
+
+    @cached_property
+    def verdicts(self) -> dict[int, Verdict]:
+        """For each row whose answers say anything about these classes."""
+        histories: dict[int, list[Answer]] = {}
+        for row, answer in self.answers:
+            histories.setdefault(row, []).append(answer)
+        found = {row: verdict(histories[row], self.classes) for row in sorted(histories)}
+        return {row: each for row, each in found.items() if each != Verdict()}
+
+    def _where(self, test: Callable[[Verdict], object]) -> np.ndarray:
+        return np.array([row for row, each in self.verdicts.items() if test(each)], np.int64)
+
+    @property
+    def seen(self) -> np.ndarray:
+        """Rows with any verdict, apart from those of the OOD-validation set."""
+        return np.setdiff1d(self._where(lambda each: True), self.ood)
+
+    @property
+    def settled(self) -> np.ndarray:
+        """Rows that nobody need be asked about again."""
+        every = len(self.classes)
+        return self._where(lambda each: each.name or (len(each.barred | each.unsure) == every and not each.one_of))
+
+    @property
+    def confirmed(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rows, and their classes."""
+        rows = self._where(lambda each: each.name)
+        return rows, np.array([self.classes.index(str(self.verdicts[row].name)) for row in rows], np.int64)
+
+    @property
+    def unnamed(self) -> np.ndarray:
+        """Called relevant, but not yet given a class."""
+        return self._where(lambda each: each.one_of and not each.unsure)
+
+    @cached_property
+    def _outliers(self) -> np.ndarray:
+        return self._where(lambda each: len(each.rejected) == len(self.classes))
+
+    @property
+    def random_outliers(self) -> np.ndarray:
+        """Outliers that were drawn at random, and so are a fair sample of the pool's."""
+        return np.intersect1d(self._outliers, [row for row, _ in self.only("random").answers]).astype(np.int64)
+
+    @property
+    def ood(self) -> np.ndarray:
+        """The OOD-validation set, if these answers give one."""
+        return self.random_outliers if self.sets_threshold else np.empty(0, np.int64)
+
+    @property
+    def rejected(self) -> np.ndarray:
+        """Of none of the classes, and not in the OOD-validation set."""
+        return np.setdiff1d(self._outliers, self.ood)
+
+    @property
+    def flagged(self) -> np.ndarray:
+        """Wrongly selected, though perhaps of another of the task's classes."""
+        return self._where(lambda each: each.flagged)
+
+    @property
+    def barred(self) -> np.ndarray:
+        """Rows that no model's score may select for any class, because a person has decided them."""
+        return self._where(lambda each: each.name or len(each.barred) == len(self.classes))
+
+    def barred_under(self, scores: Scores) -> np.ndarray:
+        """`barred`, and the rows that are barred from just the class that `scores` predicts."""
+        rows = self._where(lambda each: each.barred)
+        return np.union1d(self.barred, rows[self.overrules(rows, scores.top(rows)[0])])
+
+    def overrules(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """A mask of the rows that people's answers keep from having those labels."""
+        wrong = np.zeros(len(rows), bool)
+        for place in np.flatnonzero(np.isin(rows, list(self.verdicts))):
+            found, name = self.verdicts[rows[place]], self.classes[labels[place]]
+            wrong[place] = name in found.barred or found.name not in (None, name)
+        return wrong
+
+    @property
+    def negatives(self) -> tuple[np.ndarray, np.ndarray]:
+        """Unconfirmed rows that are known not to be some classes, and a mask (rows, classes) of which."""
+        rows = np.setdiff1d(self._where(lambda each: each.excluded and not each.name), self.ood)
+        excluded = [[name in self.verdicts[row].excluded for name in self.classes] for row in rows]
+        return rows, np.array(excluded, bool).reshape(len(rows), len(self.classes))
+
+    def differences(self, other: Feedback) -> int:
+        """How many images have another verdict there."""
+        return len({row for row, _ in self.verdicts.items() ^ other.verdicts.items()})
+
+    def save(self, path: Path) -> None:
+        sets = list(dict.fromkeys(answer.sought for _, answer in self.answers))
+        labels = [
+            [row, f"{label.hash:016x}", *label[1:], sets.index(sought), marked]
+            for row, (label, sought, marked) in self.answers
+        ]
+        facts = {"simulated": self.simulated, "sets_threshold": self.sets_threshold}
+        facts_and_sets = facts | {"sought": [sought and sorted(sought) for sought in sets]}
+        write_json(path, facts_and_sets | {"columns": ["row", *Label._fields, "sought", "marked"], "labels": labels})
+
+    @classmethod
+    def load(cls, path: Path, classes: tuple[str, ...]) -> Feedback:
+        """Format 1 has no `sought` or `marked`, and holds random draws only where they set a threshold."""
+        saved = read_json(path)
+        sets = [frozenset(names) if names else None for names in saved.get("sought", [None])]
+        answers = []
+        for row, content, id, drawn, answer, name, *rest in saved["labels"]:
+            sought, marked = rest or (0, True)
+            answers.append((row, Answer(Label(int(content, 16), id, drawn, answer, name), sets[sought], marked)))
+        return cls(tuple(answers), classes, saved["simulated"], saved.get("sets_threshold", True))

@@ -1,0 +1,82 @@
+"""The label store's tables. A new store is made by the same steps that upgrade an old one."""
+
+import os
+import sqlite3
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+
+from odstkit.files import atomic, check_format
+
+STEPS = [
+    """
+    CREATE TABLE actions (number INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL);
+    CREATE TABLE answers (
+        action INTEGER NOT NULL REFERENCES actions, hash TEXT NOT NULL, id TEXT NOT NULL, drawn TEXT NOT NULL,
+        answer TEXT NOT NULL, class TEXT
+    );
+    CREATE INDEX answers_by_action ON answers (action);
+    CREATE INDEX answers_by_image ON answers (hash, drawn)
+    """,
+    """
+    CREATE TABLE classes (number INTEGER PRIMARY KEY, name TEXT NOT NULL);
+    CREATE TABLE examples (hash TEXT NOT NULL, class INTEGER NOT NULL REFERENCES classes, UNIQUE (hash, class));
+    CREATE TABLE class_sets (number INTEGER PRIMARY KEY, classes TEXT NOT NULL UNIQUE);
+    CREATE TABLE task_keys (key TEXT PRIMARY KEY);
+    CREATE TABLE store (id TEXT NOT NULL, sought INTEGER REFERENCES class_sets);
+    INSERT INTO store (id) VALUES (lower(hex(randomblob(16))));
+    INSERT INTO classes (name) SELECT DISTINCT class FROM answers WHERE class IS NOT NULL;
+    ALTER TABLE answers ADD COLUMN class_number INTEGER REFERENCES classes;
+    ALTER TABLE answers ADD COLUMN sought INTEGER REFERENCES class_sets;
+    ALTER TABLE answers ADD COLUMN marked INTEGER NOT NULL DEFAULT 1;
+    UPDATE answers SET class_number = (SELECT number FROM classes WHERE name = answers.class)
+    """,
+]
+FORMAT = len(STEPS)
+
+
+def connect(path: Path, *, write: bool, upgrade: bool = True) -> sqlite3.Connection:
+    """The store in the present format.
+
+    Reading makes no file. An older store is upgraded on disk, after a copy of it is put beside it. Without `upgrade`,
+    or where it cannot be written, it is upgraded in memory.
+    """
+    if write:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    database = sqlite3.connect(path if write or path.exists() else ":memory:", timeout=10)
+    try:
+        found = _format(database)
+        check_format(path, found or FORMAT, FORMAT)
+        if found < FORMAT:
+            if not write and not (found and upgrade and os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
+                with closing(database) as on_disk:
+                    on_disk.backup(database := sqlite3.connect(":memory:"))
+            _upgrade(database)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def _format(database: sqlite3.Connection) -> int:
+    return database.execute("PRAGMA user_version").fetchone()[0]
+
+
+def _upgrade(database: sqlite3.Connection) -> None:
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        found = _format(database)  # Another process may have got here first.
+        file = database.execute("PRAGMA database_list").fetchone()[2]
+        if 0 < found < FORMAT and file:
+            _keep_copy(Path(file), found)
+        for step in STEPS[found:]:
+            for statement in step.split(";"):
+                database.execute(statement)
+        database.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _keep_copy(path: Path, found: int) -> None:
+    endings = (f".format-{found}.{number}" if number else f".format-{found}" for number in count())
+    copy = next(name for ending in endings if not (name := path.with_name(path.name + ending)).exists())
+    with atomic(copy) as draft, closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(draft)) as target:
+        source.backup(target)
