@@ -103,7 +103,7 @@ def test_an_edited_helper_or_constant_never_gets_the_old_result(task, edit, monk
 def test_an_edited_built_in_loss_gets_neither_the_old_run_nor_the_shared_base_model(task, monkeypatch):
     before, loss = Run(task, "oe", steps=5, out="before").fit(), OutlierExposure.loss
     monkeypatch.setattr(OutlierExposure, "loss", lambda *given: {"labelled": loss(*given)["labelled"]})
-    with pytest.raises(OdstError, match="own code was edited"):
+    with pytest.raises(OdstError, match="method's code was edited"):
         Run(task, "oe", steps=5, out="before")
     assert not same_weights(before.train(0), Run(task, "oe", steps=5, out="after").train(0))
     assert "Other code began this run" in odstkit.report(before).read_text()
@@ -164,9 +164,16 @@ def test_packing_asks_for_its_space_first_and_goes_on_once_there_is_room(start, 
 def test_nothing_is_written_through_a_memory_map(empty_cache, start, monkeypatch):
     """A full disk kills a process that does so, with no message."""
     maps, new = [], np.memmap.__new__
-    monkeypatch.setattr(np.memmap, "__new__", lambda *given, **more: (maps.append(new(*given, **more)), maps[-1])[1])
-    empty_cache(), start()
-    assert maps and not any(each.mode in ("r+", "w+") and each.any() for each in maps)
+
+    def read_only(*given, **more):
+        maps.append(array := new(*given, **more))
+        if array.filename:  # A ranking's nameless file is filled before it is mapped.
+            array.flags.writeable = False
+        return array
+
+    monkeypatch.setattr(np.memmap, "__new__", read_only)
+    empty_cache()
+    assert start().finished and maps
 
 
 def test_what_a_kill_left_in_packing_is_removed(empty_cache, photos):

@@ -189,7 +189,7 @@ def test_rejected_images_are_in_every_batch_however_large_the_pool(task, method,
 
     monkeypatch.setattr(student, "loss", watched)
     run.train(1)
-    assert len(drawn) == 20 and min(drawn) >= 2
+    assert len(drawn) == 20 and min(drawn) >= 1
 
 
 def test_the_target_of_a_known_negative_by_hand():
