@@ -12,15 +12,36 @@ from typing import Any
 import numpy as np
 
 import odstkit
-from odstkit import Task
+from odstkit import Run, Task
 from odstkit.data.images import Images, join
 from odstkit.data.readers import read_source
 from odstkit.data.task import truth_of
 from odstkit.runs.loading import framing_for
 
 STRONG = {"model": "facebook/dinov2-small", "purity": 0.9}
-WEAK = STRONG | {"image_size": 42}
-"""The same backbone, on nine patches an image."""
+WARNINGS = {
+    "weak": "too weak",
+    "scant": "too scant",
+    "thin": "may be far below",
+    "broken": "looks broken",
+    "nothing": "next to nothing",
+    "quota": "exceeds",
+}
+
+
+def measured(run: Run) -> dict[str, Any]:
+    """The reported round's estimate beside the truth. Shares are in percent."""
+    row, estimate = run.metrics.iloc[run.best], run.estimate()
+    return {
+        "selected": row["selected"],
+        **{name: 100 * row[name] for name in ("precision", "recall", "estimated_purity", "purity_low", "purity_high")},
+        "truth": np.sum(np.asarray(run.task.truth) >= 0),
+        "count": estimate.relevant,
+        "count_low": estimate.low,
+        "count_high": estimate.high,
+        "too_weak": int(estimate.too_weak),
+        "warnings": " ".join(name for name, words in WARNINGS.items() if words in " ".join(estimate.warnings)),
+    }
 
 
 def kept(task: Task, rows: np.ndarray) -> Task:
@@ -130,4 +151,4 @@ CASES: dict[str, Callable[[Path, int], Task]] = {
     "cifar-100x10": partial(hundred_classes, labels=10, outliers=3000),
     "cifar-weak-100x10": partial(hundred_classes, labels=10, outliers=0, image_size=42),
 }
-"""Named for their classes x labels a class."""
+"""Named for their classes x labels a class. A weak backbone is the same one on nine patches an image."""

@@ -26,6 +26,7 @@ from odstkit.runs.serving import on_every_rank
 from odstkit.runs.store_link import project_store
 
 RunLike = Run | str | Path
+MOST_CLASSES_SHOWN = 20
 
 
 def as_run(run: RunLike) -> Run:
@@ -89,6 +90,9 @@ def finish(run: Run, *further_warnings: str) -> Run:
     if run.rule.selects:
         selects = f"It selects {len(run.select(run.best)):,} images by {run.rule}."
         say(f"Round {run.best} is reported. {selects}\n{estimate}".strip())
+    if 1 < len(estimate.classes) <= MOST_CLASSES_SHOWN:
+        header, rows = estimate.class_table()
+        say(pd.DataFrame(rows, columns=header).to_string(index=False))
     if (curated := run.curated()).changed:
         say(str(curated))
     for warning in [*estimate.warnings, *notices.notices(run), *further_warnings]:

@@ -111,7 +111,7 @@ def update_report(run: Run) -> Path:
 
 
 def write_report(run: Run) -> Path:
-    table, best = run.metrics, run.best
+    table, best, estimate = run.metrics, run.best, run.estimate()
     columns = [*shown_columns(list(table)), "temperature"]
     own, corrupted = run.rule.name == "own", robustness.saved(run, best)
     columns.remove("estimated_purity" if own else "relevance_auroc")
@@ -131,7 +131,7 @@ def write_report(run: Run) -> Path:
         state=_state(run),
         tile=96 if _of_photos(run) else 60,
         selected=len(run.select(best)),
-        estimate=run.estimate(),
+        estimate=estimate,
         notes=_notes(run),
         rounds=(["Round", *map(title_of, columns)], rows),
         stops=None if own else stops_table(run, best),
@@ -146,7 +146,7 @@ def write_report(run: Run) -> Path:
         plots={
             "curves": plots.curves(run) if run.rounds else plots.training(run),
             "bars": plots.class_bars(run) if run.rule.selects else None,
-            "purity": None if own else plots.purity(run),
+            "purity": None if own or estimate.too_weak else plots.purity(run),
             "view": [relevance_scores(run), accepted_confidences(run)] if own and run.rule.selects else [],
             "reliability": plots.reliability(run) if len(run.classes) > 1 else None,
         },

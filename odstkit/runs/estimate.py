@@ -1,48 +1,29 @@
-"""How many relevant images the pool holds and how pure a round's selection is, with warnings where that is in doubt."""
+"""A round's estimate: which scores it rests on, and which doubts apply to the run's rule."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from odstkit.errors import some
+from odstkit.errors import OdstError
+from odstkit.files import read_json, write_json
 from odstkit.methods import find_method
 from odstkit.methods.supervised import Plain
 from odstkit.recipe import CROSS_FITTING
 from odstkit.runs.crossfit import CrossFit
-from odstkit.stages import Scores
-from odstkit.stages.purity import PurityCurve, expected_right, fit_purity
+from odstkit.stages import doubts
+from odstkit.stages.estimate import Estimate as Estimate
+from odstkit.stages.estimate import right_by_curve, right_by_validation, summarise
+from odstkit.stages.purity import HeldOut, PurityCurve, fit_purity
+from odstkit.stages.uncertainty import likely_curves, share_draws
 
 if TYPE_CHECKING:
     from odstkit.runs.run import Run
-
-SCANT = 100
-"""With fewer right held-out images than this, sampling alone moves the count by a tenth."""
-PLATEAU = 0.9
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """None where the data cannot tell."""
-
-    relevant: float | None
-    low: float | None
-    high: float | None
-    """About a 95% range for `relevant`, if the assumption holds."""
-    purity: float | None
-    warnings: list[str]
-    too_weak: bool = False
-
-    def __str__(self) -> str:
-        if self.relevant is None:
-            return "There is too little validation data to estimate the pool or the selection." * bool(self.warnings)
-        purity = "" if self.purity is None else f", and about {self.purity:.0%} of the selection is right"
-        count = f"{self.relevant:,.0f} relevant images ({self.low:,.0f} to {self.high:,.0f})"
-        return f"By estimate, the pool holds {count}{purity}."
 
 
 class Estimator:
@@ -58,77 +39,63 @@ class Estimator:
         recipe = replace(run.recipe, neighbours=0, **CROSS_FITTING["frozen"])
         return CrossFit(replace(run.fitter, procedure=find_method("oe").with_background(), recipe=recipe), run.teaching)
 
-    def held_out(self, round: int) -> tuple[Scores, Scores, np.ndarray]:
-        """Comparable scores for the pool and for held-out labelled images, and those images' labels."""
-        run, folds = self.run, self._folds
-        if folds is None:
-            return run.score(round), run.score(round, "validation"), run.task.validation.labels
-        return folds.score(round, "pool"), folds.score(round, "known"), folds.known.labels
+    def held_out(self, round: int) -> HeldOut:
+        if (folds := self._folds) is None:
+            return self._on_validation(round)
+        return HeldOut(folds.score(round, "pool"), folds.score(round, "known"), folds.known.labels)
 
-    def _fit(self, round: int) -> tuple[PurityCurve | None, Scores, np.ndarray]:
-        pool, known, labels = self.held_out(round)
-        predicted, score = known.top()
-        return fit_purity(pool, score[predicted == labels], len(labels)), pool, score[predicted == labels]
+    def _on_validation(self, round: int) -> HeldOut:
+        return HeldOut(self.run.score(round), self.run.score(round, "validation"), self.run.task.validation.labels)
+
+    def _fit(self, held: HeldOut) -> tuple[PurityCurve | None, str | None]:
+        """The curve, or else why there is none."""
+        curve = fit_purity(held.pool, held.score[held.right], len(held.labels))
+        reason = doubts.weakness(held, curve, self.run.classes)
+        return None if reason else curve, reason
 
     def curve(self, round: int) -> PurityCurve | None:
-        return self._fit(round)[0]
+        """None if the model is too weak."""
+        return self._fit(self.held_out(round))[0]
+
+    def saved(self, round: int, path: Path) -> Estimate:
+        found = read_json(self.run.folder.stage(path, lambda path: write_json(path, asdict(self.estimate(round)))))
+        if "classes" not in found:  # Format 1 has no intervals, and no check for a weak model.
+            with suppress(OdstError):
+                return self.estimate(round)
+        return Estimate(**found)
 
     def estimate(self, round: int) -> Estimate:
         """Under the paper's rule the count is the base model's, since students have trained on their own selection."""
         run, selection = self.run, self.run.select(round)
         if run.rule.name == "own":  # Its model has trained on the pool, so its scores there are not held out.
-            return Estimate(None, None, None, None, [])
-        curve, pool, right = self._fit(round if run.rule.cross_fitted else 0)
-        warnings = []
-        if len(right) < SCANT:
-            warnings.append(
-                f"Validation data is too scant to tell well: the estimate rests on {len(right)} held-out images that "
-                f"were classified rightly, and wants {SCANT}. Label more images, or audit the selection."
-            )
+            return Estimate()
+        held = self.held_out(round if run.rule.cross_fitted else 0)
+        curve, reason = self._fit(held)
         if curve is None:
-            return Estimate(None, None, None, None, warnings)
+            return Estimate(warnings=[str(reason)], too_weak=True)
 
-        unseen = np.isfinite(selection.score)
-        if run.rule.cross_fitted:
-            expected = curve.at(selection.score[unseen]).sum()
-        else:
-            predicted, score = run.score(round, "validation").top()
-            passing = np.mean((predicted == run.task.validation.labels) & (score >= selection.cut[predicted]))
-            expected = np.clip(curve.count * passing - np.sum(~unseen), 0, unseen.sum())
-            warnings += self._quota_warnings(selection.quota, curve, pool)
+        random = np.random.default_rng([run.seed, round])
+        judged = held if run.rule.cross_fitted else self._on_validation(round)
+        curves, passing, right = likely_curves(held, curve, random), judged.passing(selection.cut), []
+        everything = np.arange(len(run.classes))
+        for classes, each in zip([everything, *everything], curves, strict=True):
+            score = selection.score[np.isin(selection.label, classes)]
+            confirmed, score = int(np.isinf(score).sum()), score[np.isfinite(score)]
+            if run.rule.cross_fitted:
+                right.append(confirmed + right_by_curve(each, score, random))
+            else:
+                share = share_draws(passing[np.isin(judged.labels, classes)], random)
+                right.append(confirmed + right_by_validation(each, score, share, confirmed))
+        found = summarise(selection, run.classes, [each.count for each in curves], right)
 
-        if run.rule.cross_fitted and len(selection) <= min(25, len(pool) / 1000):
-            expected = math.nan  # So few images at the very top may well be outliers that look the part.
-            warnings.append(
-                f"Found next to nothing: {len(selection)} of {len(pool):,} images reach the purity target. "
-                "The pool may hold no relevant images, or none that look like the labelled ones and stand clear of its "
-                "outliers. If you expect some, label more images or lower the purity."
-            )
-        elif curve.at(np.quantile(right, 0.75)) < PLATEAU:
-            warnings.append(
-                "The estimate's assumption looks broken: even at the highest scores, the pool does not thin out as the "
-                "validation images do. Either its relevant images look different from the labelled ones, or outliers "
-                "score as highly. Trust neither the count nor the purity, and audit the selection."
-            )
-        elif (self._folds.fitter if self._folds else run).procedure.base is Plain:
-            warnings.append(
-                f"{run.method} is never taught outliers, and may score many as highly as relevant images. So the count "
-                "and the purity may be far off. Audit the selection, or use odst."
-            )
-        spread = math.exp(min(10, 2 * math.sqrt(curve.error**2 + 1 / max(1, curve.count))))
-        purity = float((expected + np.sum(~unseen)) / len(selection)) if len(selection) and expected >= 0 else None
-        return Estimate(curve.count, curve.count / spread, min(len(pool), curve.count * spread), purity, warnings)
-
-    def _quota_warnings(self, quota: int, curve: PurityCurve, pool: Scores) -> list[str]:
-        share = expected_right(pool, curve)
-        supply = curve.count * share / max(share.sum(), 1e-9)
-        margin = 1 if quota * pool.classes > curve.count else 1.5  # One class's count is less sure than the total.
-        short = [name for name, count in zip(self.run.classes, supply, strict=True) if quota > margin * count]
-        if not short:
-            return []
-        which = "any class" if len(short) == pool.classes else f"the class {some(short)}"
-        return [
-            f"The quota of {quota:,} a class exceeds what the pool can supply for {which}: it holds about "
-            f"{curve.count:,.0f} relevant images in all. Outliers may fill the rest. Try --set purity=0.9, or a "
-            "lower quota."
+        if run.rule.cross_fitted and (empty := doubts.next_to_nothing(held, len(selection), run.classes)):
+            unknown = dict.fromkeys(("purity", "purity_low", "purity_high"))
+            return replace(found, **unknown, classes=[row | unknown for row in found.classes], warnings=[empty])
+        untaught = (self._folds.fitter if self._folds else run).procedure.base is Plain
+        warnings = [
+            None if run.rule.cross_fitted else doubts.quota_too_high(found, selection.quota),
+            doubts.no_plateau(held, curve)
+            or (doubts.never_taught_outliers(run.method) if untaught else None)
+            or doubts.thin_evidence(found, int(passing.sum())),
         ]
+        return replace(found, warnings=[warning for warning in warnings if warning])

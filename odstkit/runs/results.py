@@ -55,6 +55,8 @@ def measure(run: Run, round: int) -> dict[str, Any]:
         "relevance_auroc": _relevance_auroc(run),
         "estimated_relevant": estimate.relevant,
         "estimated_purity": estimate.purity,
+        "purity_low": estimate.purity_low,
+        "purity_high": estimate.purity_high,
         "too_weak": int(estimate.too_weak),
         "rule": run.rule.name,
         "ood_labels": len(said.ood),
@@ -127,5 +129,7 @@ def summary(row: dict[str, Any]) -> str:
         "estimated purity": row["estimated_purity"],
     }
     parts = [f"{name} {share:.1%}" for name, share in shares.items() if share is not None]
+    if row["purity_low"] is not None:
+        parts[-1] += f" ({row['purity_low']:.0%} to {row['purity_high']:.0%})"
     selects = "" if row["selected"] is None else f"selects {row['selected']:,}; "
     return f"Round {row['round']}: {selects}" + ", ".join(parts)

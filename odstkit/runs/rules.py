@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from odstkit.files import atomic, read_arrays, read_json, write_json
 from odstkit.labels.feedback import Feedback
 from odstkit.runs.teaching import Teaching
 from odstkit.stages import Scores, Selection
-from odstkit.stages.purity import pool_cut
+from odstkit.stages.purity import longest_as_pure, pool_cut
 from odstkit.stages.scores import BLOCK, NOTHING
 from odstkit.stages.selection import OOD_THRESHOLD, cut_for_counts
 from odstkit.training.method import Relevance
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from odstkit.runs.run import Run
 
 SURE = 0.97
+ACCEPTED_SLACK = 0.05
+"""How much less pure than the selection, by estimate, the pool images that a round's model accepts may be."""
 
 
 class QuotaRule:
@@ -71,6 +73,10 @@ class QuotaRule:
     def for_training(self, selection: Selection, round: int) -> np.ndarray:
         return stages.balance(selection, np.random.default_rng([self.run.seed, round]))
 
+    def usable(self, rows: list[dict[str, Any]]) -> list[int]:
+        """The rounds that may be reported, from their rows of metrics.csv."""
+        return [row["round"] for row in rows]
+
     def best(self, accuracies: list[float]) -> int:
         """The best validation accuracy, and the later round on a tie."""
         return max(range(len(accuracies)), key=lambda round: (accuracies[round], round))
@@ -94,9 +100,20 @@ class PurityRule(QuotaRule):
         return replace(selection, stopped_by=reasons, quota=0)
 
     def accepts_from(self, round: int) -> np.ndarray:
-        """The cut is on the fold models' scores. The round's model gets one that as many pool images pass."""
-        counts = stages.select(self.run.score(round), self.run.select(round).cut, quota=1).accepted
-        return cut_for_counts(self.run.model_scores(round), counts)
+        """The cut is on the fold models' scores. The round's model gets one that as many pool images pass, or fewer
+        where it ranks them so much worse that they would be less pure.
+        """
+        pool, own, curve = self.run.score(round), self.run.model_scores(round), self.run.estimator.curve(round)
+        if curve is None:
+            return np.full(pool.classes, np.inf)
+        selected = stages.select(pool, self.run.select(round).cut, quota=len(pool) + 1)
+        accepted = stages.select(own, cut_for_counts(own, selected.counts), quota=len(pool) + 1)
+        label, score = pool.top(accepted.index)
+        chance, counts = curve.at(score) * (label == accepted.label), selected.counts
+        for each in np.flatnonzero(counts):
+            wanted = curve.at(selected.score[selected.label == each]).mean() - ACCEPTED_SLACK
+            counts[each] = longest_as_pure(chance[accepted.label == each], wanted)
+        return cut_for_counts(own, counts)
 
     def for_training(self, selection: Selection, round: int) -> np.ndarray:
         return selection.index
@@ -110,6 +127,16 @@ class PurityRule(QuotaRule):
             return teaching
         selection = self.run.select(round - 1)
         return replace(teaching, chosen=selection.index[curve.at(selection.score) >= SURE])
+
+    def usable(self, rows: list[dict[str, Any]]) -> list[int]:
+        """Not one that is too weak, nor one whose selection has collapsed to a tenth of an earlier round's."""
+        rounds, largest = [], 0
+        for row in rows:
+            if not row.get("too_weak") and row["selected"] >= largest / 10:
+                rounds.append(row["round"])
+            if row.get("purity_low") is not None:
+                largest = max(largest, row["selected"])
+        return rounds
 
     def best(self, accuracies: list[float]) -> int:
         """The last round whose validation accuracy is within two standard errors of the best, or last if unknown."""

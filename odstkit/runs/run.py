@@ -327,9 +327,7 @@ class Run:
     def estimate(self, round: int | None = None) -> Estimate:
         """How many relevant images the pool holds, and how pure the selection is, without its hidden labels."""
         number = self.best if round is None else round
-        path = self._file(number, "estimate.json")
-        self.folder.stage(path, lambda path: write_json(path, asdict(self.estimator.estimate(number))))
-        return Estimate(**read_json(path))
+        return self.estimator.saved(number, self._file(number, "estimate.json"))
 
     def evaluate(self, round: int = 0) -> dict[str, Any]:
         """This round's row of metrics.csv."""
@@ -407,10 +405,12 @@ class Run:
 
     @property
     def best(self) -> int:
-        """The round to report, among those evaluated so far. Only validation data decides."""
-        rows = self._rows()
-        usable = [row["round"] for row in rows if not (self.rule.cross_fitted and row.get("too_weak"))]
-        return self.rule.best(self._accuracies()[: max(usable, default=len(rows)) + 1]) if rows else 0
+        """The round to report, among those evaluated so far. Neither the test set nor the pool's truth decides."""
+        if not (rows := self._rows()):
+            return 0
+        accuracies = self._accuracies()
+        usable = self.rule.usable(rows) or list(range(len(rows)))
+        return usable[self.rule.best([accuracies[round] for round in usable])]
 
     @property
     def metrics(self) -> pd.DataFrame:

@@ -11,6 +11,7 @@ reveals the count. Taking purity(s) to be a logistic curve lets every held-out i
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -23,6 +24,30 @@ FLOOR = 0.05
 MOST_MARGIN = 0.2
 BINS = 2000
 TOO_FEW = 10
+
+
+class HeldOut(NamedTuple):
+    """Comparable scores for the pool and for held-out labelled images, and those images' labels."""
+
+    pool: Scores
+    known: Scores
+    labels: np.ndarray
+
+    @property
+    def predicted(self) -> np.ndarray:
+        return self.known.top()[0]
+
+    @property
+    def score(self) -> np.ndarray:
+        return self.known.top()[1]
+
+    @property
+    def right(self) -> np.ndarray:
+        return self.predicted == self.labels
+
+    def passing(self, cut: np.ndarray) -> np.ndarray:
+        """Which held-out images a selection with each class's `cut` would take, and rightly."""
+        return self.right & (self.score >= cut[self.labels])
 
 
 @dataclass(frozen=True)
@@ -125,3 +150,9 @@ def purity_cut(score: np.ndarray, curve: PurityCurve, target: float) -> float:
     expected = np.cumsum(replace(curve, middle=curve.middle + curve.margin).at(score)) / np.arange(1, len(score) + 1)
     enough = (expected >= target) & np.append(score[:-1] > score[1:], True)[: len(score)]
     return float(score[enough][-1]) if enough.any() else math.inf
+
+
+def longest_as_pure(chance: np.ndarray, wanted: float) -> int:
+    """The most images from the front of a ranking whose mean `chance` of being right is at least `wanted`."""
+    enough = np.cumsum(chance) / np.arange(1, len(chance) + 1) >= wanted
+    return int(np.flatnonzero(enough)[-1]) + 1 if enough.any() else 0
