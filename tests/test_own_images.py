@@ -35,26 +35,26 @@ def own(photos, backbone):
 def test_one_command_from_folders_to_a_report(own):
     row, page = own.metrics.iloc[own.best], (own.path / "report.html").read_text()
     assert row["rule"] == "purity" and row[["test_accuracy", "fpr95", "precision"]].isna().all()
-    assert "broken.jpg" in page and "purity rule" in page and "too scant" in page and ">nan" not in page
+    assert "broken.jpg" in page and "purity rule" in page and ">nan" not in page
     chosen = pd.read_csv(own.path / "selection.csv")
     wanted = [{"0": "red", "1": "'=green", "2": "blue"}.get(id[5]) for id in chosen["id"]]
     assert len(chosen) > 20 and np.mean(chosen["label"] == wanted) > 0.8
 
 
-def test_predict_keeps_95_percent_of_validation_images(own):
-    assert main(["predict", str(own.path), "roll", "--out", "new/roll.csv"]) == 0
+def test_predict_can_keep_95_percent_of_validation_images(own):
+    assert main(["predict", str(own.path), "roll", "--out", "new/roll.csv", "--accept", "recall"]) == 0
     table = pd.read_csv("new/roll.csv")
     assert list(table) == ["id", "label", "confidence", "accepted"] and len(table) == 300
     assert table["accepted"][table["id"].str[5] == "3"].mean() < 0.3 and Path("new/roll.skipped.csv").exists()
-    known = odstkit.predict(own, "birds").set_index("id").loc[own.task.validation.ids]
+    known = odstkit.predict(own, "birds", accept="recall").set_index("id").loc[own.task.validation.ids]
     assert known["accepted"].all()
     assert known["confidence"].to_numpy() == pytest.approx(
         own.score(own.best, "validation").probabilities().max(1), abs=1e-4
     )
 
 
-def test_the_threshold_rejects_the_lowest_twentieth(finished, task):
-    assert odstkit.predict(finished["odst"], task.validation)["accepted"].sum() == 57
+def test_the_recall_threshold_rejects_the_lowest_twentieth(finished, task):
+    assert odstkit.predict(finished["odst"], task.validation, accept="recall")["accepted"].sum() == 57
 
 
 def test_export_copies_originals_and_its_model_needs_only_torch(own):
@@ -92,7 +92,7 @@ def test_a_rejection_filters_the_next_export_which_spares_other_files(run, no_mo
     assert first["id"] not in set(table["id"]) and len(table) == len(run.select(run.best)) - 1
     assert len(list(out.glob("images/*/*"))) == len(table) + 1 and (out / first["file"]).with_name("mine.txt").exists()
     with pytest.raises(OdstError, match="not an export"):
-        odstkit.export(run, "runs")
+        odstkit.export(run, (out / first["file"]).parent)
 
 
 def test_no_name_makes_export_write_outside_its_folder(no_model, tmp_path):

@@ -188,8 +188,8 @@ def test_rejected_images_are_in_every_batch_however_large_the_pool(task, method,
         return loss(self, model, batch, step)
 
     monkeypatch.setattr(student, "loss", watched)
-    run.train(1)
-    assert len(drawn) == 20 and min(drawn) >= 1
+    run.score(1)  # Under the purity rule, the models that rank the pool are the two folds'.
+    assert len(drawn) == (40 if purity else 20) and min(drawn) >= 1
 
 
 def test_the_target_of_a_known_negative_by_hand():

@@ -10,6 +10,7 @@ import odstkit
 from odstkit import Run
 from odstkit.runs.estimate import Estimator
 from odstkit.stages import Scores
+from odstkit.stages.purity import HeldOut
 from odstkit.training.loop import Trainer
 from odstkit.training.neighbours import Neighbours
 from odstkit.training.streams import Sampler
@@ -77,7 +78,7 @@ def test_warnings_on_known_score_distributions(task, monkeypatch, relevant, mean
 
     pool = scores(np.concatenate([random.normal(0, 1, 30_000), random.normal(mean, 1, relevant)]))
     known = scores(random.normal(4, 1, 500))
-    monkeypatch.setattr(Estimator, "held_out", lambda self, round: (pool, known, np.zeros(500)))
+    monkeypatch.setattr(Estimator, "held_out", lambda self, round: HeldOut(pool, known, np.zeros(500, int)))
     monkeypatch.setattr(Run, "score", lambda self, round, role="pool": pool)
     warnings = Run(task, purity=0.9).estimate(0).warnings
     assert [warning in text for text in warnings] == ([True] if warning else [])

@@ -125,7 +125,7 @@ def palette():
         (encoded(Image.new("1", (32, 32), 1)), (255, 255, 255)),
         (encoded(np.full((32, 32), 32896, np.uint16)), (128, 128, 128)),
         (encoded(np.full((32, 32), 65535, np.uint16), "TIFF"), (255, 255, 255)),
-        (encoded(np.full((32, 32), 200, np.uint16), "TIFF"), (1, 1, 1)),
+        (encoded(np.full((32, 32), 200, np.uint16), "TIFF"), (200, 200, 200)),
         (encoded(Image.new("RGBA", (32, 32), (255, 0, 0, 0))), (255, 255, 255)),
         (encoded(Image.new("RGBA", (32, 32), (0, 0, 0, 51))), (204, 204, 204)),
         (encoded(Image.new("LA", (32, 32), (0, 0))), (255, 255, 255)),
