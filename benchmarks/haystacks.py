@@ -24,6 +24,7 @@ WARNINGS = {
     "scant": "too scant",
     "thin": "may be far below",
     "broken": "looks broken",
+    "most": "most of the pool",
     "nothing": "next to nothing",
     "quota": "exceeds",
 }

@@ -26,12 +26,21 @@ def test_under_the_papers_rule_the_pool_images_that_are_accepted_are_the_selecti
 
 
 def test_under_the_purity_rule_about_as_many_are_accepted_as_were_selected(start):
-    run = start(rounds=1, steps=100)
+    run = start(rounds=1, steps=100, hidden=64)
     selection, table = run.select(run.best), odstkit.predict(run, "roll")
-    accepted = table[table["accepted"]]
-    right = accepted["id"].str[5].map({"0": "red", "1": "=green", "2": "blue"}) == accepted["label"]
-    assert len(selection) / 2 <= len(accepted) <= len(selection) and right.mean() > 0.8
-    assert set(accepted["label"]) == set(run.classes)
+    accepted, names = table[table["accepted"]], {"0": "red", "1": "=green", "2": "blue"}
+    ids = run.task.pool.ids_at(selection.index)
+    purity = np.mean([names.get(id[5]) == run.classes[label] for id, label in zip(ids, selection.label, strict=True)])
+    assert np.mean(accepted["id"].str[5].map(names) == accepted["label"]) > purity - 0.05
+    assert 0.8 * len(selection) <= len(accepted) <= len(selection)
+
+
+def test_a_model_that_ranks_worse_than_the_selection_accepts_half_and_says_so(start, capsys):
+    run = start(rounds=1, steps=100)  # On these features, a linear head cannot stay undecided on grey.
+    assert "what `predict` accepts may be less pure" in capsys.readouterr().out
+    table = odstkit.predict(run, "roll")
+    counts = table["label"][table["accepted"]].value_counts()[list(run.classes)].to_numpy()
+    assert (counts >= run.select(run.best).counts / 2).all() and counts.sum() < 0.7 * len(run.select(run.best))
 
 
 def test_an_empty_selection_accepts_nothing_and_says_why(task, capsys):

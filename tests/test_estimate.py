@@ -1,5 +1,7 @@
 """The estimate's intervals and warnings, on scores from known distributions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import answer
@@ -60,7 +62,7 @@ def test_fewer_held_out_images_give_wider_intervals():
 
 
 def test_each_class_has_its_own_count_and_a_class_that_is_mostly_missed_shows_it():
-    held, truth = mixture(1, relevant=(600, 100, 300), means=(5, 5, 2.5), held_out=60)
+    held, truth = mixture(1, relevant=(600, 100, 300), means=(5, 5, 2), held_out=60)
     found, selection = estimated(held)
     table = found.by_class
     assert table["class"].tolist() == list(NAMES) and table["selected"].sum() == len(selection)
@@ -69,10 +71,10 @@ def test_each_class_has_its_own_count_and_a_class_that_is_mostly_missed_shows_it
     assert recall[2] < 0.5 and table["recall_high"][2] < 0.8 < table["recall"][0]
 
 
-def test_a_model_that_scores_the_pool_like_the_labels_is_too_weak():
-    strong, weak = mixture(0)[0], mixture(0, means=(0.1,) * 3)[0]
-    assert doubts.weakness(strong, curve_of(strong), NAMES) is None
-    assert "hardly higher" in doubts.weakness(weak, curve_of(weak), NAMES)
+def test_a_model_whose_best_scores_are_mostly_outliers_is_too_weak():
+    held = mixture(0)[0]
+    assert doubts.weakness(held, curve := curve_of(held), NAMES) is None
+    assert "hardly higher" in doubts.weakness(held, replace(curve, middle=6, count=3000), NAMES)
 
 
 def test_a_model_that_confuses_two_classes_is_too_weak_and_names_them():

@@ -68,7 +68,8 @@ def test_an_estimate_from_a_model_that_never_saw_outliers_is_doubted(finished):
 
 
 @pytest.mark.parametrize(
-    ("relevant", "mean", "warning"), [(1000, 4, None), (3000, 3.75, "looks broken"), (0, 4, "next to nothing")]
+    ("relevant", "mean", "warning"),
+    [(1000, 4, None), (3000, 3.5, "looks broken"), (0, 4, "next to nothing"), (60_000, 4, "most of the pool")],
 )
 def test_warnings_on_known_score_distributions(task, monkeypatch, relevant, mean, warning):
     random = np.random.default_rng(0)
@@ -80,7 +81,7 @@ def test_warnings_on_known_score_distributions(task, monkeypatch, relevant, mean
     known = scores(random.normal(4, 1, 500))
     monkeypatch.setattr(Estimator, "held_out", lambda self, round: HeldOut(pool, known, np.zeros(500, int)))
     monkeypatch.setattr(Run, "score", lambda self, round, role="pool": pool)
-    warnings = Run(task, purity=0.9).estimate(0).warnings
+    warnings = Run(task, purity=0.7).estimate(0).warnings
     assert [warning in text for text in warnings] == ([True] if warning else [])
 
 

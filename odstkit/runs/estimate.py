@@ -96,6 +96,7 @@ class Estimator:
             None if run.rule.cross_fitted else doubts.quota_too_high(found, selection.quota),
             doubts.no_plateau(held, curve)
             or (doubts.never_taught_outliers(run.method) if untaught else None)
+            or (doubts.mostly_relevant(found, len(held.pool)) if run.rule.cross_fitted else None)
             or doubts.thin_evidence(found, int(passing.sum())),
         ]
         return replace(found, warnings=[warning for warning in warnings if warning])

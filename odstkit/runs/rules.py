@@ -11,9 +11,10 @@ import numpy as np
 import torch
 
 from odstkit import stages
-from odstkit.errors import OdstError
+from odstkit.errors import OdstError, some
 from odstkit.files import atomic, read_arrays, read_json, write_json
 from odstkit.labels.feedback import Feedback
+from odstkit.progress import say
 from odstkit.runs.teaching import Teaching
 from odstkit.stages import Scores, Selection
 from odstkit.stages.purity import longest_as_pure, pool_cut
@@ -101,7 +102,7 @@ class PurityRule(QuotaRule):
 
     def accepts_from(self, round: int) -> np.ndarray:
         """The cut is on the fold models' scores. The round's model gets one that as many pool images pass, or fewer
-        where it ranks them so much worse that they would be less pure.
+        where it ranks them so much worse that they would be less pure. That judgement is rough, so half always pass.
         """
         pool, own, curve = self.run.score(round), self.run.model_scores(round), self.run.estimator.curve(round)
         if curve is None:
@@ -113,7 +114,13 @@ class PurityRule(QuotaRule):
         for each in np.flatnonzero(counts):
             wanted = curve.at(selected.score[selected.label == each]).mean() - ACCEPTED_SLACK
             counts[each] = longest_as_pure(chance[accepted.label == each], wanted)
-        return cut_for_counts(own, counts)
+        half = (selected.counts + 1) // 2
+        if poor := [name for name, short in zip(self.run.classes, counts < half, strict=True) if short]:
+            say(
+                f"Warning: this round's model ranks the pool worse than the selection does for {some(poor)}, so "
+                "what `predict` accepts may be less pure. Look it over, or label more images."
+            )
+        return cut_for_counts(own, np.maximum(counts, half))
 
     def for_training(self, selection: Selection, round: int) -> np.ndarray:
         return selection.index

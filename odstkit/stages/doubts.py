@@ -71,6 +71,16 @@ def no_plateau(held: HeldOut, curve: PurityCurve) -> str | None:
     )
 
 
+def mostly_relevant(estimate: Estimate, pool: int) -> str | None:
+    """A pool that scores like the labelled images is either all relevant, or beyond the model. No score says which."""
+    if estimate.relevant is None or estimate.relevant <= pool / 2:
+        return None
+    return (
+        "By estimate, most of the pool is relevant. A model that cannot tell relevant images from outliers would say "
+        "so too. If you expect fewer, trust neither the count nor the purity, and audit the selection."
+    )
+
+
 def thin_evidence(estimate: Estimate, passing: int) -> str | None:
     """`passing` held-out images would have been selected rightly."""
     if estimate.purity is None or estimate.purity_low is None:
