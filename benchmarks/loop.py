@@ -37,7 +37,7 @@ def augmentation(pixels: np.ndarray) -> Row:
 def odst(pool: Images, pixels: np.ndarray, device: Device, folder: Path) -> Iterator[Row]:
     gpu, usual = device.type != "cpu", Usual(pixels, 128, device.name)
     trainer = trainer_on(pool, "odst", device, folder, model="wrn-28-2", batch_size=128)
-    steps, ready = trainer.feed.at_once, torch.cat([part.strong for part in trainer.feed.batch(0).values()])
+    steps, ready = trainer.loader.at_once, torch.cat([part.strong for part in trainer.loader.batch(0).values()])
 
     def baseline() -> None:
         for _ in range(steps):
@@ -71,7 +71,7 @@ def fixmatch(pool: Images, device: Device, folder: Path, python: str | None) -> 
     if python is None:
         return what, "Not measured: it needs `--semilearn`", "2.3 times"
     trainer = trainer_on(pool, "fixmatch", device, folder, model="wrn-28-2", batch_size=64, ema=0.999)
-    steps = trainer.feed.at_once
+    steps = trainer.loader.at_once
     command = [python, Path(__file__).with_name("semilearn_step.py"), folder / "pool.bin", str(steps), device.name]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as child:
 

@@ -1,6 +1,7 @@
 """Trainers on made-up images, for timing only."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,12 @@ from odstkit.data.images import Images
 from odstkit.data.shard import map_in_place
 from odstkit.methods import find_method
 from odstkit.methods.settings import recipe_for
-from odstkit.methods.student import Lesson
 from odstkit.models import build_model
 from odstkit.stages import Scores, Targets, select
 from odstkit.stages.scores import NOTHING
 from odstkit.training.device import Device
 from odstkit.training.loop import Trainer
-from odstkit.training.rows import Data, Rows
+from odstkit.training.rows import Rows, TrainingSet
 
 
 def blotches(number: int) -> np.ndarray:
@@ -45,15 +45,16 @@ def logits_file(path: Path, number: int) -> Scores:
 
 def trainer_on(pool: Images, method: str, device: Device, folder: Path, **settings: Any) -> Trainer:
     """For `odst`, that of a student. The pool's first 4,000 images serve as the labelled ones too."""
-    recipe, lesson = recipe_for(method, {}, {"lr": 0.01, "steps": 1 << 20} | settings, 4000), None
+    recipe = recipe_for(method, {}, {"lr": 0.01, "steps": 1 << 20} | settings, 4000)
     known, labels = Rows(pool.subset(np.arange(4000)), device), np.arange(4000) % 10
-    data = Data(known, labels, known, labels, Rows(pool, device), 10, device)
+    data = TrainingSet(known, labels, known, labels, Rows(pool, device), 10, device)
     if method == "odst":
         scores = logits_file(folder / f"logits-{len(pool)}-{next(NUMBERS)}", len(pool))
         selection = select(scores, np.zeros(10), quota=min(2000, len(pool) // 50))
-        lesson = Lesson(Targets(scores, selection), selection.index, NOTHING)
+        data = replace(data, targets=Targets(scores, selection), selected=selection.index)
     model = build_model(recipe, None, 32, 10)
-    return Trainer(model, find_method(method).method(model, data, recipe, lesson), data, recipe.schedule, (0,), folder)
+    trained = find_method(method).student or find_method(method).base
+    return Trainer(model, trained(model, data, recipe), data, recipe.schedule, (0,), folder)
 
 
 NUMBERS = count()
@@ -64,7 +65,7 @@ def a_block_of_steps(trainer: Trainer) -> Callable[[], None]:
     steps = count(1)
 
     def turn() -> None:
-        for _ in range(trainer.feed.at_once):
+        for _ in range(trainer.loader.at_once):
             trainer.step(next(steps))
         trainer.device.wait()
 

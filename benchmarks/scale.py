@@ -63,7 +63,7 @@ def paper_rates(folder: str) -> None:
     steps, scoring = interleaved(
         a_block_of_steps(trainer), lambda: logits_of(trainer.model, trainer.data.pool, np.arange(count)), repeats=1
     )
-    print(f"{steps / trainer.feed.at_once:.3g} s a step, and {count / scoring:,.0f} images scored a second", end="")
+    print(f"{steps / trainer.loader.at_once:.3g} s a step, and {count / scoring:,.0f} images scored a second", end="")
 
 
 def measure() -> Iterator[Row]:

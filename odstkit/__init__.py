@@ -11,10 +11,13 @@ if TYPE_CHECKING:
     from odstkit.api import compare, export, label_store, predict, report, resume, run
     from odstkit.data.task import Task
     from odstkit.datasets import download, duplicates, inspect, list_manifests, read_images
+    from odstkit.labels.audit import Audit
     from odstkit.labels.store import LabelStore
-    from odstkit.runs.audit import Audit
-    from odstkit.runs.loading import load_task
+    from odstkit.loading import load_task
+    from odstkit.methods.nsst import Nsst
+    from odstkit.methods.odst import Odst
     from odstkit.runs.run import Run
+    from odstkit.training.callbacks import TensorBoard
     from odstkit.training.method import Method, Relevance
     from odstkit.training.streams import Stream
 
@@ -22,11 +25,14 @@ __all__ = [
     "Audit",
     "LabelStore",
     "Method",
+    "Nsst",
+    "Odst",
     "OdstError",
     "Relevance",
     "Run",
     "Stream",
     "Task",
+    "TensorBoard",
     "__version__",
     "compare",
     "download",
@@ -45,6 +51,7 @@ __all__ = [
     "stages",
 ]
 _HOMES = {
+    **{"Nsst": "methods", "Odst": "methods", "TensorBoard": "training.callbacks"},
     **dict.fromkeys(("Method", "Relevance", "Stream"), "training.method"),
     **dict.fromkeys(("download", "duplicates", "inspect", "list_manifests", "read_images"), "datasets"),
 }

@@ -1,12 +1,14 @@
 """What the command line, the widgets and the notebooks call. Plotting is imported only when a page is written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
+from odstkit import comparison, notices
 from odstkit.data.readers import read_source
 from odstkit.data.snapshot import restore_task, saved_sources
 from odstkit.data.task import Task
@@ -15,22 +17,28 @@ from odstkit.deploy.acceptance import Accept
 from odstkit.deploy.classifier import Classifier
 from odstkit.errors import OdstError
 from odstkit.files import write_csv
+from odstkit.labels.audit import Audit as Audit
+from odstkit.labels.link import project_store
 from odstkit.labels.store import LabelStore
+from odstkit.loading import load_task
 from odstkit.methods import MethodLike, name_of
 from odstkit.progress import say
-from odstkit.runs import comparison, notices, setup
-from odstkit.runs.audit import Audit as Audit
-from odstkit.runs.loading import load_task
-from odstkit.runs.run import LISTENERS, Run
-from odstkit.runs.serving import on_every_rank
-from odstkit.runs.store_link import project_store
+from odstkit.runs import setup
+from odstkit.runs.run import ON_CHANGE, Run
+from odstkit.training.callbacks import Callback
+from odstkit.training.distributed import main_or_worker
 
+T = TypeVar("T")
 RunLike = Run | str | Path
 MOST_CLASSES_SHOWN = 20
 
 
-def as_run(run: RunLike) -> Run:
-    return run if isinstance(run, Run) else Run.open(run)
+def as_run(run: RunLike, method: MethodLike | None = None) -> Run:
+    """Naming a user's `method` makes its code available to the run."""
+    found = run if isinstance(run, Run) else Run.open(run)
+    if method and name_of(method) != found.method:
+        raise OdstError(f"{found.path} is a run of {found.method}, not of {name_of(method)}.")
+    return found
 
 
 def label_store(task: Task) -> LabelStore:
@@ -53,7 +61,13 @@ def _follow(run: Run) -> None:
             say(f"The report is out of date: {error}")
 
 
-LISTENERS.append(_follow)
+ON_CHANGE.append(_follow)
+
+
+def on_every_rank(command: Callable[[], T]) -> T:
+    """Under torchrun, only rank 0 carries out the command. The others share its jobs, and get its result."""
+    opened = lru_cache(1)(Run.open)
+    return main_or_worker(command, lambda folder, step, *arguments: getattr(opened(folder).steps, step)(*arguments))
 
 
 def run(
@@ -63,27 +77,28 @@ def run(
     seed: int = 0,
     out: str | Path | None = None,
     labels: str | Path | None = None,
+    callback: Callback | None = None,
     **options: Any,
 ) -> Run:
     """Train, or go on training, to the end, and write report.html.
 
-    `task` is a Task or a manifest. `method` is a name, or your own subclass of Method. `options` are recipe settings
-    and, unless a Task is given, those of `load_task`.
+    `task` is a Task or a manifest. `method` is a name, or your own subclass of Method or Odst. `options` are recipe
+    settings and, unless a Task is given, those of `load_task`. `callback` is as in `Run.fit`.
     """
     name = name_of(method)
 
-    def lead() -> Run:
+    def command() -> Run:
         loaded, settings = (task, options) if isinstance(task, Task) else (load_task(task, seed=seed, **options), {})
-        return finish(Run(loaded, name, seed=seed, out=out, labels=labels, **settings))
+        return finish(Run(loaded, name, seed=seed, out=out, labels=labels, **settings), callback)
 
-    return on_every_rank(lead)
+    return on_every_rank(command)
 
 
-def finish(run: Run, *further_warnings: str) -> Run:
+def finish(run: Run, callback: Callback | None, *further_warnings: str) -> Run:
     if run.finished:
         say(f"{run.path} is already finished.")
     with run.folder.locked():
-        _update_report(run.fit())
+        _update_report(run.fit(callback))
     estimate = run.estimate()
     if run.stalled and len(run.metrics) <= run.rounds:
         say(f"Stopped after round {len(run.metrics) - 1}: its model is too weak for a further round to learn from.")
@@ -107,6 +122,7 @@ def resume(
     method: MethodLike | None = None,
     *,
     model: str | Path | None = None,
+    callback: Callback | None = None,
     **moved: str | Path | None,
 ) -> Run:
     """Finish a run from its folder alone. Raising `rounds` extends it, and the new rounds use any new labels.
@@ -114,23 +130,21 @@ def resume(
     A run of your own method needs that `method` again. After a move, `model` is the new folder of a local backbone,
     and `pool`, `labelled` and so on are the new paths of its sources.
     """
-    name = method and name_of(method)
+    name = method and name_of(method)  # On every rank, since it imports a user's method.
     sources = {role: path for role, path in moved.items() if path is not None}
 
-    def lead() -> Run:
-        found = as_run(run)
-        if name not in (None, found.method):
-            raise OdstError(f"{found.path} is a run of {found.method}, not of {name}.")
-        if rounds is not None and found.rule.name == "own":
+    def command() -> Run:
+        found = as_run(run, method)
+        if rounds is not None and not found.outline.self_training:
             raise OdstError(f"{found.method} has no rounds. For more steps, start a new run.")
         if rounds is not None or model or sources or name or not found.finished:
             task = found.checked(restore_task(found.path, sources)) if sources else found.task
             recipe = found.recipe if rounds is None else replace(found.recipe, rounds=rounds)
             recipe = replace(recipe, model=str(Path(model).expanduser().absolute())) if model else recipe
             setup.prepare(found.folder, task, found.method, recipe, found.seed, resuming=True)
-        return finish(found, *notices.about_sources(found))
+        return finish(found, callback, *notices.about_sources(found))
 
-    return on_every_rank(lead)
+    return on_every_rank(command)
 
 
 def report(run: RunLike) -> Path:
@@ -151,6 +165,7 @@ def compare(
     sweep: Mapping[str, Sequence[Any]] | None = None,
     out: str | Path | None = None,
     labels: str | Path | None = None,
+    callback: Callback | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Run every method with every seed, reusing what is finished, and write compare.csv and compare.html.
@@ -161,33 +176,41 @@ def compare(
     variants = comparison.variants(methods.split(",") if isinstance(methods, str) else methods, sweep or {})
     numbers = range(seeds) if isinstance(seeds, int) else seeds
 
-    def lead() -> pd.DataFrame:
+    def command() -> pd.DataFrame:
         from odstkit.figures.table import summarise, write_comparison
 
         root, runs = comparison.open_runs(task, variants, numbers, out, labels, options)
         for variant, found in runs.items():
-            for place, each in enumerate(found):
-                say(f"{variant}, seed {each.seed}" + ": already finished" * each.finished)
+            for each in found:
+                say(f"{variant}, seed {each.seed}" + (": already finished" if each.finished else ""))
                 if each.pending or not (each.path / "report.html").exists():
-                    _update_report(each.fit())
+                    _update_report(each.fit(callback))
                 for warning in notices.notices(each):
                     say(f"Warning: {warning}")
-                found[place] = each.reopened()  # Lets go of its pool on the device.
+                vars(each).pop("steps", None)  # Lets go of its pool on the device.
         table = summarise(runs)
         write_csv(root / "compare.csv", list(table), table.itertuples(index=False))
         say(f"Comparison: {write_comparison(runs, table, root.absolute() / 'compare.html')}")
         return table
 
-    return on_every_rank(lead)
+    return on_every_rank(command)
 
 
-def predict(run: RunLike, path: Any, out: str | Path | None = None, *, accept: Accept = "selection") -> pd.DataFrame:
+def predict(
+    run: RunLike,
+    path: Any,
+    out: str | Path | None = None,
+    *,
+    accept: Accept = "selection",
+    method: MethodLike | None = None,
+) -> pd.DataFrame:
     """Each image's id, label and confidence, and whether it is accepted.
 
     An image is accepted as strictly as the run selected. With `accept="recall"`, it is accepted if it scores as high
-    as 95% of the validation images do, which keeps more relevant images and far more outliers.
+    as 95% of the validation images do, which keeps more relevant images and far more outliers. A run with your own
+    network or OOD score needs its `method` again.
     """
-    found = as_run(run)
+    found = as_run(run, method)
     check_not_input(out, path, *saved_sources(found.path))
     classifier = Classifier(found, accept)
     images = read_source(path, classifier.framing)
@@ -202,12 +225,12 @@ def predict(run: RunLike, path: Any, out: str | Path | None = None, *, accept: A
     return table
 
 
-def export(run: RunLike, out: str | Path, *, accept: Accept = "selection") -> Path:
+def export(run: RunLike, out: str | Path, *, accept: Accept = "selection", method: MethodLike | None = None) -> Path:
     """Write the curated originals in class folders, a table of them, and a model that runs with PyTorch alone.
 
-    `accept` is the model's, as in `predict`.
+    `accept` and `method` are as in `predict`.
     """
     from odstkit.deploy.export import export
 
-    export(as_run(run), path := Path(out).expanduser().absolute(), accept)
+    export(as_run(run, method), path := Path(out).expanduser().absolute(), accept)
     return path

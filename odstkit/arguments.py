@@ -16,7 +16,21 @@ SOURCES = {
     "ood_validation": "images of none of the classes, for the + methods",
     "ood_test": "images of none of the classes, for FPR95",
 }
-FLAGS = (*SOURCES, "data", "labels", "manifest", "method", "methods", "name", "out", "seed", "seeds", "sweep", "task")
+FLAGS = (
+    *SOURCES,
+    "callback",
+    "data",
+    "labels",
+    "manifest",
+    "method",
+    "methods",
+    "name",
+    "out",
+    "seed",
+    "seeds",
+    "sweep",
+    "task",
+)
 METHOD = "odst (default), nsst, oe, plain, fixmatch, cafa-pi and more; or module:Class for your own"
 ACCEPT = "as strictly as the run selected (default), or so that 95%% of the validation images pass"
 
@@ -65,10 +79,11 @@ def parser() -> Parser:
 
     resume = command("resume", "finish or extend a run from its folder", "run")
     resume.add_argument("--rounds", type=int, metavar="N")
-    resume.add_argument("--method", help="needed again only for a method of your own")
     resume.add_argument("--model", metavar="DIR", help="the new place of a local backbone that has moved")
     for role in SOURCES:
         resume.add_argument("--" + role.replace("_", "-"), metavar="PATH", help="its new place, if it has moved")
+    for each in (run, compare, resume):
+        each.add_argument("--tensorboard", metavar="DIR", help="also log the training curves there")
     command("report", "rebuild a run's report.html", "run")
     command("inspect", "say what a source holds, and what is skipped", "path").add_argument(
         "--json", action="store_true"
@@ -78,6 +93,8 @@ def parser() -> Parser:
     for each, out in ((predict, "FILE"), (export, "DIR")):
         each.add_argument("--out", required=True, metavar=out)
         each.add_argument("--accept", choices=("selection", "recall"), default="selection", help=ACCEPT)
+    for each in (resume, predict, export):
+        each.add_argument("--method", help="a method of your own, if the run asks for it again")
     labels = command("labels", "count a run's stored labels, or move them to or from a table", "run")
     labels.add_argument("--import", dest="source", metavar="FILE")
     labels.add_argument("--export", dest="target", metavar="FILE")

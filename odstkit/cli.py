@@ -15,21 +15,23 @@ from odstkit.errors import OdstError
 
 
 def execute(args: argparse.Namespace) -> None:
+    callback = odstkit.TensorBoard(args.tensorboard) if getattr(args, "tensorboard", None) else None
     if args.command in ("run", "compare"):
         options = {name: getattr(args, name) for name in (*SOURCES, "data", "out", "labels")} | settings_of(args.set)
         if args.command == "run":
-            odstkit.run(args.manifest, args.method, seed=args.seed, **options)
+            odstkit.run(args.manifest, args.method, seed=args.seed, callback=callback, **options)
             return
         from odstkit.figures.table import readable
         from odstkit.progress import say
 
         methods = [name.strip() for name in args.methods.split(",") if name.strip()]
         seeds = range(args.seed, args.seed + args.seeds)
-        table = odstkit.compare(args.manifest, methods, seeds=seeds, sweep=sweep_of(args.sweep), **options)
+        options |= {"seeds": seeds, "sweep": sweep_of(args.sweep), "callback": callback}
+        table = odstkit.compare(args.manifest, methods, **options)
         say(readable(table).to_string(index=False))
     elif args.command == "resume":
         moved = {name: getattr(args, name) for name in (*SOURCES, "model")}
-        odstkit.resume(args.run, args.rounds, args.method, **moved)
+        odstkit.resume(args.run, args.rounds, args.method, callback=callback, **moved)
     elif args.command == "manifests":
         show_manifests(odstkit.list_manifests(*args.names, data=args.data))
     elif args.command == "download":
@@ -45,16 +47,17 @@ def execute(args: argparse.Namespace) -> None:
     elif args.command == "inspect":
         show_source(args.path, args.json)
     elif args.command == "predict":
-        table = odstkit.predict(args.run, args.path, args.out, accept=args.accept)
+        table = odstkit.predict(args.run, args.path, args.out, accept=args.accept, method=args.method)
         print(f"Accepted {table['accepted'].sum():,} of {len(table):,} images: {args.out}")
     elif args.command == "export":
-        print(f"Exported to {odstkit.export(args.run, args.out, accept=args.accept)}")
+        print(f"Exported to {odstkit.export(args.run, args.out, accept=args.accept, method=args.method)}")
     elif args.command == "labels":
         move_labels(args)
     else:
         from odstkit.lab import open_lab
 
-        open_lab(Path(args.folder), [f"--port={args.port}"] * bool(args.port) + ["--no-browser"] * args.no_browser)
+        flags = {f"--port={args.port}": args.port, "--no-browser": args.no_browser}
+        open_lab(Path(args.folder), [flag for flag, given in flags.items() if given])
 
 
 def move_labels(args: argparse.Namespace) -> None:
@@ -70,7 +73,7 @@ def move_labels(args: argparse.Namespace) -> None:
     if args.recover:
         print(f"Recovered {run.labels.recover():,} labels. A store that is not lost is left as it is.")
     if args.attach or args.recover:
-        run.announce()
+        run.notify()
     if args.source:
         print(f"Imported {run.labels.import_csv(args.source, run.task.pool, run.classes):,} new labels.")
     if args.target:

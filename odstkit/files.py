@@ -8,16 +8,17 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 from uuid import uuid4
 
 import numpy as np
 
 from odstkit.errors import Damaged, OdstError
 
+T = TypeVar("T")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -76,6 +77,28 @@ def stamp(path: Path | os.DirEntry[str]) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}"
 
 
+class FromFile(Generic[T]):
+    """A cached property of an object with a `path`. It is computed again once `file` in that folder is rewritten."""
+
+    def __init__(self, compute: Callable[[Any], T], file: str = "run.json") -> None:
+        self.compute, self.file, self.name, self.__doc__ = compute, file, compute.__name__, compute.__doc__
+
+    def _version(self, owner: Any) -> tuple[int, int] | None:
+        status = path.stat() if (path := owner.path / self.file).exists() else None
+        return status and (status.st_ino, status.st_mtime_ns)
+
+    def __get__(self, owner: Any, kind: type | None = None) -> T:
+        if owner is None:
+            return self  # type: ignore[return-value]
+        version = self._version(owner)
+        if self.name not in vars(owner) or vars(owner)[self.name][0] != version:
+            vars(owner)[self.name] = version, self.compute(owner)
+        return vars(owner)[self.name][1]
+
+    def __set__(self, owner: Any, value: T) -> None:
+        vars(owner)[self.name] = self._version(owner), value
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
@@ -104,6 +127,16 @@ def map_array(path: Path) -> np.ndarray:
     """A `.npy` file that odstkit wrote, mapped read-only."""
     with _reading(path):
         return np.load(path, mmap_mode="r")
+
+
+def write_array(path: Path, array: np.ndarray) -> None:
+    with atomic(path) as draft:
+        np.save(draft, array)
+
+
+def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
+    with atomic(path) as draft:
+        np.savez(draft, allow_pickle=False, **arrays)
 
 
 def read_arrays(path: Path) -> dict[str, Any]:

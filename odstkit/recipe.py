@@ -1,102 +1,95 @@
 """A recipe: every setting of a run but its data, method and seed. docs/settings.md explains each field."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, field, fields
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from odstkit.errors import OdstError
-from odstkit.fields import build
+from pydantic.dataclasses import dataclass
+
+from odstkit.validation import OneOrMore, Validated, build, must_be
 
 SCRATCH_MODELS = ("small-cnn", "resnet9", "wrn-28-2", "wrn-28-10", "resnet50", "pyramidnet272")
 
+Count = Annotated[int, must_be("0 or more", lambda value: value >= 0)]
+AtLeastOne = Annotated[int, must_be("at least 1", lambda value: value >= 1)]
+AtLeastTwo = Annotated[int, must_be("at least 2", lambda value: value >= 2)]
+NotNegative = Annotated[float, must_be("0 or more", lambda value: value >= 0)]
+Positive = Annotated[float, must_be("above 0", lambda value: value > 0)]
+Share = Annotated[float, must_be("from 0 to 1", lambda value: 0 <= value <= 1)]
+UnderOne = Annotated[float, must_be("from 0 to under 1", lambda value: 0 <= value < 1)]
+Level = Annotated[float, must_be("between 0 and 1, such as 0.9", lambda value: 0 < value < 1)]
+
 
 @dataclass(frozen=True)
-class Phase:
-    """A stretch of one model's training. Its learning rate is `scale` times the recipe's, bent by `shape`."""
+class Phase(Validated):
+    """A stretch of one model's training. Its learning rate is `scale` times the recipe's, varied by `shape`."""
 
-    epochs: float = 1
-    scale: float = 1
+    noun = "schedule key"
+    epochs: Positive = 1
+    scale: Positive = 1
     shape: Literal["constant", "cosine", "one-cycle", "short-cosine", "inverse"] = "one-cycle"
     strong: bool = True
     """False swaps the strong augmentation for the weak one."""
 
 
+Phases = Annotated[OneOrMore[Phase], must_be("at least one phase", bool)]
+
+
 @dataclass(frozen=True)
-class Training:
+class Training(Validated):
     """The settings that decide how one model is trained."""
 
     model: str = "small-cnn"
     finetune: bool = False
-    image_size: int | None = None
-    hidden: int = 0
+    image_size: Annotated[int, must_be("from 8 to 1024", lambda value: 8 <= value <= 1024)] | None = None
+    hidden: Count = 0
     augment: Literal["photos", "unflipped", "digits", "none"] = "photos"
-    noise: float = 1.0
-    steps: int | None = 500
-    schedule: tuple[Phase, ...] = (Phase(),)
-    batch_size: int = 64
+    noise: NotNegative = 1.0
+    steps: AtLeastOne | None = 500
+    schedule: Phases = (Phase(),)
+    batch_size: AtLeastTwo = 64
     optimizer: Literal["sgd", "adamw"] = "sgd"
-    lr: float = 0.05
-    momentum: float = 0.9
+    lr: Positive = 0.05
+    momentum: UnderOne = 0.9
     nesterov: bool = True
-    weight_decay: float = 5e-4
+    weight_decay: NotNegative = 5e-4
     decay_biases: bool = True
-    ema: float = 0.0
-    checks: int = 10
-    keep_from: float = 0.0
+    ema: UnderOne = 0.0
+    checks: AtLeastOne = 10
+    keep_from: Share = 0.0
     learn_validation: bool = False
-    pool_weight: float = 1.0
-    folds: int = 2
+    pool_weight: Positive = 1.0
+    folds: AtLeastTwo = 2
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     compile: bool | None = None
 
 
 @dataclass(frozen=True)
 class Recipe(Training):
-    rounds: int = 3
-    alpha: float = 0.98
-    quota: float = 5.0
-    teacher_weight: float = 0.5
-    min_target_temperature: float = 0.0
-    student_schedules: tuple[tuple[Phase, ...], ...] = ()
+    rounds: Count = 3
+    alpha: Level = 0.98
+    quota: Positive = 5.0
+    teacher_weight: Share = 0.5
+    min_target_temperature: NotNegative = 0.0
+    student_schedules: tuple[Phases, ...] = ()
     warm_start: bool = False
     stop_early: bool = False
-    ood_labels: int = 0
-    ood_validation_size: int | None = None
+    ood_labels: Count = 0
+    ood_validation_size: AtLeastOne | None = None
     learn_outliers: bool | None = None
-    purity: float | None = None
-    selected_share: float = 0.5
-    neighbours: int = 5
-    review: int = 0
+    purity: Level | None = None
+    selected_share: UnderOne = 0.5
+    neighbours: Count = 5
+    review: Count = 0
     options: dict[str, Any] = field(default_factory=dict)
     """The method's own settings."""
 
-    def __post_init__(self) -> None:
-        schedules = (self.schedule, *self.student_schedules)
-        phases = all(phases and all(phase.epochs > 0 and phase.scale > 0 for phase in phases) for phases in schedules)
-        counts = ("steps", "checks", "ood_validation_size")
-        rules = {
-            "image_size": (self.image_size is None or 8 <= self.image_size <= 1024, "from 8 to 1024"),
-            **{name: (getattr(self, name) is None or getattr(self, name) >= 1, "at least 1") for name in counts},
-            "schedule": (phases, "phases with epochs and scale above 0, as must student_schedules"),
-            "batch_size": (self.batch_size >= 2, "at least 2"),
-            "folds": (self.folds >= 2, "at least 2"),
-            "purity": (self.purity is None or 0 < self.purity < 1, "between 0 and 1, such as 0.9, or none"),
-            "alpha": (0 < self.alpha < 1, "between 0 and 1, such as 0.98"),
-            **{name: (getattr(self, name) > 0, "above 0") for name in ("lr", "quota", "pool_weight")},
-            **{name: (getattr(self, name) >= 0, "0 or more") for name in ("ood_labels", "neighbours", "review")},
-            **{name: (getattr(self, name) >= 0, "0 or more") for name in ("noise", "weight_decay", "rounds")},
-            **{name: (getattr(self, name) >= 0, "0 or more") for name in ("min_target_temperature", "hidden")},
-            **{
-                name: (0 <= getattr(self, name) < 1, "from 0 to under 1")
-                for name in ("momentum", "ema", "selected_share")
-            },
-            **{name: (0 <= getattr(self, name) <= 1, "from 0 to 1") for name in ("keep_from", "teacher_weight")},
-        }
-        for name, (kept, rule) in rules.items():
-            if not kept:
-                raise OdstError(f"The setting {name!r} must be {rule}, not {getattr(self, name)!r}.")
+    @property
+    def simulates(self) -> bool:
+        """Whether answers are taken from the pool's truth, in place of people's."""
+        return bool(self.review or self.ood_labels)
 
     @property
     def kind(self) -> Literal["scratch", "frozen", "finetuned"]:
@@ -174,7 +167,9 @@ def inherit(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[st
     defaults, settings = flat(defaults), flat(settings)
     replaced = set(shared(settings))
     if build(Recipe, shared(defaults | settings)).kind != build(Recipe, shared(defaults)).kind:
-        kept = {"model", "augment", "precision", "learn_validation", *["image_size"] * ("model" not in settings)}
+        kept = {"model", "augment", "precision", "learn_validation"} | (
+            set() if "model" in settings else {"image_size"}
+        )
         replaced |= {each.name for each in fields(Training)} - kept | {"student_schedules"}
     merged = {name: value for name, value in defaults.items() if name.rpartition(".")[2] not in replaced}
     merged = {name: value for name, value in merged.items() if name not in settings} | settings

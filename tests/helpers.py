@@ -113,4 +113,13 @@ def trainer_of(task, method, **options):
         task, method, out=tempfile.mkdtemp(dir="."), **{f"{method}.{key}": value for key, value in options.items()}
     )
     torch.manual_seed(0)
-    return run.fitter.trainer(0, 0, run.material(0))
+    return run.steps.models.trainer(run.steps.models.spec(0), run.steps.base_set())
+
+
+def training_set(run, round):
+    """What the main model of a round learns from."""
+    if round == 0:
+        return run.steps.base_set()
+    run.select(round - 1)
+    previous = next(run.steps.resume(round - 1))
+    return run.steps.student_set(previous, run.targets(round - 1), run.steps.training_answers(previous))

@@ -52,12 +52,12 @@ def test_each_weight_multiplies_its_own_loss(task, monkeypatch):
     trainer = trainer_of(task, "cafa-pi", batch_size=2, **SMALL)
     monkeypatch.setattr(cafa, "pool_weights", lambda *_: tensor([2.0, 0]))
     trainer.method.pool_loss = lambda *_: tensor([1.0, 3])
-    assert trainer.method.loss(trainer.model, trainer.feed.batch(0), 90)["pool"].item() == 1
+    assert trainer.method.loss(trainer.model, trainer.loader.batch(0), 90)["pool"].item() == 1
 
 
 def test_the_judge_never_trains_the_backbone_and_the_adversary_does_so_in_reverse(task, monkeypatch):
     trainer = trainer_of(task, "cafa-pi", **SMALL)
-    method, batch, first = trainer.method.eval(), trainer.feed.batch(0), trainer.model.trunk[0].weight
+    method, batch, first = trainer.method.eval(), trainer.loader.batch(0), trainer.model.trunk[0].weight
 
     def slope(term, stored=1):
         method.stored.fill_(stored)
@@ -71,7 +71,7 @@ def test_the_judge_never_trains_the_backbone_and_the_adversary_does_so_in_revers
 
 def test_with_both_parts_off_it_is_the_pi_model(task):
     trainers = [trainer_of(task, "pi"), trainer_of(task, "cafa-pi", detect=False, adapt=False, weight=20, **SMALL)]
-    pi, bare = (each.method.loss(each.model, each.feed.batch(0), 30) for each in trainers)
+    pi, bare = (each.method.loss(each.model, each.loader.batch(0), 30) for each in trainers)
     # Batch norm sees the labelled images beside the other view of the pool, so their term differs a little.
     assert list(bare) == list(pi) and bare["pool"].item() == pytest.approx(pi["pool"].item(), rel=1e-5)
     assert bare["labelled"].item() == pytest.approx(pi["labelled"].item(), rel=0.02)
@@ -84,7 +84,7 @@ def test_calibration_starts_after_step_100_and_zeroes_the_lightest_class(task):
     method.after_step(trainer.model, 7)
     method.pool_loss = lambda target, logits: (targets.append(target), logits[:, 0])[1]
     for step in (100, 101):
-        method.loss(trainer.model, trainer.feed.batch(0), step)
+        method.loss(trainer.model, trainer.loader.batch(0), step)
     wanted = targets[0] * tensor([0, 1, 3])
     assert torch.allclose(targets[1], wanted / wanted.sum(1, keepdim=True), atol=1e-6)
 

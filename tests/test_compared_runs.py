@@ -9,10 +9,10 @@ from odstkit.widgets import SelectionGallery
 
 import odstkit
 from odstkit.methods import METHODS
-from odstkit.runs.results import cost
+from odstkit.runs.tables import work_done
 from odstkit.training import loop
 
-COMPARED = [name for name in METHODS if not METHODS[name].self_training]
+COMPARED = [name for name in METHODS if not METHODS[name].outline().self_training]
 NO_VIEW = ("supervised", "pi", "mean-teacher", "vat", "mixmatch", "cafa-pi-no-detection")
 SHORT = {"steps": 25, "rounds": 1, "batch_size": 8, "cafa-*.discriminator_width": 16, "uasd.ratio": 10}
 OWN = """
@@ -54,7 +54,7 @@ def test_a_method_trains_is_killed_resumes_exactly_and_reports(task, method, mon
     for name in ("metrics.csv", "selection.csv"):
         assert (whole.path / name).read_text() == (broken.path / name).read_text()
     assert whole.metrics["test_accuracy"].max() > 0.8
-    assert cost(broken)["total_steps"] == (25 if method in ("plain", "oe") else 50)
+    assert work_done(broken.path, False)["total_steps"] == (25 if method in ("plain", "oe") else 50)
     page = odstkit.report("broken").read_text()
     assert ("makes no selection" in page) == (method in NO_VIEW) == np.isnan(broken.metrics["selected"][0])
     if method in COMPARED and method not in NO_VIEW:

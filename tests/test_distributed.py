@@ -26,7 +26,7 @@ fit, step = loop.Trainer.fit, loop.Trainer.step
 
 def fit_and_keep(self, what):
     fit(self, what)
-    torch.save(self.model.state_dict(), f"{self.folder.parent.name}-{self.folder.name}-{rank}.pt")
+    torch.save(dict(self.model.named_parameters()), f"{self.folder.parent.name}-{self.folder.name}-{rank}.pt")
 
 def step_or_hang(self, number):
     if (rank, self.folder.name, number) == ("1", "round-1", 20) and Path("hang").exists():

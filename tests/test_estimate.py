@@ -8,7 +8,7 @@ from helpers import answer
 
 import odstkit
 from odstkit import Run, stages
-from odstkit.stages import Scores, doubts
+from odstkit.stages import Scores, diagnostics
 from odstkit.stages.estimate import Estimate, right_by_curve, summarise
 from odstkit.stages.purity import HeldOut, fit_purity, longest_as_pure, pool_cut
 from odstkit.stages.uncertainty import likely_curves
@@ -73,21 +73,21 @@ def test_each_class_has_its_own_count_and_a_class_that_is_mostly_missed_shows_it
 
 def test_a_model_whose_best_scores_are_mostly_outliers_is_too_weak():
     held = mixture(0)[0]
-    assert doubts.weakness(held, curve := curve_of(held), NAMES) is None
-    assert "hardly higher" in doubts.weakness(held, replace(curve, middle=6, count=3000), NAMES)
+    assert diagnostics.weakness(held, curve := curve_of(held), NAMES) is None
+    assert "hardly higher" in diagnostics.weakness(held, replace(curve, middle=6, count=3000), NAMES)
 
 
 def test_a_model_that_confuses_two_classes_is_too_weak_and_names_them():
     held = mixture(0)[0]
     held = held._replace(labels=np.where((held.labels < 2) & (np.arange(90) % 3 > 0), 1 - held.labels, held.labels))
-    reason = doubts.weakness(held, curve_of(held), NAMES)
+    reason = diagnostics.weakness(held, curve_of(held), NAMES)
     assert "too weak" in reason and "confuses 'a' with 'b'" in reason
 
 
 def test_thin_evidence_is_warned_of_only_when_it_is_thin():
     sure, unsure = (Estimate(purity=0.9, purity_low=low) for low in (0.7, 0.5))
-    assert doubts.thin_evidence(sure, 10) is None
-    assert "Audit" in doubts.thin_evidence(sure, 9) and "Audit" in doubts.thin_evidence(unsure, 50)
+    assert diagnostics.thin_evidence(sure, 10) is None
+    assert "Audit" in diagnostics.thin_evidence(sure, 9) and "Audit" in diagnostics.thin_evidence(unsure, 50)
 
 
 def test_the_longest_front_that_is_pure_enough_by_hand():
@@ -111,12 +111,11 @@ def test_a_weak_model_gets_no_estimate_and_no_further_round_until_there_are_answ
 
 
 @pytest.mark.parametrize(
-    ("selected", "weak", "usable"),
-    [([500, 600, 700], [], [0, 1, 2]), ([500, 600, 0], [2], [0, 1]), ([500, 9, 60], [], [0, 2])],
+    ("selected", "weak", "reported"), [([500, 600, 700], [], 2), ([500, 600, 0], [2], 1), ([500, 9, 40], [], 0)]
 )
-def test_a_weak_or_collapsed_round_is_not_reported(task, selected, weak, usable):
+def test_a_weak_or_collapsed_round_is_not_reported(task, selected, weak, reported):
     rows = [
-        {"round": number, "selected": size, "too_weak": number in weak, "purity_low": None if number in weak else 0.7}
+        {"round": number, "selected": size, "too_weak": number in weak, "purity_low": 0.7, "validation_accuracy": 1}
         for number, size in enumerate(selected)
     ]
-    assert Run(task, purity=0.9).rule.usable(rows) == usable
+    assert Run(task, purity=0.9).rule.reported(rows, 60) == reported

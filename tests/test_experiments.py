@@ -90,8 +90,8 @@ def test_the_office31_protocols(public, kind, wanted):
     assert list(task.classes) == layouts.OFFICE[:20] and set(counts.index) == {layouts.OFFICE[k] for k in wanted}
     assert (len(task.pool), len(task.test), counts.max() - counts.min()) == (400, 40, kind == "subset")
     assert (
-        len(odstkit.Run(task, "pi").teaching(0).labelled) == 100
-        and len(odstkit.Run(task, "uasd").teaching(0).labelled) == 80
+        len(odstkit.Run(task, "pi").steps.base_set().labelled) == 100
+        and len(odstkit.Run(task, "uasd").steps.base_set().labelled) == 80
     )
     assert roles_share_no_image(task) and task.fingerprint == again.fingerprint != other.fingerprint
 
@@ -176,4 +176,6 @@ def test_a_sweep_runs_each_value_and_the_ood_set_shrinks(task):
         "odst+ odst+.ood_validation_size=none",
     ]
     runs = [odstkit.Run.open(f"runs/tiny/{name.replace(' ', '-')}-0") for name in table["method"][1:]]
-    assert [len(run.rule.outliers(0, run.feedback(0))) for run in runs] == [40, 60]
+    assert [
+        len(run.answers.outliers(run.score(0), run.score(0, "ood_validation"), run.feedback(0))) for run in runs
+    ] == [40, 60]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import pictures
+from helpers import pictures, training_set
 
 import odstkit
 from odstkit.data.nearest import nearest
@@ -56,7 +56,7 @@ def test_rows_read_from_disk_equal_resident_ones(gpu, task, monkeypatch):
     assert torch.equal(resident, rows.Rows(task.pool, Device(gpu))[index])
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if not METHODS[name].self_training])
+@pytest.mark.parametrize("method", [name for name in METHODS if not METHODS[name].outline().self_training])
 def test_every_compared_method_trains(gpu, task, method):
     run = odstkit.Run(task, method, precision="auto", augment="photos").fit()
     assert run.metrics["test_accuracy"][0] > 0.6
@@ -72,7 +72,7 @@ def test_a_step_never_waits_for_the_device(gpu, task):
     if gpu != "cuda":
         pytest.skip("only CUDA can report a wait")
     run = odstkit.Run(task, augment="photos", precision="auto", steps=200)
-    trainer = run.fitter.trainer(1, 0, run.material(1))
+    trainer = run.steps.models.trainer(run.steps.models.spec(1), training_set(run, 1))
     trainer.step(1)
     torch.cuda.set_sync_debug_mode("error")
     try:

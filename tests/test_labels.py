@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import training_set
 
 import odstkit
 from odstkit import Audit, LabelStore, OdstError, Run
@@ -118,9 +119,9 @@ def test_the_next_round_learns_from_a_review(task, purity, drawn, capsys):
     run = odstkit.resume(run, rounds=1)
     chosen = dict(zip(run.select(1).index, run.select(1).label, strict=True))
     assert chosen[corrected] == chosen[missed] == 2 and rejected not in chosen and flagged not in chosen
-    data, lesson = run.teaching(1).prepare(run.fitter.inputs)
+    data = training_set(run, 1)
     assert data.labels[18:].tolist() == [2, 2] and {flagged, corrected} <= set(data.withheld)
-    assert lesson.rejected.tolist() == [rejected] and rejected not in lesson.chosen and rejected in run.select(0).index
+    assert lesson.rejected.tolist() == [rejected] and rejected not in data.selected and rejected in run.select(0).index
 
 
 def test_simulated_reviews_add_up_to_the_number_asked_for(task):
@@ -151,7 +152,7 @@ def test_an_audit_is_a_fixed_sample_of_unreviewed_images(run, monkeypatch):
     assert table["sampled"][1:].sum() == 40 and "36 of 40" in odstkit.report(run).read_text()
     assert "36 of 40" in (odstkit.export(run, "out") / "export.json").read_text()
 
-    monkeypatch.setattr("odstkit.runs.rules.QuotaRule.best", lambda self, accuracies: len(accuracies) - 1)
+    monkeypatch.setattr("odstkit.methods.rules.QuotaRule.reported", lambda self, rows, images: len(rows) - 1)
     longer = odstkit.resume(run, rounds=3)
     assert "36 of 40" not in (run.path / "report.html").read_text()
     assert "36 of 40" not in (odstkit.export(longer, "out") / "export.json").read_text()

@@ -2,7 +2,6 @@
 
 import math
 from copy import deepcopy
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -26,7 +25,7 @@ from odstkit.training.scoring import logits_of
 
 def parts(task, name, **options):
     trainer = trainer_of(task, name, **options)
-    return trainer.method, trainer.model, trainer.feed.batch(0)
+    return trainer.method, trainer.model, trainer.loader.batch(0)
 
 
 def test_the_ramp():
@@ -211,6 +210,6 @@ def test_500k_ti_relabels_with_the_plain_model_and_takes_a_list_of_background(ta
 
     (tmp_path / "ids.txt").write_text("\n".join(task.pool.ids[:300]))
     run = odstkit.Run(task, "500k-ti", **{"500k-ti.background_ids": "ids.txt"}).fit()
-    method, labeller = run.trained_method(), replace(run.fitter, stage="labeller").model(0, 0, None)
-    assert np.array_equal(method.labels[18:], logits_of(labeller, run.fitter.inputs.pool, method.kept).argmax(1))
+    method, labeller = run.trained_method(), run.steps.models.load(run.steps.models.spec(0)._replace(helper="labeller"))
+    assert np.array_equal(method.labels[18:], logits_of(labeller, run.steps.models.inputs.pool, method.kept).argmax(1))
     assert "keyword-free" not in str(run.rule) and len(method.kept) == 54 and run.metrics["precision"][0] > 0.9

@@ -5,11 +5,11 @@ from helpers import photo
 
 from odstkit import OdstError
 from odstkit.deploy.standalone import frame
+from odstkit.loading import framing_for
 from odstkit.models import build_model
 from odstkit.models.backbone import find_backbone
 from odstkit.models.convnets import ShakeDrop
 from odstkit.recipe import Recipe
-from odstkit.runs.loading import framing_for
 
 
 @pytest.mark.parametrize(

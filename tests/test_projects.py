@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import answer, photo
+from helpers import answer, photo, training_set
 from test_release_0_1 import unpack
 
 import odstkit
 from odstkit import LabelStore, OdstError, Run, widgets
 from odstkit.cli import main
 from odstkit.labels.feedback import Feedback
-from odstkit.methods.background import Background
-from odstkit.methods.student import NoisyStudent, without_classes
-from odstkit.runs.notices import notices
+from odstkit.methods.negatives import without_classes
+from odstkit.methods.nsst import NoisyStudent
+from odstkit.methods.purity import Background
+from odstkit.notices import notices
 
 pytestmark = pytest.mark.usefixtures("no_model")
 
@@ -139,13 +140,13 @@ def test_a_class_given_in_the_labeller_teaches_and_is_exported(run):
     row = np.setdiff1d(labeller.page, run.select(run.best).index)[0]
     labeller.confirm({row: {"answer": "relevant", "name": "blue"}})
     assert exported(run)[row] == "blue"
-    data, _ = odstkit.resume(run, rounds=3).material(3)
+    data = training_set(odstkit.resume(run, rounds=3), 3)
     assert data.labels[len(run.task.labelled) :].tolist() == [2] and len(data.excluded) == 29
 
 
 def test_an_unmarked_tile_never_overrides_a_flag(run):
     review, gallery = widgets.Review(run, page_size=10), widgets.SelectionGallery(run)
-    row = np.intersect1d(review.page, gallery._pager.shelf.rows)[0]
+    row = np.intersect1d(review.page, gallery._pager.ranked.rows)[0]
     gallery.flag([row])
     review.confirm()
     assert row not in exported(run) and row not in review.feedback.confirmed[0] and gallery.flagged.tolist() == [row]
@@ -170,7 +171,7 @@ def test_known_negatives_from_outside_the_pool_teach_or_are_named(start):
         start(out=name, rounds=1, **more) for name, more in [("without", {}), ("given", {"ood_validation": "blue"})]
     )
     scores = [odstkit.predict(run, "blue")["confidence"].mean() for run in (without, given)]
-    assert len(given.material(1)[0].excluded) == 16 and scores[1] < scores[0] and not notices(given)
+    assert len(training_set(given, 1).excluded) == 16 and scores[1] < scores[0] and not notices(given)
     assert "16 images of --ood-validation are not used" in notices(start(out="unused", ood_validation="blue"))[0]
     assert "--ood-test are not used" in notices(start(out="untested", ood_test="blue"))[0]
 

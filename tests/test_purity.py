@@ -8,9 +8,10 @@ from helpers import tiny_task
 
 import odstkit
 from odstkit import Run
-from odstkit.runs.estimate import Estimator
-from odstkit.stages import Scores
-from odstkit.stages.purity import HeldOut
+from odstkit.selftrain.estimate import estimate
+from odstkit.stages import Scores, select
+from odstkit.stages.diagnostics import checked_fit
+from odstkit.stages.purity import HeldOut, pool_cut
 from odstkit.training.loop import Trainer
 from odstkit.training.neighbours import Neighbours
 from odstkit.training.streams import Sampler
@@ -32,14 +33,14 @@ def test_no_image_is_scored_by_a_model_that_trained_on_it(task, backbone, empty_
     monkeypatch.setattr(Sampler, "fetch", watched)
     model = {"model": backbone, "neighbours": 0, "lr": 0.03} if frozen else {}
     run = Run(task, purity=0.8, rounds=1, review=20, steps=30, **model).fit()
-    folds = run.crossfit
+    folds = run.steps.models.folds
     assert len(seen) == (5 if frozen else 2) and len(folds.known) == (78 if frozen else 60)
-    for number, model in enumerate(folds.models(1)):
-        pool = np.flatnonzero(folds.fold_of(task.pool, np.arange(720)) == number)
-        known = np.flatnonzero(folds.known_fold == number)
+    for number in range(len(seen)):
+        model, pool = run.steps.model(1, number + 1), folds.pool_rows(number + 1)
+        known = np.flatnonzero(folds.of("known", np.arange(len(folds.known))) == number + 1)
         held_out = {*task.pool.hashes_at(pool).tolist(), *folds.known.hashes_at(known).tolist()}
         assert seen[f"fold-{number + 1}"].isdisjoint(held_out) and len(seen[f"fold-{number + 1}"]) > 300
-        logits = model(model.prepare(run.fitter.inputs.pool[pool])).detach()
+        logits = model(model.prepare(run.steps.models.inputs.pool[pool])).detach()
         assert run.score(1).logits[pool] == pytest.approx(logits.numpy(), abs=1e-4)
 
 
@@ -52,7 +53,9 @@ def test_the_rule_meets_its_target_and_names_itself(tmp_path):
 
 def test_the_last_round_is_reported_unless_accuracy_has_clearly_fallen(task):
     rule = Run(task, purity=0.9).rule
-    assert [rule.best(accuracies) for accuracies in ([0.9, 0.92, 0.88], [0.9, 0.89, 0.7], [np.nan] * 3)] == [2, 1, 2]
+    for accuracies, wanted in (([0.9, 0.92, 0.88], 2), ([0.9, 0.89, 0.7], 1), ([None] * 3, 2)):
+        rows = [{"round": n, "validation_accuracy": each, "selected": 9} for n, each in enumerate(accuracies)]
+        assert rule.reported(rows, 60) == wanted
 
 
 def test_a_quota_beyond_the_pools_supply_is_warned_of(task, finished):
@@ -71,7 +74,7 @@ def test_an_estimate_from_a_model_that_never_saw_outliers_is_doubted(finished):
     ("relevant", "mean", "warning"),
     [(1000, 4, None), (3000, 3.5, "looks broken"), (0, 4, "next to nothing"), (60_000, 4, "most of the pool")],
 )
-def test_warnings_on_known_score_distributions(task, monkeypatch, relevant, mean, warning):
+def test_warnings_on_known_score_distributions(relevant, mean, warning):
     random = np.random.default_rng(0)
 
     def scores(values):
@@ -79,9 +82,9 @@ def test_warnings_on_known_score_distributions(task, monkeypatch, relevant, mean
 
     pool = scores(np.concatenate([random.normal(0, 1, 30_000), random.normal(mean, 1, relevant)]))
     known = scores(random.normal(4, 1, 500))
-    monkeypatch.setattr(Estimator, "held_out", lambda self, round: HeldOut(pool, known, np.zeros(500, int)))
-    monkeypatch.setattr(Run, "score", lambda self, round, role="pool": pool)
-    warnings = Run(task, purity=0.7).estimate(0).warnings
+    fit = checked_fit(held := HeldOut(pool, known, np.zeros(500, int)), "abc")
+    selection = select(pool, np.full(3, pool_cut(pool, fit.curve, 0.7)), quota=len(pool))
+    warnings = estimate(replace(selection, quota=0), "abc", held, fit, random).warnings
     assert [warning in text for text in warnings] == ([True] if warning else [])
 
 
@@ -93,7 +96,7 @@ def test_too_little_validation_data_gives_no_estimate_and_no_selection(task):
 def test_neighbours_agree_with_scikit_learn(task, backbone):
     from sklearn.neighbors import NearestNeighbors
 
-    pool, rows = Run(task, model=backbone).fitter.inputs.pool, np.arange(720)
+    pool, rows = Run(task, model=backbone).steps.models.inputs.pool, np.arange(720)
     features = pool[rows]
     wanted = NearestNeighbors(n_neighbors=5, metric="cosine").fit(features - features.mean(dim=0)).kneighbors()[1]
     found = (neighbours := Neighbours(pool, 5)).of(features, rows)

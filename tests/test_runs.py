@@ -13,6 +13,7 @@ from scipy.special import softmax
 import odstkit
 from odstkit import OdstError, Run
 from odstkit.methods import METHODS
+from odstkit.selftrain import evaluation
 from odstkit.training.loop import Trainer
 
 
@@ -24,7 +25,7 @@ def trained(monkeypatch):
     return folders
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].self_training])
+@pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].outline().self_training])
 def test_each_form_of_self_training_learns_and_fills_its_folder(task, method):
     run = Run(task, method).fit()
     table, chosen = pd.read_csv(run.path / "metrics.csv"), pd.read_csv(run.path / "selection.csv")
@@ -159,9 +160,9 @@ def test_a_student_trains_when_nothing_passes_the_threshold(task):
 
 
 def test_the_best_round_follows_validation_and_a_fall_can_stop_the_run(task, monkeypatch):
-    measure, accuracy = odstkit.runs.results.measure, [0.8, 0.8, 0.7, 0.9]
+    row, accuracy = evaluation.metrics_row, [0.8, 0.8, 0.7, 0.9]
     monkeypatch.setattr(
-        "odstkit.runs.results.measure", lambda run, n: measure(run, n) | {"validation_accuracy": accuracy[n]}
+        evaluation, "metrics_row", lambda n, *parts: row(n, *parts) | {"validation_accuracy": accuracy[n]}
     )
     run = Run(task, rounds=3, steps=3, stop_early=True).fit()
     assert (run.best, len(run.metrics), run.finished) == (1, 3, True)
@@ -172,7 +173,9 @@ def test_mixed_precision_learns_and_a_resumed_run_keeps_it(task, monkeypatch):
     monkeypatch.setattr("odstkit.training.device._fastest_precision", lambda name: "bfloat16")
     run = Run(task, "oe", precision="auto").fit()
     monkeypatch.setattr("odstkit.training.device._fastest_precision", lambda name: "float32")
-    assert run.metrics["test_accuracy"][0] > 0.9 and Run.open(run.path).fitter.inputs.device.precision == "bfloat16"
+    assert (
+        run.metrics["test_accuracy"][0] > 0.9 and Run.open(run.path).steps.models.inputs.device.precision == "bfloat16"
+    )
 
 
 def test_a_floor_on_the_targets_temperature_changes_only_the_targets(task):

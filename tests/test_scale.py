@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from helpers import training_set
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
@@ -16,8 +17,8 @@ from torch.utils._pytree import tree_leaves
 import odstkit
 from odstkit.data.shard import map_in_place
 from odstkit.figures import whatif
-from odstkit.runs import forecast
-from odstkit.runs.inputs import Inputs
+from odstkit.selftrain.cost import disk_need
+from odstkit.selftrain.models import Models
 from odstkit.stages import Ranking, Scores
 from odstkit.stages.purity import top_of
 from odstkit.stages.scores import compact
@@ -48,10 +49,11 @@ def test_a_step_reads_nothing_back_and_leaves_no_operand_on_the_cpu(
 ):
     """The meta device holds no values, so any read-back fails."""
     run = odstkit.Run(task, method, augment=augment, ema=0.5)
-    teaching = run.teaching(round)
+    data = training_set(run, round)
     monkeypatch.setattr(rows, "HOST_BYTES", resident << 30)
-    inputs = Inputs(task, run.recipe, Device("meta"), None)
-    trainer = replace(run.fitter, inputs=inputs).trainer(round, 0, teaching.prepare(inputs))
+    models = Models(task, run.steps.procedure, device=Device("meta"))
+    data = replace(models.inputs.training_set(task.labelled), targets=data.targets, selected=data.selected)
+    trainer = models.trainer(models.spec(round), data)
     with Strays() as watch:
         trainer.step(1)
         trainer.step(2)
@@ -105,15 +107,17 @@ def test_the_explorers_counts_do_not_depend_on_its_stride(finished, monkeypatch)
 
 
 @pytest.mark.parametrize(("method", "settings"), [("odst", {}), ("odst", {"purity": 0.8}), ("mtcf", {})])
-def test_the_forecast_covers_the_disk_that_a_run_takes_and_changes_nothing(task, method, settings, empty_cache):
+def test_the_estimated_cost_covers_the_disk_that_a_run_takes_and_changes_nothing(task, method, settings, empty_cache):
     empty_cache()
     run = odstkit.Run(task, method, steps=5, **settings)
-    before, first = run.forecast(), run.forecast(0)
+    before, first = run.estimate_cost(), run.estimate_cost(0)
     assert not list(run.path.glob("round-*")) and before.seconds["training"] > 0 and first.disk <= before.disk
-    need = forecast.disk_need(run, run.rounds)[0]
+    need = disk_need(run.steps.models, list(range(run.rounds + 1)))[0]
     taken = sum(path.stat().st_size for path in run.fit().path.glob("round-*/**/*"))
     assert (
-        taken < need < 12 * taken and str(before).startswith("About") and str(run.forecast()) == "This is already done."
+        taken < need < 12 * taken
+        and str(before).startswith("About")
+        and str(run.estimate_cost()) == "This is already done."
     )
 
 

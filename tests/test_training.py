@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import same_weights
+from helpers import same_weights, training_set
 from hypothesis import given
 from hypothesis import strategies as st
 
 import odstkit
 from odstkit.methods import find_method
 from odstkit.recipe import Phase, resolve
-from odstkit.runs.inputs import Inputs
 from odstkit.training import checkpoint, loop, scoring
 from odstkit.training.device import Device
+from odstkit.training.inputs import Inputs
 from odstkit.training.loop import Trainer
 from odstkit.training.method import Method
 from odstkit.training.schedule import Schedule
@@ -24,7 +24,7 @@ from odstkit.training.streams import Sampler, Stream, shuffled
 def parts(task, **settings):
     recipe = resolve(task.defaults, settings)
     inputs = Inputs(task, recipe, Device(), None)
-    return inputs.new_model(recipe, 3, (0,)), inputs.data(task.labelled), recipe
+    return inputs.new_model(recipe, 3, (0,)), inputs.training_set(task.labelled), recipe
 
 
 @given(st.integers(1, 700), st.integers(0, 2**62))
@@ -63,12 +63,13 @@ def test_the_papers_schedule_by_hand():
 
 
 @pytest.mark.parametrize("method", ["oe", "nsst", "odst"])
-def test_the_losses_are_equations_1_and_3(task, finished, method, tmp_path):
+def test_the_losses_are_equations_1_and_3(task, finished, method):
     model, data, recipe = parts(task)
     targets = finished["odst"].targets(0)
-    lesson = None if method == "oe" else finished["odst"].teaching(1).prepare(finished["odst"].fitter.inputs)[1]
-    trainer = Trainer(model, find_method(method).method(model, data, recipe, lesson), data, [Phase()], (0,), tmp_path)
-    batch = trainer.feed.batch(0)
+    data = data if method == "oe" else training_set(finished["odst"], 1)
+    trained = find_method(method).student or find_method(method).base
+    trainer = Trainer(model, trained(model, data, recipe), data, [Phase()], (0,))
+    batch = trainer.loader.batch(0)
     log_p = model(torch.cat([part.strong for part in batch.values()])).log_softmax(dim=1).detach().numpy()
     teacher, labels = targets.scores.probabilities(), np.eye(3)[task.labelled.labels]
     wanted = [[labels[row] if row < 18 else teacher[row - 18] for row in batch["known"].rows]]

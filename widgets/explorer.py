@@ -7,7 +7,7 @@ import numpy as np
 
 from odstkit.api import RunLike, as_run
 from odstkit.figures.browse import class_number
-from odstkit.figures.galleries import shelf_tiles
+from odstkit.figures.galleries import ranked_tiles
 from odstkit.figures.interactive import ThresholdPlot
 from odstkit.figures.plots import outcome_figure
 from odstkit.figures.style import Figure
@@ -51,9 +51,9 @@ class ThresholdExplorer(ipywidgets.VBox):
         kept, left = self.what_if.around_cut(label, outcome.selected[label], BESIDE_THE_CUT)
         self._plot.show(outcome, label, kept.score[-1] if len(kept) else np.inf)
         self.above.show(
-            kept.rows, shelf_tiles(self.run, kept), Controls(), {}, "Just above the cut: the last selected."
+            kept.rows, ranked_tiles(self.run, kept), Controls(), {}, "Just above the cut: the last selected."
         )
-        self.below.show(left.rows, shelf_tiles(self.run, left), Controls(), {}, "Just below it: the first left out.")
+        self.below.show(left.rows, ranked_tiles(self.run, left), Controls(), {}, "Just below it: the first left out.")
         precision = "" if outcome.precision is None else f", of which {outcome.precision:.1%} are right by the truth"
         self._summary.value = escape(
             f"The paper's rule selects {outcome.selected.sum():,} images{precision}. The class {self.name} has "

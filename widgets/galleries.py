@@ -11,14 +11,14 @@ from odstkit.errors import OdstError
 from odstkit.figures.browse import (
     ORDERS,
     Order,
-    Shelf,
+    RankedImages,
     answers_about,
+    class_images,
     class_number,
-    class_shelf,
-    exclusive_shelf,
+    exclusive_images,
     run_names,
 )
-from odstkit.figures.galleries import contact_sheet, in_rows, shelf_tiles
+from odstkit.figures.galleries import contact_sheet, in_rows, ranked_tiles
 from odstkit.figures.style import Figure
 from odstkit.labels.answers import Label
 from odstkit.labels.feedback import Feedback
@@ -36,7 +36,7 @@ BROWSING = Controls(
 
 
 class Pager:
-    """A grid that pages through a shelf. A click flags an image, and another takes the flag back."""
+    """A grid that pages through a ranked. A click flags an image, and another takes the flag back."""
 
     def __init__(self, run: Run, page_size: int, named: bool = False) -> None:
         if not 1 <= page_size <= 1000:
@@ -44,26 +44,26 @@ class Pager:
         self.page_size, self.named, self.number = page_size, named, 0
         self.grid = Grid(run.task.pool, self._command, 64 if run.task.framing.size <= 64 else 112)
 
-    def open(self, run: Run, shelf: Shelf, order: Order, what: str, by_truth: bool = True) -> None:
-        self.run, self.shelf, self.order, self.what, self.by_truth = run, shelf, order, what, by_truth
+    def open(self, run: Run, ranked: RankedImages, order: Order, what: str, by_truth: bool = True) -> None:
+        self.run, self.ranked, self.order, self.what, self.by_truth = run, ranked, order, what, by_truth
         self.grid.images = run.task.pool
         self.turn(0)
 
     def turn(self, number: int) -> None:
-        self.number = max(0, min(number, (len(self.shelf) - 1) // self.page_size))
+        self.number = max(0, min(number, (len(self.ranked) - 1) // self.page_size))
         start = self.number * self.page_size
-        page = self.shelf.page(start, self.page_size, self.order)
+        page = self.ranked.page(start, self.page_size, self.order)
         marks = {row: {"answer": "mistake"} for row in answers_about(self.run, page.rows).flagged.tolist()}
-        span = f"{start + 1:,} to {start + len(page):,} of {len(self.shelf):,}" if len(page) else "No"
-        found = shelf_tiles(self.run, page, self.named, self.by_truth)
+        span = f"{start + 1:,} to {start + len(page):,} of {len(self.ranked):,}" if len(page) else "No"
+        found = ranked_tiles(self.run, page, self.named, self.by_truth)
         self.grid.show(
             page.rows, found, BROWSING, marks, f"{span} images {self.what}. ✗ is a known mistake, and ⚑ a flag."
         )
 
     def flag(self, rows: Iterable[int], flagged: bool = True) -> None:
         index, pool = np.array(list(rows), np.int64), self.run.task.pool
-        on_shelf = np.isin(self.shelf.rows, index)
-        shown = dict(zip(self.shelf.rows[on_shelf].tolist(), self.shelf.label[on_shelf].tolist(), strict=True))
+        listed = np.isin(self.ranked.rows, index)
+        shown = dict(zip(self.ranked.rows[listed].tolist(), self.ranked.label[listed].tolist(), strict=True))
         labels = []
         for row, content, id in zip(index.tolist(), pool.hashes_at(index).tolist(), pool.ids_at(index), strict=True):
             shown_as = self.run.classes[shown[row]] if flagged and row in shown else None
@@ -120,9 +120,9 @@ class SelectionGallery(ipywidgets.VBox):
 
     def _draw(self) -> None:
         round = max(number for number in _finished_rounds([self.run]) if number <= self.round)
-        shelf = class_shelf(self.run, round, class_number(self.run, self.name), self.accepted)
+        ranked = class_images(self.run, round, class_number(self.run, self.name), self.accepted)
         what = f"{'above the threshold' if self.accepted else 'selected'} in round {round}"
-        self._pager.open(self.run, shelf, self.order, what, self.truth)
+        self._pager.open(self.run, ranked, self.order, what, self.truth)
 
     @property
     def page(self) -> np.ndarray:
@@ -169,13 +169,15 @@ class ComparisonGallery(ipywidgets.VBox):
         names = run_names(self.runs)
         for mine, pager in enumerate(self._pagers):
             run, other = self.runs[mine], self.runs[1 - mine]
-            shelf = exclusive_shelf(run, other, self.round, None if self.name is None else class_number(run, self.name))
-            pager.open(run, shelf, self.order, f"that {names[mine]} selected and {names[1 - mine]} did not")
+            ranked = exclusive_images(
+                run, other, self.round, None if self.name is None else class_number(run, self.name)
+            )
+            pager.open(run, ranked, self.order, f"that {names[mine]} selected and {names[1 - mine]} did not")
 
     @property
     def only(self) -> tuple[np.ndarray, np.ndarray]:
         """All the pool rows that only the first run selected, and those that only the second did."""
-        return self._pagers[0].shelf.rows, self._pagers[1].shelf.rows
+        return self._pagers[0].ranked.rows, self._pagers[1].ranked.rows
 
     def figure(self) -> Figure:
         return figures.comparison(self.runs[0], self.runs[1])

@@ -12,8 +12,8 @@ from odstkit.errors import OdstError
 from odstkit.figures.interactive import TrainingPlot
 from odstkit.figures.plots import training_history
 from odstkit.figures.style import Figure
-from odstkit.runs.job import Job
-from odstkit.runs.results import summary
+from odstkit.jobs import Job
+from odstkit.selftrain.evaluation import summary
 
 from .controls import row_of
 

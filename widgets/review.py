@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from odstkit.api import RunLike, as_run
+from odstkit.labels.audit import Audit
 from odstkit.labels.feedback import Feedback
 from odstkit.labels.sampling import review_order
-from odstkit.runs.audit import Audit
 
 from .grid import Marks
 from .marking import Marking
@@ -41,9 +41,9 @@ class Review(Marking):
         return self._predicted[row]
 
     def _standing(self) -> tuple[int, int, str]:
-        said = self.feedback
-        words = f"Saved: {len(said.confirmed[0]):,} confirmed and {len(said.rejected):,} rejected."
-        return len(said.seen), self.goal, words
+        feedback = self.feedback
+        words = f"Saved: {len(feedback.confirmed[0]):,} confirmed and {len(feedback.rejected):,} rejected."
+        return len(feedback.seen), self.goal, words
 
 
 class Auditor(Marking):

@@ -3,15 +3,17 @@
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from importlib import resources
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic.dataclasses import dataclass
+
 from odstkit.errors import OdstError, unknown
-from odstkit.fields import build, convert
 from odstkit.files import check_format
 from odstkit.recipe import inherit
+from odstkit.validation import OneOrMore, Validated, build, convert
 
 FORMAT = 1
 MAX_BYTES = 1 << 20
@@ -19,9 +21,10 @@ NOT_INHERITED = ("description", "published")
 
 
 @dataclass(frozen=True)
-class Draw:
+class Draw(Validated):
     """Images taken at random from what earlier draws have left of a source: all of it, unless a number is given."""
 
+    noun = "draw key"
     source: str
     only: tuple[str, ...] = ()
     without: tuple[str, ...] = ()
@@ -39,15 +42,17 @@ class Draw:
 
 
 @dataclass(frozen=True)
-class Published:
+class Published(Validated):
     """Figures from a paper, in percent: for each method, under the columns' names in metrics.csv."""
 
+    noun = "published key"
     source: str
     figures: dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
-class Manifest:
+class Manifest(Validated):
+    noun = "manifest key"
     format: int
     name: str
     sources: dict[str, dict[str, Any]]
@@ -56,7 +61,7 @@ class Manifest:
     pool: tuple[Draw, ...]
     test: tuple[Draw, ...] = ()
     ood_validation: tuple[Draw, ...] = ()
-    ood_test: dict[str, tuple[Draw, ...]] = field(default_factory=dict)
+    ood_test: dict[str, OneOrMore[Draw]] = field(default_factory=dict)
     description: str = ""
     size: int | None = None
     split_by_seed: bool = False
@@ -136,4 +141,4 @@ def parse(table: Mapping[str, Any]) -> Manifest:
             return settings[value[1:]]
         return value
 
-    return build(Manifest, fill(dict(table)), "manifest key")
+    return build(Manifest, fill(dict(table)))

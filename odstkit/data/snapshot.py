@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from odstkit.data.decode import Framing
-from odstkit.data.draws import draw_task
 from odstkit.data.images import Images, Skipped
-from odstkit.data.own import own_task, state_of
 from odstkit.data.readers import read_source
 from odstkit.data.readers.columns import split_source
 from odstkit.data.shard import Shard
+from odstkit.data.splits import draw_task
 from odstkit.data.task import OOD_TEST, Copy, Task
+from odstkit.data.user_task import state_of, user_task
 from odstkit.errors import OdstError
 from odstkit.files import atomic, cache_root, read_arrays, read_json, write_json
 
@@ -95,7 +95,7 @@ def restore_task(folder: Path, moved: Mapping[str, str | Path] | None = None) ->
     if "sources" not in origin:
         return replace(draw_task(origin["manifest"], Path(origin["root"]), facts["framing"], origin["seed"]), **facts)
     if not (folder / HASHES).exists():
-        return replace(own_task(origin["sources"], facts["framing"], facts["copies"]), **facts)
+        return replace(user_task(origin["sources"], facts["framing"], facts["copies"]), **facts)
     found = _by_content(folder, list(saved), origin["sources"], facts["framing"])
     return _assemble(facts, saved, read_arrays(folder / "task.npz"), found)
 

@@ -14,7 +14,7 @@ from odstkit.data.manifest import Manifest
 from odstkit.data.readers import public_arrays, public_photos, read_source
 from odstkit.data.readers.cifar import read_cifar
 from odstkit.errors import OdstError, unknown
-from odstkit.fields import convert
+from odstkit.validation import convert
 
 
 def read_files(root: Path, framing: Framing, path: str) -> Images:

@@ -33,7 +33,7 @@ def _as_selected(run: Run) -> np.ndarray | None:
         return None
     try:
         found = run.accepts_from(run.best)
-    except OdstError as error:  # Only a run of format 1 still needs its pool for this.
+    except (OdstError, OSError) as error:  # Only a run of format 1 still needs its pool for this.
         say(f"Warning: the selection's strictness cannot be worked out. {error} {lenient}")
         return None
     if empty := [name for name, threshold in zip(run.classes, found, strict=True) if threshold == np.inf]:

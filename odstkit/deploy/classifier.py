@@ -1,4 +1,4 @@
-"""A run's reported model, for new images. It needs the run folder, but neither the task nor the method's code."""
+"""A run's reported model, for new images. It needs no task, and a user's code only for their network or OOD score."""
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from odstkit.data.decode import Framing
 from odstkit.data.images import Images
 from odstkit.deploy.acceptance import Accept, thresholds
 from odstkit.errors import OdstError
+from odstkit.methods import find_method
 from odstkit.models import build_model
 from odstkit.models.backbone import find_backbone
 from odstkit.progress import progress
@@ -32,8 +33,13 @@ class Classifier:
         validation = run.score(self.round, "validation")
         self.temperature = validation.temperature
         self.thresholds: np.ndarray = thresholds(run, accept)
+        network, self.ood_score = (
+            getattr(find_method(run.method)(self.recipe), part) if part in run.outline.replaced else None
+            for part in ("network", "ood_score")
+        )
         with self.device.own_randomness():
-            self.model = build_model(self.recipe, self.backbone, self.framing.size, validation.logits.shape[1]).eval()
+            outputs = validation.logits.shape[1]
+            self.model = build_model(self.recipe, self.backbone, self.framing.size, outputs, network).eval()
         self.model.load_state_dict(checkpoint.load(run.folder.round(self.round) / "model.pt"))
 
     def predict(self, images: Images) -> pd.DataFrame:
@@ -43,9 +49,11 @@ class Classifier:
         parts = []
         with progress("Predicting", len(images), "images") as bar:
             for block in images.blocks(1024):
-                parts.append(logits_of(model, rows, block))
+                parts.append(logits_of(model, rows, block, self.ood_score))
                 bar.update(len(block))
-        label, score = Scores(torch.cat(parts).numpy(), len(self.classes), self.temperature).top()
+        label, score = Scores.of(
+            torch.cat(parts).numpy(), len(self.classes), self.temperature, bool(self.ood_score)
+        ).top()
         names = [self.classes[number] for number in label]
         return pd.DataFrame(
             {"id": images.ids, "label": names, "confidence": expit(score), "accepted": score >= self.thresholds[label]}

@@ -22,8 +22,8 @@ from odstkit.deploy.export_folder import MODEL, TABLE, ExportFolder
 from odstkit.deploy.standalone import standalone_file
 from odstkit.errors import OdstError
 from odstkit.files import cache_root, file_name, write_csv
+from odstkit.labels.audit import finished_audit
 from odstkit.progress import progress, say
-from odstkit.runs.audit import finished_audit
 from odstkit.runs.run import Run
 from odstkit.stages import Selection
 
@@ -65,7 +65,7 @@ def _check_place(run: Run, out: Path) -> None:
 
 
 def _facts(run: Run, classifier: Classifier, accept: Accept) -> dict[str, Any]:
-    audit, said, confidence = finished_audit(run), run.feedback(run.best), expit(classifier.thresholds).tolist()
+    audit, feedback, confidence = finished_audit(run), run.feedback(run.best), expit(classifier.thresholds).tolist()
     return {
         "classes": run.classes,
         "method": run.method,
@@ -76,7 +76,7 @@ def _facts(run: Run, classifier: Classifier, accept: Accept) -> dict[str, Any]:
         "accepts_from_confidence_by_class": confidence,
         "estimate": asdict(run.estimate()),
         "audit": audit and {"summary": str(audit), "table": audit.records()},
-        "simulated_labels": said.simulated and len(said) > 0,
+        "simulated_labels": feedback.simulated and len(feedback) > 0,
         "versions": run.info["versions"],
     }
 

@@ -46,11 +46,15 @@ class Standalone(nn.Module):
         backbone, frozen = classifier.backbone, classifier.recipe.kind == "frozen"
         embed = [backbone.pixels(classifier.recipe.image_size), backbone.trunk()] if frozen else []
         model = deepcopy(classifier.model).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-        self.network = nn.Sequential(*embed, model.prepare, model.trunk, model.head)
+        self.network = nn.Sequential(*embed, model.prepare, model.trunk)
+        self.head, self.ood_score = model.head, classifier.ood_score
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        logits = self.network(frame(image[None], self.framing)) / self.temperature
+        features = self.network(frame(image[None], self.framing))
+        logits = self.head(features) / self.temperature
         score, label = top_score(logits, self.classes)
+        if self.ood_score:
+            score = self.ood_score(self.head(features), features)
         return logits.softmax(dim=1)[0, : self.classes], (score >= self.thresholds[label])[0]
 
 

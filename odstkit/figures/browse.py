@@ -18,7 +18,7 @@ ORDERS = get_args(Order)
 
 
 @dataclass(frozen=True, eq=False)
-class Shelf:
+class RankedImages:
     """Pool rows with the most confident first, and the class and score that a run gave each."""
 
     rows: np.ndarray
@@ -32,8 +32,8 @@ class Shelf:
     def confidence(self) -> np.ndarray:
         return expit(self.score)
 
-    def page(self, start: int, count: int, order: Order = "most confident") -> "Shelf":
-        """Costs the same however long the shelf is."""
+    def page(self, start: int, count: int, order: Order = "most confident") -> "RankedImages":
+        """Costs the same however long the ranked is."""
         if order not in ORDERS:
             raise unknown("order", order, ORDERS)
         places = np.arange(start, min(start + count, len(self)))
@@ -41,7 +41,7 @@ class Shelf:
             places = shuffled(places, len(self), key=0)
         if order == "nearest the threshold":
             places = len(self) - 1 - places
-        return Shelf(self.rows[places], self.label[places], self.score[places])
+        return RankedImages(self.rows[places], self.label[places], self.score[places])
 
 
 def class_number(run: Run, name: str) -> int:
@@ -50,7 +50,7 @@ def class_number(run: Run, name: str) -> int:
     return run.classes.index(name)
 
 
-def class_shelf(run: Run, round: int, label: int, accepted: bool = False) -> Shelf:
+def class_images(run: Run, round: int, label: int, accepted: bool = False) -> RankedImages:
     """A class's selection or, with `accepted`, all of its images above the threshold, as the paper's figures show."""
     selection = run.select(round)
     if accepted and run.rule.name != "own":
@@ -58,17 +58,17 @@ def class_shelf(run: Run, round: int, label: int, accepted: bool = False) -> She
     else:
         span = slice(*np.searchsorted(selection.label, [label, label + 1]))
         rows, score = selection.index[span], selection.score[span]
-    return Shelf(rows, np.broadcast_to(label, len(rows)), score)
+    return RankedImages(rows, np.broadcast_to(label, len(rows)), score)
 
 
-def exclusive_shelf(run: Run, other: Run, round: int, label: int | None = None) -> Shelf:
+def exclusive_images(run: Run, other: Run, round: int, label: int | None = None) -> RankedImages:
     """What `run` selected in a round and `other` did not. A run with fewer rounds stays at its last."""
     if run.info["fingerprint"]["pool"]["content"] != other.info["fingerprint"]["pool"]["content"]:
         raise OdstError("These two runs have different pools. Compare runs on the same task and split.")
     mine, theirs = (each.select(min(round, each.rounds)) for each in (run, other))
     places = np.flatnonzero(~np.isin(mine.index, theirs.index) & (label is None or mine.label == label))
     places = places[np.argsort(-mine.score[places], kind="stable")]
-    return Shelf(mine.index[places], mine.label[places], mine.score[places])
+    return RankedImages(mine.index[places], mine.label[places], mine.score[places])
 
 
 def answers_about(run: Run, rows: np.ndarray) -> Feedback:
@@ -82,11 +82,11 @@ def answers_about(run: Run, rows: np.ndarray) -> Feedback:
     )
 
 
-def mistakes(run: Run, shelf: Shelf, by_truth: bool = True) -> np.ndarray:
+def mistakes(run: Run, ranked: RankedImages, by_truth: bool = True) -> np.ndarray:
     """Where the dataset's truth or a person's answer says that the predicted class is wrong."""
-    truth, wrong = run.task.truth, answers_about(run, shelf.rows).overrules(shelf.rows, shelf.label)
+    truth, wrong = run.task.truth, answers_about(run, ranked.rows).overrules(ranked.rows, ranked.label)
     if by_truth and truth is not None:
-        wrong |= (truth[shelf.rows] != shelf.label) & (truth[shelf.rows] != UNKNOWN)
+        wrong |= (truth[ranked.rows] != ranked.label) & (truth[ranked.rows] != UNKNOWN)
     return wrong
 
 

@@ -12,10 +12,10 @@ from odstkit.data.images import Images
 from odstkit.data.originals import tiles
 from odstkit.figures.browse import (
     Order,
-    Shelf,
+    RankedImages,
     as_list,
-    class_shelf,
-    exclusive_shelf,
+    class_images,
+    exclusive_images,
     mistakes,
     panel_titles,
     rounds_of,
@@ -39,11 +39,11 @@ def percent(confidence: float) -> str:
     return f"{confidence:.1%}" if confidence < 0.999 else f"{confidence:.2%}".replace("100.00", "100")
 
 
-def shelf_tiles(run: Run, shelf: Shelf, named: bool = False, by_truth: bool = True) -> list[Tile]:
+def ranked_tiles(run: Run, ranked: RankedImages, named: bool = False, by_truth: bool = True) -> list[Tile]:
     """Captioned with the confidence, and if `named` with the predicted class."""
-    pairs = zip(shelf.label, shelf.confidence, strict=True)
+    pairs = zip(ranked.label, ranked.confidence, strict=True)
     captions = [f"{run.classes[label]}\n" * named + percent(confidence) for label, confidence in pairs]
-    return list(map(Tile, tiles(run.task.pool, shelf.rows), captions, mistakes(run, shelf, by_truth).tolist()))
+    return list(map(Tile, tiles(run.task.pool, ranked.rows), captions, mistakes(run, ranked, by_truth).tolist()))
 
 
 @styled
@@ -101,7 +101,7 @@ def gallery(
     names = runs[0].classes[:MOST_CLASSES]
     panels = [
         [
-            shelf_tiles(run, class_shelf(run, number, label, accepted).page(0, columns, order))
+            ranked_tiles(run, class_images(run, number, label, accepted).page(0, columns, order))
             for label in range(len(names))
         ]
         for run, number in zip(runs, rounds, strict=True)
@@ -115,10 +115,10 @@ def comparison(first: Run, second: Run, columns: int = 6, rows: int = 2) -> Figu
     for round in rounds:
         panel: list[Sequence[Tile]] = []
         for run, other in ((first, second), (second, first)):
-            shelf = exclusive_shelf(run, other, round).page(0, rows * columns, "random")
+            ranked = exclusive_images(run, other, round).page(0, rows * columns, "random")
             found = [
                 tile._replace(caption=run.classes[k][:9])
-                for tile, k in zip(shelf_tiles(run, shelf), shelf.label, strict=True)
+                for tile, k in zip(ranked_tiles(run, ranked), ranked.label, strict=True)
             ]
             panel += [found[start : start + columns] for start in range(0, rows * columns, columns)]
         panels.append(panel)

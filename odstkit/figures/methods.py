@@ -102,8 +102,8 @@ def features(runs: Run | list[Run]) -> Figure:
     runs = as_list(runs)
     figure, panels = panels_of(len(runs), 3.6, 3.6)
     for axes, run, name in zip(panels, runs, run_names(runs), strict=True):
-        model, inputs = run.train(run.best), run.fitter.inputs
-        sets = (inputs.rows(run.task.validation, "validation images"), inputs.pool)
+        model, inputs = run.train(run.best), run.steps.models.inputs
+        sets = (inputs.rows_of("validation"), inputs.pool)
         known, pool = (np.random.default_rng(0).permutation(len(rows))[:POINTS] for rows in sets)
         with torch.no_grad():
             found = [

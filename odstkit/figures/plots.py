@@ -203,8 +203,8 @@ def purity(run: Run, round: int | None = None) -> Figure:
     """The estimated purity of the most confident n pool images, beside the true one where the dataset knows it."""
     number = (run.best if round is None else round) if run.rule.cross_fitted else 0
     figure, [axes] = panels_of(1, 4.8, 3)
-    if (curve := run.estimator.curve(number)) is not None:
-        rows, label, score = top_of(run.estimator.held_out(number)[0], curve.floor, max(100, int(2 * curve.count)))
+    if (curve := run.purity_fit(number).curve) is not None:
+        rows, label, score = top_of(run.held_out(number).pool, curve.floor, max(100, int(2 * curve.count)))
         taken = np.arange(1, len(rows) + 1)
         axes.plot(taken, 100 * np.cumsum(curve.at(score)) / taken, color=BLUE, label="estimated, with no extra labels")
         if run.task.truth is not None and not np.any(run.task.truth[rows] == metrics.UNKNOWN):

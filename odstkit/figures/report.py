@@ -8,16 +8,15 @@ from scipy.special import expit
 
 from odstkit.data.corruptions import EXTRA, dataset_of
 from odstkit.figures import plots
-from odstkit.figures.browse import class_shelf, method_title
-from odstkit.figures.galleries import shelf_tiles
+from odstkit.figures.browse import class_images, method_title
+from odstkit.figures.galleries import ranked_tiles
 from odstkit.figures.methods import accepted_confidences, relevance_scores
 from odstkit.figures.pages import cell, fill, render, shown_columns, title_of
 from odstkit.files import digest, write_text
-from odstkit.runs import robustness
-from odstkit.runs.audit import finished_audit
-from odstkit.runs.notices import notices
-from odstkit.runs.results import cost
+from odstkit.labels.audit import finished_audit
+from odstkit.notices import notices
 from odstkit.runs.run import Run
+from odstkit.runs.tables import corrupted_accuracies, work_done
 from odstkit.version import __version__
 
 MOST_TILES = 1500
@@ -45,15 +44,14 @@ def stops_table(run: Run, round: int) -> tuple[list[str], list[list[str]]]:
 
 
 def _notes(run: Run) -> list[str]:
-    said, notes = run.feedback(run.best), []
-    whose = "simulated labels, taken from the dataset's truth" if said.simulated else "people's labels"
-    if len(said.ood):
-        notes.append(f"The OOD threshold comes from {len(said.ood):,} {whose}.")
-    if len(said.seen):
-        notes.append(
-            f"The selection follows {len(said.seen):,} {whose}; {len(said.confirmed[0]):,} images were confirmed."
-        )
-    if (name := dataset_of(run.task)) and not robustness.saved(run, run.best):
+    feedback, notes = run.feedback(run.best), []
+    whose = "simulated labels, taken from the dataset's truth" if feedback.simulated else "people's labels"
+    if len(feedback.ood):
+        notes.append(f"The OOD threshold comes from {len(feedback.ood):,} {whose}.")
+    if len(feedback.seen):
+        confirmed = len(feedback.confirmed[0])
+        notes.append(f"The selection follows {len(feedback.seen):,} {whose}; {confirmed:,} images were confirmed.")
+    if (name := dataset_of(run.task)) and not corrupted_accuracies(run.folder, run.best):
         notes.append(
             f"Corruptions were not measured. To add them, run `odstkit download {name}`, and then this run again."
         )
@@ -75,10 +73,10 @@ def _following_answers(run: Run) -> dict[str, Any]:
     best, audit = run.best, finished_audit(run)
     galleries, each = [], max(3, min(20 if _of_photos(run) else 30, MOST_TILES // len(run.classes)))
     for label, name in enumerate(run.classes if run.rule.selects else ()):
-        shelf = class_shelf(run, best, label)
-        page = shelf.page(0, each, "random")
-        tiles = zip(run.task.pool.ids_at(page.rows), shelf_tiles(run, page), strict=True)
-        galleries.append((name, len(shelf), list(tiles)))
+        ranked = class_images(run, best, label)
+        page = ranked.page(0, each, "random")
+        tiles = zip(run.task.pool.ids_at(page.rows), ranked_tiles(run, page), strict=True)
+        galleries.append((name, len(ranked), list(tiles)))
     audited = [list(row.values()) for row in audit.records()] if audit else []
     return {
         "curated": run.curated(),
@@ -91,7 +89,7 @@ def _following_answers(run: Run) -> dict[str, Any]:
 
 def _state(run: Run) -> str:
     """Changes with all else that the report shows."""
-    corrupted = robustness.saved(run, run.best)
+    corrupted = corrupted_accuracies(run.folder, run.best)
     return digest(run.info, run.metrics.to_csv(), run.finished, corrupted, __version__)
 
 
@@ -113,13 +111,20 @@ def update_report(run: Run) -> Path:
 def write_report(run: Run) -> Path:
     table, best, estimate = run.metrics, run.best, run.estimate()
     columns = [*shown_columns(list(table)), "temperature"]
-    own, corrupted = run.rule.name == "own", robustness.saved(run, best)
-    columns.remove("estimated_purity" if own else "relevance_auroc")
+    own, compared, corrupted = (
+        run.rule.name == "own",
+        not run.outline.self_training,
+        corrupted_accuracies(run.folder, best),
+    )
+    columns.remove("estimated_purity" if compared else "relevance_auroc")
     rows = [
         [f"{row['round']}{' *' * row['best']}", *(cell(name, row[name]) for name in columns)]
         for row in table.to_dict("records")
     ]
-    device, steps = run.info["device"], int(cost(run)["total_steps"] if own else table["steps"].iloc[0])
+    device, steps = (
+        run.info["device"],
+        int(work_done(run.path, False)["total_steps"] if compared else table["steps"].iloc[0]),
+    )
     whose = " for the base model" * bool(run.rounds)
     return render(
         "report.html",
@@ -147,7 +152,7 @@ def write_report(run: Run) -> Path:
             "curves": plots.curves(run) if run.rounds else plots.training(run),
             "bars": plots.class_bars(run) if run.rule.selects else None,
             "purity": None if own or estimate.too_weak else plots.purity(run),
-            "view": [relevance_scores(run), accepted_confidences(run)] if own and run.rule.selects else [],
+            "view": [relevance_scores(run), accepted_confidences(run)] if compared and run.rule.selects else [],
             "reliability": plots.reliability(run) if len(run.classes) > 1 else None,
         },
         sets=[(role, f"{len(images):,}") for role, images in run.task.sets.items()],

@@ -9,8 +9,8 @@ from odstkit.data.manifest import Published, parse
 from odstkit.figures import plots
 from odstkit.figures.galleries import gallery
 from odstkit.figures.pages import cell, render, shown_columns, title_of
-from odstkit.runs.results import cost
 from odstkit.runs.run import Run
+from odstkit.runs.tables import work_done
 
 PUBLISHED = "published_"
 
@@ -24,7 +24,9 @@ def summarise(runs: dict[str, list[Run]]) -> pd.DataFrame:
     """A row a variant, with the mean and the sample standard deviation of each column, then any published figures."""
     rows, theirs = [], []
     for variant, seeds in runs.items():
-        best = pd.DataFrame([dict(run.metrics.iloc[run.best]) | cost(run) for run in seeds])
+        best = pd.DataFrame(
+            [dict(run.metrics.iloc[run.best]) | work_done(run.path, run.rule.cross_fitted) for run in seeds]
+        )
         best = best.drop(columns=["best", "rule"]).astype(float)
         spread = {
             name + end: getattr(best[name], how)() for name in best for end, how in (("", "mean"), ("_std", "std"))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from odstkit import stages
-from odstkit.figures.browse import Shelf
+from odstkit.figures.browse import RankedImages
 from odstkit.metrics import UNKNOWN
 from odstkit.runs.run import Run
 from odstkit.stages.selection import stop_reasons
@@ -35,8 +35,9 @@ class WhatIf:
         self.run, self.round, self.ranking = run, round, run.ranking(round)
         known, labels = run.score(round, "validation"), run.task.validation.labels
         if run.rule.cross_fitted:
-            _, known, labels = run.estimator.held_out(round)
-        outliers = run.rule.outliers(round, run.feedback(round))
+            _, known, labels = run.held_out(round)
+        given = run.score(round, "ood_validation") if run.task.ood_validation else None
+        outliers = run.answers.outliers(run.score(round), given, run.feedback(round))
         self.validation, self.labels = known.log_odds(), torch.tensor(labels)
         self.outliers = None if outliers is None else outliers.log_odds()
         self._running: list[np.ndarray] = []
@@ -82,8 +83,8 @@ class WhatIf:
         counts = {"pool, predicted as this class": np.diff(np.append(np.searchsorted(pool, edges[:-1]), len(pool)))}
         return edges, counts | {name: np.histogram(values, edges)[0] for name, values in sets.items()}
 
-    def around_cut(self, label: int, selected: int, count: int) -> tuple[Shelf, Shelf]:
+    def around_cut(self, label: int, selected: int, count: int) -> tuple[RankedImages, RankedImages]:
         """The last `count` images that are selected, and the first `count` that are not."""
         rows, score = self.ranking.top(label, selected + count)
-        shelf = Shelf(rows, np.broadcast_to(label, len(rows)), score)
-        return shelf.page(max(0, selected - count), min(count, selected)), shelf.page(selected, count)
+        ranked = RankedImages(rows, np.broadcast_to(label, len(rows)), score)
+        return ranked.page(max(0, selected - count), min(count, selected)), ranked.page(selected, count)

@@ -27,5 +27,5 @@ class Answer(NamedTuple):
     """False for a tile that was left as it was, and saved with its page."""
 
 
-def as_answer(said: Label | Answer) -> Answer:
-    return said if isinstance(said, Answer) else Answer(Label(*said))
+def as_answer(given: Label | Answer) -> Answer:
+    return given if isinstance(given, Answer) else Answer(Label(*given))

@@ -1,21 +1,143 @@
-"""From the verdicts on a uniform random sample of a selection to its purity, with an exact interval."""
+"""A uniform random sample of the final selection, judged by a person, with an exact interval for its purity."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from odstkit.data.task import Task
+from odstkit.errors import OdstError
+from odstkit.files import digest, read_json, write_json
 from odstkit.labels.feedback import Feedback
+from odstkit.labels.link import RunLabels
 from odstkit.metrics import binomial_interval
+from odstkit.stages import Selection
 
 
-def audit_table(said: Feedback, rows: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
+class Audited(Protocol):
+    """What an audit needs of a run."""
+
+    path: Path
+    labels: RunLabels
+
+    @property
+    def task(self) -> Task: ...
+    @property
+    def finished(self) -> bool: ...
+    @property
+    def best(self) -> int: ...
+    def select(self, round: int) -> Selection: ...
+    def notify(self) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    """The sample is fixed before its first answer, and there is no result before its last."""
+
+    run: Audited
+    rows: np.ndarray
+    label: np.ndarray
+    population: int
+    """The selected images that nobody had reviewed or flagged when the sample was drawn from them."""
+    simulated: bool
+
+    @classmethod
+    def draw(cls, run: Audited, size: int = 100, *, simulated: bool = False) -> Audit:
+        """The audit of the run's present selection, drawn now if there is none. `simulated` answers from the truth."""
+        if size < 1:
+            raise OdstError(f"An audit needs a size of at least 1, not {size}.")
+        if simulated and run.task.truth is None:
+            raise OdstError("A simulated audit needs the pool's true labels, which this task lacks. Audit it by hand.")
+        if not run.finished:
+            raise OdstError("An audit samples the final selection. Finish the run first.")
+        earlier = cls.find(run, simulated)
+        if earlier and len(earlier.rows) == min(size, earlier.population):
+            return earlier
+        if earlier and len(earlier.answered):
+            raise OdstError(
+                f"This selection already has an audit of {len(earlier.rows)} images under way. Keep that size: "
+                "choosing one after seeing answers would make the interval wrong."
+            )
+        selection, key = run.select(run.best), _key(run)
+        seen = np.empty(0) if simulated else Feedback.of(run.labels.history(), run.task).settled
+        unseen = np.flatnonzero(np.isfinite(selection.score) & ~np.isin(selection.index, seen))
+        if not len(unseen):
+            raise OdstError("There is nothing to audit: the selection has no image that nobody has looked at.")
+        drawn = np.random.default_rng(int(key, 16)).permutation(unseen)[:size]
+        sample = {"rows": selection.index[drawn].tolist(), "label": selection.label[drawn].tolist()}
+        write_json(_path(run, simulated), {"selection": key, "population": len(unseen)} | sample)
+        run.notify()
+        return cls(run, selection.index[drawn], selection.label[drawn], len(unseen), simulated)
+
+    @classmethod
+    def find(cls, run: Audited, simulated: bool = False) -> Audit | None:
+        """None if there is no audit, or if the selection has changed since."""
+        if not _path(run, simulated).exists() or (saved := read_json(_path(run, simulated)))["selection"] != _key(run):
+            return None
+        return cls(run, np.array(saved["rows"]), np.array(saved["label"]), saved["population"], simulated)
+
+    def answers(self) -> Feedback:
+        if self.simulated:
+            return Feedback.simulate(self.rows, "audit", self.run.task)
+        hashes = self.run.task.pool.hashes_at(self.rows).tolist()
+        feedback, sample = Feedback.of(self.run.labels.history(hashes), self.run.task), set(self.rows.tolist())
+        return replace(feedback, answers=tuple(pair for pair in feedback.answers if pair[0] in sample))
+
+    @property
+    def answered(self) -> np.ndarray:
+        """The sample's rows that were judged in an audit."""
+        return self.answers().only("audit").seen
+
+    def result(self) -> pd.DataFrame | None:
+        """The share that is right with its exact interval, overall and by class. None until every image is judged."""
+        return audit_table(self.answers(), self.rows, self.label) if len(self.answered) == len(self.rows) else None
+
+    def records(self) -> list[dict[str, Any]]:
+        """The result's rows as plain values, with None for the purity of a class that was not sampled."""
+        table = self.result()
+        return [] if table is None else json.loads(table.to_json(orient="records"))
+
+    def __str__(self) -> str:
+        if (table := self.result()) is None:
+            return f"The audit has {len(self.answered)} of its {len(self.rows)} answers."
+        total = table.iloc[0]
+        return (
+            f"{'Simulated audit' if self.simulated else 'Audit'}: {total.right} of {total.sampled} images "
+            "drawn at random "
+            f"from the {self.population:,} unreviewed ones are right. Their purity is {total.purity:.1%} "
+            f"(95% interval {total.low:.1%} to {total.high:.1%})."
+        )
+
+
+def finished_audit(run: Audited) -> Audit | None:
+    """A person's if there is one, and otherwise a simulated one."""
+    audits = (Audit.find(run, simulated) for simulated in (False, True))
+    return next((audit for audit in audits if audit and audit.result() is not None), None)
+
+
+def _path(run: Audited, simulated: bool) -> Path:
+    return run.path / ("audit-simulated.json" if simulated else "audit.json")
+
+
+def _key(run: Audited) -> str:
+    selection = run.select(run.best)
+    return digest(run.task.pool.hashes_at(selection.index).tolist(), selection.label.tolist())
+
+
+def audit_table(feedback: Feedback, rows: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
     """The whole sample, then each class: the share that is right, and its 95% Clopper-Pearson interval.
 
     An image that is neither confirmed nor overruled is unsure. It counts as wrong for the share and the lower end, and
     as right for the upper end.
     """
-    wrong = said.overrules(rows, labels)
-    right = np.isin(rows, said.confirmed[0]) & ~wrong
-    groups = [("all classes", labels >= 0), *((name, labels == label) for label, name in enumerate(said.classes))]
+    wrong = feedback.overrules(rows, labels)
+    right = np.isin(rows, feedback.confirmed[0]) & ~wrong
+    groups = [("all classes", labels >= 0), *((name, labels == label) for label, name in enumerate(feedback.classes))]
     table = []
     for name, mine in groups:
         count, good, unsure = int(mine.sum()), int(right[mine].sum()), int(np.sum(mine & ~right & ~wrong))

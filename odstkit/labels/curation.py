@@ -21,9 +21,9 @@ class Curated:
     """Selected images that were confirmed as another class."""
 
     @classmethod
-    def of(cls, selection: Selection, said: Feedback) -> Curated:
-        rows, labels = said.confirmed
-        confirmed, overruled = np.isin(selection.index, rows), said.overrules(selection.index, selection.label)
+    def of(cls, selection: Selection, feedback: Feedback) -> Curated:
+        rows, labels = feedback.confirmed
+        confirmed, overruled = np.isin(selection.index, rows), feedback.overrules(selection.index, selection.label)
         # An image that was in the round only by a confirmation leaves when that is taken back.
         unconfirmed = np.isinf(selection.score) & ~confirmed
         removed = (overruled & ~confirmed) | unconfirmed

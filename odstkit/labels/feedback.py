@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from odstkit.data.task import Task
-from odstkit.files import read_json, write_json
+from odstkit.files import cache_root, read_json, write_json
 from odstkit.labels.answers import Answer, Label, as_answer
 from odstkit.labels.verdict import Verdict, verdict
 from odstkit.metrics import OUTLIER, UNKNOWN
-from odstkit.stages import Scores
+from odstkit.stages import Ranking, Scores
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Feedback:
     """Whether the outliers among the random draws serve as an OOD-validation set, and so stay out of training."""
 
     @classmethod
-    def of(cls, said: Iterable[Label | Answer], task: Task) -> Feedback:
+    def of(cls, history: Iterable[Label | Answer], task: Task) -> Feedback:
         """The answers that concern the task's pool. Every copy of an image gets them."""
-        answers = list(map(as_answer, said))
+        answers = list(map(as_answer, history))
         rows = task.pool.find(np.array([answer.label.hash for answer in answers], np.uint64))
         by_hash: dict[int, list[int]] = {}
         for row, content in zip(rows.tolist(), task.pool.hashes_at(rows).tolist(), strict=True):
@@ -130,6 +130,11 @@ class Feedback:
         """`barred`, and the rows that are barred from just the class that `scores` predicts."""
         rows = self._where(lambda each: each.barred)
         return np.union1d(self.barred, rows[self.overrules(rows, scores.top(rows)[0])])
+
+    def ranking(self, scores: Scores) -> Ranking:
+        """The pool in order of score, without the rows that are barred."""
+        cache_root().mkdir(parents=True, exist_ok=True)
+        return Ranking.of(scores, self.barred_under(scores), cache_root())
 
     def overrules(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """A mask of the rows that people's answers keep from having those labels."""

@@ -49,14 +49,14 @@ class RandomDraws:
         return {answer: counts[answer] for answer in ("ood", "relevant", "unsure")}
 
 
-def review_order(ranking: Ranking, selection: Selection, said: Feedback, count: int) -> np.ndarray:
+def review_order(ranking: Ranking, selection: Selection, feedback: Feedback, count: int) -> np.ndarray:
     """The `count` unseen rows whose labels help most: those nearest the cut, from either side in turn.
 
     There the model is least sure. Above the cut an answer removes a mistake, and below it finds a missed image.
     Images that were called relevant without a class come before them.
     """
     sides: tuple[list[tuple[float, int]], ...] = ([], [])
-    seen = np.union1d(said.settled, said.unnamed)
+    seen = np.union1d(feedback.settled, feedback.unnamed)
     reach = count + len(seen)
     for label, (rows, scores) in enumerate(zip(ranking.rows, ranking.scores, strict=True)):
         cut = selection.cut[label]
@@ -66,4 +66,4 @@ def review_order(ranking: Ranking, selection: Selection, said: Feedback, count: 
             unseen = ~np.isin(rows[span], seen)
             side.extend(zip(np.abs(scores[span][unseen] - level).tolist(), rows[span][unseen].tolist(), strict=True))
     turns = zip_longest(*map(sorted, sides))
-    return np.array([*said.unnamed, *(entry[1] for pair in turns for entry in pair if entry)][:count], np.int64)
+    return np.array([*feedback.unnamed, *(entry[1] for pair in turns for entry in pair if entry)][:count], np.int64)

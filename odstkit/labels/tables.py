@@ -7,7 +7,7 @@ from pathlib import Path
 
 from odstkit.data.images import Images
 from odstkit.data.shard import as_text
-from odstkit.data.sheets import plain, read_sheet
+from odstkit.data.tables import plain, read_columns
 from odstkit.errors import OdstError, some
 from odstkit.files import FORMULA_STARTS, write_csv
 from odstkit.labels.answers import ANSWERS, DRAWS, Answer, Label
@@ -35,7 +35,7 @@ def write_answers(path: Path, answers: Iterable[Answer]) -> None:
 def read_answers(path: Path, pool: Images | None, classes: Sequence[str]) -> list[Answer]:
     rows = [
         (number, {name: as_text(_unescape(row.get(name, ""))) for name in COLUMNS})
-        for number, row in read_sheet(path, COLUMNS, ["answer"])
+        for number, row in read_columns(path, COLUMNS, ["answer"])
         if row["answer"]
     ]
     hashes = _hashes_by_id(pool, {row["id"] for _, row in rows if not row["hash"]})

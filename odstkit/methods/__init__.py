@@ -1,77 +1,54 @@
 """The methods, by name. Each file holds one method's difference from plain training."""
 
-from dataclasses import dataclass, replace
-
 from odstkit.errors import unknown
-from odstkit.methods import cafa, own
-from odstkit.methods.background import Background
+from odstkit.methods import cafa, user_methods
 from odstkit.methods.ds3l import Ds3l
 from odstkit.methods.fixmatch import FixMatch
 from odstkit.methods.mean_teacher import MeanTeacher
 from odstkit.methods.mixmatch import MixMatch
 from odstkit.methods.mtcf import Mtcf
-from odstkit.methods.outlier_exposure import OutlierExposure
+from odstkit.methods.nsst import Nsst, NsstPlus
+from odstkit.methods.odst import Odst, OdstPlus
+from odstkit.methods.outlier_exposure import Oe
 from odstkit.methods.pi import Pi
+from odstkit.methods.procedure import Procedure
 from odstkit.methods.pseudo_label import PseudoLabel
-from odstkit.methods.student import AwareStudent, Lesson, NoisyStudent
-from odstkit.methods.supervised import Plain, Supervised
+from odstkit.methods.supervised import PlainTraining, Supervised
 from odstkit.methods.ti500k import Ti500k
 from odstkit.methods.uasd import Uasd
 from odstkit.methods.vat import Vat
-from odstkit.models.model import Model
-from odstkit.recipe import Recipe
 from odstkit.training.method import Method
-from odstkit.training.rows import Data
 
-MethodLike = str | type[Method]
-
-
-@dataclass(frozen=True)
-class Procedure:
-    base: type[Method]
-    student: type[NoisyStudent | Background] | None = None
-    """None for a method without rounds."""
-    ood_threshold: bool = False
-
-    @property
-    def self_training(self) -> bool:
-        """One of the ODST paper's six, which share base models and select by quota or purity."""
-        return self.base in (Plain, OutlierExposure, Background)
-
-    def with_background(self) -> "Procedure":
-        """The form that ranks the pool under the purity rule. Methods that expose no outliers stay as they are."""
-        if self.base is not OutlierExposure:
-            return self
-        return replace(self, base=Background, student=self.student and Background)
-
-    def method(self, model: Model, data: Data, recipe: Recipe, lesson: Lesson | None) -> Method:
-        if lesson is None or self.student is None:
-            return self.base(model, data, recipe)
-        return self.student(model, data, recipe, lesson)
+MethodLike = str | type[Method] | type[Procedure]
 
 
-METHODS = {
-    "plain": Procedure(Plain),
-    "oe": Procedure(OutlierExposure),
-    "nsst": Procedure(Plain, NoisyStudent),
-    "nsst+": Procedure(Plain, NoisyStudent, ood_threshold=True),
-    "odst": Procedure(OutlierExposure, AwareStudent),
-    "odst+": Procedure(OutlierExposure, AwareStudent, ood_threshold=True),
-    "supervised": Procedure(Supervised),
-    "pi": Procedure(Pi),
-    "pseudo-label": Procedure(PseudoLabel),
-    "mean-teacher": Procedure(MeanTeacher),
-    "vat": Procedure(Vat),
-    "mixmatch": Procedure(MixMatch),
-    "fixmatch": Procedure(FixMatch),
-    "uasd": Procedure(Uasd),
-    "ds3l": Procedure(Ds3l),
-    "mtcf": Procedure(Mtcf),
-    "cafa-pi": Procedure(cafa.CafaPi),
-    "cafa-fm": Procedure(cafa.CafaFm),
-    "cafa-pi-no-detection": Procedure(cafa.WithoutDetection),
-    "cafa-pi-no-adaptation": Procedure(cafa.WithoutAdaptation),
-    "500k-ti": Procedure(Ti500k),
+def trained_once(method: type[Method]) -> type[Procedure]:
+    """The procedure that trains one model with `method`."""
+    return type(method.__name__, (Procedure,), {"base": method})
+
+
+METHODS: dict[str, type[Procedure]] = {
+    "plain": PlainTraining,
+    "oe": Oe,
+    "nsst": Nsst,
+    "nsst+": NsstPlus,
+    "odst": Odst,
+    "odst+": OdstPlus,
+    "supervised": trained_once(Supervised),
+    "pi": trained_once(Pi),
+    "pseudo-label": trained_once(PseudoLabel),
+    "mean-teacher": trained_once(MeanTeacher),
+    "vat": trained_once(Vat),
+    "mixmatch": trained_once(MixMatch),
+    "fixmatch": trained_once(FixMatch),
+    "uasd": trained_once(Uasd),
+    "ds3l": trained_once(Ds3l),
+    "mtcf": trained_once(Mtcf),
+    "cafa-pi": trained_once(cafa.CafaPi),
+    "cafa-fm": trained_once(cafa.CafaFm),
+    "cafa-pi-no-detection": trained_once(cafa.WithoutDetection),
+    "cafa-pi-no-adaptation": trained_once(cafa.WithoutAdaptation),
+    "500k-ti": trained_once(Ti500k),
 }
 
 
@@ -81,8 +58,9 @@ def name_of(method: MethodLike) -> str:
         if method not in METHODS:
             raise unknown("method", method, [*METHODS, "or module:Class for your own"])
         return method
-    return own.register(method)
+    return next((name for name in METHODS if METHODS[name] is method), None) or user_methods.register(method)
 
 
-def find_method(name: str) -> Procedure:
-    return Procedure(own.find(name)) if ":" in name else METHODS[name_of(name)]
+def find_method(name: str) -> type[Procedure]:
+    found = user_methods.find(name) if ":" in name else METHODS[name_of(name)]
+    return found if issubclass(found, Procedure) else trained_once(found)

@@ -26,7 +26,7 @@ from odstkit.progress import progress
 from odstkit.recipe import Recipe
 from odstkit.stages import Scores
 from odstkit.training.method import Relevance
-from odstkit.training.rows import Data
+from odstkit.training.rows import TrainingSet
 from odstkit.training.scoring import batches
 from odstkit.training.streams import Batch, Stream
 
@@ -45,7 +45,7 @@ class CafaPi(Consistency):
     class_weights: Tensor
     members: Tensor
 
-    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+    def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         self.adversary, self.judge = (discriminator(model.width, self.discriminator_width) for _ in range(2))
         self.first, self.period = len(data.labelled), max(1, len(data.labelled) // recipe.batch_size)
@@ -100,7 +100,7 @@ class CafaPi(Consistency):
             self.class_weights.scatter_reduce_(0, self.members, self.stored[: self.first], "mean", include_self=False)
 
     @torch.no_grad()
-    def relevance(self, model: Model, data: Data, pool: Scores) -> Relevance | None:
+    def relevance(self, model: Model, data: TrainingSet, pool: Scores) -> Relevance | None:
         if not self.detect:
             return None
         found = []
@@ -119,7 +119,7 @@ class CafaFm(CafaPi):
     strong_view: str = "randaugment"
     threshold: float = 0.95
 
-    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+    def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         self.streams = {**self.streams, "pool": Stream("pool", [self.view, self.strong_view], self.ratio)}
 

@@ -12,7 +12,7 @@ from odstkit.models.model import Model
 from odstkit.recipe import Recipe
 from odstkit.stages import Scores
 from odstkit.training.method import Method, Relevance
-from odstkit.training.rows import Data
+from odstkit.training.rows import TrainingSet
 from odstkit.training.streams import Stream
 
 
@@ -52,7 +52,7 @@ class Consistency(Method):
     view: str = "noisy"
     pool_views = 2
 
-    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+    def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         pool = Stream("pool", [self.view] * self.pool_views, self.ratio)
         self.streams = {"known": Stream("labelled", [self.view]), "pool": pool}

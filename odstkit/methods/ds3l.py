@@ -16,7 +16,7 @@ from odstkit.recipe import Recipe
 from odstkit.stages import Scores
 from odstkit.training.device import send
 from odstkit.training.method import Relevance
-from odstkit.training.rows import Data
+from odstkit.training.rows import TrainingSet
 from odstkit.training.streams import Batch
 
 
@@ -29,7 +29,7 @@ class Ds3l(Consistency):
     virtual_lr: float = 1e-3
     rule = "a learnt weight of at least the pool's mean"
 
-    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+    def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         self.weigher = nn.Sequential(
             nn.Linear(data.classes, 100), nn.ReLU(), nn.Linear(100, 1), nn.Sigmoid(), nn.Flatten(0)
@@ -78,7 +78,7 @@ class Ds3l(Consistency):
             return self.objective(labelled, gaps, self.weigh(target).detach(), step)
 
     @torch.no_grad()
-    def relevance(self, model: Model, data: Data, pool: Scores) -> Relevance:
+    def relevance(self, model: Model, data: TrainingSet, pool: Scores) -> Relevance:
         blocks = (send(pool.probabilities(rows).astype(np.float32), data.device.name) for rows, _, _ in pool.blocks())
         score = np.concatenate([self.weigh(block).cpu().numpy() for block in blocks])
         return Relevance(score, score >= score.mean(dtype=np.float64))

@@ -8,7 +8,7 @@ from odstkit.models.model import Model
 from odstkit.recipe import Recipe
 from odstkit.stages import Scores
 from odstkit.training.method import Method, Relevance
-from odstkit.training.rows import Data
+from odstkit.training.rows import TrainingSet
 from odstkit.training.streams import Batch, Stream
 
 
@@ -22,7 +22,7 @@ class FixMatch(Method):
     rule = "a fixed threshold on its confidence"
     distributable = one_pass = True
 
-    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+    def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         pool = Stream("pool", ["weak", self.strong_view], self.ratio)
         self.streams = {"known": Stream("labelled", [self.view]), "pool": pool}
@@ -32,5 +32,5 @@ class FixMatch(Method):
         own = pseudo_label_loss(weak.softmax(dim=1), strong, self.threshold).mean()
         return {"labelled": F.cross_entropy(known, batch["known"].labels), "pool": self.weight * own}
 
-    def relevance(self, model: Model, data: Data, pool: Scores) -> Relevance:
+    def relevance(self, model: Model, data: TrainingSet, pool: Scores) -> Relevance:
         return confident(pool, self.threshold)

@@ -8,14 +8,14 @@ from torch import Tensor
 from odstkit.methods.pi import Pi
 from odstkit.models.model import Model
 from odstkit.recipe import Recipe
-from odstkit.training.rows import Data
+from odstkit.training.rows import TrainingSet
 
 
 class MeanTeacher(Pi):
     weight: float = 8.0
     decay: float = 0.95
 
-    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+    def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         self.teacher = deepcopy(model).requires_grad_(False).train()
 

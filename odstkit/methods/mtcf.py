@@ -15,7 +15,7 @@ from odstkit.models.model import Model
 from odstkit.recipe import Recipe
 from odstkit.stages import Scores
 from odstkit.training.method import Relevance
-from odstkit.training.rows import Data
+from odstkit.training.rows import TrainingSet
 from odstkit.training.streams import Batch, Stream
 
 HISTORY = 10
@@ -49,7 +49,7 @@ class Mtcf(MixMatch):
     history: Tensor
     updates: Tensor
 
-    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+    def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         self.first, count = len(data.labelled), len(data.labelled) + len(data.pool)
         if self.warmup_passes is None:
@@ -92,7 +92,7 @@ class Mtcf(MixMatch):
         domain = {"domain": F.binary_cross_entropy_with_logits(logit, self.target[index])}
         return domain | (super().loss(model, batch, step) if step > 0 else {})
 
-    def on_round(self, model: Model, data: Data, step: int) -> None:
+    def on_round(self, model: Model, data: TrainingSet, step: int) -> None:
         self.history[int(self.updates) % HISTORY] = self.latest[self.first :]
         self.updates += 1
         if self.updates >= HISTORY:
@@ -105,5 +105,5 @@ class Mtcf(MixMatch):
         score = self.target[self.first :].cpu().numpy()
         return Relevance(score, score >= np.float64(otsu(score)))
 
-    def relevance(self, model: Model, data: Data, pool: Scores) -> Relevance:
+    def relevance(self, model: Model, data: TrainingSet, pool: Scores) -> Relevance:
         return self._view()

@@ -3,6 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from odstkit.methods.procedure import SelfTraining
+from odstkit.methods.purity import Background
 from odstkit.models.model import Model
 from odstkit.training.method import Method
 from odstkit.training.streams import Batch, Stream
@@ -15,3 +17,8 @@ class OutlierExposure(Method):
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
         known, pool = model.together(batch["known"].strong, batch["pool"].strong)
         return {"labelled": F.cross_entropy(known, batch["known"].labels), "pool": -pool.log_softmax(dim=1).mean()}
+
+
+class Oe(SelfTraining):
+    base = OutlierExposure
+    with_background = Background

@@ -7,7 +7,7 @@ from odstkit.methods.consistency import Consistency, confident, pseudo_label_los
 from odstkit.models.model import Model
 from odstkit.stages import Scores
 from odstkit.training.method import Relevance
-from odstkit.training.rows import Data
+from odstkit.training.rows import TrainingSet
 from odstkit.training.streams import Batch
 
 
@@ -22,5 +22,5 @@ class PseudoLabel(Consistency):
         own = pseudo_label_loss(pool.softmax(dim=1), pool, self.threshold).mean()
         return {"labelled": F.cross_entropy(known, batch["known"].labels), "pool": self.strength(step) * own}
 
-    def relevance(self, model: Model, data: Data, pool: Scores) -> Relevance:
+    def relevance(self, model: Model, data: TrainingSet, pool: Scores) -> Relevance:
         return confident(pool, self.threshold)

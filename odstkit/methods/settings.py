@@ -1,13 +1,15 @@
-"""One method's recipe, from the settings for every method and those addressed to it."""
+"""One method's recipe, from the settings for every method and those addressed to it, and whether it suits a task."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
+from odstkit.data.task import Task
 from odstkit.errors import OdstError, unknown
-from odstkit.fields import build, convert
-from odstkit.methods import METHODS, find_method, own
+from odstkit.methods import METHODS, find_method, user_methods
 from odstkit.recipe import Recipe, addressed_to, inherit, matches, resolve, shared
+from odstkit.training.distributed import launched
+from odstkit.validation import build, convert
 
 RECIPE_FIELDS = [field.name for field in fields(Recipe) if field.name != "options"]
 TASK_WIDE = ("model", "image_size", "finetune")
@@ -22,26 +24,28 @@ def short(name: str) -> str:
 def recipe_for(name: str, defaults: Mapping[str, Any], settings: Mapping[str, Any], labelled: int) -> Recipe:
     """A method that trains once gets the steps of a whole ODST run, unless `<method>.steps` says otherwise."""
     procedure, stated = find_method(name), inherit(defaults, settings)
-    known = [*METHODS, *map(short, own.GIVEN)]
+    known = [*METHODS, *map(short, user_methods.GIVEN)]
     for key in stated.keys() - shared(stated).keys():
         for pattern in key.rpartition(".")[0].split("|"):
             if not any(matches(each, pattern) for each in known):
                 raise unknown(f"method in the setting {key!r}:", pattern, known)
-    mine, hints = addressed_to(short(name), stated), procedure.base.settings()
-    for key in mine.keys() - {*hints, *RECIPE_FIELDS}:
-        raise unknown(f"setting of {name}:", key, [*hints, *RECIPE_FIELDS])
+    # A user's variant of a built-in method starts from that method's settings, so that the two compare fairly.
+    parent = next((each for base in procedure.__mro__ for each in METHODS if METHODS[each] is base), short(name))
+    mine, declared = addressed_to(parent, stated) | addressed_to(short(name), stated), procedure.settings()
+    for key in mine.keys() - {*declared, *RECIPE_FIELDS}:
+        raise unknown(f"setting of {name}:", key, [*declared, *RECIPE_FIELDS])
     for key in mine.keys() & TASK_WIDE:
         raise OdstError(f"All methods of a task share its {key}. Give {key}=... without a method's name.")
     options = {
-        key: convert(mine.pop(key), hints[key], key) if key in mine else getattr(procedure.base, key) for key in hints
+        key: convert(mine.pop(key), hint, key) if key in mine else default for key, (hint, default) in declared.items()
     }
     for key, value in options.items() if name in METHODS else ():
         if type(value) in (int, float) and not (value > 0 or (value == 0 and key in MAY_BE_ZERO)):
             raise OdstError(f"The setting {name}.{key} must be {'0 or more' if key in MAY_BE_ZERO else 'above 0'}.")
-        if key.endswith("_share") and value > 1 - 0.01 * (key == "warmup_share"):
+        if key.endswith("_share") and value > (0.99 if key == "warmup_share" else 1):
             raise OdstError(f"The setting {name}.{key} is a share of the steps, so it cannot be {value}.")
     recipe = resolve(shared(stated) | mine, {})
-    if not procedure.self_training:
+    if not procedure.outline().self_training:
         frozen = procedure.base.on_features if recipe.kind == "frozen" else {}
         single = {"rounds": 0, "purity": None, "review": 0, "ood_labels": 0, "student_schedules": ()}
         steps = {} if "steps" in mine else {"steps": resolve(stated, {}).budget(labelled)}
@@ -49,3 +53,26 @@ def recipe_for(name: str, defaults: Mapping[str, Any], settings: Mapping[str, An
     recipe = build(Recipe, asdict(recipe) | {"options": options})
     procedure.base.check(recipe)
     return recipe
+
+
+def check_compatible(task: Task, name: str, recipe: Recipe) -> None:
+    procedure = find_method(name)
+    if len(task.classes) == 1 and not (recipe.purity and (procedure.with_background or procedure.base.background)):
+        who = name if recipe.purity or not procedure.outline().self_training else "The paper's rule"
+        raise OdstError(
+            f"{who} needs at least two classes, and this task has only {task.classes[0]!r}. To find more like these, "
+            "use the method odst with --set purity=0.9."
+        )
+    if recipe.learn_validation and procedure.student:
+        raise OdstError(f"{name} sets its thresholds on held-out images. Use --set learn_validation=false.")
+    if procedure.ood_threshold and 0 < (outliers := len(task.ood_validation or ())) < (recipe.ood_validation_size or 0):
+        raise OdstError(f"ood_validation_size is above the {outliers:,} images of that set. Lower it.")
+    if launched().world_size > 1 and (recipe.kind == "frozen" or not procedure.base.distributable):
+        reason = "it works on whole batches, in stages, or with a state for each image"
+        reason = "a head on frozen features trains in seconds" if recipe.kind == "frozen" else reason
+        raise OdstError(f"{name} cannot be distributed here: {reason}. Run it without torchrun.")
+    if recipe.simulates and task.truth is None:
+        raise OdstError(
+            "review and ood_labels simulate a person from the pool's true labels, which this task lacks. "
+            "Leave them at 0, and label with the widgets."
+        )

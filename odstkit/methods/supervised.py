@@ -3,10 +3,11 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from odstkit.methods.procedure import SelfTraining
 from odstkit.models.model import Model
 from odstkit.recipe import Recipe
 from odstkit.training.method import Method
-from odstkit.training.rows import Data
+from odstkit.training.rows import TrainingSet
 from odstkit.training.streams import Batch, Stream
 
 
@@ -20,11 +21,16 @@ class Plain(Method):
         return {"labelled": F.cross_entropy(model(batch["known"].views[0]), batch["known"].labels)}
 
 
+class PlainTraining(SelfTraining):
+    base = Plain
+    sees_outliers = False
+
+
 class Supervised(Plain):
     """The control for the semi-supervised methods: their steps and their view, without the pool."""
 
     view: str = "noisy"
 
-    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+    def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         self.streams = {"known": Stream("labelled", [self.view])}

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from odstkit.fields import build
 from odstkit.methods.consistency import confident
 from odstkit.methods.supervised import Plain
 from odstkit.models.model import Model
@@ -16,10 +15,11 @@ from odstkit.recipe import Recipe
 from odstkit.stages import Scores, select
 from odstkit.stages.scores import NOTHING
 from odstkit.training.device import send
-from odstkit.training.method import Method, Relevance, Workshop
-from odstkit.training.rows import Data
+from odstkit.training.method import Helpers, Method, Relevance
+from odstkit.training.rows import TrainingSet
 from odstkit.training.scoring import logits_of
 from odstkit.training.streams import Batch, Stream, shuffled
+from odstkit.validation import build
 
 SIDES: tuple[Literal["labelled", "pool"], ...] = ("labelled", "pool")
 
@@ -30,7 +30,7 @@ class Selector(Method):
     background = one_pass = True
     weights: Tensor
 
-    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+    def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         self.streams = {name: Stream(name, [recipe.options["view"]]) for name in SIDES}
         self.register_buffer("weights", torch.tensor([1.0] * data.classes + [0.1]), persistent=False)
@@ -61,24 +61,24 @@ class Ti500k(Method):
     selector_view: str = "weak"
     one_pass = True
 
-    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+    def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         self.rule = "the top of a selector with a background class" + ", keyword-free" * (not self.background_ids)
         self.helper_steps = max(1, self.steps // 3) if self.steps else None
         self.steps = self.steps and max(1, self.steps - 2 * (self.steps // 3))
 
-    def prepare(self, workshop: Workshop, data: Data) -> None:
+    def prepare(self, helpers: Helpers, data: TrainingSet) -> None:
         everything, stage = len(data.pool), replace(self.recipe, steps=self.helper_steps, options={})
         chosen = shuffled(np.arange(min(self.background_size, everything)), everything, key=0)
-        chosen = workshop.listed(self.background_ids) if self.background_ids else chosen
+        chosen = helpers.listed(self.background_ids) if self.background_ids else chosen
         own = build(Recipe, asdict(stage) | self.selector | {"options": {"view": self.selector_view}})
         others = np.delete(np.arange(everything), chosen)
-        self.scores = workshop.score(
-            "selector", workshop.train("selector", Selector, own, replace(data, withheld=others))
+        self.scores = helpers.score(
+            "selector", helpers.train("selector", Selector, own, replace(data, withheld=others))
         )
-        barred = workshop.near_test(self.test_distance) if self.test_distance else NOTHING
+        barred = helpers.near_test(self.test_distance) if self.test_distance else NOTHING
         self.kept = np.sort(keep(self.scores, self.per_class or len(data.labelled), barred))
-        labels = logits_of(workshop.train("labeller", Plain, stage, data), data.pool, self.kept).argmax(dim=1)
+        labels = logits_of(helpers.train("labeller", Plain, stage, data), data.pool, self.kept).argmax(dim=1)
         self.known = np.concatenate([np.arange(len(data.labelled)), len(data.labelled) + self.kept])
         self.labels = np.concatenate([data.labels, labels.numpy()])
         self.streams, self.epoch_size = {"known": Stream("both", rows=self.known)}, len(self.known)
@@ -88,7 +88,7 @@ class Ti500k(Method):
         labels = self.labels[np.searchsorted(self.known, batch["known"].rows)]
         return {"labelled": F.cross_entropy(logits, send(labels, logits.device))}
 
-    def relevance(self, model: Model, data: Data, pool: Scores) -> Relevance:
+    def relevance(self, model: Model, data: TrainingSet, pool: Scores) -> Relevance:
         selected = np.zeros(len(pool), bool)
         selected[self.kept] = True
         return Relevance(confident(self.scores, 1).score, selected)

@@ -14,7 +14,7 @@ from odstkit.stages import Scores
 from odstkit.training.augment import augment, to_inputs
 from odstkit.training.device import send
 from odstkit.training.method import Relevance
-from odstkit.training.rows import Data
+from odstkit.training.rows import TrainingSet
 from odstkit.training.streams import Batch
 
 
@@ -46,7 +46,7 @@ class Uasd(Consistency):
     pool_views, rule = 1, "its mean past confidence, against that of the validation images"
     threshold: Tensor
 
-    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+    def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         self.round_length = math.ceil(len(data.pool) / (self.ratio * recipe.batch_size))
         self.pool, self.validation = (
@@ -68,7 +68,7 @@ class Uasd(Consistency):
         return {"labelled": F.cross_entropy(known, batch["known"].labels), "pool": strength * own}
 
     @torch.no_grad()
-    def on_round(self, model: Model, data: Data, step: int) -> None:
+    def on_round(self, model: Model, data: TrainingSet, step: int) -> None:
         random = np.random.default_rng(step)
         order = random.permutation(len(data.validation))  # A batch of one class would mislead batch norm.
         for rows in np.array_split(order, math.ceil(len(order) / (2 * self.recipe.batch_size))):
@@ -78,6 +78,6 @@ class Uasd(Consistency):
             self.validation.add(send(rows, found.device), found.softmax(dim=1))
         self.threshold.copy_(self.validation().amax(dim=1).mean())
 
-    def relevance(self, model: Model, data: Data, pool: Scores) -> Relevance:
+    def relevance(self, model: Model, data: TrainingSet, pool: Scores) -> Relevance:
         score, label = (part.cpu().numpy() for part in self.pool().max(dim=1))
         return Relevance(score, score >= float(self.threshold), label)

@@ -1,16 +1,19 @@
-"""The run folder: its run.json, its lock, and stages that are made once."""
+"""The run folder: its run.json, its lock, and files that are made once."""
 
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
 from odstkit.errors import Damaged, OdstError
 from odstkit.files import check_format, read_json, remove_drafts
+from odstkit.runs.round_files import File
+from odstkit.selftrain.models import ScoreSpec
+from odstkit.training.distributed import launched
 from odstkit.version import __version__
 
 FORMAT = 2
@@ -26,13 +29,25 @@ class Busy(OdstError):
     """Another process holds the folder."""
 
 
+class _GoalReached(Exception):
+    pass
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
         self._lock = FileLock(self.path / ".lock")
+        self._goal: Path | None = None
 
     def round(self, number: int) -> Path:
         return self.path / f"round-{number}"
+
+    def scores(self, spec: ScoreSpec) -> Path:
+        """A user's name for an OOD-test set may not be fit for a file, so such a set goes by its number."""
+        name = spec.role if spec.role.isidentifier() else f"set-{list(self.info()['fingerprint']).index(spec.role) - 1}"
+        return (
+            self.round(spec.round) / ("cross-fitted" if spec.cross_fitted else spec.helper or "scores") / f"{name}.npy"
+        )
 
     def info(self) -> dict[str, Any]:
         if not (self.path / "run.json").is_file():
@@ -55,13 +70,6 @@ class RunFolder:
         if self.path.is_file() or ("run.json" not in names and names - {"task.json", "task.npz", "task-hashes.npz"}):
             raise OdstError(f"{self.path} holds something that is not a run. Choose a new folder with --out.")
 
-    def version_of(self, name: str) -> tuple[int, int] | None:
-        """Changes whenever the file is written."""
-        with suppress(OSError):
-            status = (self.path / name).stat()
-            return status.st_ino, status.st_mtime_ns
-        return None
-
     @contextmanager
     def locked(self, wait: float = 0.5) -> Iterator[None]:
         """The system releases the lock when its holder ends, however that happens."""
@@ -77,34 +85,27 @@ class RunFolder:
         finally:
             self._lock.release()
 
-    def stage(self, path: Path, make: Callable[[Path], object]) -> Path:
-        """`path`, made first if it is missing. Reading a finished stage needs no lock."""
+    def ensure(self, path: Path, make: Callable[[], object]) -> Path:
+        """`path`, made first if it is missing. Reading needs no lock, and under torchrun rank 0 holds it for all."""
         if not path.exists():
-            with self.locked():
+            with nullcontext() if launched().rank else self.locked():
                 if not path.exists():
-                    make(path)
+                    make()
+        if path == self._goal:
+            raise _GoalReached
         return path
 
+    def saved(self, round: int, file: File[T], make: Callable[[], T]) -> T:
+        """The value in one of a round's files, made and written first if that is missing."""
+        path = self.round(round) / file.name
+        return file.read(self.ensure(path, lambda: file.write(path, make())))
 
-class FromFile(Generic[T]):
-    """A cached property of an object with a `folder`, computed again when that folder's `file` has been rewritten."""
-
-    file = "run.json"
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute, self.name, self.__doc__ = compute, compute.__name__, compute.__doc__
-
-    def __get__(self, owner: Any, kind: type | None = None) -> T:
-        if owner is None:
-            return self  # type: ignore[return-value]
-        version = owner.folder.version_of(self.file)
-        if self.name not in vars(owner) or vars(owner)[self.name][0] != version:
-            vars(owner)[self.name] = version, self.compute(owner)
-        return vars(owner)[self.name][1]
-
-    def __set__(self, owner: Any, value: T) -> None:
-        vars(owner)[self.name] = owner.folder.version_of(self.file), value
-
-
-class FromTaskFile(FromFile[T]):
-    file = "task.json"
+    @contextmanager
+    def stopping_at(self, goal: Path) -> Iterator[None]:
+        """A block that ends as soon as `ensure` has made `goal`."""
+        self._goal = goal
+        try:
+            with suppress(_GoalReached):
+                yield
+        finally:
+            self._goal = None

@@ -1,47 +1,54 @@
-"""A run: self-training's steps A to F, each saved once in a folder."""
+"""A run: the front to a folder, in which `selftrain.self_train` saves each of its steps once."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-import torch
 
-from odstkit import stages
-from odstkit.data.images import join
+from odstkit.data import corruptions
 from odstkit.data.snapshot import restore_task
 from odstkit.data.task import Task, differences
 from odstkit.errors import OdstError, unknown
-from odstkit.fields import build
-from odstkit.files import atomic, cache_root, map_array, read_arrays, read_json, write_json
+from odstkit.files import FromFile, map_array, read_json, write_json
 from odstkit.labels.curation import Curated
 from odstkit.labels.feedback import Feedback
-from odstkit.methods import METHODS, MethodLike, Procedure, find_method, name_of
-from odstkit.methods.settings import recipe_for
+from odstkit.labels.link import RunLabels
+from odstkit.labels.source import AnswerSource
+from odstkit.methods import METHODS, MethodLike, find_method, name_of
+from odstkit.methods.procedure import Outline, standard_rule
+from odstkit.methods.rules import OwnRule, QuotaRule
+from odstkit.methods.settings import recipe_for, short
 from odstkit.models.model import Model
-from odstkit.progress import say
+from odstkit.progress import progress, say
 from odstkit.recipe import Recipe
-from odstkit.runs import asking, forecast, results, robustness, setup
-from odstkit.runs.crossfit import CrossFit
-from odstkit.runs.estimate import Estimate, Estimator
-from odstkit.runs.fitting import Fitter, Material
-from odstkit.runs.folder import FromFile, FromTaskFile, RunFolder
-from odstkit.runs.inputs import Inputs
-from odstkit.runs.rules import OwnRule, PurityRule, QuotaRule
-from odstkit.runs.store_link import RunLabels
-from odstkit.runs.teaching import Teaching
+from odstkit.runs import round_files as files
+from odstkit.runs import setup, tables
+from odstkit.runs.folder import RunFolder
+from odstkit.runs.models import SavedModels
+from odstkit.runs.steps import SavedSteps
+from odstkit.selftrain import cost, evaluation, stopping
+from odstkit.selftrain.crossfit import Folds
+from odstkit.selftrain.estimate import estimate
+from odstkit.selftrain.models import ScoreSpec
 from odstkit.stages import Calibration, Ranking, Scores, Selection, Targets
+from odstkit.stages.diagnostics import PurityFit, checked_fit
+from odstkit.stages.estimate import Estimate
+from odstkit.stages.purity import HeldOut
+from odstkit.training.callbacks import Callback
 from odstkit.training.device import choose_device
 from odstkit.training.method import Method, Relevance
-from odstkit.training.scoring import ScoreFile
-from odstkit.training.team import Team
+from odstkit.validation import build
 
-LISTENERS: list[Callable[[Run], None]] = []
+T = TypeVar("T")
+ON_CHANGE: list[Callable[[Run], None]] = []
 """Each is called when a run's rounds or answers have changed. The report follows its run in this way."""
 
 
@@ -82,12 +89,20 @@ class Run:
     def _attach(self, folder: RunFolder) -> None:
         self.folder, self.path = folder, folder.path
         self.info = folder.info()
-        self.labels = RunLabels(folder, lambda: self.task, self.announce)
+        self.labels = RunLabels(folder.path, lambda: self.task, self.notify)
 
-    def announce(self) -> None:
-        """Tell the `LISTENERS` that the run has changed."""
-        for listener in LISTENERS:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Run.open, (self.path,)
+
+    def __repr__(self) -> str:
+        done = f"{len(self.metrics)} of {self.rounds + 1} models done"
+        return f"<Run {self.method} on {self.info['task']}, seed {self.seed}: {done}, in {self.path}>"
+
+    def notify(self) -> None:
+        for listener in ON_CHANGE:
             listener(self)
+
+    # What the run is
 
     @FromFile
     def info(self) -> dict[str, Any]:
@@ -97,6 +112,17 @@ class Run:
     def recipe(self) -> Recipe:
         return build(Recipe, self.info["recipe"])
 
+    def _saved_task(self) -> Task:
+        return self.checked(restore_task(self.path))
+
+    task = FromFile(_saved_task, "task.json")
+
+    def checked(self, task: Task) -> Task:
+        """`task`, if it has the images that the run began with."""
+        if changes := differences(self.info["fingerprint"], task.fingerprint):
+            raise OdstError(f"The images of {self.path} have changed: {'; '.join(changes)}. Restore them, or run anew.")
+        return task
+
     @property
     def method(self) -> str:
         return self.info["method"]
@@ -105,321 +131,281 @@ class Run:
     def seed(self) -> int:
         return self.info["seed"]
 
-    @FromFile
+    @property
     def classes(self) -> tuple[str, ...]:
         return tuple(self.info["fingerprint"]["classes"])
 
-    @property
-    def _outline(self) -> Procedure:
-        """As much of the procedure as reading a run needs, which is none of a user's code."""
-        return METHODS.get(self.method, Procedure(Method))
-
-    @property
-    def has_student(self) -> bool:
-        return self._outline.student is not None
+    @FromFile
+    def outline(self) -> Outline:
+        return METHODS[self.method].outline() if self.method in METHODS else Outline(**self.info.get("outline", {}))
 
     @property
     def rounds(self) -> int:
-        return self.recipe.rounds if self.has_student else 0
+        return self.recipe.rounds if self.outline.student else 0
 
     @property
     def uses_outliers(self) -> bool:
-        return self._outline.ood_threshold
+        return self.outline.ood_threshold
 
     @property
-    def learns_outliers(self) -> bool:
-        """Whether students learn the task's OOD-validation set. A manifest's is kept for the `+` methods alone."""
-        wanted = self.recipe.learn_outliers
-        wanted = "manifest" not in (self.task.origin or {}) if wanted is None else wanted
-        return wanted and not self.uses_outliers
-
-    @FromFile
     def rule(self) -> QuotaRule:
-        return (OwnRule if not self._outline.self_training else PurityRule if self.recipe.purity else QuotaRule)(self)
+        if "select" in self.outline.replaced:
+            return OwnRule(self.recipe, lambda: f"the rule of {short(self.method)}")
+        if self.outline.self_training:
+            return standard_rule(self.recipe)
+        return OwnRule(self.recipe, lambda: self._step(0, files.OWN_RULE))
+
+    @property
+    def answers(self) -> AnswerSource:
+        return AnswerSource(self.task, self.recipe, self.seed, self.uses_outliers, self.labels)
 
     @FromFile
-    def estimator(self) -> Estimator:
-        return Estimator(self)
+    def steps(self) -> SavedSteps:
+        """Only new work needs this, and with it the device and any code of the user's."""
+        procedure, device = (
+            find_method(self.method)(self.recipe),
+            choose_device(self.recipe.precision, self.info["device"]),
+        )
+        models = SavedModels(self.folder, self.task, procedure, self.seed, device, self.info["backbone"])
+        return SavedSteps(models, self.labels)
+
+    # The paper's steps
+
+    def _checked(self, round: int) -> int:
+        if not 0 <= round <= self.rounds:
+            raise OdstError(f"This {self.method} run has the rounds 0 to {self.rounds}, and no round {round}.")
+        return round
+
+    def _step(self, round: int, file: files.File[T]) -> T:
+        path = self.folder.round(self._checked(round)) / file.name
+        return file.read(self.folder.ensure(path, lambda: self.steps.run_until(round, path)))
+
+    def train(self, round: int = 0) -> Model:
+        """The base model (Eq. 1), or step E: the student of the round before (Eq. 3)."""
+        return deepcopy(self.steps.model(self._checked(round)))
+
+    def calibrate(self, round: int = 0) -> Calibration:
+        """Step A: the temperature with the lowest ECE on the validation set."""
+        return self._step(round, files.CALIBRATION)
+
+    def score(self, round: int = 0, role: str = "pool") -> Scores:
+        """Step B: the scores that the rule selects on, for the pool, or calibrated ones for another of `task.sets`."""
+        if self.rule.cross_fitted and role in ("pool", "ood_validation"):
+            return self._scores(ScoreSpec(round, role, cross_fitted=True))
+        return self.model_scores(round, role)
+
+    def model_scores(self, round: int = 0, role: str = "pool") -> Scores:
+        """The calibrated scores of the round's own model, also where the rule selects on cross-fitted ones."""
+        return self._scores(ScoreSpec(round, role), self.calibrate(round).temperature)
+
+    def _scores(self, spec: ScoreSpec, temperature: float = 1.0) -> Scores:
+        roles = [name for name in self.info["fingerprint"] if name != "classes"]
+        if spec.role not in roles and not (spec.cross_fitted and spec.role == "known"):
+            raise unknown("set", spec.role, roles)
+        self._checked(spec.round)
+        outputs = map_array(self.folder.ensure(self.folder.scores(spec), lambda: self.steps.write_scores(spec)))
+        return Scores.of(outputs, len(self.classes), temperature, "ood_score" in self.outline.replaced)
+
+    def feedback(self, round: int = 0) -> Feedback:
+        """The answers that this round's selection uses: a snapshot, so that later ones count from the next round."""
+        return self._step(round, files.answers(self.classes))
+
+    def select(self, round: int = 0) -> Selection:
+        """Step C: what this round's model selects for the next student."""
+        return self._step(round, files.SELECTION)
+
+    def targets(self, round: int = 0) -> Targets:
+        """Step D: this round's soft labels for the pool."""
+        return self.steps.targets(self.score(round), self.select(round))
+
+    def fit(self, callback: Callback | None = None) -> Run:
+        """Step F: every round in turn. `callback` is called at each logged step of each model that trains."""
+        with self.folder.locked():
+            try:
+                for round in range(len(self._rows())):
+                    self._measure_corruptions(round)
+                if not self.finished:
+                    self._train_to_the_end(callback)
+                tables.write_tables(self.folder, self.task, self.metrics, self.select(self.best))
+                self.accepts_from(self.best)  # Now, so that predicting never needs the pool.
+            finally:
+                self.notify()
+        return self
+
+    def _train_to_the_end(self, callback: Callback | None) -> None:
+        steps = self.steps
+        if self.task.ood_validation is None:  # It is better said before the base model trains.
+            steps.source.check_ood_set(steps.source.current())
+        cost.check_disk(steps.models, self._unscored(self.rounds), self.path)
+        steps.models.callback = callback and (lambda name, *rest: callback(f"{self.path.name}/{name}", *rest))
+        try:
+            for round in steps.resume(len(self._rows())):
+                self._measure_corruptions(round.teacher.round)
+                self._evaluate(round.teacher.round)
+                if self.finished:
+                    break
+        finally:
+            steps.models.callback = None
+
+    # What follows from them
+
+    def trained_method(self) -> Method:
+        """The method object of a compared method, with its state at the end of training."""
+        return self.steps.models.trained_method(self.train(0), self.steps.base_set())
+
+    def relevance(self) -> Relevance | None:
+        """A compared method's own score and choice for each pool image. None for a method without such a view."""
+        return None if self.outline.self_training else self._step(0, files.RELEVANCE)[0]
 
     @FromFile
     def _rankings(self) -> dict[int, Ranking]:
         return {}
 
-    def __repr__(self) -> str:
-        done = f"{len(self.metrics)} of {self.rounds + 1} models done"
-        return f"<Run {self.method} on {self.info['task']}, seed {self.seed}: {done}, in {self.path}>"
-
-    @FromTaskFile
-    def task(self) -> Task:
-        return self.checked(restore_task(self.path))
-
-    def checked(self, task: Task) -> Task:
-        """`task`, if it has the images that the run began with."""
-        if changes := differences(self.info["fingerprint"], task.fingerprint):
-            raise OdstError(f"The images of {self.path} have changed: {'; '.join(changes)}. Restore them, or run anew.")
-        return task
-
-    def reopened(self) -> Run:
-        """The same run, holding nothing on the device."""
-        run = Run.__new__(Run)
-        run._attach(self.folder)
-        run.task = self.task
-        return run
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Run.open, (self.path,)
-
-    @FromFile
-    def procedure(self) -> Procedure:
-        found = find_method(self.method)
-        return found.with_background() if len(self.classes) == 1 else found
-
-    @FromFile
-    def fitter(self) -> Fitter:
-        device = choose_device(self.recipe.precision, self.info["device"])
-        inputs = Inputs(self.task, self.recipe, device, self.info["backbone"])
-        return Fitter(self.folder, inputs, self.procedure, self.recipe, self.seed)
-
-    @FromFile
-    def crossfit(self) -> CrossFit:
-        fitter = replace(self.fitter, procedure=self.procedure.with_background())
-        return CrossFit(fitter, PurityRule(self).fold_teaching)
-
-    def _file(self, round: int, name: str) -> Path:
-        if not 0 <= round <= self.rounds:
-            raise OdstError(f"This {self.method} run has the rounds 0 to {self.rounds}, and no round {round}.")
-        return self.folder.round(round) / name
-
-    def train(self, round: int = 0) -> Model:
-        """The base model (Eq. 1), or step E: the student of the round before (Eq. 3)."""
-        self._file(round, "model.pt")
-        return self.fitter.model(round, 0, lambda: self.material(round))
-
-    def material(self, round: int) -> Material:
-        return self.teaching(round).prepare(self.fitter.inputs)
-
-    def trained_method(self) -> Method:
-        """The method object of a compared method, with its state at the end of training."""
-        return self.fitter.trained_method(self.train(0), self.material(0))
-
-    def relevance(self) -> Relevance | None:
-        """A compared method's own score and choice for each pool image. None for a method without such a view."""
-        return self.rule.view() if isinstance(self.rule, OwnRule) else None
-
-    def calibrate(self, round: int = 0) -> Calibration:
-        """Step A: the temperature with the lowest ECE on the validation set."""
-
-        def make(path: Path) -> None:
-            logits = torch.tensor(self._logits(round, "validation")[:, : len(self.classes)])
-            found = stages.calibrate(logits, torch.tensor(self.task.validation.labels))
-            if found.on_edge:
-                say(
-                    f"Round {round}: ECE is lowest at the edge of the grid, so T = {found.temperature:.2f} "
-                    "is a fallback."
-                )
-            write_json(path, asdict(found))
-
-        return Calibration(**read_json(self.folder.stage(self._file(round, "calibration.json"), make)))
-
-    def score(self, round: int = 0, role: str = "pool") -> Scores:
-        """Step B: calibrated scores for the pool, or for another of `task.sets`."""
-        if self.rule.cross_fitted and role in ("pool", "ood_validation") and role in self.info["fingerprint"]:
-            return self.crossfit.score(round, role)
-        return self.model_scores(round, role)
-
-    def model_scores(self, round: int = 0, role: str = "pool") -> Scores:
-        """The calibrated scores of the round's own model, also where the rule selects on cross-fitted ones."""
-        return Scores(self._logits(round, role), len(self.classes), self.calibrate(round).temperature)
-
-    def _logits(self, round: int, role: str) -> np.ndarray:
-        roles = [name for name in self.info["fingerprint"] if name != "classes"]
-        if role not in roles:
-            raise unknown("set", role, roles)
-
-        def make(path: Path) -> None:
-            with self.fitter.summon("share_scoring", round, role, path) as team:
-                file = self.write_scores(round, role, path, team)
-            file.finish()
-
-        path = self._file(round, "scores") / f"{role if role.isidentifier() else f'set-{roles.index(role)}'}.npy"
-        if not path.exists():
-            self.train(round)
-            self.folder.stage(
-                path, self.fitter.shared(make, role, "pool.json") if (round, role) == (0, "pool") else make
-            )
-        return map_array(path)
-
-    def write_scores(self, round: int, role: str, path: Path, team: Team) -> ScoreFile:
-        inputs = self.fitter.inputs
-        rows = inputs.pool if role == "pool" else inputs.rows(self.task.sets[role], f"{role} images")
-        return self.fitter.write_scores(self.train(round), rows, path, role, team)
-
-    def feedback(self, round: int = 0) -> Feedback:
-        """The labels that this round's selection uses: a snapshot, so that later ones count from the next round."""
-
-        def make(path: Path) -> None:
-            said = asking.answers_for(self, round)
-            asking.check_ood_set(self, said)
-            self.labels.remember()
-            said.save(path)
-
-        return Feedback.load(self.folder.stage(self._file(round, "labels.json"), make), self.classes)
-
-    def select(self, round: int = 0) -> Selection:
-        """Step C: what this round's model selects for the next student."""
-
-        def make(path: Path) -> None:
-            self.score(round)
-            said = self.feedback(round)
-            with atomic(path) as draft:
-                np.savez(draft, **vars(self.rule.select(round, said).plus(*said.confirmed)))
-
-        saved = read_arrays(self.folder.stage(self._file(round, "selection.npz"), make))
-        return Selection(quota=int(saved.pop("quota")), **saved)
-
-    def accepts_from(self, round: int = 0) -> np.ndarray:
-        """For each class, the log-odds from which this round's model is as strict with a new image as its selection."""
-
-        def make(path: Path) -> None:
-            thresholds = self.rule.accepts_from(round)
-            with atomic(path) as draft:
-                np.save(draft, thresholds)
-
-        return np.array(map_array(self.folder.stage(self._file(round, "accepts-from.npy"), make)))
-
-    def curated(self) -> Curated:
-        """The reported selection after every answer that people have given so far. It is what an export holds."""
-        selection = self.select(self.best)
-        simulated = self.feedback(self.best) if asking.simulates(self) else Feedback((), self.classes)
-        return Curated.of(selection, simulated + asking.people(self))
-
-    def targets(self, round: int = 0) -> Targets:
-        """Step D: this round's soft labels for the pool."""
-        scores = self.score(round)
-        temperature = max(scores.temperature, self.recipe.min_target_temperature)
-        teacher = Scores(scores.logits[:, : scores.classes], scores.classes, temperature)
-        return Targets(teacher, self.select(round), self.recipe.teacher_weight)
-
-    def teaching(self, round: int) -> Teaching:
-        """What the round's models learn from."""
-        labelled = (
-            join([self.task.labelled, self.task.validation]) if self.recipe.learn_validation else self.task.labelled
-        )
-        if round == 0:
-            return Teaching(labelled)
-        targets = self.targets(round - 1)
-
-        def make(path: Path) -> None:
-            asking.answers_for(self, round).save(path)
-
-        said = Feedback.load(self.folder.stage(self._file(round, "training-labels.json"), make), self.classes)
-        outliers = self.task.ood_validation if self.learns_outliers else None
-        return Teaching(labelled, targets, self.rule.for_training(targets.selection, round), said, outliers)
-
     def ranking(self, round: int = 0) -> Ranking:
         """The pool's candidates in order of score, for browsing."""
         if round not in self._rankings:
-            cache_root().mkdir(parents=True, exist_ok=True)
-            pool = self.score(round)
-            self._rankings[round] = Ranking.of(pool, self.feedback(round).barred_under(pool), cache_root())
+            self._rankings[round] = self.feedback(round).ranking(self.score(round))
         return self._rankings[round]
+
+    def curated(self) -> Curated:
+        """The reported selection after every answer that people have given so far. It is what an export holds."""
+        simulated = self.feedback(self.best) if self.recipe.simulates else Feedback((), self.classes)
+        return Curated.of(self.select(self.best), simulated + self.answers.people())
+
+    def late_answers(self, round: int) -> int:
+        """How many images' verdicts have changed since the round's model was trained."""
+        if self.recipe.simulates:
+            return 0
+        used = self._step(round, files.answers(self.classes, "training-labels.json")) if round else self.feedback(0)
+        return self.answers.people().differences(used)
+
+    def accepts_from(self, round: int = 0) -> np.ndarray:
+        """For each class, the score from which this round's model is as strict with a new image as its selection."""
+
+        def make() -> np.ndarray:
+            curve = self.purity_fit(round).curve if self.rule.cross_fitted else None
+            pool, own = self.score(round), self.model_scores(round)
+            return self.rule.accepts_from(self.select(round), pool, own, curve, self.classes)
+
+        return self.folder.saved(self._checked(round), files.ACCEPTS_FROM, make)
+
+    def held_out(self, round: int = 0) -> HeldOut:
+        """The scores that an estimate rests on. Heads on frozen features are cheap enough to cross-fit for it alone."""
+        if not self.rule.cross_fitted and (round or self.recipe.kind != "frozen"):
+            return self._on_validation(round)
+        pool, known = (self._scores(ScoreSpec(round, role, cross_fitted=True)) for role in ("pool", "known"))
+        return HeldOut(pool, known, Folds(self.task, self.recipe).known.labels)
+
+    def _on_validation(self, round: int) -> HeldOut:
+        return HeldOut(self.score(round), self.score(round, "validation"), self.task.validation.labels)
+
+    def purity_fit(self, round: int = 0) -> PurityFit:
+        return self.folder.saved(round, files.PURITY_FIT, lambda: checked_fit(self.held_out(round), self.classes))
 
     def estimate(self, round: int | None = None) -> Estimate:
         """How many relevant images the pool holds, and how pure the selection is, without its hidden labels."""
-        number = self.best if round is None else round
-        return self.estimator.saved(number, self._file(number, "estimate.json"))
+        number = self.best if round is None else self._checked(round)
+        saved = self.folder.saved(number, files.ESTIMATE, lambda: asdict(self._estimate(number)))
+        if "classes" not in saved:  # Format 1 has no intervals, and no check for a weak model.
+            with suppress(OdstError, OSError):
+                return self._estimate(number)
+        return Estimate(**saved)
+
+    def _estimate(self, round: int) -> Estimate:
+        """Under the paper's rule the count is the base model's, since students have trained on their own selection."""
+        if self.rule.name == "own":  # Its model may have trained on the pool, and its choice need not be a cut.
+            return Estimate()
+        source, validation = (round, None) if self.rule.cross_fitted else (0, self._on_validation(round))
+        untaught = None if self.outline.sees_outliers or (validation and self.recipe.kind == "frozen") else self.method
+        fit, held, random = self.purity_fit(source), self.held_out(source), np.random.default_rng([self.seed, round])
+        return estimate(self.select(round), self.classes, held, fit, random, validation, untaught)
 
     def evaluate(self, round: int = 0) -> dict[str, Any]:
         """This round's row of metrics.csv."""
-        path = self._file(round, "metrics.json")
-        if not path.exists():
+        if not (path := self.folder.round(self._checked(round)) / files.METRICS.name).exists():
             with self.folder.locked():
                 self._evaluate(round)
-            self.announce()
+            self.notify()
         return read_json(path)
 
     def _evaluate(self, round: int) -> None:
-        def make(path: Path) -> None:
-            write_json(path, row := results.measure(self, round))
-            say(results.summary(row))
+        def make() -> dict[str, Any]:
+            selection, answers = self.select(round), self.feedback(round)
+            row = evaluation.metrics_row(
+                round,
+                evaluation.classifier_measures(self.task, partial(self.model_scores, round), self.recipe),
+                evaluation.selection_measures(
+                    selection if self.rule.selects else None, self.relevance(), self.task.truth
+                ),
+                self.estimate(round).measures(),
+                evaluation.provenance(self.rule.name, answers, read_json(self.folder.round(round) / "training.json")),
+            )
+            say(evaluation.summary(row))
+            return row
 
-        self.folder.stage(self._file(round, "metrics.json"), make)
+        self.folder.saved(round, files.METRICS, make)
         if self._rows():
-            results.write_tables(self)
+            tables.write_tables(self.folder, self.task, self.metrics, self.select(self.best))
 
-    def forecast(self, round: int | None = None) -> forecast.Forecast:
-        """The time and disk that the work up to `round`, or all of it, still needs. It times a few steps here."""
-        return forecast.forecast(self, self.rounds if round is None else round)
+    def _unmeasured_corruptions(self, round: int) -> dict[str, Path]:
+        done = tables.corrupted_accuracies(self.folder, round)
+        return {name: path for name, path in corruptions.files_of(self.task).items() if name not in done}
 
-    def fit(self) -> Run:
-        """Step F: every round in turn."""
-        with self.folder.locked():
-            if self.task.ood_validation is None and not self.finished:  # Better said before the base model trains.
-                asking.check_ood_set(self, asking.answers_for(self, 0))
-            forecast.check_disk(self)
-            try:
-                for round in range(self.rounds + 1):
-                    self.calibrate(round)
-                    self.score(round)
-                    self.select(round)
-                    robustness.measure(self, round)
-                    self._evaluate(round)
-                    if round == len(self._rows()) - 1 and self.finished:
-                        break
-                self.accepts_from(self.best)  # Now, so that predicting never needs the pool.
-            finally:
-                self.announce()
-        return self
+    def _measure_corruptions(self, round: int) -> None:
+        """Apart from the other measures, because their files may arrive after the run."""
+        todo = self._unmeasured_corruptions(round)
+        with progress("Scoring corrupted images", len(todo), "corruptions") as bar:
+            for name, path in todo.items():
+                found = evaluation.corrupted_accuracies(self.steps.model(round), self.steps.models.inputs, path)
+                write_json(self.folder.round(round) / "corruptions" / f"{name}.json", found)
+                bar.update()
+
+    # How far it has come
 
     def _rows(self) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = []
-        while len(rows) <= self.rounds and (path := self.folder.round(len(rows)) / "metrics.json").exists():
+        while len(rows) <= self.rounds and (path := self.folder.round(len(rows)) / files.METRICS.name).exists():
             rows.append(read_json(path))
         return rows
-
-    def _accuracies(self) -> list[float]:
-        return [math.nan if row["validation_accuracy"] is None else row["validation_accuracy"] for row in self._rows()]
-
-    @property
-    def finished(self) -> bool:
-        found = self._accuracies()
-        fell = self.recipe.stop_early and len(found) > 1 and found[-1] < found[-2]
-        return len(found) > self.rounds or fell or self.stalled
-
-    @property
-    def stalled(self) -> bool:
-        """Whether the purity rule's last model was too weak to select with, and the next has nothing new to learn."""
-        rows = self._rows()
-        if not (rows and self.rule.cross_fitted and rows[-1].get("too_weak")) or self.recipe.review:
-            return False
-        if len(rows) == 1:  # The base model has learnt from no answer and no known negative.
-            said = Feedback((), self.classes) if asking.simulates(self) else asking.people(self)
-            outliers = self.learns_outliers and self.task.ood_validation is not None
-            return not (outliers or len(said.confirmed[0]) or len(said.negatives[0]))
-        return not asking.late_answers(self, len(rows) - 1)
-
-    @property
-    def pending(self) -> bool:
-        """Whether `fit` has work left: rounds, or corruptions whose files came later."""
-        return not self.finished or any(robustness.missing(self, row["round"]) for row in self._rows())
-
-    @property
-    def best(self) -> int:
-        """The round to report, among those evaluated so far. Neither the test set nor the pool's truth decides."""
-        if not (rows := self._rows()):
-            return 0
-        accuracies = self._accuracies()
-        usable = self.rule.usable(rows) or list(range(len(rows)))
-        return usable[self.rule.best([accuracies[round] for round in usable])]
 
     @property
     def metrics(self) -> pd.DataFrame:
         """A row for each round evaluated so far."""
-        best = self.best
-        rows = [{"round": row["round"], "best": int(row["round"] == best)} | row for row in self._rows()]
-        corrupted = [robustness.saved(self, row["round"]) for row in rows]
-        for row, found in zip(rows, corrupted, strict=True) if any(corrupted) else ():
-            row["corruption_accuracy"] = robustness.mean_accuracy(found)
-        return pd.DataFrame(
-            [{name: math.nan if value is None else value for name, value in row.items()} for row in rows]
-        )
+        return tables.metrics_table(self.folder, self._rows(), self.best)
+
+    @property
+    def best(self) -> int:
+        """The round to report, among those evaluated so far. Neither the test set nor the pool's truth decides."""
+        rows = self._rows()
+        return self.rule.reported(rows, self.info["fingerprint"]["validation"]["images"]) if rows else 0
+
+    @property
+    def finished(self) -> bool:
+        rows = self._rows()
+        return len(rows) > self.rounds or stopping.accuracy_fell(rows, self.recipe) or self.stalled
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the purity rule's last model was too weak to select with, and the next has nothing new to learn."""
+        if not stopping.too_weak(rows := self._rows(), self.recipe):
+            return False
+        return not (self.late_answers(len(rows) - 1) if len(rows) > 1 else stopping.has_extra_labels(self.answers))
+
+    @property
+    def pending(self) -> bool:
+        """Whether `fit` has work left: rounds, or corruptions whose files came later."""
+        return not self.finished or any(self._unmeasured_corruptions(row["round"]) for row in self._rows())
+
+    def _unscored(self, last: int) -> list[int]:
+        pools = [self.folder.scores(ScoreSpec(round, "pool", self.rule.cross_fitted)) for round in range(last + 1)]
+        return [round for round, path in enumerate(pools) if not path.exists()]
+
+    def estimate_cost(self, round: int | None = None) -> cost.Cost:
+        """The time and disk that the work up to `round`, or all of it, still needs. It times a few steps here."""
+        last = self.rounds if round is None else round
+        untrained = [each for each in range(last + 1) if not (self.folder.round(each) / "model.pt").exists()]
+        if self.finished or not (untrained or self._unscored(last)):
+            return cost.Cost({"embedding": 0.0, "training": 0.0, "scoring": 0.0}, 0)
+        return cost.estimate_cost(self.steps.models, untrained, self._unscored(last))
+
+    forecast = estimate_cost  # Its name in release 0.1.

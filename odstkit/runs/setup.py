@@ -9,16 +9,16 @@ from typing import Any
 from odstkit.data.snapshot import follow_sources, save_task
 from odstkit.data.task import Task, differences
 from odstkit.errors import OdstError
-from odstkit.fields import build
 from odstkit.files import file_name, write_json
-from odstkit.methods import find_method, own
+from odstkit.labels.link import LINK, Link, labels_folder, project_store
+from odstkit.methods import find_method, user_methods
+from odstkit.methods.code_digests import code_digests
+from odstkit.methods.settings import check_compatible
 from odstkit.models.backbone import find_backbone
 from odstkit.recipe import Recipe
-from odstkit.runs import crew
-from odstkit.runs.code import code_digests
 from odstkit.runs.folder import FORMAT, RunFolder, versions
-from odstkit.runs.store_link import LINK, Link, labels_folder, project_store
 from odstkit.training.device import choose_device
+from odstkit.validation import build
 from odstkit.version import __version__
 
 
@@ -26,46 +26,20 @@ def default_folder(task: Task, method: str, seed: int) -> Path:
     return Path("runs") / file_name(task.name) / f"{file_name(method)}-{seed}"
 
 
-def check_fit(task: Task, method: str, recipe: Recipe, seed: int) -> None:
-    procedure = find_method(method)
-    if not 0 <= seed < 1 << 32:
-        raise OdstError(f"The seed must be from 0 to {(1 << 32) - 1}, not {seed}.")
-    if len(task.classes) == 1 and not (recipe.purity and procedure.with_background().base.background):
-        who = method if recipe.purity or not procedure.self_training else "The paper's rule"
-        raise OdstError(
-            f"{who} needs at least two classes, and this task has only {task.classes[0]!r}. To find more like these, "
-            "use the method odst with --set purity=0.9."
-        )
-    if recipe.learn_validation and procedure.student:
-        raise OdstError(f"{method} sets its thresholds on held-out images. Use --set learn_validation=false.")
-    if (
-        (recipe.ood_validation_size or 0) > len(task.ood_validation or ())
-        and procedure.ood_threshold
-        and task.ood_validation
-    ):
-        raise OdstError(f"ood_validation_size is above the {len(task.ood_validation):,} images of that set. Lower it.")
-    if crew.launched().size > 1 and (recipe.kind == "frozen" or not procedure.base.distributable):
-        reason = "it works on whole batches, in stages, or with a state for each image"
-        reason = "a head on frozen features trains in seconds" if recipe.kind == "frozen" else reason
-        raise OdstError(f"{method} cannot be distributed here: {reason}. Run it without torchrun.")
-    if (recipe.review or recipe.ood_labels) and task.truth is None:
-        raise OdstError(
-            "review and ood_labels simulate a person from the pool's true labels, which this task lacks. "
-            "Leave them at 0, and label with the widgets."
-        )
-
-
 def prepare(folder: RunFolder, task: Task, method: str, recipe: Recipe, seed: int, *, resuming: bool = False) -> None:
     """Write run.json, unless the folder holds this very run. Only `resuming` goes on under edited odstkit code."""
-    check_fit(task, method, recipe, seed)
+    if not 0 <= seed < 1 << 32:
+        raise OdstError(f"The seed must be from 0 to {(1 << 32) - 1}, not {seed}.")
+    check_compatible(task, method, recipe)
     folder.check_free()
     saved = folder.info() if (folder.path / "run.json").exists() else {}
     same_model = saved.get("backbone") if folder.started and saved["recipe"]["model"] == recipe.model else None
     wanted: dict[str, Any] = {
         "task": task.name,
         "method": method,
-        "code": own.code_digest(own.find(method)) if ":" in method else None,
+        "code": user_methods.code_digest(user_methods.find(method)) if ":" in method else None,
         "code_digests": code_digests(find_method(method)),
+        "outline": find_method(method).outline()._asdict(),
         "seed": seed,
         "recipe": asdict(recipe),
         "backbone": None if recipe.kind == "scratch" else find_backbone(recipe.model, same_model).version,

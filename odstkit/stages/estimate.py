@@ -35,6 +35,11 @@ class Estimate:
         """A row a class: its selection's size and purity, its relevant images in the pool, and the share selected."""
         return pd.DataFrame(self.classes, columns=COLUMNS).astype(dict.fromkeys(COLUMNS[2:], float))
 
+    def measures(self) -> dict[str, Any]:
+        """Its columns of metrics.csv."""
+        interval = {"purity_low": self.purity_low, "purity_high": self.purity_high, "too_weak": int(self.too_weak)}
+        return {"estimated_relevant": self.relevant, "estimated_purity": self.purity} | interval
+
     def __str__(self) -> str:
         if self.relevant is None:
             return "There is no estimate of the pool or the selection." if self.warnings else ""

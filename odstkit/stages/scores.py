@@ -31,6 +31,18 @@ class Scores:
     """(N, K), perhaps mapped from disk. A model with a background output has it as one more, last, column."""
     classes: int
     temperature: float = 1.0
+    own: np.ndarray | None = None
+    """(N,): a user's OOD score, which then takes the place of the log-odds."""
+
+    @classmethod
+    def of(cls, outputs: np.ndarray, classes: int, temperature: float = 1.0, own_score: bool = False) -> "Scores":
+        """From a model's outputs as they are stored. With `own_score`, their last column is the user's OOD score."""
+        if own_score:
+            return cls(outputs[:, :-1], classes, temperature, outputs[:, -1])
+        return cls(outputs, classes, temperature)
+
+    def subset(self, rows: np.ndarray) -> "Scores":
+        return Scores(self.logits[rows], self.classes, self.temperature, None if self.own is None else self.own[rows])
 
     def __len__(self) -> int:
         return len(self.logits)
@@ -45,13 +57,16 @@ class Scores:
         return softmax(self.logits[rows].astype(np.float64) / self.temperature, axis=-1)
 
     def log_odds(self) -> Tensor:
-        """(N, K): every image's score for every class."""
-        return log_odds(self.calibrated())[:, : self.classes]
+        """(N, K): every image's score for every class. A user's score is for the predicted class alone."""
+        if self.own is None:
+            return log_odds(self.calibrated())[:, : self.classes]
+        label, score = self.top()
+        return torch.from_numpy(np.where(label[:, None] == np.arange(self.classes), score[:, None], score.min() - 1))
 
     def top(self, rows: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Each image's predicted class, and its score for that class."""
         score, label = top_score(self.calibrated(rows), self.classes)
-        return label.numpy(), score.numpy()
+        return label.numpy(), score.numpy() if self.own is None else self.own[rows].astype(np.float64)
 
     def blocks(self, barred: np.ndarray = NOTHING) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """(rows, predicted class, score), without the rows in `barred`."""

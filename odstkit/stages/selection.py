@@ -112,6 +112,17 @@ def select(
     return Selection(*best(), quota, accepted, in_threshold, ood_threshold, reasons)
 
 
+def select_rows(scores: Scores, rows: np.ndarray, labels: np.ndarray | None = None) -> Selection:
+    """The selection of exactly these rows, as their predicted classes unless `labels` are given."""
+    tops = [scores.top(block) for block in np.array_split(rows, len(rows) // BLOCK + 1)]
+    label, score = map(np.concatenate, zip(*tops, strict=True))
+    label = label if labels is None else labels.astype(np.int64)
+    lowest, counts = np.full(scores.classes, np.inf), np.bincount(label, minlength=scores.classes)
+    np.minimum.at(lowest, label, score)
+    reasons = np.full(scores.classes, "the method's own rule")
+    return Selection(rows, label, score, 0, counts, lowest, np.full(scores.classes, -np.inf), reasons)
+
+
 def cut_for_counts(scores: Scores, counts: np.ndarray) -> np.ndarray:
     """For each class, the score that its `counts` most confident images reach. Infinity for a count of 0."""
     top = select(scores, np.full(scores.classes, -np.inf), quota=max(1, counts.max()))

@@ -1,5 +1,6 @@
 """Step D: what the student is taught on each pool image."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,17 +10,21 @@ from odstkit.stages.scores import Scores
 from odstkit.stages.selection import Selection
 
 
+def soft_targets(teacher: np.ndarray, selected: np.ndarray, teacher_weight: float = 0.5) -> np.ndarray:
+    """The teacher's probabilities (N, K) where `selected`, and elsewhere Eq. 2: their mixture with the uniform."""
+    weight = np.where(selected, 1, teacher_weight)[..., None]
+    return weight * teacher + (1 - weight) / teacher.shape[-1]
+
+
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """`targets[rows]` is (len(rows), K): the calibrated teacher on the selection, and Eq. 2 on the rest of the pool.
-
-    They are worked out when asked for, so a pool of any size needs only its logits on disk.
-    """
+    """`targets[rows]` is (len(rows), K). They are worked out on demand, so a pool needs only its logits on disk."""
 
     scores: Scores
     selection: Selection
     teacher_weight: float = 0.5
-    """The teacher's share outside the selection. The remainder is uniform."""
+    rule: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    """Takes the place of `soft_targets`."""
 
     @cached_property
     def _selected(self) -> np.ndarray:
@@ -32,8 +37,8 @@ class Targets:
         rows = np.asarray(rows)
         teacher = self.scores.probabilities(rows)
         selected = self._selected[np.searchsorted(self._selected[:-1], rows)] == rows
-        weight = np.where(selected, 1, self.teacher_weight)[..., None]
-        return (weight * teacher + (1 - weight) / teacher.shape[-1]).astype(np.float32)
+        found = self.rule(teacher, selected) if self.rule else soft_targets(teacher, selected, self.teacher_weight)
+        return np.asarray(found, np.float32)
 
 
 def balance(selection: Selection, random: np.random.Generator) -> np.ndarray:

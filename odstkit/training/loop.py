@@ -2,26 +2,30 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from odstkit.metrics import accuracy
 from odstkit.models.model import Model
 from odstkit.progress import progress
 from odstkit.recipe import Phase
 from odstkit.training import checkpoint
-from odstkit.training.feed import Feed
+from odstkit.training.augment import Augment
+from odstkit.training.distributed import SINGLE, Process
+from odstkit.training.loader import BatchLoader
 from odstkit.training.log import Log
 from odstkit.training.method import Method
 from odstkit.training.optimizer import make_optimizer
-from odstkit.training.rows import Data
+from odstkit.training.rows import TrainingSet
 from odstkit.training.schedule import Schedule
 from odstkit.training.scoring import logits_of
-from odstkit.training.team import ALONE, Team
+from odstkit.training.streams import Batch
 
 SAVE_SECONDS = 3.0
 STEPS_A_CHECK = 50
@@ -29,23 +33,38 @@ COMPILE_FROM = 20_000
 """Steps from which compiling on CUDA is taken to repay its minute or so."""
 
 
-class Trainer:
-    """Trains one model in `folder`, from the checkpoint there if any. `key` is its seed: a few whole numbers.
+class Objective(nn.Module):
+    """A method's loss as one forward pass, which is what DistributedDataParallel wraps."""
 
-    In a team every rank holds the same state after each step, and only the first writes it.
+    def __init__(self, model: Model, method: Method) -> None:
+        super().__init__()
+        self.model, self.method = model, method
+
+    def forward(self, batch: Batch, step: int) -> dict[str, Tensor]:
+        return self.method.loss(self.model, batch, step)
+
+
+class Trainer:
+    """Trains one model. `key` is its seed: a few whole numbers.
+
+    With a `folder`, it goes on from the checkpoint there, and rank 0 saves its progress and its result there.
     """
 
     def __init__(
         self,
         model: Model,
         method: Method,
-        data: Data,
+        data: TrainingSet,
         phases: Sequence[Phase],
         key: Sequence[int],
-        folder: Path,
-        team: Team = ALONE,
+        folder: Path | None = None,
+        process: Process = SINGLE,
+        augment: Augment | None = None,
+        callback: Callable[[dict[str, float], Model], object] | None = None,
     ) -> None:
-        self.data, self.key, self.folder, self.team = data, key, folder, team
+        self.data, self.key, self.folder, self.process = data, key, folder, process
+        self.augment, self.callback = augment, callback
+        self._out = folder if process.rank == 0 else None
         self.recipe, self.device = method.recipe, data.device
         self.model, self.method = self.device.place(model).train(), self.device.place(method)
         self.average = deepcopy(model) if self.recipe.ema else model
@@ -54,20 +73,21 @@ class Trainer:
         self.optimizer = make_optimizer(model, method, self.device)
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
         self.scaler = torch.GradScaler(self.device.type, enabled=self.device.precision == "float16")
-        self.log = Log(
-            folder / "training.json" if team.leads else None, method.steps, method.warmup_steps, self.recipe.lr
-        )
+        self.log = Log(self._out and self._out / "training.json", method.steps, method.warmup_steps, self.recipe.lr)
         self.best: dict[str, Any] = {"accuracy": -1.0}
-        self.feed = self._feed()
+        self.loader = self._loader()
         pays = self.device.type == "cuda" and self.recipe.kind == "scratch" and method.steps >= COMPILE_FROM
         if method.one_pass and (pays if self.recipe.compile is None else self.recipe.compile):
             model.compile_trunk()
+        self.objective: nn.Module = Objective(self.model, self.method)
+        if process.world_size > 1:  # A pretrained or a user's network may hold weights that its loss never reaches.
+            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
 
     def fit(self, what: str) -> None:
-        """Train to the end, and save as model.pt the weights with the best validation accuracy."""
+        """Train to the end, and keep in `best` the weights with the best validation accuracy."""
         first, last = 1 - self.method.warmup_steps, self.schedule.steps
         count = max(1, min(self.recipe.checks, last // STEPS_A_CHECK))
-        checks = {math.ceil(last * number / count) for number in range(1, count + 1)} if self.team.leads else ()
+        checks = {math.ceil(last * number / count) for number in range(1, count + 1)} if self.process.rank == 0 else ()
         start, due = self._resume(first), time.monotonic() + SAVE_SECONDS
         with self.device.own_randomness(), progress(what, last - first + 1, "steps", start - first) as bar:
             for step in range(start, last + 1):
@@ -75,43 +95,41 @@ class Trainer:
                 if step in checks or step == first or step % self.log.interval == 0:
                     row = self.log.close_interval(step, **self._validate(step) if step in checks else {})
                     bar.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
-                if (now := time.monotonic()) >= due and self.team.leads:
-                    checkpoint.save(self._state(step), self.folder / "checkpoint.pt")
+                    if self.callback:
+                        self.callback(dict(row), self.model)
+                if (now := time.monotonic()) >= due and self._out:
+                    checkpoint.save(self._state(step), self._out / "checkpoint.pt")
                     due = now + SAVE_SECONDS * max(1, 15 * (time.monotonic() - now))  # Saving stays near 2%.
                 bar.update()
-        if self.team.leads:
+        if self._out:
             if state := self.method.state_dict():
-                checkpoint.save(state, self.folder / "method.pt")
-            checkpoint.save(self.best["weights"], self.folder / "model.pt")
-            (self.folder / "checkpoint.pt").unlink(missing_ok=True)
+                checkpoint.save(state, self._out / "method.pt")
+            checkpoint.save(self.best["weights"], self._out / "model.pt")
+            (self._out / "checkpoint.pt").unlink(missing_ok=True)
 
     def step(self, step: int) -> None:
         phase, factor = self.schedule.at(step)
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
             group["lr"] = rate * factor
-        batch = self.feed.batch(step + self.method.warmup_steps - 1, phase.strong)
+        batch = self.loader.batch(step + self.method.warmup_steps - 1, phase.strong)
         self.optimizer.zero_grad()
         with self.device.autocast():
-            terms = self.method.loss(self.model, batch, step)
+            terms = self.objective(batch, step)
         self.scaler.scale(torch.stack(list(terms.values())).sum()).backward()
-        if self.team.size > 1:
-            trained = (weight for group in self.optimizer.param_groups for weight in group["params"])
-            self.team.average(
-                [*(weight.grad for weight in trained if weight.grad is not None), *self.model.trunk.buffers()]
-            )
         self.scaler.step(self.optimizer)
         self.scaler.update()
         if self.recipe.ema:
             self._update_average(self.recipe.ema if step > 0 else 0)
         self.method.after_step(self.model, step)
-        self.log.add(terms, self.team.size * sum(len(part.rows) * len(part.views) for part in batch.values()))
+        self.log.add(terms, self.process.world_size * sum(len(part.rows) * len(part.views) for part in batch.values()))
         length = self.method.round_length if step > 0 else self.method.warmup_round_length
         if length and step % length == 0:
             self.method.on_round(self.model, self.data, step)
-            self.feed = self._feed()
+            self.loader = self._loader()
 
-    def _feed(self) -> Feed:
-        return Feed(self.method.streams, self.data, self.model, self.recipe, self.key, self.team)
+    def _loader(self) -> BatchLoader:
+        streams = self.method.streams
+        return BatchLoader(streams, self.data, self.model, self.recipe, self.key, self.process, self.augment)
 
     @torch.no_grad()
     def _update_average(self, decay: float) -> None:
@@ -127,17 +145,17 @@ class Trainer:
         return {"validation_accuracy": score}
 
     def _parts(self) -> dict[str, Any]:
-        names = ["model", "method", "optimizer", "scaler", "log"] + ["average"] * bool(self.recipe.ema)
-        return {name: getattr(self, name) for name in names}
+        parts = {name: getattr(self, name) for name in ("model", "method", "optimizer", "scaler", "log")}
+        return parts | {"average": self.average} if self.recipe.ema else parts
 
     def _state(self, step: int) -> dict[str, Any]:
         return {"step": step, "best": self.best} | {name: part.state_dict() for name, part in self._parts().items()}
 
     def _resume(self, first: int) -> int:
-        if not (self.folder / "checkpoint.pt").exists():
+        if self.folder is None or not (self.folder / "checkpoint.pt").exists():
             return first
         state = checkpoint.load(self.folder / "checkpoint.pt")
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
-        self.best, self.feed = state["best"], self._feed()
+        self.best, self.loader = state["best"], self._loader()
         return state["step"] + 1

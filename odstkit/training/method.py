@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol, get_type_hints
 
 import numpy as np
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
 from odstkit.models.model import Model
 from odstkit.recipe import Recipe
 from odstkit.stages import Scores
-from odstkit.training.rows import Data
+from odstkit.training.rows import TrainingSet
 from odstkit.training.streams import Batch, Stream
 
 
@@ -25,13 +26,19 @@ class Relevance(NamedTuple):
     """The model's prediction, unless given."""
 
 
-class Workshop(Protocol):
-    """What a method with several stages is handed. Each result is saved in the run under its name, and made once."""
+class Helpers(Protocol):
+    """Trains and scores the helper models of a method with several stages. A run saves each under its name."""
 
-    def train(self, name: str, method: type[Method], recipe: Recipe, data: Data) -> Model: ...
+    def train(self, name: str, method: type[Method], recipe: Recipe, data: TrainingSet) -> Model: ...
     def score(self, name: str, model: Model) -> Scores: ...
     def near_test(self, distance: float) -> np.ndarray: ...
     def listed(self, path: str) -> np.ndarray: ...
+
+
+def declared_settings(subclass: type, base: type) -> dict[str, Any]:
+    """The type of each class attribute that has an annotation and a default, and that `base` does not declare."""
+    hints, ours = get_type_hints(subclass), get_type_hints(base)
+    return {name: hints[name] for name in hints if hasattr(subclass, name) and name not in ours}
 
 
 class Method(nn.Module):
@@ -57,8 +64,10 @@ class Method(nn.Module):
     """Recipe defaults with a frozen backbone."""
     rule: str = "the method's own rule"
     """What `relevance` selects by, in words."""
+    criterion: Callable[[Tensor, Tensor], Tensor] = staticmethod(cross_entropy)
+    """A student's loss on logits and soft targets. Its procedure's `student_loss` takes this place."""
 
-    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+    def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__()
         vars(self).update(recipe.options)
         self.recipe, self.classes, self.epoch_size = recipe, data.classes, len(data.labelled)
@@ -68,8 +77,7 @@ class Method(nn.Module):
     @classmethod
     def settings(cls) -> dict[str, Any]:
         """The type of each of its settings."""
-        hints, ours = get_type_hints(cls), get_type_hints(Method)
-        return {name: hints[name] for name in hints if hasattr(cls, name) and name not in ours}
+        return declared_settings(cls, Method)
 
     @classmethod
     def check(cls, recipe: Recipe) -> None:
@@ -80,8 +88,8 @@ class Method(nn.Module):
         """What it keeps for each pool image, for the estimate of a run's disk."""
         return 0
 
-    def prepare(self, workshop: Workshop, data: Data) -> None:
-        """Earlier stages, before this model trains."""
+    def prepare(self, helpers: Helpers, data: TrainingSet) -> None:
+        """Train any helper models, before this model trains."""
 
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
         """Named terms, which the loop sums and logs."""
@@ -94,10 +102,10 @@ class Method(nn.Module):
     def after_step(self, model: Model, step: int) -> None:
         """Runs after each optimiser step."""
 
-    def on_round(self, model: Model, data: Data, step: int) -> None:
+    def on_round(self, model: Model, data: TrainingSet, step: int) -> None:
         """Periodic work, such as changing which pool rows a stream draws."""
 
-    def relevance(self, model: Model, data: Data, pool: Scores) -> Relevance | None:
+    def relevance(self, model: Model, data: TrainingSet, pool: Scores) -> Relevance | None:
         """What the trained method takes to be relevant, or None if it uses the whole pool alike.
 
         `model` is in eval mode, and `pool` holds its uncalibrated scores.

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from odstkit.stages import Targets
 from odstkit.training.device import Device, send
 
 HOST_BYTES = 256 << 20
@@ -69,8 +70,8 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
-    """All that training may see. It holds neither test images nor the pool's hidden labels."""
+class TrainingSet:
+    """All that one model's training may see. It holds neither test images nor the pool's hidden labels."""
 
     labelled: Rows
     labels: np.ndarray
@@ -85,3 +86,7 @@ class Data:
     """Images that are known not to be some of the classes, from the pool or from elsewhere."""
     excluded: np.ndarray = field(default_factory=lambda: np.empty((0, 0), bool))
     """(negatives, classes): which classes each of them is not."""
+    targets: Targets | None = None
+    """The teacher's soft labels for the pool. None for a base model."""
+    selected: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """The pool rows that the teacher selected. Those of a class that fell short of its quota are repeated."""

@@ -10,15 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from odstkit.files import atomic, map_array, write_json
+from odstkit.errors import OdstError
+from odstkit.files import atomic, map_array, write_array, write_json
 from odstkit.models.model import Model, Pixels
 from odstkit.progress import progress
 from odstkit.training.device import Device
+from odstkit.training.distributed import SINGLE, Process
 from odstkit.training.rows import Rows
-from odstkit.training.team import ALONE, Team
 
 CHUNK = 8192
 """Images that are scored and saved together; eight times as many on CUDA."""
+OodScore = Callable[[Tensor, Tensor], Tensor]
 
 
 def batches(model: Model, rows: Rows, index: np.ndarray | None = None) -> Iterator[Tensor]:
@@ -32,11 +34,24 @@ def batches(model: Model, rows: Rows, index: np.ndarray | None = None) -> Iterat
 
 
 @torch.no_grad()
-def logits_of(model: Model, rows: Rows, index: np.ndarray | None = None) -> Tensor:
+def outputs_of(model: Model, inputs: Tensor, ood_score: OodScore | None = None) -> Tensor:
+    """The logits, with a user's OOD score as one more column."""
+    features, logits = model.both(inputs)
+    if ood_score is None:
+        return logits
+    with model.exact():
+        score = ood_score(logits, features)
+    if score.shape != (len(logits),) or not score.isfinite().all():
+        raise OdstError(f"ood_score() must give one finite number an image. Its result has the shape {[*score.shape]}.")
+    return torch.cat([logits, score[:, None].to(logits.dtype)], dim=1)
+
+
+@torch.no_grad()
+def logits_of(model: Model, rows: Rows, index: np.ndarray | None = None, ood_score: OodScore | None = None) -> Tensor:
     """(N, K) float32 on the CPU. The model's mode and statistics are left as they were."""
     with model.evaluating(), rows.device.autocast():
-        parts = [model(inputs) for inputs in batches(model, rows, index)]
-    return torch.cat(parts).cpu() if parts else torch.empty(0, model.head.out_features)
+        parts = [outputs_of(model, inputs, ood_score) for inputs in batches(model, rows, index)]
+    return torch.cat(parts).cpu() if parts else torch.empty(0, model.head.out_features + bool(ood_score))
 
 
 class ScoreFile:
@@ -50,16 +65,15 @@ class ScoreFile:
     def _part(self, span: tuple[int, int]) -> Path:
         return self.parts / f"{span[0]}-{span[1]}.npy"
 
-    def write(self, score: Callable[[np.ndarray], np.ndarray], what: str, team: Team = ALONE) -> None:
+    def write(self, score: Callable[[np.ndarray], np.ndarray], what: str, process: Process = SINGLE) -> None:
         """Save `score(rows)` for this rank's missing chunks."""
-        mine = self.spans[team.rank :: team.size]
+        mine = self.spans[process.rank :: process.world_size]
         todo = [span for span in mine if not self._part(span).exists()]
         total, left, began = *(sum(end - start for start, end in spans) for spans in (mine, todo)), time.monotonic()
         with progress(what, total, "images", total - left) as bar:
             for span in todo:
                 found = score(np.arange(*span))
-                with atomic(self._part(span)) as draft:
-                    np.save(draft, found)
+                write_array(self._part(span), found)
                 bar.update(len(found))
         self._rate = (time.monotonic() - began) / max(1, left) * total / self.count
 

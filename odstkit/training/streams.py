@@ -13,8 +13,8 @@ from odstkit.data.shuffle import shuffled
 from odstkit.errors import unknown
 from odstkit.stages.scores import NOTHING
 from odstkit.training.device import send
-from odstkit.training.rows import Data
-from odstkit.training.team import ALONE, Team
+from odstkit.training.distributed import SINGLE, Process
+from odstkit.training.rows import TrainingSet
 
 SOURCES = ("labelled", "pool", "both", "negatives")
 
@@ -61,11 +61,13 @@ Batch = dict[str, Part]
 class Sampler:
     """One rank's share of a stream. The ranks together draw what one process would."""
 
-    def __init__(self, stream: Stream, data: Data, batch_size: int, key: Sequence[int], team: Team = ALONE) -> None:
+    def __init__(
+        self, stream: Stream, data: TrainingSet, batch_size: int, key: Sequence[int], process: Process = SINGLE
+    ) -> None:
         if stream.source == "negatives":  # They are drawn like a pool of their own.
             data = replace(data, pool=data.negatives or data.pool, withheld=NOTHING)
             stream = stream if data.negatives else replace(stream, rows=NOTHING)
-        self.stream, self.data, self.team = stream, data, team
+        self.stream, self.data, self.process = stream, data, process
         self.key = int(np.random.default_rng(key).integers(1 << 63))
         self.first_pool_row = 0 if stream.source in ("pool", "negatives") else len(data.labelled)
         self.count = self.first_pool_row + (0 if stream.source == "labelled" else len(data.pool))
@@ -74,12 +76,12 @@ class Sampler:
         self.gaps = without - np.arange(len(without))
         self.only = None if stream.rows is None else stream.rows[~np.isin(stream.rows, without)]
         self.count = self.count - len(without) if self.only is None else len(self.only)
-        self.size = math.ceil(stream.ratio * batch_size / team.size) if self.count else 0
+        self.size = math.ceil(stream.ratio * batch_size / process.world_size) if self.count else 0
 
     def rows(self, first: int, batches: int = 1) -> np.ndarray:
         """The indices (batches, size) of the batches from number `first` on, each with its labelled rows first."""
-        whole = self.size * self.team.size
-        places = np.arange(first * whole + self.team.rank, (first + batches) * whole, self.team.size)
+        whole = self.size * self.process.world_size
+        places = np.arange(first * whole + self.process.rank, (first + batches) * whole, self.process.world_size)
         drawn = shuffled(places, self.count, self.key)
         drawn = drawn + np.searchsorted(self.gaps, drawn, side="right") if self.only is None else self.only[drawn]
         drawn = drawn.reshape(batches, self.size)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from odstkit.data import sheets
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images, Skipped, join
 from odstkit.data.pack import Entry, Listing, pack
@@ -22,6 +21,7 @@ from odstkit.data.readers.parquet import Parquet
 from odstkit.data.readers.splits import without_splits
 from odstkit.data.readers.tables import read_table
 from odstkit.data.shard import as_text
+from odstkit.data.tables import ENDINGS as TABLE_ENDINGS
 from odstkit.errors import OdstError
 from odstkit.files import stamp
 
@@ -103,7 +103,7 @@ def _read_file(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
     name = path.name.lower()
     if name.endswith(archives.ENDINGS):
         return pack(archives.Archive(path), framing)
-    if name.endswith(sheets.ENDINGS):
+    if name.endswith(TABLE_ENDINGS):
         return read_table(path, framing, chosen)
     if name.endswith(".parquet"):
         return pack(Parquet(path, chosen), framing)
@@ -113,5 +113,5 @@ def _read_file(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
         return pack(Folder(path.parent), framing, Listing([Entry(path.name, stamp(path))]))
     raise OdstError(
         f"Cannot tell what {path} is. Give a folder, an image, or a file ending in "
-        f"{', '.join(BUNDLES + sheets.ENDINGS)}."
+        f"{', '.join(BUNDLES + TABLE_ENDINGS)}."
     )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from odstkit.data.sheets import plain
+from odstkit.data.tables import plain
 from odstkit.errors import some, unknown
 
 PATH_HEADERS = (

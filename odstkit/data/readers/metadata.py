@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from odstkit.data.images import Skipped
 from odstkit.data.pack import Listing
 from odstkit.data.readers.columns import COLUMNS, LABEL_HEADERS, candidates
-from odstkit.data.readers.tables import sheet_listing
-from odstkit.data.sheets import MAX_BYTES, Sheet, match_header, open_sheet, plain
+from odstkit.data.readers.tables import listing_of_table
+from odstkit.data.tables import MAX_BYTES, Table, match_header, open_table, plain
 from odstkit.errors import OdstError
 
 NAMES = ("metadata.csv", "metadata.jsonl")
@@ -21,7 +21,7 @@ def with_metadata(listing: Listing, folder: Path, chosen: dict[str, str]) -> Lis
         listing = replace(listing, skipped=[each for each in listing.skipped if each != skipped])
         try:
             sheet = _sheet(table, chosen)
-            found = sheet_listing(sheet, table.parent, skipped.path, chosen)
+            found = listing_of_table(sheet, table.parent, skipped.path, chosen)
         except OdstError as error:  # A pool needs no labels, so this must not stop it from being read.
             if chosen:
                 raise
@@ -40,9 +40,9 @@ def with_metadata(listing: Listing, folder: Path, chosen: dict[str, str]) -> Lis
     return listing
 
 
-def _sheet(path: Path, chosen: dict[str, str]) -> Sheet:
+def _sheet(path: Path, chosen: dict[str, str]) -> Table:
     if path.suffix.lower() == ".csv":
-        return open_sheet(path, {"path": [plain(chosen["path"])]} if "path" in chosen else COLUMNS, ["path"])
+        return open_table(path, {"path": [plain(chosen["path"])]} if "path" in chosen else COLUMNS, ["path"])
     if path.stat().st_size > MAX_BYTES:
         raise OdstError(f"{path} is larger than the limit of 1 GiB for a table. Split it, or use Parquet.")
     try:
@@ -54,4 +54,4 @@ def _sheet(path: Path, chosen: dict[str, str]) -> Sheet:
     if "path" not in match_header(header, COLUMNS) and "path" not in chosen:
         raise OdstError(f"{path} has no key 'file_name'. Add one.")
     rows = [(number, ["" if row.get(key) is None else str(row[key]) for key in header]) for number, row in records]
-    return Sheet(str(path), header, rows)
+    return Table(str(path), header, rows)

@@ -17,8 +17,8 @@ from odstkit.data.pack import Container, Content, Entry, Listing, pack
 from odstkit.data.readers.arrays import converter, label_name
 from odstkit.data.readers.columns import COLUMNS, label_column, single_labels
 from odstkit.data.readers.folders import Folder
-from odstkit.data.readers.tables import sheet_listing
-from odstkit.data.sheets import Sheet, match_header
+from odstkit.data.readers.tables import listing_of_table
+from odstkit.data.tables import Table, match_header
 from odstkit.errors import OdstError, some
 from odstkit.files import cache_root
 from odstkit.progress import progress
@@ -111,5 +111,5 @@ def read_frame(frame: Any, framing: Framing) -> Images:
     if label is not None:
         for row, name in zip(rows, labels, strict=True):
             row[label] = label_name(name) or ""
-    listing = sheet_listing(Sheet("The DataFrame", header, list(enumerate(rows))), Path.cwd(), "the DataFrame", {})
+    listing = listing_of_table(Table("The DataFrame", header, list(enumerate(rows))), Path.cwd(), "the DataFrame", {})
     return pack(Folder(Path.cwd()), framing, replace(listing, notes=notes))

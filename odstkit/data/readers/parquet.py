@@ -12,7 +12,7 @@ from odstkit.data.pack import Container, Content, Entry, Listing
 from odstkit.data.readers.arrays import label_name
 from odstkit.data.readers.columns import PATH_HEADERS, label_column, single_labels
 from odstkit.data.readers.folders import read_file
-from odstkit.data.sheets import plain
+from odstkit.data.tables import plain
 from odstkit.errors import OdstError, some
 from odstkit.files import stamp
 
@@ -45,7 +45,7 @@ class Parquet(Container):
         if self.chosen.keys() - {"label"}:
             raise OdstError(f"Only the label column of {self.path} can be chosen. Call the images' column 'image'.")
         header = [name for name in file.schema_arrow.names if name != image]
-        place, told = label_column(self.path.name, header, self.chosen)
+        place, note = label_column(self.path.name, header, self.chosen)
         column = None if place is None else header[place]
         described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         feature = described.get("info", {}).get("features", {}).get(column, {})
@@ -53,7 +53,7 @@ class Parquet(Container):
         names, version = feature.get("names"), stamp(self.path)
         labels, notes = single_labels(file.read([column])[0].to_pylist() if column else [None] * file.metadata.num_rows)
         entries = [Entry(str(row), version, label_name(label, names)) for row, label in enumerate(labels)]
-        return Listing(entries, [], names, [told, *notes] if header else [])
+        return Listing(entries, [], names, [note, *notes] if header else [])
 
     def read(self, names: Sequence[str]) -> Iterator[Content]:
         file, image = self._open()

@@ -12,7 +12,7 @@ from odstkit.data.pack import Entry, Listing, pack
 from odstkit.data.readers import columns
 from odstkit.data.readers.folders import Folder, is_clutter, is_image
 from odstkit.data.shard import as_text
-from odstkit.data.sheets import Row, Sheet, open_sheet, plain
+from odstkit.data.tables import Row, Table, open_table, plain
 from odstkit.errors import OdstError
 from odstkit.files import stamp
 
@@ -54,26 +54,26 @@ def table_listing(path: Path, chosen: Mapping[str, str]) -> Listing:
     wanted = {
         role: (plain(chosen[role]), *usual) if role in chosen else usual for role, usual in columns.COLUMNS.items()
     }
-    return sheet_listing(open_sheet(path, wanted, ["path"]), path.parent, path.name, chosen)
+    return listing_of_table(open_table(path, wanted, ["path"]), path.parent, path.name, chosen)
 
 
-def sheet_listing(sheet: Sheet, folder: Path, table: str, chosen: Mapping[str, str]) -> Listing:
+def listing_of_table(sheet: Table, folder: Path, table: str, chosen: Mapping[str, str]) -> Listing:
     files = Files(folder)
     places = _file_columns(sheet, files, chosen)
     used = " and ".join(repr(sheet.header[place]) for place in places.values())
-    label, told = columns.label_column(table, sheet.header, chosen)
+    label, note = columns.label_column(table, sheet.header, chosen)
     rows = sheet.pick(places if label is None else places | {"label": label})
     labels, notes = columns.single_labels(row.get("label") for _, row in rows)
     pairs = zip(rows, labels, strict=True)
     rows = [(number, {"path": _joined(row), "label": name or ""}) for (number, row), name in pairs]
-    return replace(_listing(rows, files, table), notes=[f"{table}: files come from {used}. {told}", *notes])
+    return replace(_listing(rows, files, table), notes=[f"{table}: files come from {used}. {note}", *notes])
 
 
 def _joined(row: Mapping[str, str]) -> str:
     return f"{row['folder']}/{row['path']}" if row.get("folder") and row["path"] else row["path"]
 
 
-def _file_columns(sheet: Sheet, files: Files, chosen: Mapping[str, str]) -> dict[str, int]:
+def _file_columns(sheet: Table, files: Files, chosen: Mapping[str, str]) -> dict[str, int]:
     """The column, or the folder column and file column, that leads to the most files in a sample of the rows."""
     paths = columns.candidates(sheet.header, columns.PATH_HEADERS, chosen.get("path"))
     folders = columns.candidates(sheet.header, columns.FOLDER_HEADERS, chosen.get("folder"))

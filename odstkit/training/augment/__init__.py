@@ -1,5 +1,7 @@
 """Views of a batch, made on its device with independent draws for each image."""
 
+from collections.abc import Callable
+
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -12,6 +14,7 @@ from odstkit.training.augment import policies
 FEATURE_NOISE = {"plain": 0, "weak": 0.25, "noisy": 0.5, "strong": 1, "randaugment": 1}
 """For each view, the share of the recipe's `noise` that a frozen backbone's features get in place of augmentation."""
 PIXEL_NOISE = 0.15
+Augment = Callable[[Tensor, str, Generator], Tensor]
 
 
 def augment(images: Tensor, view: str, kind: str, random: Generator) -> Tensor:
@@ -28,6 +31,6 @@ def augment(images: Tensor, view: str, kind: str, random: Generator) -> Tensor:
 
 def to_inputs(rows: Tensor, view: str, model: Model, recipe: Training) -> Tensor:
     """The model's inputs for augmented rows, with the view's Gaussian noise."""
-    noise = recipe.noise * FEATURE_NOISE[view] if rows.ndim == 2 else PIXEL_NOISE * (view == "noisy")
+    noise = recipe.noise * FEATURE_NOISE[view] if rows.ndim == 2 else PIXEL_NOISE if view == "noisy" else 0
     inputs = model.prepare(rows)
     return inputs.add_(torch.randn_like(inputs), alpha=noise) if noise else inputs

@@ -1,0 +1,81 @@
+"""The runs of a comparison: each method, with each combination of swept settings, under each seed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from odstkit.data.task import Task
+from odstkit.errors import OdstError
+from odstkit.files import file_name
+from odstkit.loading import load_task
+from odstkit.methods import MethodLike, name_of
+from odstkit.methods.settings import RECIPE_FIELDS, TASK_WIDE, short
+from odstkit.recipe import addressed_to
+from odstkit.runs import setup
+from odstkit.runs.run import Run
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    method: str
+    settings: dict[str, Any]
+
+    def __str__(self) -> str:
+        values = {
+            key: f"{value:g}" if isinstance(value, float) else str(value).lower()
+            for key, value in self.settings.items()
+        }
+        return " ".join([self.method, *(f"{key}={value}" for key, value in values.items())])
+
+
+def variants(methods: Sequence[MethodLike], sweep: Mapping[str, Sequence[Any]]) -> list[Variant]:
+    """A setting that is addressed to one method is swept for that one alone."""
+    for key, values in sweep.items():
+        if isinstance(values, str) or not isinstance(values, Sequence) or not values:
+            raise OdstError(f"The sweep of {key!r} needs a list of values, such as [0, 0.5, 1].")
+    found = {}
+    for name in map(name_of, methods):
+        keys = [key for key in sweep if "." not in key or addressed_to(short(name), {key: None})]
+        for values in product(*(sweep[key] for key in keys)):
+            variant = Variant(name, dict(zip(keys, values, strict=True)))
+            found[str(variant)] = variant
+    for key in sweep.keys() - {key for variant in found.values() for key in variant.settings} if found else ():
+        raise OdstError(f"The swept setting {key!r} is for none of these methods. Check its name.")
+    return list(found.values())
+
+
+def open_runs(
+    task: Task | str | Path | None,
+    variants: Sequence[Variant],
+    seeds: Sequence[int],
+    out: str | Path | None,
+    labels: str | Path | None,
+    options: Mapping[str, Any],
+) -> tuple[Path, dict[str, list[Run]]]:
+    """Their common folder, and the runs. All are opened first, so that a clash shows before hours of training."""
+    if not variants or not seeds:
+        raise OdstError("A comparison needs at least one method and one seed.")
+    runs: dict[str, list[Run]] = {str(variant): [] for variant in variants}
+    for seed in seeds:
+        tasks: dict[str, Task] = {}
+        for variant in variants:
+            if isinstance(task, Task):
+                loaded, settings = task, {**options, **variant.settings}
+            else:
+                of_task = {key: value for key, value in variant.settings.items() if _changes_the_task(key)}
+                if repr(of_task) not in tasks:
+                    tasks[repr(of_task)] = load_task(task, seed=seed, **{**options, **of_task})
+                loaded, settings = (
+                    tasks[repr(of_task)],
+                    {key: variant.settings[key] for key in variant.settings.keys() - of_task},
+                )
+            root = Path(out or setup.default_folder(loaded, "", seed).parent)
+            folder = root / f"{file_name(str(variant).replace(' ', '-'))}-{seed}"
+            runs[str(variant)].append(Run(loaded, variant.method, seed=seed, out=folder, labels=labels, **settings))
+    return root, runs
+
+
+def _changes_the_task(key: str) -> bool:
+    return key in TASK_WIDE or not ("." in key or key in RECIPE_FIELDS)

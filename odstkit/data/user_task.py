@@ -1,0 +1,189 @@
+"""Build a task from a user's own sources, with no copy of a photo on both sides of a split."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from odstkit.data.copies import Rule, copies_of, copy_groups
+from odstkit.data.decode import Framing
+from odstkit.data.images import Images, join
+from odstkit.data.readers import read_source
+from odstkit.data.readers.columns import split_source
+from odstkit.data.shard import as_text, content_hash
+from odstkit.data.task import Copy, Task, in_classes
+from odstkit.errors import OdstError, some, unknown
+
+DEFAULTS = {"model": "facebook/dinov2-small", "purity": 0.9}
+VALIDATION_SHARE = 0.25
+
+
+def name_of(source: Any) -> str:
+    if not isinstance(source, str | PathLike):
+        return "images"
+    path = split_source(source)[0].absolute()
+    return as_text(path.resolve().name if path.is_dir() else re.sub(r"(\.tar)?\.\w+$", "", path.name)) or "images"
+
+
+def split(images: Images, share: float = VALIDATION_SHARE, copies: Rule = "near") -> np.ndarray:
+    """A mask of validation images: about `share` of each class, in whole groups of copies.
+
+    Groups are taken in the order of their content hashes, so the split depends on neither names nor the seed.
+    """
+    group, hashes = copy_groups(images, copies), images.hashes_at(np.arange(len(images)))
+    counts = np.zeros((group.max() + 1, len(images.classes)), np.int64)
+    np.add.at(counts, (group, images.labels), 1)
+    total, taken = counts.sum(axis=0), np.zeros(len(images.classes), np.int64)
+    wanted, chosen = np.maximum(1, np.round(share * total)), []
+    order = list(dict.fromkeys(group[np.argsort(hashes, kind="stable")].tolist()))
+    for number in order:
+        if np.all(taken + counts[number] <= np.minimum(wanted, total - 1)):
+            taken += counts[number]
+            chosen.append(number)
+    for number in sorted(order, key=lambda number: counts[number].sum()):  # A class made of large groups only.
+        if np.any(counts[number][taken == 0]) and np.all(taken + counts[number] < total):
+            taken += counts[number]
+            chosen.append(number)
+    if small := [name for name, count in zip(images.classes, taken, strict=True) if not count]:
+        raise OdstError(
+            f"The class {some(small)} is too small to spare a validation image: it needs two photos that are not "
+            "copies of each other. Add images to it, give --validation, or use --set copies=exact."
+        )
+    return np.isin(group, chosen)
+
+
+def state_of(images: Images) -> list[int]:
+    """How many images a source holds, and a number that changes when they do."""
+    return [len(images), content_hash(np.sort(images.hashes_at(np.arange(len(images)))))]
+
+
+class _Builder:
+    """Reads each source once, and keeps account of all that is left out."""
+
+    def __init__(self, sources: Mapping[str, Any], framing: Framing, copies: Rule) -> None:
+        self.sources, self.framing, self.copies = sources, framing, copies
+        self.paths = {role: split_source(each)[0] for role, each in sources.items() if isinstance(each, str | PathLike)}
+        for role, path in self.paths.items():  # Before any slow decoding.
+            if not path.exists() and not re.search(r"[*?[]", str(path)):
+                raise OdstError(f"The {role} source {path} does not exist. Check the path.")
+        self.read_so_far: dict[str, Images] = {}
+        self.notes: list[str] = []
+        self.left_out: list[Copy] = []
+
+    def read(self, role: str) -> Images:
+        images = self.read_so_far[role] = read_source(self.sources[role], self.framing)
+        if not len(images):
+            reason = "".join(f" {path} was skipped: {why}." for path, why in images.skipped[:1])
+            raise OdstError(f"Found no images for the {role} set in {self.paths.get(role, 'its source')}.{reason}")
+        return images
+
+    def known_sets(self) -> dict[str, Images]:
+        """The labelled images, and any validation and test images: from their own sources, or else from its splits."""
+        whole = self.read("labelled")
+        found = _by_split(whole)
+        sets = {"labelled": self.with_classes(found.pop("labelled"), "labelled", ())}
+        for role in ("validation", "test"):
+            if role in self.sources:
+                given = self.read(role)
+                found[role] = _by_split(given).get(role, given)
+            elif role in found and np.any(whole.labels >= 0) and not np.any(found[role].labels >= 0):
+                self.notes.append(f"The {role} split has no labels, and is left out.")
+                del found[role]
+            elif role in found:
+                self.notes.append(f"The labelled source's {role} split is the {role} set.")
+            if role in found:
+                sets[role] = self.with_classes(found[role], role, sets["labelled"].classes)
+        return sets
+
+    def with_classes(self, images: Images, role: str, classes: tuple[str, ...]) -> Images:
+        if not np.any(images.labels >= 0):
+            if len(classes) > 1 or (role in self.paths and not self.paths[role].is_dir() and not classes):
+                raise OdstError(
+                    f"The {role} images have no labels. Put them in a folder a class, or add a label column. "
+                    + " ".join(images.notes)
+                )
+            one = classes or (name_of(self.sources[role]),)
+            images = replace(images, labels=np.zeros(len(images), np.int32), classes=one)
+        images = self.without(images, images.labels < 0, f"Images without a class, left out of the {role} set")
+        present = tuple(name for name, count in images.counts().items() if count)
+        if empty := [name for name in classes or images.classes if name not in present]:
+            ending = "." if classes else ", and is left out."
+            self.notes.append(f"The class {some(empty)} has no {role} images{ending}")
+        return in_classes(images, classes or present, role)
+
+    def without(self, images: Images, dropped: np.ndarray, note: str) -> Images:
+        if dropped.any():
+            examples = some(images.ids_at(np.flatnonzero(dropped)[:3]))
+            self.notes.append(f"{note}: {dropped.sum():,} ({examples}{', ...' if dropped.sum() > 3 else ''}).")
+        return images.subset(~dropped)
+
+    def without_copies(self, role: str, images: Images, others: Mapping[str, Images], note: str) -> Images:
+        joined = join(list(others.values()))
+        match = copies_of(joined, images, self.copies)
+        rows, roles = np.flatnonzero(match >= 0), np.repeat(list(others), [len(each) for each in others.values()])
+        if len(rows) == len(images):
+            raise OdstError(
+                f"Every image of the {role} set is a copy of a {' or '.join(others)} image. Give sets that have "
+                "different photos or, if these only look alike, use --set copies=exact."
+            )
+        matches = zip(images.ids_at(rows), roles[match[rows]].tolist(), joined.ids_at(match[rows]), strict=True)
+        self.left_out += [Copy(role, *entry) for entry in matches]
+        return self.without(images, match >= 0, note)
+
+
+def _by_split(images: Images) -> dict[str, Images]:
+    """A source's splits by role, if it has one for training. Otherwise all of it is "labelled"."""
+    starts = {role: tuple(start for each, start in images.splits if each == role) for role, _ in images.splits}
+    if "labelled" not in starts:
+        return {"labelled": images}
+    found = {role: np.array([id.startswith(starts[role]) for id in images.ids]) for role in starts}
+    found["labelled"] |= ~np.any(list(found.values()), axis=0)
+    return {role: images.subset(mask) for role, mask in found.items()}
+
+
+def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near") -> Task:
+    """`sources` has a labelled set and a pool, and may have validation, test, ood_validation and ood_test."""
+    if copies not in get_args(Rule):
+        raise unknown("rule for copies", str(copies), get_args(Rule))
+    sources = {role: source for role, source in sources.items() if source is not None}
+    builder = _Builder(sources, framing, copies)
+    sets = builder.known_sets()
+
+    def keep_apart(role: str, other: str) -> None:
+        if role in sets and other in sets:
+            note = f"Copies of {other} images, left out of the {role} set"
+            sets[role] = builder.without_copies(role, sets[role], {other: sets[other]}, note)
+
+    keep_apart("labelled", "test")
+    keep_apart("validation", "test")
+    keep_apart("labelled", "validation")
+    if "validation" not in sets:
+        held = split(sets["labelled"], copies=copies)
+        sets |= {"labelled": sets["labelled"].subset(~held), "validation": sets["labelled"].subset(held)}
+    sets |= {role: builder.read(role).unlabelled() for role in ("ood_validation", "ood_test") if role in sources}
+    note = "Copies of labelled, validation or test images, kept out of the pool"
+    pool = builder.without_copies("pool", builder.read("pool").unlabelled(), sets, note)
+    if builder.left_out:
+        builder.notes.append("A run's copies.csv has each copy's match. --set copies=exact keeps all but exact ones.")
+
+    origin = {
+        "sources": {role: str(Path(sources[role]).expanduser().absolute()) for role in builder.paths},
+        "seen": {role: state_of(images) for role, images in builder.read_so_far.items()},
+    }
+    reading_notes = dict.fromkeys(note for images in builder.read_so_far.values() for note in images.notes)
+    return Task(
+        name_of(sources["labelled"]),
+        pool=pool,
+        ood_tests={name_of(sources["ood_test"]): sets["ood_test"]} if "ood_test" in sets else {},
+        **{role: images for role, images in sets.items() if role != "ood_test"},  # type: ignore[arg-type]
+        framing=framing,
+        defaults=DEFAULTS,
+        notes=(*builder.notes, *reading_notes),
+        origin=origin if len(builder.paths) == len(sources) else None,
+        copies=copies,
+        left_out=tuple(builder.left_out),
+    )

@@ -1,0 +1,189 @@
+"""A run's label store, which it finds again after either of them has moved."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from odstkit.data.snapshot import restore_task
+from odstkit.data.task import Task
+from odstkit.errors import OdstError
+from odstkit.files import read_json, write_json
+from odstkit.labels.feedback import Feedback
+from odstkit.labels.finding import find_store, stores_in, usual_path
+from odstkit.labels.project import Project
+from odstkit.labels.store import LabelStore
+from odstkit.progress import say
+
+LINK = "label-store.json"
+
+
+def labels_folder(run: Path | None = None) -> Path:
+    """`labels/` lies beside the `runs/` that holds the run, and otherwise in the working folder."""
+    runs = [parent for parent in (run.absolute().parents if run else ()) if parent.name == "runs"]
+    return ((runs[0].parent if runs else Path.cwd()) / "labels").resolve()
+
+
+def project_store(task: Task, folders: list[Path] | None = None) -> LabelStore:
+    """The task's store in one of `folders`. If it has none yet, its first answer makes one in the first of them."""
+    project, folders = Project.of(task), folders or [labels_folder()]
+    for folder in folders:
+        _adopt(usual_path(folder, task.name))
+    return LabelStore(find_store(project, folders), project)
+
+
+def _adopt(path: Path) -> None:
+    """A store of format 1 says neither whose it is nor what was sought. The newest run that names it can tell."""
+    if not _has_content(path) or LabelStore(path).summary().claimed:
+        return
+    runs = sorted((path.parent.parent / "runs").glob("**/run.json"), key=lambda file: -file.stat().st_mtime)
+    for folder in (file.parent for file in runs):
+        with suppress(OdstError):
+            info = read_json(folder / "run.json")
+            if info["format"] == 1 and (folder / info["labels"]).resolve() == path:
+                LabelStore(path, Project.of(restore_task(folder))).claim()
+                say(f"The answers in {path} are taken to be about the classes of {folder}.")
+                return
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+@dataclass(frozen=True)
+class Link:
+    relative: str
+    """From the run's folder, so that the two can move together."""
+    absolute: str | None = None
+    given: bool = True
+    """False where the store is whichever one belongs to the run's project."""
+    id: str | None = None
+    """Set once the store exists. From then on, a missing store is an error."""
+
+    @classmethod
+    def to(cls, store: Path, run: Path, given: bool) -> Link:
+        return cls(os.path.relpath(store, run.resolve()), str(store), given)
+
+
+class RunLabels(LabelStore):
+    """The store that the run in `folder` is linked to. `on_change` is called after each change of the answers."""
+
+    def __init__(self, folder: Path, task: Callable[[], Task], on_change: Callable[[], None]) -> None:
+        self._folder, self._task, self._on_change = folder, task, on_change
+        self._found: tuple[Link, Path] | None = None
+        self._known: tuple[Task, Project] | None = None
+
+    @property
+    def project(self) -> Project:
+        if self._known is None or self._known[0] is not self._task():
+            self._known = self._task(), Project.of(self._task())
+        return self._known[1]
+
+    @property
+    def path(self) -> Path:
+        link = self._link()
+        if self._found is None or self._found[0] != link or not _has_content(self._found[1]):
+            self._found = link, self._find(link)
+        return self._found[1]
+
+    def _link(self) -> Link:
+        path = self._folder / LINK
+        return (
+            Link(**read_json(path)) if path.exists() else Link(read_json(self._folder / "run.json")["labels"])
+        )  # Format 1.
+
+    def _places(self, link: Link) -> list[Path]:
+        relative = (self._folder / link.relative).resolve()
+        return [relative, Path(link.absolute)] if link.absolute else [relative]
+
+    def _home(self, link: Link) -> Path:
+        """Where the store is made, if there is none."""
+        relative, *_ = places = self._places(link)
+        if relative == places[-1] and link.absolute:
+            return relative
+        if link.given and link.absolute:
+            return next((place for place in places if place.parent.is_dir()), relative)
+        return labels_folder(self._folder) / relative.name if link.absolute else relative
+
+    def folders(self) -> list[Path]:
+        """Where the store may lie."""
+        link = self._link()
+        return [place.parent for place in (self._home(link), *self._places(link))]
+
+    def _find(self, link: Link) -> Path:
+        places = self._places(link)
+        if link.id:
+            named = ((place, LabelStore(place).summary()) for place in places if _has_content(place))
+            for stores in (named, stores_in([*self.folders(), labels_folder()])):
+                if found := next((path for path, summary in stores if summary.id == link.id), None):
+                    return found
+            raise self._lost(places[-1])
+        if not link.given:
+            return project_store(self._task(), self.folders()).path
+        if found := next(filter(_has_content, places), None):
+            if not link.absolute and os.access(found, os.W_OK) and not LabelStore(found).summary().claimed:
+                LabelStore(found, self.project).claim()
+            return found
+        if self._used().answers:
+            raise self._lost(places[-1])
+        return self._home(link)
+
+    def _lost(self, path: Path) -> OdstError:
+        run = self._folder
+        state = "holds another store" if _has_content(path) else "is empty" if path.exists() else "is missing"
+        return OdstError(
+            f"{run} keeps its labels in {path}, which {state}. If the store has moved, attach it: "
+            f"odstkit labels {run} --attach FILE. If it is lost, get back the answers that the run has used: "
+            f"odstkit labels {run} --recover"
+        )
+
+    def _used(self) -> Feedback:
+        """People's answers, as the run's latest round has them."""
+        classes = tuple(read_json(self._folder / "run.json")["fingerprint"]["classes"])
+        files = sorted(self._folder.glob("round-*/*labels.json"), key=lambda file: -file.stat().st_mtime)
+        snapshots = (Feedback.load(file, classes) for file in files)
+        return next((each for each in snapshots if each.answers and not each.simulated), Feedback((), classes))
+
+    def remember(self) -> None:
+        """If the store exists, record in it whose it is, and in the run which it is."""
+        link, path = self._link(), self.path
+        if _has_content(path) and os.access(path, os.W_OK):
+            self.claim()
+            now = replace(Link.to(path, self._folder, link.given), id=self.summary().id)
+            if now != link:
+                with suppress(OSError):  # The run's folder may be read-only.
+                    write_json(self._folder / LINK, asdict(now))
+
+    def _changed(self) -> None:
+        if self._link().id is None:
+            self.remember()
+        self._on_change()
+
+    def attach(self, path: str | Path | None) -> None:
+        """Use this store from now on, or with None the project's own."""
+        store = Path(path).expanduser().resolve() if path else labels_folder(self._folder)
+        if path is None:
+            store = project_store(self._task(), [store]).path
+        elif _has_content(store):
+            found = LabelStore(store).summary()
+            if found.answers and found.claimed and not self.project.resembles(found.classes):
+                say(f"{store} shares no class with this task, so its answers say nothing about these classes.")
+        elif self._used().answers:
+            raise OdstError(f"{self._folder} has used labels, and {store} is no label store. Check the path.")
+        write_json(self._folder / LINK, asdict(Link.to(store, self._folder, given=path is not None)))
+        self.remember()
+
+    def recover(self) -> int:
+        """Replace a lost store by the answers that the run has used, and say how many those are."""
+        with suppress(OdstError):
+            self.summary()
+            return 0
+        home, answers = self._home(self._link()), list(dict.fromkeys(answer for _, answer in self._used().answers))
+        while _has_content(home):  # Never over a damaged store, from which more may yet be saved.
+            home = home.with_stem(f"{home.stem}-recovered")
+        LabelStore(home, self.project).add(answers)
+        self.attach(home)
+        return len(answers)

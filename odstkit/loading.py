@@ -1,0 +1,83 @@
+"""Load a task at the size that its model wants."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from odstkit.data.copies import Rule
+from odstkit.data.decode import Framing
+from odstkit.data.manifest import data_root, parse, read_manifest
+from odstkit.data.splits import draw_task
+from odstkit.data.task import Task
+from odstkit.data.user_task import DEFAULTS, user_task
+from odstkit.errors import OdstError, unknown
+from odstkit.methods.settings import RECIPE_FIELDS
+from odstkit.models.backbone import find_backbone
+from odstkit.progress import say
+from odstkit.recipe import inherit, resolve, shared
+
+
+def load_task(
+    manifest: str | Path | None = None,
+    *,
+    labelled: Any = None,
+    pool: Any = None,
+    validation: Any = None,
+    test: Any = None,
+    ood_validation: Any = None,
+    ood_test: Any = None,
+    name: str | None = None,
+    data: str | Path | None = None,
+    seed: int = 0,
+    copies: Rule | None = None,
+    **settings: Any,
+) -> Task:
+    """The task of a manifest (`digits` if none is named), or of your own `labelled` and `pool` images.
+
+    Each source is anything that `read_images` takes. `data` is the folder in which a manifest looks for its files.
+    `seed` matters only to a manifest that draws a split for each seed. `settings` are the manifest's own, or become
+    the task's default recipe. `copies` says which of your own images count as copies of one photo.
+    """
+    sources = {"labelled": labelled, "pool": pool, "validation": validation, "test": test}
+    sources |= {"ood_validation": ood_validation, "ood_test": ood_test}
+    if any(source is not None for source in sources.values()):
+        if manifest is not None:
+            raise OdstError("Give either a manifest or your own sources (--labelled, --pool and so on), not both.")
+        if labelled is None or pool is None:
+            raise OdstError("A task of your own needs both labelled images (--labelled) and a pool (--pool).")
+        defaults = inherit(DEFAULTS, settings)
+        task = user_task(sources, framing_for(defaults, None), copies or "near")
+    elif copies:
+        raise OdstError("The setting 'copies' is for your own sources. A manifest leaves out only exact copies.")
+    else:
+        table = read_manifest(manifest or "digits")
+        stated = parse(table)
+        for key in shared(settings).keys() - {*RECIPE_FIELDS, *stated.settings}:
+            raise unknown("setting", key, [*RECIPE_FIELDS, *stated.settings])
+        table["settings"] = {key: settings.pop(key, value) for key, value in stated.settings.items()}
+        if table["settings"] != stated.settings:
+            table.pop("published", None)  # Those figures are for another task.
+        defaults = inherit(parse(table).recipe, settings)
+        if seed < 0:
+            raise OdstError(f"The seed must be 0 or more, not {seed}.")
+        task = draw_task(table, data_root(data), framing_for(defaults, stated.size), seed)
+    for note in task.notes:
+        say(note)
+    if task.skipped:
+        path, reason = task.skipped[0]
+        say(f"Files skipped: {len(task.skipped):,}, such as {path} ({reason}). A run lists them all in skipped.csv.")
+    return replace(task, defaults=defaults, name=name or task.name)
+
+
+def framing_for(settings: Mapping[str, Any], fixed_size: int | None) -> Framing:
+    """A manifest's `size` packs images whole at that size. Otherwise they are packed as the model wants them."""
+    recipe = resolve(settings, {})
+    backbone = None if recipe.kind == "scratch" else find_backbone(recipe.model)
+    if fixed_size is not None:
+        if not 8 <= fixed_size <= 1024:
+            raise OdstError(f"A manifest's size must be from 8 to 1024, not {fixed_size}.")
+        return Framing(fixed_size)
+    if backbone is None:
+        return Framing(recipe.image_size or 32)
+    return Framing(recipe.image_size or backbone.size, backbone.crop, backbone.resample)

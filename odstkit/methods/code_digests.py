@@ -1,0 +1,122 @@
+"""Digests of the code that makes a run, so that edited code is never handed the old code's results."""
+
+import dis
+import hashlib
+import inspect
+import sys
+import sysconfig
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+from functools import partial
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from odstkit.files import digest
+
+PACKAGE = Path(__file__).parent.parent
+LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+SHARED_FILES = ("training/**/*.py", "models/*.py", "stages/*.py", "metrics.py", "selftrain/*.py")
+SHARED = digest([path.read_text("utf-8") for pattern in SHARED_FILES for path in sorted(PACKAGE.glob(pattern))])
+"""What every method runs on. It is read on import, so that it describes the code that is loaded."""
+_LOGS: dict[int, object] = {}
+"""Containers that were empty when they were first seen. The code fills them, so they are none of its constants."""
+
+
+def code_digests(method: type) -> dict[str, str]:
+    """Of the user's part and of odstkit's. They come from bytecode, and so compare under one Python version only."""
+    walk = _Walk()
+    walk.describe(method)
+    parts = {owner: digest(sorted(found)) for owner, found in walk.parts.items()}
+    return {
+        "python": str(sys.implementation.cache_tag),
+        "own": parts["own"],
+        "odstkit": digest(parts["odstkit"], SHARED),
+    }
+
+
+def _owner(module: str | None) -> str | None:
+    """None for a library's code, which is not followed."""
+    name = module or ""
+    if name.partition(".")[0] == "odstkit":
+        return "odstkit" if name.startswith("odstkit.methods.") else None
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return None if name in sys.builtin_module_names or file.startswith(LIBRARIES) else "own"
+
+
+class _Walk:
+    """Follows classes and functions to the helpers and constants that they name."""
+
+    def __init__(self) -> None:
+        self.parts: dict[str, list[str]] = {"own": [], "odstkit": []}
+        self._seen: dict[int, object] = {}
+
+    def describe(self, value: Any, depth: int = 0) -> Any:
+        inner = partial(self.describe, depth=depth + 1)
+        if isinstance(value, type | FunctionType):
+            self._follow(value)
+            return value.__qualname__
+        if value is None or isinstance(value, str | bytes | int | float | complex | range | slice | Path | np.generic):
+            return repr(value)
+        if isinstance(value, np.ndarray | torch.Tensor):
+            array = value.detach().cpu().double().numpy() if isinstance(value, torch.Tensor) else value
+            return hashlib.blake2b(array.tobytes()).hexdigest()
+        if isinstance(value, list | set | dict) and (not value or id(value) in _LOGS):
+            _LOGS[id(value)] = value
+            return "empty"
+        if depth > 8:
+            return type(value).__name__
+        if isinstance(value, dict):
+            return [[inner(key), inner(item)] for key, item in value.items()]
+        if isinstance(value, list | tuple):
+            return [inner(item) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(digest(inner(item)) for item in value)
+        if isinstance(value, partial):
+            return inner([value.func, value.args, value.keywords])
+        if isinstance(value, CodeType):
+            return [value.co_code.hex(), value.co_names, inner(value.co_consts)]
+        if wrapped := [getattr(value, name) for name in ("__func__", "__wrapped__", "fget") if hasattr(value, name)]:
+            return inner(wrapped[0])
+        if isinstance(value, torch.nn.Module):
+            return [inner(type(value)), repr(value)]
+        if is_dataclass(value) or isinstance(value, SimpleNamespace | Namespace) or _owner(type(value).__module__):
+            return [inner(type(value)), inner(dict(getattr(value, "__dict__", {})))]
+        return type(value).__name__
+
+    def _follow(self, code: type | FunctionType) -> None:
+        if id(code) in self._seen:
+            return
+        self._seen[id(code)] = code
+        if isinstance(code, FunctionType) and hasattr(code, "__wrapped__"):
+            self.describe(code.__wrapped__)
+        if not (owner := _owner(code.__module__)):
+            return
+        if isinstance(code, type):
+            members = {name: each for name, each in vars(code).items() if name[:2] != "__" or callable(each)}
+            content: list[Any] = [code.__bases__, list(members.items())]
+        else:
+            cells = tuple(inspect.getclosurevars(code).nonlocals.values())
+            content = [code.__code__, code.__defaults__, code.__kwdefaults__, cells, *_named(code)]
+        self.parts[owner].append(digest(code.__qualname__, self.describe(tuple(content))))
+
+
+def _named(function: FunctionType) -> Iterator[Any]:
+    """The globals that a function reads and never sets, and what it takes from the user's own modules."""
+    codes = [function.__code__]
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+    steps = [step for code in codes for step in dis.get_instructions(code)]
+    read, written = ({step.argval for step in steps if step.opname == kind} for kind in ("LOAD_GLOBAL", "STORE_GLOBAL"))
+    attributes = sorted({name for code in codes for name in code.co_names})
+    values = [function.__globals__.get(name) for name in sorted(read - written)]
+    for value in values:
+        if not isinstance(value, ModuleType):
+            yield value
+        elif _owner(value.__name__):
+            found = (vars(value)[name] for name in attributes if name in vars(value))
+            values += [each for each in found if not any(each is known for known in values)]

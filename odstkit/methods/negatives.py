@@ -1,0 +1,23 @@
+"""How students learn from known negatives: images that a person rejected, or that were given as outliers."""
+
+import torch
+from torch import Tensor
+
+from odstkit.training.rows import TrainingSet
+from odstkit.training.streams import Stream
+
+NEGATIVES = Stream("negatives", ratio=1 / 16)
+"""Known negatives have a share of every batch. Drawn at the pool's rate, they would hardly ever come up."""
+
+
+def negatives_weight(data: TrainingSet) -> float:
+    """Each counts as much as a labelled image, until together they weigh a tenth of the labelled set."""
+    return min(0.1, len(data.excluded) / len(data.labelled))
+
+
+def without_classes(probabilities: Tensor, excluded: Tensor) -> Tensor:
+    """No excluded class keeps more than 1/K, and the others share the surplus. With all excluded, that is uniform."""
+    capped = torch.where(excluded, probabilities.clamp(max=1 / excluded.shape[1]), probabilities)
+    allowed = (~excluded).sum(dim=1, keepdim=True)
+    shared = capped + ~excluded * (1 - capped.sum(dim=1, keepdim=True)) / allowed.clamp(min=1)
+    return torch.where(allowed > 0, shared, 1 / excluded.shape[1])

@@ -1,0 +1,54 @@
+"""NSST: noisy-student self-training (Xie et al., 2020), as the ODST paper adapts it in its appendix B.4."""
+
+import numpy as np
+from torch import Tensor
+
+from odstkit.methods.negatives import NEGATIVES, negatives_weight, without_classes
+from odstkit.methods.supervised import PlainTraining
+from odstkit.models.model import Model
+from odstkit.recipe import Recipe
+from odstkit.training.device import send
+from odstkit.training.method import Method
+from odstkit.training.rows import TrainingSet
+from odstkit.training.streams import Batch, Stream
+
+
+class NoisyStudent(Method):
+    """Learns the labels and the teacher's selection."""
+
+    distributable = one_pass = True
+
+    def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
+        super().__init__(model, data, recipe)
+        assert data.targets is not None
+        self.targets, self.one_hot = data.targets, np.eye(data.classes, dtype=np.float32)[data.labels]
+        known = np.concatenate([np.arange(len(data.labelled)), len(data.labelled) + data.selected])
+        self.epoch_size = len(known)
+        self.streams = {"known": Stream("both", rows=known)}
+        self.excluded, self.negatives_weight = data.excluded, negatives_weight(data)
+        if data.negatives:
+            self.streams["negatives"] = NEGATIVES
+
+    def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
+        terms, outputs = {}, model.together(*(part.strong for part in batch.values()))
+        for (name, part), logits in zip(batch.items(), outputs, strict=True):
+            if name == "negatives":
+                excluded = send(self.excluded[part.rows], logits.device)
+                target = without_classes(logits.detach().float().softmax(dim=1), excluded)
+                terms[name] = self.negatives_weight * self.criterion(logits, target)
+            else:
+                target = send(self.targets_of(part.rows, self.streams[name].source), logits.device)
+                terms[name] = self.criterion(logits, target)
+        return terms
+
+    def targets_of(self, rows: np.ndarray, source: str) -> np.ndarray:
+        first = len(self.one_hot) if source == "both" else 0
+        return np.concatenate([self.one_hot[rows[rows < first]], self.targets[rows[rows >= first] - first]])
+
+
+class Nsst(PlainTraining):
+    student = NoisyStudent
+
+
+class NsstPlus(Nsst):
+    ood_threshold = True

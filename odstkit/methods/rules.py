@@ -1,0 +1,103 @@
+"""Step C's rules: the paper's quota, and a method's own choice. Our purity rule is in purity.py."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from odstkit import stages
+from odstkit.recipe import Recipe
+from odstkit.stages import Scores, Selection
+from odstkit.stages.purity import PurityCurve
+from odstkit.stages.scores import NOTHING
+from odstkit.stages.selection import cut_for_counts, select_rows
+from odstkit.training.method import Relevance
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """All that a rule may choose by. The pool's true labels are not among it."""
+
+    round: int
+    pool: Scores
+    validation: Scores
+    """Of held-out labelled images, whose classes are `labels`."""
+    labels: np.ndarray
+    quota: int
+    """How many images a class the paper would take in this round."""
+    outliers: Scores | None = None
+    """Of the OOD-validation set, for a + method."""
+    barred: np.ndarray = field(default_factory=lambda: NOTHING)
+    """Pool rows that people have already decided."""
+    curve: PurityCurve | None = None
+    """With the setting `purity`, unless the model is too weak."""
+    relevance: Relevance | None = None
+    """A compared method's own view of the pool."""
+
+
+class QuotaRule:
+    """The paper's rule: each class's most confident images above its thresholds, up to the quota."""
+
+    name, selects = "quota", True
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self.cross_fitted = recipe, bool(recipe.purity)
+
+    def __str__(self) -> str:
+        return f"the paper's quota rule, alpha {self.recipe.alpha:g}"
+
+    def select(self, found: Candidates) -> Selection:
+        inside = stages.in_thresholds(found.validation.log_odds(), torch.tensor(found.labels), self.recipe.alpha)
+        return stages.select(
+            found.pool, inside.numpy(), self.ood_threshold(found), quota=found.quota, barred=found.barred
+        )
+
+    def ood_threshold(self, found: Candidates) -> np.ndarray | None:
+        if found.outliers is None:
+            return None
+        return stages.ood_thresholds(found.outliers.log_odds(), self.recipe.alpha).numpy()
+
+    def accepts_from(
+        self, selection: Selection, pool: Scores, own: Scores, curve: PurityCurve | None, names: Sequence[str]
+    ) -> np.ndarray:
+        """For each class, the score from which the round's model is as strict as the selection.
+
+        The selection was made on the scores `pool`, and `own` are the model's. They differ if they are cross-fitted.
+        """
+        return selection.cut
+
+    def reported(self, rows: list[dict[str, Any]], validation_images: int) -> int:
+        """From the rows of metrics.csv: the round with the best validation accuracy, and the later one on a tie."""
+        return max(rows, key=lambda row: (row["validation_accuracy"] or 0, row["round"]))["round"]
+
+
+class OwnRule(QuotaRule):
+    """A compared method's view of the pool, or a user's `select`. `describe` gives its words, or None for no rule."""
+
+    name = "own"
+
+    def __init__(self, recipe: Recipe, describe: Callable[[], str | None] = str) -> None:
+        super().__init__(recipe)
+        self._describe = describe
+
+    def __str__(self) -> str:
+        return self._describe() or "no rule: it uses all of the pool or none"
+
+    @property
+    def selects(self) -> bool:  # type: ignore[override]
+        return self._describe() is not None
+
+    def select(self, found: Candidates) -> Selection:
+        """Labels and confidences are those of the method's model, uncalibrated."""
+        view = found.relevance
+        rows = NOTHING if view is None else np.setdiff1d(np.flatnonzero(view.selected), found.barred)
+        labels = None if view is None or view.label is None else view.label[rows]
+        return select_rows(replace(found.pool, temperature=1), rows, labels)
+
+    def accepts_from(
+        self, selection: Selection, pool: Scores, own: Scores, curve: PurityCurve | None, names: Sequence[str]
+    ) -> np.ndarray:
+        """The rule may not apply to a new image. So the model gets a cut that as many pool images pass."""
+        return cut_for_counts(own, selection.counts)

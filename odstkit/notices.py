@@ -1,0 +1,98 @@
+"""What a run was given and has not used, and what has changed since it ran. Each notice says what to do about it."""
+
+from contextlib import suppress
+
+from odstkit.data.snapshot import source_changes
+from odstkit.errors import OdstError
+from odstkit.labels.feedback import Feedback
+from odstkit.labels.finding import near_misses
+from odstkit.methods import find_method
+from odstkit.methods.code_digests import code_digests
+from odstkit.runs.run import Run
+from odstkit.selftrain.training_sets import learns_outliers
+
+
+def notices(run: Run) -> list[str]:
+    return [*about_answers(run), *_about_other_stores(run), *_about_inputs(run), *_about_code(run)]
+
+
+def about_answers(run: Run) -> list[str]:
+    history, last = run.labels.history(), len(run.metrics) - 1
+    feedback, found = Feedback.of(history, run.task), []
+    if run.recipe.simulates:
+        return (
+            [f"This run simulates its labels, so people's {len(feedback):,} count only in an export."]
+            if feedback
+            else []
+        )
+    if late := run.late_answers(last):
+        extend = f"`odstkit resume {run.path} --rounds {max(run.rounds, last + 1)}`"
+        how = extend if run.outline.student else "a run of odst in a new --out"
+        found.append(
+            f"{late:,} labels came after this run's last round. An export applies them. To learn them, use {how}."
+        )
+    elif len(feedback.seen) and last < 1:
+        how = "Raise `rounds`" if run.outline.student else "Use odst"
+        found.append(
+            f"{len(feedback.seen):,} labels correct the selection, but only a student learns from labels. {how}."
+        )
+    if len(feedback.unnamed):
+        found.append(
+            f"{len(feedback.unnamed):,} images were called relevant without a class. Review(run) offers them first."
+        )
+    negatives = {answer.label.hash for answer in history if answer.label.answer == "ood"}
+    if outside := len(negatives - {answer.label.hash for _, answer in feedback.answers}):
+        found.append(
+            f"{outside:,} rejected images are not in this pool, and teach nothing. "
+            "To learn from them, give their files as --ood-validation."
+        )
+    return found
+
+
+def _about_other_stores(run: Run) -> list[str]:
+    if run.recipe.simulates or run.labels.summary().answers:
+        return []
+    return [
+        f"{path} holds {count:,} answers of a project with other labelled images, and they are not used. "
+        f"If they are about these classes, attach them: odstkit labels {run.path} --attach {path}"
+        for path, count in near_misses(run.labels.project, run.labels.folders())
+        if path != run.labels.path
+    ]
+
+
+def _about_inputs(run: Run) -> list[str]:
+    task, found = run.task, list[str]()
+    if "manifest" in (task.origin or {}):
+        return found
+    taught = learns_outliers(task, run.recipe, run.uses_outliers) and len(run.metrics) > 1
+    sets_threshold = run.uses_outliers and not len(run.feedback(run.best).ood)
+    if task.ood_validation is not None and not (taught or sets_threshold):
+        found.append(
+            f"The {len(task.ood_validation):,} images of --ood-validation are not used. They teach the students of "
+            "odst and nsst, and set the threshold of odst+ and nsst+ unless labelled random draws do."
+        )
+    if task.ood_tests and task.test is None:
+        found.append("The images of --ood-test are not used, since FPR95 needs --test as well.")
+    return found
+
+
+def _about_code(run: Run) -> list[str]:
+    with suppress(OdstError):  # A user's own method is not at hand when its run is only opened.
+        if run.info.get("code_digests") != code_digests(find_method(run.method)):
+            versions = run.info["versions"]
+            return [
+                f"Other code began this run (odstkit {versions['odstkit']} on Python {versions['python']}), so its "
+                "finished rounds may not be what the present code would give. For those, use a new --out."
+            ]
+    return []
+
+
+def about_sources(run: Run) -> list[str]:
+    """It reads the sources again."""
+    if not (changes := source_changes(run.task)):
+        return []
+    return [
+        f"Since this run began, {'; '.join(changes)}. It keeps to the images that it began with. `odstkit predict` "
+        "scores new ones, and a run in a new --out takes them in, with your answers. If a source has moved, give "
+        "its new place to `odstkit resume`."
+    ]

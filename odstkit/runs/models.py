@@ -1,0 +1,103 @@
+"""Models and their scores, saved in a run's folder. Runs share their base models through the cache."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from odstkit.cache import is_sound, kept_folder
+from odstkit.data.shard import content_hash
+from odstkit.errors import Damaged
+from odstkit.files import atomic, cache_root, digest, map_array, stamp, write_array
+from odstkit.methods.code_digests import code_digests
+from odstkit.models.model import Model
+from odstkit.runs.folder import RunFolder, versions
+from odstkit.selftrain.models import Models, ModelSpec, ScoreSpec
+from odstkit.training import checkpoint
+from odstkit.training.distributed import all_ranks, launched
+from odstkit.training.method import Method
+from odstkit.training.neighbours import Neighbours
+from odstkit.training.rows import Rows, TrainingSet
+from odstkit.training.scoring import ScoreFile
+
+
+class SavedModels(Models):
+    def __init__(self, folder: RunFolder, *given: Any) -> None:
+        super().__init__(*given)
+        self.folder = folder
+        self._loaded: dict[tuple[int, str, str], Model] = {}
+
+    def weights(self, spec: ModelSpec) -> Path:
+        return self.folder.path / spec.name / "model.pt"
+
+    def fit(self, spec: ModelSpec, data: TrainingSet, parent: Model | None = None) -> Model:
+        def train() -> None:
+            with all_ranks(self.folder.path, "model", spec.round, spec.fold) as process:
+                self.trainer(spec, data, parent, path.parent, process).fit(spec.title)
+
+        if (path := self.weights(spec)).with_name("metrics.json").exists() and not path.exists():
+            raise Damaged(path, "the file is missing")  # A new one might not be the model that was measured.
+        self.folder.ensure(path, lambda: self._shared(spec, train, path, "training.json", launched().world_size))
+        return self.load(spec)
+
+    def load(self, spec: ModelSpec) -> Model:
+        """The models of one round at a time stay in memory."""
+        if (key := (spec.round, spec.name, stamp(self.weights(spec)))) not in self._loaded:
+            self._loaded = {other: model for other, model in self._loaded.items() if other[0] == spec.round}
+            self._loaded[key] = self.with_weights(spec, checkpoint.load(self.weights(spec)))
+        return self._loaded[key]
+
+    def trained_method(self, model: Model, data: TrainingSet) -> Method:
+        method = self.inputs.device.place(self.new_method(self.spec(0), model, data, (self.seed,)))
+        if (path := self.folder.round(0) / "method.pt").exists():
+            method.load_state_dict(checkpoint.load(path))
+        return method.eval()
+
+    def outputs(self, spec: ScoreSpec, models: list[Model]) -> np.ndarray:
+        return map_array(self.write_outputs(spec, models))
+
+    def write_outputs(self, spec: ScoreSpec, models: list[Model]) -> Path:
+        def write() -> None:
+            count, score = self.scorer(spec, models)
+            file = ScoreFile(path, count, self.inputs.device)
+            with all_ranks(self.folder.path, "write_scores", spec) as process:
+                file.write(score, f"Scoring the {spec.role} images", process)
+            if process.rank == 0:
+                file.finish()
+
+        def write_or_copy() -> None:
+            base = self.spec(0)
+            self._shared(base, write, path, "pool.json", content_hash(self.weights(base).read_bytes()))
+
+        path = self.folder.scores(spec)
+        return self.folder.ensure(path, write_or_copy if spec == (0, "pool", False, "") else write)
+
+    def nearest(self, role: str, rows: Rows, neighbours: Neighbours) -> np.ndarray:
+        path, find = self.folder.path / "neighbours" / f"{role}.npy", super().nearest
+        return np.array(map_array(self.folder.ensure(path, lambda: write_array(path, find(role, rows, neighbours)))))
+
+    def _shared(self, spec: ModelSpec, make: Callable[[], None], path: Path, beside: str, more_key: int) -> None:
+        """`make` a base model's file and the one `beside` it, unless another run has made them from the same inputs."""
+        outline, files = self.procedure.outline(), [path.with_name(beside), path]
+        customised = {"network", "augment", "ood_score"} & {*outline.replaced} or spec.recipe.options
+        if spec.round or spec.helper or customised or not outline.self_training or launched().rank:
+            return make()
+        seen, inputs = self.task.fingerprint, self.inputs  # The test set and the pool's truth are no part of the key.
+        data = [seen["labelled"], seen["validation"], seen["pool"]["content"], self.task.framing, self.task.copies]
+        code = [
+            spec.method.__name__,
+            code_digests(spec.method),
+            versions(),
+            inputs.backbone and inputs.backbone.version,
+        ]
+        settings = [spec.recipe.training(), self.seed, spec.fold, inputs.device.type, inputs.device.precision]
+        store = cache_root() / "base-models-2" / digest(data, code, settings, path.name, more_key)
+        if is_sound(store):
+            for file in files:
+                with atomic(file) as draft:
+                    shutil.copyfile(store / file.name, draft)
+        else:
+            make()
+            kept_folder(store, lambda draft: [shutil.copyfile(file, draft / file.name) for file in files])

@@ -1,0 +1,65 @@
+"""The files of a round: each one's name, and how its value is written and read."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from odstkit.files import map_array, read_arrays, read_json, write_array, write_arrays, write_json
+from odstkit.labels.feedback import Feedback
+from odstkit.stages import Calibration, Selection
+from odstkit.stages.diagnostics import PurityFit
+from odstkit.stages.purity import PurityCurve
+from odstkit.training.method import Relevance
+
+T = TypeVar("T")
+
+
+class File(NamedTuple, Generic[T]):
+    name: str
+    write: Callable[[Path, T], object]
+    read: Callable[[Path], T]
+
+
+def _read_selection(path: Path) -> Selection:
+    saved = read_arrays(path)
+    return Selection(quota=int(saved.pop("quota")), **saved)
+
+
+def _read_fit(path: Path) -> PurityFit:
+    curve, weakness = read_json(path)
+    return PurityFit(curve and PurityCurve(**curve), weakness)
+
+
+def _write_relevance(path: Path, found: tuple[Relevance | None, str | None]) -> None:
+    if view := found[0]:
+        write_arrays(
+            path.with_suffix(".npz"), {name: part for name, part in view._asdict().items() if part is not None}
+        )
+    write_json(path, {"rule": found[1]})
+
+
+def _read_relevance(path: Path) -> tuple[Relevance | None, str | None]:
+    rule = OWN_RULE.read(path)
+    return None if rule is None else Relevance(**read_arrays(path.with_suffix(".npz"))), rule
+
+
+def answers(classes: tuple[str, ...], name: str = "labels.json") -> File[Feedback]:
+    """Those that the round's selection used. The ones that its training used are in training-labels.json."""
+    return File(name, lambda path, found: found.save(path), partial(Feedback.load, classes=classes))
+
+
+CALIBRATION = File[Calibration](
+    "calibration.json", lambda path, found: write_json(path, asdict(found)), lambda path: Calibration(**read_json(path))
+)
+PURITY_FIT = File[PurityFit](
+    "purity-fit.json", lambda path, fit: write_json(path, [fit.curve and asdict(fit.curve), fit.weakness]), _read_fit
+)
+RELEVANCE = File("relevance.json", _write_relevance, _read_relevance)
+OWN_RULE = File[Any](RELEVANCE.name, _write_relevance, lambda path: read_json(path)["rule"])
+SELECTION = File[Selection]("selection.npz", lambda path, found: write_arrays(path, vars(found)), _read_selection)
+ACCEPTS_FROM = File[np.ndarray]("accepts-from.npy", write_array, lambda path: np.array(map_array(path)))
+ESTIMATE, METRICS = (File[Any](name, write_json, read_json) for name in ("estimate.json", "metrics.json"))

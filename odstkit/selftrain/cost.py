@@ -1,0 +1,104 @@
+"""What a run still needs: disk by counting, and time by trying a few steps."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from odstkit.files import cache_root, check_space, size_text
+from odstkit.methods.supervised import Plain
+from odstkit.selftrain.models import Models
+from odstkit.stages.scores import COMPACT_FROM
+from odstkit.training.device import Device
+from odstkit.training.inputs import Inputs
+from odstkit.training.loop import Trainer
+from odstkit.training.rows import TrainingSet
+from odstkit.training.scoring import logits_of
+
+SAMPLE = 128
+
+
+def time_text(seconds: float) -> str:
+    unit, length = next(
+        pair for pair in (("days", 86400), ("hours", 3600), ("minutes", 60), ("s", 0)) if seconds >= 2 * pair[1]
+    )
+    return f"{max(1, seconds / (length or 1)):,.0f} {unit}"
+
+
+@dataclass(frozen=True, repr=False)
+class Cost:
+    seconds: dict[str, float]
+    """For embedding, training and scoring."""
+    disk: int
+
+    def __repr__(self) -> str:
+        if not (parts := [f"{name} {time_text(each)}" for name, each in self.seconds.items() if each]):
+            return "This is already done."
+        total = time_text(sum(self.seconds.values()))
+        return f"About {total} here ({', '.join(parts)}), and {size_text(self.disk)} of disk."
+
+
+def _unembedded(inputs: Inputs) -> int:
+    if inputs.recipe.kind != "frozen":
+        return 0
+    return sum(len(rows) for images in inputs.task.sets.values() for _, rows in inputs.embedder.missing(images))
+
+
+def disk_need(models: Models, rounds: list[int]) -> tuple[int, int]:
+    """The bytes that scoring these rounds adds to the run's folder, and to the cache."""
+    inputs, recipe, pool, classes = models.inputs, models.recipe, len(models.task.pool), len(models.task.classes)
+    weights = sum(value.nbytes for value in inputs.blank_model(recipe, classes).state_dict().values())
+    scores = pool * (classes + bool(recipe.purity)) * (2 if classes >= COMPACT_FROM else 4)
+    a_round = scores + weights * (1 + recipe.folds if recipe.purity else 1)
+    # Scores exist twice while their chunks are joined. A checkpoint holds five sets of weights, and is written anew.
+    temporary = scores + 10 * weights + 3 * pool * models.procedure.base.state_bytes(recipe, classes)
+    features = _unembedded(inputs) * 4 * (inputs.backbone.width if inputs.backbone else 0)
+    shared = a_round if 0 in rounds and models.procedure.outline().self_training else 0
+    return len(rounds) * a_round + temporary, features + shared
+
+
+def check_disk(models: Models, rounds: list[int], out: Path) -> None:
+    cache_root().mkdir(parents=True, exist_ok=True)
+    needs = dict(zip((out, cache_root()), disk_need(models, rounds), strict=True))
+    for folder in needs:
+        need = sum(each for other, each in needs.items() if other.stat().st_dev == folder.stat().st_dev)
+        check_space(folder, need, "This run", "lower rounds, or choose another disk with --out and ODSTKIT_CACHE")
+
+
+def _seconds(device: Device, work: Callable[[], object]) -> float:
+    """The median of up to ten calls, after one that warms up."""
+    times: list[float] = []
+    while len(times) < 2 or (sum(times) < 1 and len(times) <= 10):
+        start = time.perf_counter()
+        work()
+        device.wait()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def estimate_cost(models: Models, training: list[int], scoring: list[int]) -> Cost:
+    """Of training the models of some rounds, and of scoring with those of some."""
+    task, recipe, inputs, seconds = models.task, replace(models.recipe, compile=False), models.inputs, {}
+    pool, known = (each.subset(np.arange(min(SAMPLE, len(each)))) for each in (task.pool, task.labelled))
+    few, todo, timed = pool.take(np.arange(min(16, len(pool)))), _unembedded(inputs), partial(_seconds, inputs.device)
+    seconds["embedding"] = todo * timed(partial(inputs.embedder.forward, few)) / len(few) if todo else 0.0
+    rows, labels, base = inputs.rows(known, "sample"), known.labels.astype(np.int64), models.spec(0).method
+    data = TrainingSet(rows, labels, rows, labels, inputs.rows(pool, "sample"), len(task.classes), inputs.device)
+    model = inputs.blank_model(recipe, len(task.classes) + base.background)
+    with inputs.device.own_randomness():
+        method = base(model, data, replace(recipe, steps=30))  # A student's step costs the same.
+        if not hasattr(method, "streams"):  # They would come from `prepare`, which trains other models.
+            method = Plain(model, data, method.recipe)
+        trainer = Trainer(model, method, data, recipe.schedule, (0,), augment=models.procedure.augment)
+        steps = count(1 - method.warmup_steps)
+        a_step = timed(lambda: trainer.step(next(steps)))
+    planned = sum(recipe.planned_steps(round, len(task.labelled)) for round in training)
+    seconds["training"] = a_step * planned * (1 + recipe.folds if recipe.purity else 1)
+    an_image = timed(partial(logits_of, model, data.pool)) / len(pool)
+    seconds["scoring"] = an_image * len(scoring) * sum(map(len, task.sets.values()))
+    return Cost(seconds, sum(disk_need(models, scoring)) if scoring else 0)

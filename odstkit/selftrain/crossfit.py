@@ -1,0 +1,49 @@
+"""Cross-fitting: split the pool into folds, and score each with a model that did not train on it.
+
+A student scores its own selection too highly, which would make every estimate drift upward. With frozen features the
+labelled and validation images are split as well, so that each of them also has a held-out score.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from odstkit.data.copies import copy_groups
+from odstkit.data.images import Images, join
+from odstkit.data.task import Task
+from odstkit.recipe import CROSS_FITTING, Recipe
+
+
+class Folds:
+    """Folds count from 1. Under the paper's rule, only heads on frozen features are cross-fitted, for the estimate."""
+
+    def __init__(self, task: Task, recipe: Recipe) -> None:
+        self.task, self.frozen = task, recipe.kind == "frozen"
+        self.recipe = recipe if recipe.purity else replace(recipe, neighbours=0, **CROSS_FITTING["frozen"])
+
+    @cached_property
+    def known(self) -> Images:
+        """The labelled images that get a held-out score."""
+        return join([self.task.labelled, self.task.validation]) if self.frozen else self.task.validation
+
+    @cached_property
+    def _of_known(self) -> np.ndarray:
+        """Even within each class, with copies of one photo together."""
+        group = copy_groups(self.known, self.task.copies) if self.frozen else np.arange(len(self.known))
+        _, first, place = np.unique(group, return_index=True, return_inverse=True)
+        order = np.lexsort((self.known.hashes_at(first), self.known.labels[first]))
+        return 1 + np.argsort(order)[place] % self.recipe.folds
+
+    def of(self, role: str, rows: np.ndarray) -> np.ndarray:
+        """The fold of some rows of a set. Outside "known" it goes by content, so that exact copies share a fold."""
+        if role == "known":
+            return self._of_known[rows]
+        return 1 + (self.task.sets[role].hashes_at(rows) % np.uint64(self.recipe.folds)).astype(np.int64)
+
+    def pool_rows(self, fold: int) -> np.ndarray:
+        return np.concatenate([rows[self.of("pool", rows) == fold] for rows in self.task.pool.blocks()])
+
+    def labelled(self, fold: int) -> Images:
+        """The labelled images that a fold's model may learn."""
+        return self.known.subset(self._of_known != fold) if self.frozen else self.task.labelled

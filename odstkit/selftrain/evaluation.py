@@ -1,0 +1,90 @@
+"""A round's measures. The test set and the pool's truth serve only these, and choose nothing."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from odstkit import metrics
+from odstkit.data import corruptions
+from odstkit.data.task import OOD_TEST, Task
+from odstkit.labels.feedback import Feedback
+from odstkit.models.model import Model
+from odstkit.recipe import Recipe
+from odstkit.stages import Scores, Selection
+from odstkit.training.inputs import Inputs
+from odstkit.training.method import Relevance
+from odstkit.training.scoring import logits_of
+
+
+def metrics_row(round: int, *parts: dict[str, Any]) -> dict[str, Any]:
+    """A row of metrics.csv, with None for what cannot be known."""
+    return {"round": round} | {
+        name: None if value != value else value for part in parts for name, value in part.items()
+    }
+
+
+def classifier_measures(task: Task, score: Callable[[str], Scores], recipe: Recipe) -> dict[str, float]:
+    """`score` gives the model's calibrated scores for one of the task's sets. NaN is what cannot be known."""
+
+    def on(role: str, measure: Callable[[torch.Tensor, torch.Tensor], float]) -> float:
+        if role not in task.sets or len(task.classes) == 1:
+            return math.nan
+        return measure(score(role).calibrated()[:, : len(task.classes)], torch.tensor(task.sets[role].labels))
+
+    def detection(name: str, measure: Callable[[torch.Tensor, torch.Tensor], float]) -> float:
+        roles = ("test", OOD_TEST + name)
+        return measure(*(torch.from_numpy(score(role).top()[1]) for role in roles)) if task.test else math.nan
+
+    kinds = {"fpr95": metrics.fpr95, "auroc": metrics.auroc}
+    each = {f"{kind}_{name}": detection(name, kinds[kind]) for kind in kinds for name in task.ood_tests}
+    return {
+        "validation_accuracy": math.nan if recipe.learn_validation else on("validation", metrics.accuracy),
+        "test_accuracy": on("test", metrics.accuracy),
+        "ece": on("test", metrics.ece),
+        "temperature": score("validation").temperature,
+        **{kind: float(np.mean([each[f"{kind}_{name}"] for name in task.ood_tests] or math.nan)) for kind in kinds},
+        **each,
+    }
+
+
+def selection_measures(
+    selection: Selection | None, view: Relevance | None, truth: np.ndarray | None
+) -> dict[str, float]:
+    """`relevance_auroc` is how well a compared method's own score ranks relevant images above outliers."""
+    found = dict.fromkeys(("selected", "precision", "recall", "relevant_share", "relevance_auroc"), math.nan)
+    if selection is not None:
+        found |= {"selected": len(selection)} | metrics.selection_quality(selection.index, selection.label, truth)
+    if view and truth is not None and all(map(np.any, sides := (truth >= 0, truth == metrics.OUTLIER))):
+        found["relevance_auroc"] = metrics.auroc(*(torch.from_numpy(view.score[side]) for side in sides))
+    return found
+
+
+def provenance(rule: str, answers: Feedback, log: dict[str, Any]) -> dict[str, Any]:
+    """What went into the round: its rule, its answers, and the training whose `log` is given."""
+    trained = {"steps": log["rows"][-1]["step"], "images_seen": log["rows"][-1]["images"]}
+    return {"rule": rule, "ood_labels": len(answers.ood), "reviewed": len(answers.seen)} | trained
+
+
+def corrupted_accuracies(model: Model, inputs: Inputs, path: Path) -> list[float]:
+    """On one corruption's test images, at the severities 1 to 5."""
+    found = []
+    for images in corruptions.read_severities(inputs.task, path):
+        logits = logits_of(model, inputs.rows(images, f"{path.stem} images"))
+        found.append(metrics.accuracy(logits[:, : len(inputs.task.classes)], torch.tensor(images.labels)))
+    return found
+
+
+def summary(row: dict[str, Any]) -> str:
+    """One line about a row of metrics.csv."""
+    names = ("validation_accuracy", "test_accuracy", "fpr95", "precision", "recall", "estimated_purity")
+    parts = [
+        f"{name.replace('_', ' ').replace('fpr', 'FPR')} {row[name]:.1%}" for name in names if row[name] is not None
+    ]
+    if row.get("purity_low") is not None:
+        parts[-1] += f" ({row['purity_low']:.0%} to {row['purity_high']:.0%})"
+    selects = "" if row["selected"] is None else f"selects {row['selected']:,}; "
+    return f"Round {row['round']}: {selects}" + ", ".join(parts)

@@ -1,0 +1,189 @@
+"""Train one of a run's models, and score a set of images with it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from odstkit.data.duplicates import close_pairs
+from odstkit.data.task import Task
+from odstkit.errors import OdstError, some
+from odstkit.methods.procedure import Procedure
+from odstkit.methods.purity import Background
+from odstkit.models.model import Model
+from odstkit.recipe import Recipe
+from odstkit.selftrain.crossfit import Folds
+from odstkit.stages import Scores
+from odstkit.stages.scores import NOTHING, compact
+from odstkit.training.callbacks import Callback
+from odstkit.training.device import Device, choose_device
+from odstkit.training.distributed import SINGLE, Process
+from odstkit.training.inputs import Inputs
+from odstkit.training.loop import Trainer
+from odstkit.training.method import Method
+from odstkit.training.neighbours import Neighbours
+from odstkit.training.rows import Rows, TrainingSet
+from odstkit.training.scoring import logits_of, outputs_of
+
+
+class ModelSpec(NamedTuple):
+    """Which model it is, and how it trains. Fold 0 is a round's main model."""
+
+    round: int
+    fold: int
+    method: type[Method]
+    recipe: Recipe
+    helper: str = ""
+    """The name of a model that only prepares a compared method's."""
+
+    @property
+    def name(self) -> str:
+        return "/".join(filter(None, [f"round-{self.round}", self.helper, f"fold-{self.fold}" if self.fold else ""]))
+
+    @property
+    def title(self) -> str:
+        what = self.helper.capitalize() or (f"Student {self.round}" if self.round else "Training")
+        return f"{what}, fold {self.fold}" if self.fold else what
+
+
+class ScoreSpec(NamedTuple):
+    round: int
+    role: str
+    cross_fitted: bool = False
+    helper: str = ""
+
+
+class Models:
+    """Keeps nothing. `runs.SavedModels` overrides `fit`, `outputs` and `nearest` to save their results."""
+
+    def __init__(
+        self, task: Task, procedure: Procedure, seed: int = 0, device: Device | None = None, backbone: str | None = None
+    ) -> None:
+        """`backbone` is the version of a pretrained model that must be used."""
+        self.task, self.procedure, self.recipe, self.seed = task, procedure, procedure.recipe, seed
+        device = device or choose_device(self.recipe.precision)
+        self.inputs, self.folds = (
+            Inputs(task, self.recipe, device, backbone, procedure.network),
+            Folds(task, self.recipe),
+        )
+        self.ood_score = procedure.ood_score if "ood_score" in procedure.outline().replaced else None
+        self.callback: Callback | None = None
+
+    def spec(self, round: int, fold: int = 0) -> ModelSpec:
+        method = self.procedure.student if round and self.procedure.student else self.procedure.base
+        if fold and not self.recipe.purity:
+            method = Background
+        elif fold or len(self.task.classes) == 1:
+            method = self.procedure.with_background or method
+        return ModelSpec(round, fold, method, self.folds.recipe if fold else self.recipe)
+
+    def fit(self, spec: ModelSpec, data: TrainingSet, parent: Model | None = None) -> Model:
+        """`parent` is the same fold's model of the round before, for a warm start."""
+        trainer = self.trainer(spec, data, parent)
+        trainer.fit(spec.title)
+        self._method = trainer.method
+        return self.with_weights(spec, trainer.best["weights"])
+
+    def trainer(
+        self,
+        spec: ModelSpec,
+        data: TrainingSet,
+        parent: Model | None = None,
+        folder: Path | None = None,
+        process: Process = SINGLE,
+    ) -> Trainer:
+        key = (self.seed, spec.round, spec.fold, *spec.helper.encode())
+        model = self.inputs.new_model(spec.recipe, data.classes + spec.method.background, key)
+        if parent is not None and spec.recipe.warm_start:
+            model.load_state_dict(parent.state_dict())
+        method, phases = self.new_method(spec, model, data, key), spec.recipe.phases(spec.round)
+        callback = self.callback and partial(self.callback, spec.name)
+        return Trainer(model, method, data, phases, key, folder, process, self.procedure.augment, callback)
+
+    def new_method(self, spec: ModelSpec, model: Model, data: TrainingSet, key: tuple[int, ...]) -> Method:
+        with data.device.own_randomness():
+            data.device.reseed(*key)
+            method = spec.method(model, data, spec.recipe)
+        if spec.round:
+            method.criterion = self.procedure.student_loss
+        method.prepare(HelperModels(self), data)
+        return method
+
+    def trained_method(self, model: Model, data: TrainingSet) -> Method:
+        """The method object of a compared method, as training left it."""
+        return self._method.eval()
+
+    def with_weights(self, spec: ModelSpec, weights: dict[str, torch.Tensor]) -> Model:
+        model = self.inputs.blank_model(spec.recipe, len(self.task.classes) + spec.method.background)
+        model.load_state_dict(weights)
+        return self.inputs.device.place(model).eval()
+
+    def scores(self, spec: ScoreSpec, models: list[Model]) -> Scores:
+        """Uncalibrated, by one model, or if cross-fitted each image by its own fold's."""
+        return Scores.of(self.outputs(spec, models), len(self.task.classes), own_score=self.ood_score is not None)
+
+    def outputs(self, spec: ScoreSpec, models: list[Model]) -> np.ndarray:
+        count, score = self.scorer(spec, models)
+        return score(np.arange(count))
+
+    def scorer(self, spec: ScoreSpec, models: list[Model]) -> tuple[int, Callable[[np.ndarray], np.ndarray]]:
+        """The size of the set, and a function from some of its rows to their outputs."""
+        role, classes = spec.role, len(self.task.classes)
+        rows = self.inputs.rows(self.folds.known, "known images") if role == "known" else self.inputs.rows_of(role)
+        smoothed = spec.cross_fitted and self.folds.frozen and self.folds.recipe.neighbours
+        neighbours = Neighbours(self.inputs.pool, self.folds.recipe.neighbours) if smoothed else None
+        nearest = self.nearest(role, rows, neighbours) if neighbours else NOTHING
+
+        def outputs(model: Model, index: np.ndarray) -> torch.Tensor:
+            if neighbours is None:
+                return logits_of(model, rows, index, self.ood_score)
+            features = neighbours.smooth(rows[index], torch.from_numpy(nearest[index]))
+            return outputs_of(model, model.prepare(features), self.ood_score).cpu()
+
+        def score(index: np.ndarray) -> np.ndarray:
+            fold = self.folds.of(role, index) if spec.cross_fitted else np.ones(len(index))
+            parts = [outputs(model, index[fold == number]) for number, model in enumerate(models, 1)]
+            found = torch.cat(parts).numpy()[np.argsort(np.argsort(fold, kind="stable"))]
+            return compact(found, classes) if role == "pool" and not self.ood_score else found
+
+        return len(rows), score
+
+    def nearest(self, role: str, rows: Rows, neighbours: Neighbours) -> np.ndarray:
+        """Each image's nearest pool images. They are the same in every round."""
+        blocks = np.array_split(np.arange(len(rows)), len(rows) // 50_000 + 1)
+        found = [neighbours.of(rows[block], block if role == "pool" else None).cpu() for block in blocks]
+        return torch.cat(found).int().numpy()
+
+
+@dataclass(frozen=True)
+class HelperModels:
+    """What `Method.prepare` is given."""
+
+    models: Models
+
+    def train(self, name: str, method: type[Method], recipe: Recipe, data: TrainingSet) -> Model:
+        return self.models.fit(ModelSpec(0, 0, method, recipe, name), data)
+
+    def score(self, name: str, model: Model) -> Scores:
+        """Uncalibrated, for the pool."""
+        return self.models.scores(ScoreSpec(0, "pool", helper=name), [model])
+
+    def near_test(self, distance: float) -> np.ndarray:
+        """The pool rows within an L2 distance of a test image, on the 0..255 scale. No label is read."""
+        task = self.models.task
+        if task.test is None:
+            return NOTHING
+        return np.concatenate([pairs.row for pairs in close_pairs(task.pool, task.test, distance / 255)])
+
+    def listed(self, path: str) -> np.ndarray:
+        """The pool rows whose ids a file lists, one a line."""
+        lines = Path(path).expanduser().read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        wanted, pool = {line.strip() for line in lines} - {""}, self.models.task.pool
+        rows = np.concatenate([rows[[id in wanted for id in pool.ids_at(rows)]] for rows in pool.blocks()])
+        if not len(rows):
+            raise OdstError(f"{path} lists none of the pool's ids, which look like {some(pool.ids_at(np.arange(1)))}.")
+        return rows

@@ -1,0 +1,163 @@
+"""The steps of `self_train`. Each takes plain values and gives one back."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from odstkit import stages
+from odstkit.data.images import Images, join
+from odstkit.errors import OdstError
+from odstkit.labels.feedback import Feedback
+from odstkit.labels.source import AnswerSource
+from odstkit.labels.store import LabelStore
+from odstkit.methods.rules import Candidates
+from odstkit.models.model import Model
+from odstkit.progress import say
+from odstkit.selftrain.models import Models, ScoreSpec
+from odstkit.selftrain.training_sets import learns_outliers, with_teacher
+from odstkit.stages import Calibration, Scores, Selection, Targets
+from odstkit.stages.diagnostics import PurityFit, checked_fit
+from odstkit.stages.purity import HeldOut
+from odstkit.stages.scores import NOTHING
+from odstkit.stages.selection import select_rows
+from odstkit.training.method import Relevance
+from odstkit.training.rows import TrainingSet
+
+SURE = 0.97
+"""Fold models learn only the selected images that are this likely to be right. Each look-alike outlier that they learnt
+would lift others of its kind, in every fold."""
+
+
+class Teacher(NamedTuple):
+    round: int
+    models: list[Model]
+    """The round's model, and under the purity rule its fold models after it."""
+    answers: Feedback
+    """Those that they learnt from."""
+
+
+class Round(NamedTuple):
+    teacher: Teacher
+    candidates: Candidates
+    answers: Feedback
+    selection: Selection
+
+
+class Steps:
+    def __init__(self, models: Models, store: LabelStore | None = None) -> None:
+        self.models, self.task, self.procedure, self.recipe = models, models.task, models.procedure, models.recipe
+        self.source = AnswerSource(self.task, self.recipe, models.seed, self.procedure.ood_threshold, store)
+        self.rounds = self.recipe.rounds if self.procedure.student else 0
+        self.folds = range(1 + self.recipe.folds if self.recipe.purity else 1)
+        """Fold 0 is a round's main model."""
+
+    def train_base(self) -> Teacher:
+        models = [self.models.fit(self.models.spec(0, fold), self.base_set(fold)) for fold in self.folds]
+        return Teacher(0, models, Feedback((), self.task.classes))
+
+    def calibrate(self, teacher: Teacher) -> Calibration:
+        scores = self.models.scores(ScoreSpec(teacher.round, "validation"), teacher.models[:1])
+        found = stages.calibrate(
+            torch.tensor(scores.logits[:, : scores.classes]), torch.tensor(self.task.validation.labels)
+        )
+        if found.on_edge:
+            fallback = f"so T = {found.temperature:.2f} is a fallback"
+            say(f"Round {teacher.round}: ECE is lowest at the edge of the grid, {fallback}.")
+        return found
+
+    def score(self, teacher: Teacher, calibration: Calibration) -> Candidates:
+        """The purity rule selects on the fold models' scores, which are not calibrated."""
+
+        def scores(role: str) -> Scores:
+            if self.recipe.purity:
+                return self.models.scores(ScoreSpec(teacher.round, role, cross_fitted=True), teacher.models[1:])
+            found = self.models.scores(ScoreSpec(teacher.round, role), teacher.models)
+            return replace(found, temperature=calibration.temperature)
+
+        if self.recipe.purity:
+            held = HeldOut(scores("pool"), scores("known"), self.models.folds.known.labels)
+        else:
+            held = HeldOut(scores("pool"), scores("validation"), self.task.validation.labels)
+        return Candidates(
+            teacher.round,
+            *held,
+            quota=stages.quota(len(self.task.labelled), len(self.task.classes), teacher.round + 1, self.recipe.quota),
+            outliers=scores("ood_validation") if self.procedure.ood_threshold and self.task.ood_validation else None,
+            curve=self.fit_purity(teacher.round, held).curve if self.recipe.purity else None,
+            relevance=None if self.procedure.outline().self_training else self.relevance(teacher, held.pool)[0],
+        )
+
+    def fit_purity(self, round: int, held: HeldOut) -> PurityFit:
+        return checked_fit(held, self.task.classes)
+
+    def relevance(self, teacher: Teacher, pool: Scores) -> tuple[Relevance | None, str | None]:
+        """A compared method's own view of the pool, and its rule in words."""
+        method = self.models.trained_method(teacher.models[0], data := self.base_set())
+        if (view := method.relevance(teacher.models[0], data, replace(pool, temperature=1))) is None:
+            return None, None
+        arrays = [np.asarray(torch.as_tensor(part).cpu()) for part in view if part is not None]
+        if any(array.shape != (len(pool),) for array in arrays) or arrays[1].dtype != bool:
+            raise OdstError("relevance() must give a score and a true or false for each pool image.")
+        return Relevance(*arrays), method.rule
+
+    def answers(self, teacher: Teacher) -> Feedback:
+        answers = teacher.answers if teacher.answers.simulated else self.source.current()
+        self.source.check_ood_set(answers)
+        return answers
+
+    def select(self, candidates: Candidates, answers: Feedback) -> Selection:
+        pool, barred = candidates.pool, answers.barred_under(candidates.pool)
+        outliers = self.source.outliers(pool, candidates.outliers, answers)
+        chosen = self.procedure.select(replace(candidates, outliers=outliers, barred=barred))
+        if not isinstance(chosen, Selection):
+            chosen = select_rows(pool, np.setdiff1d(_as_rows(np.asarray(chosen), len(pool)), barred))
+        return chosen.subset(~np.isin(chosen.index, barred)).plus(*answers.confirmed)
+
+    def targets(self, pool: Scores, selection: Selection) -> Targets:
+        temperature = max(pool.temperature, self.recipe.min_target_temperature)
+        teacher = Scores(pool.logits[:, : pool.classes], pool.classes, temperature)
+        return Targets(teacher, selection, self.recipe.teacher_weight, self.procedure.targets)
+
+    def train_student(self, previous: Round, targets: Targets) -> Teacher:
+        round, answers, models = previous.teacher.round + 1, self.training_answers(previous), []
+        for fold, parent in enumerate(previous.teacher.models):
+            data = self.student_set(previous, targets, answers, fold)
+            models.append(self.models.fit(self.models.spec(round, fold), data, parent))
+        return Teacher(round, models, answers)
+
+    def training_answers(self, previous: Round) -> Feedback:
+        return self.source.after(previous.teacher.round, previous.candidates.pool, previous.selection, previous.answers)
+
+    def base_set(self, fold: int = 0) -> TrainingSet:
+        return replace(self.models.inputs.training_set(self._labelled(fold)), withheld=self._held_out(fold))
+
+    def student_set(self, previous: Round, targets: Targets, answers: Feedback, fold: int = 0) -> TrainingSet:
+        selection, curve = previous.selection, previous.candidates.curve
+        selected = stages.balance(selection, np.random.default_rng([self.models.seed, previous.teacher.round + 1]))
+        if fold and curve is not None:
+            selected = selection.index[curve.at(selection.score) >= SURE]
+        outliers = (
+            self.task.ood_validation if learns_outliers(self.task, self.recipe, self.source.ood_threshold) else None
+        )
+        inputs, held_out = self.models.inputs, self._held_out(fold)
+        return with_teacher(inputs, self._labelled(fold), held_out, targets, selected, answers, outliers)
+
+    def _labelled(self, fold: int) -> Images:
+        if fold:
+            return self.models.folds.labelled(fold)
+        return join([self.task.labelled, self.task.validation]) if self.recipe.learn_validation else self.task.labelled
+
+    def _held_out(self, fold: int) -> np.ndarray:
+        return self.models.folds.pool_rows(fold) if fold else NOTHING
+
+
+def _as_rows(chosen: np.ndarray, size: int) -> np.ndarray:
+    if chosen.dtype == bool and chosen.shape == (size,):
+        return np.flatnonzero(chosen)
+    if chosen.ndim != 1 or (
+        len(chosen) and (chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= size)
+    ):
+        raise OdstError(f"select() must give a Selection, rows from 0 to {size - 1}, or a mask of {size} images.")
+    return chosen.astype(np.int64)

@@ -1,0 +1,23 @@
+"""Reasons to stop before the last round. `rows` are those of metrics.csv so far."""
+
+from typing import Any
+
+from odstkit.labels.source import AnswerSource
+from odstkit.recipe import Recipe
+from odstkit.selftrain.training_sets import learns_outliers
+
+
+def accuracy_fell(rows: list[dict[str, Any]], recipe: Recipe) -> bool:
+    accuracies = [row["validation_accuracy"] or 0 for row in rows]
+    return recipe.stop_early and len(rows) > 1 and accuracies[-1] < accuracies[-2]
+
+
+def too_weak(rows: list[dict[str, Any]], recipe: Recipe) -> bool:
+    """Whether the purity rule could select nothing in the last round, and no simulated review is to come."""
+    return bool(rows and recipe.purity and rows[-1].get("too_weak") and not recipe.review)
+
+
+def has_extra_labels(source: AnswerSource) -> bool:
+    """Whether there are answers or known negatives. A student learns from these, and a base model does not."""
+    answers, outliers = source.current(), learns_outliers(source.task, source.recipe, source.ood_threshold)
+    return bool(outliers or len(answers.confirmed[0]) or len(answers.negatives[0]))

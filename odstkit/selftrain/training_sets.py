@@ -1,0 +1,44 @@
+"""What a student learns from: labelled images, its teacher's selection, and people's corrections."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from odstkit.data.images import Images, join
+from odstkit.data.task import Task
+from odstkit.labels.feedback import Feedback
+from odstkit.recipe import Recipe
+from odstkit.stages import Targets
+from odstkit.training.inputs import Inputs
+from odstkit.training.rows import TrainingSet
+
+
+def learns_outliers(task: Task, recipe: Recipe, ood_threshold: bool) -> bool:
+    """Whether students learn the task's OOD-validation set. A manifest's is kept for the + methods alone."""
+    wanted = "manifest" not in (task.origin or {}) if recipe.learn_outliers is None else recipe.learn_outliers
+    return wanted and not ood_threshold and task.ood_validation is not None
+
+
+def with_teacher(
+    inputs: Inputs,
+    labelled: Images,
+    held_out: np.ndarray,
+    targets: Targets,
+    selected: np.ndarray,
+    answers: Feedback,
+    outliers: Images | None,
+) -> TrainingSet:
+    """For a model that must not see the pool rows `held_out`. `outliers` are known negatives from outside the pool."""
+    pool, (rows, labels), (negatives, excluded) = inputs.task.pool, answers.confirmed, answers.negatives
+    usable = ~np.isin(rows, held_out)
+    confirmed = replace(pool.subset(rows[usable]), labels=labels[usable], classes=labelled.classes)
+    usable = ~np.isin(negatives, held_out)
+    known = join([pool.subset(negatives[usable]), *([outliers] if outliers else [])])
+    return replace(
+        inputs.training_set(join([labelled, confirmed])),
+        withheld=np.concatenate([held_out, answers.ood, answers.flagged, answers.rejected, answers.unnamed, rows]),
+        negatives=inputs.rows(known, "known negatives") if len(known) else None,
+        excluded=np.concatenate([excluded[usable], np.ones((len(outliers or ()), len(answers.classes)), bool)]),
+        targets=targets,
+        selected=selected[~np.isin(selected, answers.barred_under(targets.scores))],
+    )

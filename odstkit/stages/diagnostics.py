@@ -1,0 +1,130 @@
+"""When an estimate cannot be made, or should not be relied on. Each message gives the cause and what to do."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import binom
+
+from odstkit.errors import some
+from odstkit.stages.estimate import Estimate
+from odstkit.stages.purity import TOO_FEW, HeldOut, PurityCurve, fit_purity
+
+STRONGER = "Label more images, or use a stronger model: a larger backbone or image_size, or more steps."
+FEW_PASSING = 10
+WIDEST = 0.3
+"""How far below the estimated purity its interval may reach without a warning."""
+
+
+class PurityFit(NamedTuple):
+    """A purity curve, or else the reason why the model is too weak for one."""
+
+    curve: PurityCurve | None
+    weakness: str | None
+
+
+def checked_fit(held: HeldOut, names: Sequence[str]) -> PurityFit:
+    curve = fit_purity(held.pool, held.score[held.right], len(held.labels))
+    reason = weakness(held, curve, names)
+    return PurityFit(None if reason else curve, reason)
+
+
+def weakness(held: HeldOut, curve: PurityCurve | None, names: Sequence[str]) -> str | None:
+    """Why the model is too weak for an estimate, or None if it is not."""
+    if curve is None:
+        return (
+            f"Validation data is too scant for an estimate: {held.right.sum()} held-out images were classified "
+            f"rightly, and it needs {TOO_FEW}. Label more images.{_confusion(held, names)}"
+        )
+    surest = held.right[held.score >= np.quantile(held.score, 0.75)]
+    if surest.mean() < 0.85 and binom.cdf(surest.sum(), len(surest), 0.9) < 0.05:
+        return (
+            "The model is too weak for an estimate: even of the quarter of held-out images that it is surest of, it "
+            f"gets only {surest.mean():.0%} right. {STRONGER}{_confusion(held, names)}"
+        )
+    if _purity_at_the_top(held, curve) < 0.5 and curve.count > len(held.pool) / 5:
+        return (
+            "The model is too weak for an estimate: it scores the labelled images hardly higher than the pool's. "
+            + STRONGER
+        )
+    return None
+
+
+def _purity_at_the_top(held: HeldOut, curve: PurityCurve) -> float:
+    return float(curve.at(np.quantile(held.score[held.right], 0.75)))
+
+
+def _confusion(held: HeldOut, names: Sequence[str]) -> str:
+    """A sentence on the pair of classes that the model mixes up most, if that is a fifth of their images or more."""
+    wrong = np.sort([held.labels[~held.right], held.predicted[~held.right]], axis=0)
+    for (first, second), count in Counter(zip(*wrong.tolist(), strict=True)).most_common(1):
+        if count >= max(3, np.isin(held.labels, (first, second)).sum() / 5):
+            return f" It often confuses {names[first]!r} with {names[second]!r}: making them one class may help."
+    return ""
+
+
+def next_to_nothing(held: HeldOut, selected: int, names: Sequence[str]) -> str | None:
+    """So few images at the very top may well be outliers that look the part."""
+    if selected > min(25, len(held.pool) / 1000):
+        return None
+    return (
+        f"Found next to nothing: {selected} of {len(held.pool):,} images reach the purity target. The pool may hold no "
+        "relevant images, or none that look like the labelled ones and stand clear of its outliers. If you expect "
+        f"some, label more images or lower the purity.{_confusion(held, names)}"
+    )
+
+
+def no_plateau(held: HeldOut, curve: PurityCurve) -> str | None:
+    if _purity_at_the_top(held, curve) >= 0.6:
+        return None
+    return (
+        "The estimate's assumption looks broken: even at the highest scores, the pool does not thin out as the "
+        "validation images do. Either its relevant images look different from the labelled ones, or outliers "
+        "score as highly. Trust neither the count nor the purity, and audit the selection."
+    )
+
+
+def mostly_relevant(estimate: Estimate, pool: int) -> str | None:
+    """A pool that scores like the labelled images is either all relevant, or beyond the model. No score says which."""
+    if estimate.relevant is None or estimate.relevant <= pool / 2:
+        return None
+    return (
+        "By estimate, most of the pool is relevant. A model that cannot tell relevant images from outliers would say "
+        "so too. If you expect fewer, trust neither the count nor the purity, and audit the selection."
+    )
+
+
+def thin_evidence(estimate: Estimate, passing: int) -> str | None:
+    """`passing` held-out images would have been selected rightly."""
+    if estimate.purity is None or estimate.purity_low is None:
+        return None
+    if passing >= FEW_PASSING and estimate.purity - estimate.purity_low <= WIDEST:
+        return None
+    return (
+        f"The purity may be far below its estimate, which rests on the {passing} held-out images that would have been "
+        "selected. Audit the selection before you rely on it, or label more images."
+    )
+
+
+def quota_too_high(estimate: Estimate, quota: int) -> str | None:
+    if estimate.relevant is None:
+        return None
+    # One class's count is less sure than the total, so by itself it must fall short even at its interval's end.
+    supply = "relevant" if quota * len(estimate.classes) > estimate.relevant else "relevant_high"
+    short = [row["class"] for row in estimate.classes if quota > row[supply]]
+    if not short:
+        return None
+    which = "any class" if len(short) == len(estimate.classes) else f"the class {some(short)}"
+    return (
+        f"The quota of {quota:,} a class exceeds what the pool can supply for {which}: it holds about "
+        f"{estimate.relevant:,.0f} relevant images in all. Outliers may fill the rest. Try --set purity=0.9, or a "
+        "lower quota."
+    )
+
+
+def never_taught_outliers(method: str) -> str:
+    return (
+        f"{method} is never taught outliers, and may score many as highly as relevant images. So the count and the "
+        "purity may be far off. Audit the selection, or use odst."
+    )

@@ -1,0 +1,93 @@
+"""Several processes under torchrun.
+
+Rank 0 runs the command as it would alone. When it has a model to train or a set to score, it broadcasts that job, and
+the other ranks join in. They read all finished steps from the run folder, which every rank must be able to reach.
+"""
+
+import atexit
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+import torch.distributed as dist
+
+from odstkit.errors import OdstError
+from odstkit.training.device import choose_device
+
+T = TypeVar("T")
+IDLE_TIMEOUT = timedelta(days=30)
+"""The other ranks wait while rank 0 packs images or selects, which can take hours."""
+_active = False
+
+
+class Process(NamedTuple):
+    rank: int = 0
+    world_size: int = 1
+
+
+SINGLE = Process()
+
+
+def launched() -> Process:
+    """This process's place, by torchrun's variables."""
+    if {"RANK", "WORLD_SIZE"} <= os.environ.keys():
+        return Process(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    return SINGLE
+
+
+@cache
+def _control_group() -> Any:
+    """Tensors travel by NCCL between GPUs. Jobs always travel by gloo, in this group."""
+    atexit.register(_shut_down)
+    if not dist.is_initialized():
+        backend = "nccl" if choose_device("float32").type == "cuda" else "gloo"
+        dist.init_process_group(backend, timeout=timedelta(hours=1))
+    return dist.new_group(backend="gloo", timeout=IDLE_TIMEOUT)
+
+
+def _shut_down() -> None:
+    """A group's threads abort the process if they outlive the interpreter."""
+    _control_group.cache_clear()
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def _broadcast(message: Any = None) -> Any:
+    box = [message]
+    dist.broadcast_object_list(box, group=_control_group())
+    return box[0]
+
+
+@contextmanager
+def all_ranks(*job: Any) -> Iterator[Process]:
+    """A block that every rank runs. Rank 0 broadcasts `job`, which leads the workers to the same block."""
+    process = launched() if _active else SINGLE
+    if _active and process.rank == 0:
+        _broadcast(("job", job))
+    yield process
+    if _active:
+        dist.barrier(_control_group())
+
+
+def main_or_worker(command: Callable[[], T], do_job: Callable[..., object]) -> T:
+    """Rank 0 runs `command`, while the others call `do_job` for each job that it broadcasts. All get its result."""
+    global _active
+    if launched().world_size == 1 or _active:
+        return command()
+    try:
+        _control_group()
+        _active = True
+        if launched().rank == 0:
+            return _broadcast(("done", command()))[1]
+        while (message := _broadcast())[0] == "job":
+            do_job(*message[1])
+        return message[1]
+    except RuntimeError as error:
+        if not isinstance(error, dist.DistError) and "gloo" not in str(error):
+            raise
+        raise OdstError("Another process of this job has ended. The same command goes on from here.") from None
+    finally:
+        _active = False
