@@ -24,7 +24,7 @@ def machine() -> str:
     device, info = choose_device(), Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     cpu = f"{os.cpu_count()} cores of {found[1] if found else platform.machine()}"
-    gpu = f"{device.describe()} and " * (device.type != "cpu")
+    gpu = "" if device.type == "cpu" else f"{device.describe()} and "
     return f"Measured on {gpu}{cpu}, with torch {torch.__version__}. The precision chosen there is {device.precision}."
 
 
@@ -41,7 +41,7 @@ def main() -> None:
             lines.append(f"| {' | '.join(row)} |")
             print(lines[-1], flush=True)
         print(where := machine())
-        section = name + "-gpu" * (name == "loop" and choose_device().type != "cpu")
+        section = name + ("-gpu" if name == "loop" and choose_device().type != "cpu" else "")
         before, mark, rest = PAGE.read_text().partition(f"<!-- {section} -->\n")
         PAGE.write_text(before + mark + "\n".join([*lines, "", where, rest[rest.index("<!-- end -->") :]]))
 

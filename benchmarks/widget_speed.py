@@ -119,7 +119,7 @@ def measure() -> Iterator[Row]:
             times = [(page.wait_for_timeout(400), page.evaluate(TIMER, timer))[1] for _ in range(13)][2:]
             found = f"{(median := statistics.median(times)):.0f} ms ({min(times):.0f} to {max(times):.0f})"
             if "slider" in name or not slow:
-                yield name, found, "200 ms" * bool(slow)
+                yield name, found, ("200 ms" if slow else "")
             else:
                 yield name, f"{found}: {slow / median:.1f} times faster", "150 ms, 8 times"
             slow = slow or median

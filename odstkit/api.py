@@ -9,23 +9,23 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from odstkit import comparison, notices
+from odstkit.data import Task
 from odstkit.data.readers import read_source
 from odstkit.data.snapshot import restore_task, saved_sources
-from odstkit.data.task import Task
 from odstkit.datasets import check_not_input, tell_skipped
 from odstkit.deploy.acceptance import Accept
 from odstkit.deploy.classifier import Classifier
 from odstkit.errors import OdstError
 from odstkit.files import write_csv
+from odstkit.labels import LabelStore
 from odstkit.labels.audit import Audit as Audit
 from odstkit.labels.link import project_store
-from odstkit.labels.store import LabelStore
 from odstkit.loading import load_task
 from odstkit.methods import MethodLike, name_of
 from odstkit.progress import say
 from odstkit.runs import setup
 from odstkit.runs.run import ON_CHANGE, Run
-from odstkit.training.callbacks import Callback
+from odstkit.training import Callback
 from odstkit.training.distributed import main_or_worker
 
 T = TypeVar("T")
@@ -187,7 +187,7 @@ def compare(
                     _update_report(each.fit(callback))
                 for warning in notices.notices(each):
                     say(f"Warning: {warning}")
-                vars(each).pop("steps", None)  # Lets go of its pool on the device.
+                del each.steps  # Lets go of its pool on the device.
         table = summarise(runs)
         write_csv(root / "compare.csv", list(table), table.itertuples(index=False))
         say(f"Comparison: {write_comparison(runs, table, root.absolute() / 'compare.html')}")

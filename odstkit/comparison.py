@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from odstkit.data.task import Task
+from odstkit.data import Task
 from odstkit.errors import OdstError
 from odstkit.files import file_name
 from odstkit.loading import load_task

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from odstkit.data import Framing, Images
 from odstkit.data import download as downloads
 from odstkit.data.catalogue import DATASETS
-from odstkit.data.decode import Framing
 from odstkit.data.duplicates import DISTINCT, UNDECIDED, close_pairs, undecided_note
-from odstkit.data.images import Images
 from odstkit.data.manifest import built_in, data_root, parse, read_manifest
 from odstkit.data.readers import BUNDLES, read_source
 from odstkit.data.readers.columns import split_source
@@ -60,10 +59,8 @@ def tell_skipped(skipped: tuple[Any, ...], out: str | Path | None) -> None:
     """Say how many files were skipped, and list them beside `out`."""
     if skipped:
         listed = None if out is None else Path(out).with_suffix(".skipped.csv")
-        say(
-            f"Files skipped: {len(skipped):,}, such as {skipped[0].path} ({skipped[0].reason})."
-            + f" See {listed}." * bool(listed)
-        )
+        see = f" See {listed}." if listed else ""
+        say(f"Files skipped: {len(skipped):,}, such as {skipped[0].path} ({skipped[0].reason}).{see}")
         if listed:
             write_csv(listed, ["path", "reason"], skipped)
 

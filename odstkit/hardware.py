@@ -9,7 +9,7 @@ from odstkit.errors import OdstError
 
 def device_name() -> str:
     """CUDA, then Apple's MPS, then the CPU, unless ODSTKIT_DEVICE names one. Under torchrun, each rank's own GPU."""
-    found = ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    found = [*(name for name in ("cuda", "mps") if getattr(torch, name).is_available()), "cpu"]
     cards = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
     name = os.environ.get("ODSTKIT_DEVICE") or found[0]
     if name not in [*found, *cards]:

@@ -21,6 +21,6 @@ def open_lab(folder: Path, options: Sequence[str]) -> None:
     copy_notebooks(folder)
     if "ODSTKIT_DATA" in os.environ or Path("data").is_dir():  # Kernels start in `folder`, where "data" means another.
         os.environ["ODSTKIT_DATA"] = str(Path(os.environ.get("ODSTKIT_DATA") or "data").expanduser().absolute())
-    as_root = ["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     os.chdir(folder)
     os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", "--ip=127.0.0.1", *as_root, *options])

@@ -5,11 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from odstkit.data import Framing, Task
 from odstkit.data.copies import Rule
-from odstkit.data.decode import Framing
 from odstkit.data.manifest import data_root, parse, read_manifest
 from odstkit.data.splits import draw_task
-from odstkit.data.task import Task
 from odstkit.data.user_task import DEFAULTS, user_task
 from odstkit.errors import OdstError, unknown
 from odstkit.methods.settings import RECIPE_FIELDS

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from odstkit.data.snapshot import source_changes
 from odstkit.errors import OdstError
-from odstkit.labels.feedback import Feedback
+from odstkit.labels import Feedback
 from odstkit.labels.finding import near_misses
 from odstkit.methods import find_method
 from odstkit.methods.code_digests import code_digests

@@ -121,7 +121,7 @@ def test_the_next_round_learns_from_a_review(task, purity, drawn, capsys):
     assert chosen[corrected] == chosen[missed] == 2 and rejected not in chosen and flagged not in chosen
     data = training_set(run, 1)
     assert data.labels[18:].tolist() == [2, 2] and {flagged, corrected} <= set(data.withheld)
-    assert lesson.rejected.tolist() == [rejected] and rejected not in data.selected and rejected in run.select(0).index
+    assert rejected in data.withheld and rejected not in data.selected and rejected in run.select(0).index
 
 
 def test_simulated_reviews_add_up_to_the_number_asked_for(task):

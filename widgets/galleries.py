@@ -20,8 +20,7 @@ from odstkit.figures.browse import (
 )
 from odstkit.figures.galleries import contact_sheet, in_rows, ranked_tiles
 from odstkit.figures.style import Figure
-from odstkit.labels.answers import Label
-from odstkit.labels.feedback import Feedback
+from odstkit.labels import Feedback, Label
 from odstkit.runs.run import Run
 
 from .controls import Bound, dropdown, row_of, watch

@@ -11,7 +11,7 @@ import anywidget
 import numpy as np
 import traitlets
 
-from odstkit.data.images import Images
+from odstkit.data import Images
 from odstkit.data.originals import picture
 from odstkit.errors import OdstError
 from odstkit.figures.galleries import Tile

@@ -5,10 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from odstkit.api import label_store
-from odstkit.data.task import Task
-from odstkit.labels.project import Project
+from odstkit.data import Task
+from odstkit.labels import LabelStore, Project
 from odstkit.labels.sampling import RandomDraws
-from odstkit.labels.store import LabelStore
 from odstkit.recipe import resolve
 from odstkit.runs.run import Run
 from odstkit.stages import ood_labels_needed

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 import ipywidgets
 import numpy as np
 
+from odstkit.data import Task
 from odstkit.data.originals import tiles
-from odstkit.data.task import Task
 from odstkit.errors import OdstError, unknown
 from odstkit.figures.galleries import Tile, contact_sheet, in_rows
 from odstkit.figures.style import Figure
-from odstkit.labels.answers import Answer, Label
-from odstkit.labels.store import LabelStore
+from odstkit.labels import Answer, Label, LabelStore
 
 from .grid import Choice, Command, Controls, Grid, Marks
 
@@ -90,7 +89,7 @@ class Marking(ipywidgets.VBox):
     def _show(self, rows: np.ndarray, marks: Marks) -> None:
         single = self.single and len(rows) <= 1
         commands = [Command("undo", "z", "Undo"), Command("mode", "m", "Grid" if single else "One at a time")]
-        commands = [Command("confirm", "Enter", "Confirm page")] * (not single) + commands
+        commands = commands if single else [Command("confirm", "Enter", "Confirm page"), *commands]
         controls = Controls(commands, CHOICES, self.task.classes, self.click, "answer" if single else "confirm")
         done, wanted, words = self._standing()
         found = map(Tile, tiles(self.task.pool, rows), (self._suggestion(row) or "" for row in rows.tolist()))

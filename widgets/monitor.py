@@ -71,8 +71,8 @@ class TrainingMonitor(ipywidgets.VBox):
             state, history = self.state, self.history
             self._start.description = "Start" if state == "not started" else "Resume"
             self._start.disabled, self._stop.disabled = state in ("running", "finished"), state != "running"
-            step = "".join(f" Round {n} is at step {rows[-1]['step']:,}." for n, rows in list(history.items())[-1:])
-            lines = [f"{self.run.method.upper()} is {state}." + step * (state != "finished")]
+            step = f" Round {max(history)} is at step {history[max(history)][-1]['step']:,}." if history else ""
+            lines = [f"{self.run.method.upper()} is {state}." + ("" if state == "finished" else step)]
             lines += [summary(self.run.evaluate(round)) for round in range(len(self.run.metrics))]
             lines += [f"⚠ {problem}" for problem in (self._problem, state == "failed" and self.job.error) if problem]
             self._text.value = "<br>".join(map(escape, lines))

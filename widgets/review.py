@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from odstkit.api import RunLike, as_run
+from odstkit.labels import Feedback
 from odstkit.labels.audit import Audit
-from odstkit.labels.feedback import Feedback
 from odstkit.labels.sampling import review_order
 
 from .grid import Marks

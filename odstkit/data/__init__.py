@@ -1,1 +1,5 @@
 """Readers, the packed image store, tasks and manifests."""
+
+from odstkit.data.decode import Framing
+from odstkit.data.images import Images, join
+from odstkit.data.task import Task

@@ -184,7 +184,8 @@ def find(name: str, root: Path, part: str = "*") -> list[Path]:
 
 
 def how_to_get(name: str) -> str:
-    return (f"`odstkit download {name}` fetches it. " * bool(DATASETS[name].remotes) + DATASETS[name].advice).strip()
+    download = f"`odstkit download {name}` fetches it. " if DATASETS[name].remotes else ""
+    return (download + DATASETS[name].advice).strip()
 
 
 def lacking(name: str, part: str = "*") -> str:

@@ -116,5 +116,5 @@ def without_duplicates(pool: Images, against: Images) -> tuple[Images, list[str]
     for pairs in close_pairs(pool, against):
         kept[pairs.row[pairs.verdict != DISTINCT]] = False
         undecided += int(np.sum(pairs.verdict == UNDECIDED))
-    notes = [f"{np.sum(~kept):,} near-duplicates of held-out images were left out."] * (not kept.all())
-    return pool.subset(kept), notes + [undecided_note(undecided)] * bool(undecided)
+    notes = [] if kept.all() else [f"{np.sum(~kept):,} near-duplicates of held-out images were left out."]
+    return pool.subset(kept), notes + ([undecided_note(undecided)] if undecided else [])

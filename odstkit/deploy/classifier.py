@@ -5,8 +5,7 @@ import pandas as pd
 import torch
 from scipy.special import expit
 
-from odstkit.data.decode import Framing
-from odstkit.data.images import Images
+from odstkit.data import Framing, Images
 from odstkit.deploy.acceptance import Accept, thresholds
 from odstkit.errors import OdstError
 from odstkit.methods import find_method
@@ -15,11 +14,8 @@ from odstkit.models.backbone import find_backbone
 from odstkit.progress import progress
 from odstkit.runs.run import Run
 from odstkit.stages import Scores
-from odstkit.training import checkpoint
-from odstkit.training.device import choose_device
+from odstkit.training import Rows, checkpoint, choose_device, logits_of
 from odstkit.training.features import Embedder
-from odstkit.training.rows import Rows
-from odstkit.training.scoring import logits_of
 
 
 class Classifier:

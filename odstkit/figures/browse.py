@@ -8,8 +8,7 @@ from scipy.special import expit
 
 from odstkit.data.shuffle import shuffled
 from odstkit.errors import OdstError, unknown
-from odstkit.labels.answers import Answer
-from odstkit.labels.feedback import Feedback
+from odstkit.labels import Answer, Feedback
 from odstkit.metrics import UNKNOWN
 from odstkit.runs.run import Run
 
@@ -104,7 +103,7 @@ def run_names(runs: list[Run]) -> list[str]:
 
 def panel_titles(runs: list[Run], rounds: list[int]) -> list[str]:
     ends = [
-        f", round {n}" if run.rounds else ": no selection" * (not run.rule.selects)
+        f", round {n}" if run.rounds else "" if run.rule.selects else ": no selection"
         for run, n in zip(runs, rounds, strict=True)
     ]
     return [name + end for name, end in zip(run_names(runs), ends, strict=True)]

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.patches import Rectangle
 from PIL import Image
 
-from odstkit.data.images import Images
+from odstkit.data import Images
 from odstkit.data.originals import tiles
 from odstkit.figures.browse import (
     Order,
@@ -42,7 +42,7 @@ def percent(confidence: float) -> str:
 def ranked_tiles(run: Run, ranked: RankedImages, named: bool = False, by_truth: bool = True) -> list[Tile]:
     """Captioned with the confidence, and if `named` with the predicted class."""
     pairs = zip(ranked.label, ranked.confidence, strict=True)
-    captions = [f"{run.classes[label]}\n" * named + percent(confidence) for label, confidence in pairs]
+    captions = [f"{run.classes[label]}\n{percent(sure)}" if named else percent(sure) for label, sure in pairs]
     return list(map(Tile, tiles(run.task.pool, ranked.rows), captions, mistakes(run, ranked, by_truth).tolist()))
 
 
@@ -53,8 +53,8 @@ def contact_sheet(
     """Panels side by side, each made of rows of tiles."""
     columns = max([3, *(len(row) for panel in panels for row in panel)])
     captions = [tile.caption for panel in panels for row in panel for tile in row]
-    step = 1.08 + 0.26 * any(captions) + 0.2 * any("\n" in caption for caption in captions)
-    left, top = 0.3 + 0.17 * max((len(name[:20]) for name in row_names), default=-1), 0.7 * bool(titles) + 0.1
+    step = 1.54 if any("\n" in caption for caption in captions) else 1.34 if any(captions) else 1.08
+    left, top = 0.3 + 0.17 * max((len(name[:20]) for name in row_names), default=-1), 0.8 if titles else 0.1
     width, height = left + len(panels) * (1.08 * columns + 0.4) - 0.3, top + step * max([1, *map(len, panels)])
     figure = Figure(CELL * width, CELL * height, layout=None)
     axes = figure.add_axes((0, 0, 1, 1))
@@ -72,7 +72,7 @@ def contact_sheet(
                 axes.imshow(image, extent=(x + 0.5 - wide, x + 0.5 + wide, y + 0.5 + tall, y + 0.5 - tall))
                 if tile.wrong:
                     axes.add_patch(Rectangle((x + 0.02, y + 0.02), 0.96, 0.96, fill=False, color=RED, linewidth=1.8))
-                caption = "× " * tile.wrong + tile.caption
+                caption = f"× {tile.caption}" if tile.wrong else tile.caption
                 axes.text(x + 0.5, y + 1.05, caption, ha="center", va="top", size=5.5, color=RED if tile.wrong else "k")
     axes.set(xlim=(0, width), ylim=(height, 0))
     return figure

@@ -12,8 +12,7 @@ from odstkit.methods.sharing import norm
 from odstkit.metrics import OUTLIER
 from odstkit.runs.run import Run
 from odstkit.stages import Scores
-from odstkit.training.method import Relevance
-from odstkit.training.scoring import batches
+from odstkit.training import Relevance, batches
 
 POINTS = 400
 
@@ -89,7 +88,7 @@ def class_weights(run: Run) -> Figure:
         )
         axes.bar_label(bars, fmt="%.2f")
         figure.legend(loc="outside upper center", ncols=2)
-    axes.set_xticks(places, [name[:20] for name in run.classes], rotation=90 * (sum(map(len, run.classes)) > 30))
+    axes.set_xticks(places, [name[:20] for name in run.classes], rotation=90 if sum(map(len, run.classes)) > 30 else 0)
     axes.set_ylabel("Class weight")
     return figure
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from odstkit.data.decode import Framing
+from odstkit.data import Framing
 from odstkit.data.duplicates import BORDERLINE, DISTINCT, DUPLICATE, SURE, UNDECIDED, close_pairs
 from odstkit.data.originals import tiles
 from odstkit.data.readers import read_source
@@ -49,4 +49,4 @@ def duplicate_pairs(path: Any, against: Any, columns: int = 16) -> Figure:
             panel.append(list(map(Tile, tiles(images, rows))))
             panel.append(list(map(Tile, tiles(others, matches), (f"{distance:.2f}" for distance in distances))))
             names += [kind, ""]
-    return contact_sheet([panel], ["No close pairs"] * (not panel), names)
+    return contact_sheet([panel], ([] if panel else ["No close pairs"]), names)

@@ -41,10 +41,11 @@ def curves(
     known = [name for name in columns if any(table[name].notna().any() for table in tables)] or ["selected"]
     figure, panels = panels_of(len(known))
     for axes, column in zip(panels, known, strict=True):
+        scale, unit = (100, " (%)") if column.startswith(tuple(TITLES)) else (1, "")
         for number, (name, table) in enumerate(zip(run_names(runs), tables, strict=True)):
-            values = table[column] * (100 if column.startswith(tuple(TITLES)) else 1)
+            values = table[column] * scale
             axes.plot(table["round"], values, color=COLOURS[number % 7], marker=MARKERS[number % 7], label=name)
-        axes.set(title=TITLES.get(column, column) + " (%)" * column.startswith(tuple(TITLES)), xlabel="Round")
+        axes.set(title=TITLES.get(column, column) + unit, xlabel="Round")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if len(runs) > 1:
         panels[0].legend()
@@ -93,7 +94,7 @@ def _bars(axes: Axes, classes: tuple[str, ...], accepted: np.ndarray, relevant: 
     log_scale(axes)
     upright = sum(map(len, classes)) > 30
     axes.set_xticks(
-        places, [name[:20] for name in classes], rotation=90 * upright, fontsize=9 if len(classes) < 30 else 5
+        places, [name[:20] for name in classes], rotation=90 if upright else 0, fontsize=9 if len(classes) < 30 else 5
     )
 
 
@@ -185,7 +186,7 @@ def training(run: Run) -> Figure:
             look: dict[str, Any] = {
                 "color": COLOURS[round % 7],
                 "linestyle": DASHES[round % 4],
-                "marker": "." * (column != "loss"),
+                "marker": "" if column == "loss" else ".",
             }
             axes.plot(
                 *zip(*points, strict=True),

@@ -31,7 +31,7 @@ def stops_table(run: Run, round: int) -> tuple[list[str], list[list[str]]]:
     columns = {
         "Class": run.classes,
         "Selected": [f"{count:,}" for count in selection.counts],
-        "Quota": [f"{selection.quota:,}" * bool(selection.quota)] * len(run.classes),
+        "Quota": [f"{selection.quota:,}" if selection.quota else ""] * len(run.classes),
         "Above the threshold": [f"{count:,}" for count in selection.accepted],
         "Purity threshold" if run.recipe.purity else "In-distribution threshold": list(
             map(level, selection.in_threshold)
@@ -118,14 +118,14 @@ def write_report(run: Run) -> Path:
     )
     columns.remove("estimated_purity" if compared else "relevance_auroc")
     rows = [
-        [f"{row['round']}{' *' * row['best']}", *(cell(name, row[name]) for name in columns)]
+        [f"{row['round']}{' *' if row['best'] else ''}", *(cell(name, row[name]) for name in columns)]
         for row in table.to_dict("records")
     ]
     device, steps = (
         run.info["device"],
         int(work_done(run.path, False)["total_steps"] if compared else table["steps"].iloc[0]),
     )
-    whose = " for the base model" * bool(run.rounds)
+    whose = " for the base model" if run.rounds else ""
     return render(
         "report.html",
         run.path / "report.html",
@@ -142,7 +142,7 @@ def write_report(run: Run) -> Path:
         stops=None if own else stops_table(run, best),
         corrupted=[
             [
-                name + " (not in the mean)" * (name in EXTRA),
+                f"{name} (not in the mean)" if name in EXTRA else name,
                 *(cell("accuracy", each) for each in [*found, sum(found) / len(found)]),
             ]
             for name, found in corrupted.items()

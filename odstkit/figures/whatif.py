@@ -1,11 +1,13 @@
 """What the paper's rule would select at another alpha or quota. It reads saved scores, and never retrains."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from odstkit import stages
+from odstkit.errors import OdstError
 from odstkit.figures.browse import RankedImages
 from odstkit.metrics import UNKNOWN
 from odstkit.runs.run import Run
@@ -36,7 +38,9 @@ class WhatIf:
         known, labels = run.score(round, "validation"), run.task.validation.labels
         if run.rule.cross_fitted:
             _, known, labels = run.held_out(round)
-        given = run.score(round, "ood_validation") if run.task.ood_validation else None
+        given = None
+        with suppress(OdstError):  # The task may lack that set, or scoring it may need a user's code.
+            given = run.score(round, "ood_validation")
         outliers = run.answers.outliers(run.score(round), given, run.feedback(round))
         self.validation, self.labels = known.log_odds(), torch.tensor(labels)
         self.outliers = None if outliers is None else outliers.log_odds()

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from odstkit.data.task import Task
+from odstkit.data import Task
 from odstkit.errors import OdstError
 from odstkit.files import digest, read_json, write_json
 from odstkit.labels.feedback import Feedback

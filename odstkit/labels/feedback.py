@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from odstkit.data.task import Task
+from odstkit.data import Task
 from odstkit.files import cache_root, read_json, write_json
 from odstkit.labels.answers import Answer, Label, as_answer
 from odstkit.labels.verdict import Verdict, verdict

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from odstkit.data import Task
 from odstkit.data.snapshot import restore_task
-from odstkit.data.task import Task
 from odstkit.errors import OdstError
 from odstkit.files import read_json, write_json
 from odstkit.labels.feedback import Feedback

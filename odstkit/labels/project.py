@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from odstkit.data.task import Task
+from odstkit.data import Task
 from odstkit.files import digest
 
 EXAMPLES_KEPT = 256

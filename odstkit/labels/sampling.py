@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from odstkit.data.images import Images
+from odstkit.data import Images
 from odstkit.data.shuffle import shuffled
 from odstkit.labels.feedback import Feedback
 from odstkit.labels.store import LabelStore

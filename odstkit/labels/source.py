@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from odstkit.data.task import Task
+from odstkit.data import Task
 from odstkit.errors import OdstError
 from odstkit.labels.feedback import Feedback
 from odstkit.labels.sampling import review_order

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from odstkit.data.images import Images
+from odstkit.data import Images
 from odstkit.errors import OdstError
 from odstkit.labels import schema, tables
 from odstkit.labels.answers import ANSWERS, DRAWS, Answer, Label, as_answer

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from odstkit.data.images import Images
+from odstkit.data import Images
 from odstkit.data.shard import as_text
 from odstkit.data.tables import plain, read_columns
 from odstkit.errors import OdstError, some

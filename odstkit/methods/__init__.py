@@ -17,7 +17,7 @@ from odstkit.methods.supervised import PlainTraining, Supervised
 from odstkit.methods.ti500k import Ti500k
 from odstkit.methods.uasd import Uasd
 from odstkit.methods.vat import Vat
-from odstkit.training.method import Method
+from odstkit.training import Method
 
 MethodLike = str | type[Method] | type[Procedure]
 

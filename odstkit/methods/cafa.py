@@ -21,14 +21,9 @@ from odstkit.methods.sharing import (
     scale,
     side_loss,
 )
-from odstkit.models.model import Model
 from odstkit.progress import progress
-from odstkit.recipe import Recipe
 from odstkit.stages import Scores
-from odstkit.training.method import Relevance
-from odstkit.training.rows import TrainingSet
-from odstkit.training.scoring import batches
-from odstkit.training.streams import Batch, Stream
+from odstkit.training import Batch, Model, Recipe, Relevance, Stream, TrainingSet, batches
 
 CALIBRATE_AFTER = 100
 
@@ -61,7 +56,7 @@ class CafaPi(Consistency):
             )
 
     def param_groups(self) -> list[dict[str, Any]]:
-        used = [self.adversary] * self.adapt + [self.judge] * self.detect
+        used = [module for module, on in ((self.adversary, self.adapt), (self.judge, self.detect)) if on]
         return [{"params": list(each.parameters()), "lr": self.discriminator_lr * self.recipe.lr} for each in used]
 
     def pool_loss(self, target: Tensor, logits: Tensor) -> Tensor:

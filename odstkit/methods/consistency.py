@@ -8,12 +8,8 @@ import torch.nn.functional as F
 from scipy.special import expit
 from torch import Tensor
 
-from odstkit.models.model import Model
-from odstkit.recipe import Recipe
 from odstkit.stages import Scores
-from odstkit.training.method import Method, Relevance
-from odstkit.training.rows import TrainingSet
-from odstkit.training.streams import Stream
+from odstkit.training import Method, Model, Recipe, Relevance, Stream, TrainingSet
 
 
 def ramp(step: int, length: float) -> float:

@@ -11,13 +11,8 @@ from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from odstkit.methods.consistency import Consistency, guess, squared_error
-from odstkit.models.model import Model
-from odstkit.recipe import Recipe
 from odstkit.stages import Scores
-from odstkit.training.device import send
-from odstkit.training.method import Relevance
-from odstkit.training.rows import TrainingSet
-from odstkit.training.streams import Batch
+from odstkit.training import Batch, Model, Recipe, Relevance, TrainingSet, send
 
 
 class Ds3l(Consistency):

@@ -4,12 +4,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from odstkit.methods.consistency import confident, pseudo_label_loss
-from odstkit.models.model import Model
-from odstkit.recipe import Recipe
 from odstkit.stages import Scores
-from odstkit.training.method import Method, Relevance
-from odstkit.training.rows import TrainingSet
-from odstkit.training.streams import Batch, Stream
+from odstkit.training import Batch, Method, Model, Recipe, Relevance, Stream, TrainingSet
 
 
 class FixMatch(Method):

@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from odstkit.methods.pi import Pi
-from odstkit.models.model import Model
-from odstkit.recipe import Recipe
-from odstkit.training.rows import TrainingSet
+from odstkit.training import Model, Recipe, TrainingSet
 
 
 class MeanTeacher(Pi):

@@ -11,12 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odstkit.methods.mixmatch import MixMatch
-from odstkit.models.model import Model
-from odstkit.recipe import Recipe
 from odstkit.stages import Scores
-from odstkit.training.method import Relevance
-from odstkit.training.rows import TrainingSet
-from odstkit.training.streams import Batch, Stream
+from odstkit.training import Batch, Model, Recipe, Relevance, Stream, TrainingSet
 
 HISTORY = 10
 BINS = 256

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from odstkit.training.rows import TrainingSet
-from odstkit.training.streams import Stream
+from odstkit.training import Stream, TrainingSet
 
 NEGATIVES = Stream("negatives", ratio=1 / 16)
 """Known negatives have a share of every batch. Drawn at the pool's rate, they would hardly ever come up."""

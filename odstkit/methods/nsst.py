@@ -5,12 +5,7 @@ from torch import Tensor
 
 from odstkit.methods.negatives import NEGATIVES, negatives_weight, without_classes
 from odstkit.methods.supervised import PlainTraining
-from odstkit.models.model import Model
-from odstkit.recipe import Recipe
-from odstkit.training.device import send
-from odstkit.training.method import Method
-from odstkit.training.rows import TrainingSet
-from odstkit.training.streams import Batch, Stream
+from odstkit.training import Batch, Method, Model, Recipe, Stream, TrainingSet, send
 
 
 class NoisyStudent(Method):

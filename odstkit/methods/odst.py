@@ -2,10 +2,7 @@
 
 from odstkit.methods.nsst import NoisyStudent
 from odstkit.methods.outlier_exposure import Oe
-from odstkit.models.model import Model
-from odstkit.recipe import Recipe
-from odstkit.training.rows import TrainingSet
-from odstkit.training.streams import Stream
+from odstkit.training import Model, Recipe, Stream, TrainingSet
 
 
 class AwareStudent(NoisyStudent):

@@ -5,9 +5,7 @@ from torch import Tensor
 
 from odstkit.methods.procedure import SelfTraining
 from odstkit.methods.purity import Background
-from odstkit.models.model import Model
-from odstkit.training.method import Method
-from odstkit.training.streams import Batch, Stream
+from odstkit.training import Batch, Method, Model, Stream
 
 
 class OutlierExposure(Method):

@@ -4,8 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from odstkit.methods.consistency import Consistency, guess, squared_error
-from odstkit.models.model import Model
-from odstkit.training.streams import Batch
+from odstkit.training import Batch, Model
 
 
 class Pi(Consistency):

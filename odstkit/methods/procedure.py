@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from odstkit.methods.purity import PurityRule
 from odstkit.methods.rules import Candidates, OwnRule, QuotaRule
-from odstkit.recipe import Recipe
 from odstkit.stages import Selection
 from odstkit.stages.targets import soft_targets
+from odstkit.training import Recipe
 from odstkit.training.augment import augment
 from odstkit.training.method import Method, declared_settings
 

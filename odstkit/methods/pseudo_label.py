@@ -4,11 +4,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from odstkit.methods.consistency import Consistency, confident, pseudo_label_loss
-from odstkit.models.model import Model
 from odstkit.stages import Scores
-from odstkit.training.method import Relevance
-from odstkit.training.rows import TrainingSet
-from odstkit.training.streams import Batch
+from odstkit.training import Batch, Model, Relevance, TrainingSet
 
 
 class PseudoLabel(Consistency):

@@ -14,16 +14,11 @@ from odstkit import stages
 from odstkit.errors import some
 from odstkit.methods.negatives import NEGATIVES, negatives_weight
 from odstkit.methods.rules import Candidates, QuotaRule
-from odstkit.models.model import Model
 from odstkit.progress import say
-from odstkit.recipe import Recipe
 from odstkit.stages import Scores, Selection
 from odstkit.stages.purity import PurityCurve, longest_as_pure, pool_cut
 from odstkit.stages.selection import OOD_THRESHOLD, cut_for_counts
-from odstkit.training.device import send
-from odstkit.training.method import Method
-from odstkit.training.rows import TrainingSet
-from odstkit.training.streams import Batch, Stream
+from odstkit.training import Batch, Method, Model, Recipe, Stream, TrainingSet, send
 
 ACCEPTED_SLACK = 0.05
 """How much less pure than the selection, by estimate, the pool images that a round's model accepts may be."""

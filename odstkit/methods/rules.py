@@ -8,12 +8,8 @@ import numpy as np
 import torch
 
 from odstkit import stages
-from odstkit.recipe import Recipe
-from odstkit.stages import Scores, Selection
-from odstkit.stages.purity import PurityCurve
-from odstkit.stages.scores import NOTHING
-from odstkit.stages.selection import cut_for_counts, select_rows
-from odstkit.training.method import Relevance
+from odstkit.stages import NOTHING, PurityCurve, Scores, Selection, cut_for_counts, select_rows
+from odstkit.training import Recipe, Relevance
 
 
 @dataclass(frozen=True, eq=False)

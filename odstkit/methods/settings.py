@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
-from odstkit.data.task import Task
+from odstkit.data import Task
 from odstkit.errors import OdstError, unknown
 from odstkit.methods import METHODS, find_method, user_methods
 from odstkit.recipe import Recipe, addressed_to, inherit, matches, resolve, shared

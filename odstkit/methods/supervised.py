@@ -4,11 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from odstkit.methods.procedure import SelfTraining
-from odstkit.models.model import Model
-from odstkit.recipe import Recipe
-from odstkit.training.method import Method
-from odstkit.training.rows import TrainingSet
-from odstkit.training.streams import Batch, Stream
+from odstkit.training import Batch, Method, Model, Recipe, Stream, TrainingSet
 
 
 class Plain(Method):

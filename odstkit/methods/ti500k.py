@@ -10,14 +10,8 @@ from torch import Tensor
 
 from odstkit.methods.consistency import confident
 from odstkit.methods.supervised import Plain
-from odstkit.models.model import Model
-from odstkit.recipe import Recipe
-from odstkit.stages import Scores, select
-from odstkit.stages.scores import NOTHING
-from odstkit.training.device import send
-from odstkit.training.method import Helpers, Method, Relevance
-from odstkit.training.rows import TrainingSet
-from odstkit.training.scoring import logits_of
+from odstkit.stages import NOTHING, Scores, select
+from odstkit.training import Helpers, Method, Model, Recipe, Relevance, TrainingSet, logits_of, send
 from odstkit.training.streams import Batch, Stream, shuffled
 from odstkit.validation import build
 
@@ -63,7 +57,7 @@ class Ti500k(Method):
 
     def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
-        self.rule = "the top of a selector with a background class" + ", keyword-free" * (not self.background_ids)
+        self.rule = "the top of a selector with a background class" + ("" if self.background_ids else ", keyword-free")
         self.helper_steps = max(1, self.steps // 3) if self.steps else None
         self.steps = self.steps and max(1, self.steps - 2 * (self.steps // 3))
 

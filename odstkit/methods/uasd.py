@@ -8,14 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odstkit.methods.consistency import Consistency
-from odstkit.models.model import Model
-from odstkit.recipe import Recipe
 from odstkit.stages import Scores
+from odstkit.training import Batch, Model, Recipe, Relevance, TrainingSet, send
 from odstkit.training.augment import augment, to_inputs
-from odstkit.training.device import send
-from odstkit.training.method import Relevance
-from odstkit.training.rows import TrainingSet
-from odstkit.training.streams import Batch
 
 
 class Averages(nn.Module):

@@ -12,7 +12,7 @@ from torch import Tensor
 from odstkit.errors import OdstError
 from odstkit.files import digest
 from odstkit.methods.procedure import Procedure
-from odstkit.training.method import Method
+from odstkit.training import Method
 
 UserClass = type[Method] | type[Procedure]
 GIVEN: dict[str, UserClass] = {}

@@ -5,8 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from odstkit.methods.consistency import Consistency
-from odstkit.models.model import Model
-from odstkit.training.streams import Batch
+from odstkit.training import Batch, Model
 
 
 def unit(vectors: Tensor) -> Tensor:

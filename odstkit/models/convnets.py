@@ -21,7 +21,8 @@ def pooled(*layers: nn.Module) -> nn.Sequential:
 
 def layer(inputs: int, outputs: int, halve: bool = False) -> list[nn.Module]:
     """Pooling before batch norm quarters its cost."""
-    return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), *[nn.MaxPool2d(2)] * halve, *norm_relu(outputs)]
+    pooling = [nn.MaxPool2d(2)] if halve else []
+    return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), *pooling, *norm_relu(outputs)]
 
 
 def small_cnn() -> tuple[nn.Module, int]:

@@ -12,14 +12,11 @@ from odstkit.data.shard import content_hash
 from odstkit.errors import Damaged
 from odstkit.files import atomic, cache_root, digest, map_array, stamp, write_array
 from odstkit.methods.code_digests import code_digests
-from odstkit.models.model import Model
 from odstkit.runs.folder import RunFolder, versions
 from odstkit.selftrain.models import Models, ModelSpec, ScoreSpec
-from odstkit.training import checkpoint
+from odstkit.training import Method, Model, Rows, TrainingSet, checkpoint
 from odstkit.training.distributed import all_ranks, launched
-from odstkit.training.method import Method
 from odstkit.training.neighbours import Neighbours
-from odstkit.training.rows import Rows, TrainingSet
 from odstkit.training.scoring import ScoreFile
 
 

@@ -9,11 +9,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from odstkit.files import map_array, read_arrays, read_json, write_array, write_arrays, write_json
-from odstkit.labels.feedback import Feedback
-from odstkit.stages import Calibration, Selection
-from odstkit.stages.diagnostics import PurityFit
-from odstkit.stages.purity import PurityCurve
-from odstkit.training.method import Relevance
+from odstkit.labels import Feedback
+from odstkit.stages import Calibration, PurityCurve, PurityFit, Selection
+from odstkit.training import Relevance
 
 T = TypeVar("T")
 

@@ -18,17 +18,12 @@ from odstkit.data.snapshot import restore_task
 from odstkit.data.task import Task, differences
 from odstkit.errors import OdstError, unknown
 from odstkit.files import FromFile, map_array, read_json, write_json
-from odstkit.labels.curation import Curated
-from odstkit.labels.feedback import Feedback
-from odstkit.labels.link import RunLabels
-from odstkit.labels.source import AnswerSource
+from odstkit.labels import AnswerSource, Curated, Feedback, RunLabels
 from odstkit.methods import METHODS, MethodLike, find_method, name_of
 from odstkit.methods.procedure import Outline, standard_rule
 from odstkit.methods.rules import OwnRule, QuotaRule
 from odstkit.methods.settings import recipe_for, short
-from odstkit.models.model import Model
 from odstkit.progress import progress, say
-from odstkit.recipe import Recipe
 from odstkit.runs import round_files as files
 from odstkit.runs import setup, tables
 from odstkit.runs.folder import RunFolder
@@ -38,13 +33,8 @@ from odstkit.selftrain import cost, evaluation, stopping
 from odstkit.selftrain.crossfit import Folds
 from odstkit.selftrain.estimate import estimate
 from odstkit.selftrain.models import ScoreSpec
-from odstkit.stages import Calibration, Ranking, Scores, Selection, Targets
-from odstkit.stages.diagnostics import PurityFit, checked_fit
-from odstkit.stages.estimate import Estimate
-from odstkit.stages.purity import HeldOut
-from odstkit.training.callbacks import Callback
-from odstkit.training.device import choose_device
-from odstkit.training.method import Method, Relevance
+from odstkit.stages import Calibration, Estimate, HeldOut, PurityFit, Ranking, Scores, Selection, Targets, checked_fit
+from odstkit.training import Callback, Method, Model, Recipe, Relevance, choose_device
 from odstkit.validation import build
 
 T = TypeVar("T")

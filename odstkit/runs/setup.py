@@ -15,9 +15,8 @@ from odstkit.methods import find_method, user_methods
 from odstkit.methods.code_digests import code_digests
 from odstkit.methods.settings import check_compatible
 from odstkit.models.backbone import find_backbone
-from odstkit.recipe import Recipe
 from odstkit.runs.folder import FORMAT, RunFolder, versions
-from odstkit.training.device import choose_device
+from odstkit.training import Recipe, choose_device
 from odstkit.validation import build
 from odstkit.version import __version__
 

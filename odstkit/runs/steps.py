@@ -4,19 +4,15 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from odstkit.labels.feedback import Feedback
-from odstkit.labels.link import RunLabels
+from odstkit.labels import Feedback, RunLabels
 from odstkit.methods.rules import Candidates
-from odstkit.models.model import Model
 from odstkit.runs import round_files as files
 from odstkit.runs.models import SavedModels
 from odstkit.selftrain import self_train
 from odstkit.selftrain.models import ScoreSpec
 from odstkit.selftrain.steps import Round, Steps, Teacher
-from odstkit.stages import Calibration, Scores, Selection
-from odstkit.stages.diagnostics import PurityFit
-from odstkit.stages.purity import HeldOut
-from odstkit.training.method import Relevance
+from odstkit.stages import Calibration, HeldOut, PurityFit, Scores, Selection
+from odstkit.training import Model, Relevance
 
 
 class SavedSteps(Steps):

@@ -14,11 +14,8 @@ from odstkit.files import cache_root, check_space, size_text
 from odstkit.methods.supervised import Plain
 from odstkit.selftrain.models import Models
 from odstkit.stages.scores import COMPACT_FROM
-from odstkit.training.device import Device
-from odstkit.training.inputs import Inputs
+from odstkit.training import Device, Inputs, TrainingSet, logits_of
 from odstkit.training.loop import Trainer
-from odstkit.training.rows import TrainingSet
-from odstkit.training.scoring import logits_of
 
 SAMPLE = 128
 

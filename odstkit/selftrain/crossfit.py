@@ -9,9 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
+from odstkit.data import Images, Task, join
 from odstkit.data.copies import copy_groups
-from odstkit.data.images import Images, join
-from odstkit.data.task import Task
 from odstkit.recipe import CROSS_FITTING, Recipe
 
 

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from odstkit.stages import Selection, diagnostics
-from odstkit.stages.diagnostics import PurityFit
+from odstkit.stages import HeldOut, PurityFit, Selection, diagnostics
 from odstkit.stages.estimate import Estimate, right_by_curve, right_by_validation, summarise
-from odstkit.stages.purity import HeldOut
 from odstkit.stages.uncertainty import likely_curves, share_draws
 
 

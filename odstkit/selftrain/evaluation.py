@@ -11,13 +11,9 @@ import torch
 from odstkit import metrics
 from odstkit.data import corruptions
 from odstkit.data.task import OOD_TEST, Task
-from odstkit.labels.feedback import Feedback
-from odstkit.models.model import Model
-from odstkit.recipe import Recipe
+from odstkit.labels import Feedback
 from odstkit.stages import Scores, Selection
-from odstkit.training.inputs import Inputs
-from odstkit.training.method import Relevance
-from odstkit.training.scoring import logits_of
+from odstkit.training import Inputs, Model, Recipe, Relevance, logits_of
 
 
 def metrics_row(round: int, *parts: dict[str, Any]) -> dict[str, Any]:

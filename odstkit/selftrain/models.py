@@ -9,24 +9,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from odstkit.data import Task
 from odstkit.data.duplicates import close_pairs
-from odstkit.data.task import Task
 from odstkit.errors import OdstError, some
 from odstkit.methods.procedure import Procedure
 from odstkit.methods.purity import Background
-from odstkit.models.model import Model
-from odstkit.recipe import Recipe
 from odstkit.selftrain.crossfit import Folds
 from odstkit.stages import Scores
 from odstkit.stages.scores import NOTHING, compact
-from odstkit.training.callbacks import Callback
-from odstkit.training.device import Device, choose_device
+from odstkit.training import Callback, Device, Inputs, Method, Model, Recipe, Rows, TrainingSet, choose_device
 from odstkit.training.distributed import SINGLE, Process
-from odstkit.training.inputs import Inputs
 from odstkit.training.loop import Trainer
-from odstkit.training.method import Method
 from odstkit.training.neighbours import Neighbours
-from odstkit.training.rows import Rows, TrainingSet
 from odstkit.training.scoring import logits_of, outputs_of
 
 

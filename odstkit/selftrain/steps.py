@@ -7,23 +7,25 @@ import numpy as np
 import torch
 
 from odstkit import stages
-from odstkit.data.images import Images, join
+from odstkit.data import Images, join
 from odstkit.errors import OdstError
-from odstkit.labels.feedback import Feedback
-from odstkit.labels.source import AnswerSource
-from odstkit.labels.store import LabelStore
+from odstkit.labels import AnswerSource, Feedback, LabelStore
 from odstkit.methods.rules import Candidates
-from odstkit.models.model import Model
 from odstkit.progress import say
 from odstkit.selftrain.models import Models, ScoreSpec
 from odstkit.selftrain.training_sets import learns_outliers, with_teacher
-from odstkit.stages import Calibration, Scores, Selection, Targets
-from odstkit.stages.diagnostics import PurityFit, checked_fit
-from odstkit.stages.purity import HeldOut
-from odstkit.stages.scores import NOTHING
-from odstkit.stages.selection import select_rows
-from odstkit.training.method import Relevance
-from odstkit.training.rows import TrainingSet
+from odstkit.stages import (
+    NOTHING,
+    Calibration,
+    HeldOut,
+    PurityFit,
+    Scores,
+    Selection,
+    Targets,
+    checked_fit,
+    select_rows,
+)
+from odstkit.training import Model, Relevance, TrainingSet
 
 SURE = 0.97
 """Fold models learn only the selected images that are this likely to be right. Each look-alike outlier that they learnt

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from odstkit.labels.source import AnswerSource
+from odstkit.labels import AnswerSource
 from odstkit.recipe import Recipe
 from odstkit.selftrain.training_sets import learns_outliers
 

@@ -4,13 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from odstkit.data.images import Images, join
-from odstkit.data.task import Task
-from odstkit.labels.feedback import Feedback
-from odstkit.recipe import Recipe
+from odstkit.data import Images, Task, join
+from odstkit.labels import Feedback
 from odstkit.stages import Targets
-from odstkit.training.inputs import Inputs
-from odstkit.training.rows import TrainingSet
+from odstkit.training import Inputs, Recipe, TrainingSet
 
 
 def learns_outliers(task: Task, recipe: Recipe, ood_threshold: bool) -> bool:

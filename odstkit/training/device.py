@@ -43,9 +43,8 @@ class Device:
     def describe(self) -> str:
         if self.type == "cuda":
             return torch.cuda.get_device_name(self.name)
-        return f"{platform.machine()} {self.type.upper()}" + f", {torch.get_num_threads()} threads" * (
-            self.type == "cpu"
-        )
+        threads = f", {torch.get_num_threads()} threads" if self.type == "cpu" else ""
+        return f"{platform.machine()} {self.type.upper()}{threads}"
 
     def reseed(self, *key: int) -> np.random.Generator:
         """Make all randomness from here on follow from `key`. Returns the generator for draws on the host."""

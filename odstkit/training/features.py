@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from odstkit.cache import Column
-from odstkit.data.images import Images
+from odstkit.data import Images
 from odstkit.data.shard import Shard
 from odstkit.errors import Damaged, OdstError
 from odstkit.files import check_space, digest, map_array

@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from odstkit.data.images import Images
-from odstkit.data.task import Task
+from odstkit.data import Images, Task
 from odstkit.models import Network, build_model
 from odstkit.models.backbone import Backbone, find_backbone
 from odstkit.models.model import Model, Standardise

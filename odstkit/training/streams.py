@@ -11,7 +11,7 @@ from torch import Tensor
 
 from odstkit.data.shuffle import shuffled
 from odstkit.errors import unknown
-from odstkit.stages.scores import NOTHING
+from odstkit.stages import NOTHING
 from odstkit.training.device import send
 from odstkit.training.distributed import SINGLE, Process
 from odstkit.training.rows import TrainingSet
