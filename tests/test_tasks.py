@@ -72,7 +72,7 @@ def test_another_kind_of_model_drops_the_tasks_optimiser():
         ("pool = [{ source = 'other', cuont = 3 }]", "Did you mean 'count'"),
         ("pool = [{ source = 'known', only = ['bleu'] }]", "Did you mean 'blue'"),
         ("pool = [{ count = 3 }]", "'source' is missing"),
-        ("pool = 3", "Expected a table"),
+        ("pool = 3", "'pool' must be a table"),
         ("validation = [{ source = 'known', per_class = 99 }]", "99 images of the class '<b>x</b>'"),
         ("validation = [{ source = 'other', count = 5 }]", "class 'grey', which the labelled set lacks"),
         ("validation = [{ source = 'known', only = 'blue', count = 5 }]", "'=green' has no validation images"),
