@@ -10,7 +10,7 @@ import pytest
 
 import odstkit
 from odstkit.cli import main
-from odstkit.data import corruptions, draws
+from odstkit.data import corruptions, splits
 from odstkit.data.manifest import built_in, parse, read_manifest
 from odstkit.methods import METHODS
 from odstkit.methods.settings import recipe_for
@@ -21,13 +21,13 @@ SHORT = {"model": "small-cnn", "steps": 2, "rounds": 1, "batch_size": 4, "precis
 @pytest.fixture
 def few(monkeypatch):
     """Every draw shrinks to an image a class, or a dozen."""
-    choose = draws.choose
+    choose = splits.choose
 
     def shrunk(images, draw, *rest):
         smaller = replace(draw, count=draw.count and min(draw.count, 12), per_class=draw.per_class and 1)
         return choose(images, smaller, *rest)
 
-    monkeypatch.setattr(draws, "choose", shrunk)
+    monkeypatch.setattr(splits, "choose", shrunk)
 
 
 @pytest.mark.parametrize("name", built_in())

@@ -152,7 +152,7 @@ def test_an_audit_is_a_fixed_sample_of_unreviewed_images(run, monkeypatch):
     assert table["sampled"][1:].sum() == 40 and "36 of 40" in odstkit.report(run).read_text()
     assert "36 of 40" in (odstkit.export(run, "out") / "export.json").read_text()
 
-    monkeypatch.setattr("odstkit.methods.rules.QuotaRule.reported", lambda self, rows, images: len(rows) - 1)
+    monkeypatch.setattr(Run, "best", property(lambda self: max(0, len(self._rows()) - 1)))
     longer = odstkit.resume(run, rounds=3)
     assert "36 of 40" not in (run.path / "report.html").read_text()
     assert "36 of 40" not in (odstkit.export(longer, "out") / "export.json").read_text()

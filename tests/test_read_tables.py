@@ -7,7 +7,7 @@ from helpers import encoded, lopsided
 
 import odstkit
 from odstkit import OdstError
-from odstkit.data import sheets
+from odstkit.data import tables
 
 CLEAN = {"img/a.png": "007", "img/b, c.png": "NA", "img/é.png": "None", "img/d.png": None}
 ROWS = [[path, label or ""] for path, label in CLEAN.items()]
@@ -93,9 +93,9 @@ def test_an_ambiguous_table_is_refused_with_the_cause(text, message):
 
 def test_tables_past_the_limits_are_refused(monkeypatch):
     with Path("set/labels.csv").open("wb") as file:
-        file.truncate(sheets.MAX_BYTES + 1)
+        file.truncate(tables.MAX_BYTES + 1)
     with pytest.raises(OdstError, match="limit of 1 GiB"):
         read(None)
-    monkeypatch.setattr(sheets, "MAX_ROWS", 3)
+    monkeypatch.setattr(tables, "MAX_ROWS", 3)
     with pytest.raises(OdstError, match="limit of 3 rows"):
         read(table())

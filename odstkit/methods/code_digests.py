@@ -43,7 +43,7 @@ def _owner(module: str | None) -> str | None:
     """None for a library's code, which is not followed."""
     name = module or ""
     if name.partition(".")[0] == "odstkit":
-        return "odstkit" if name.startswith("odstkit.methods.") else None
+        return "odstkit" if name.startswith("odstkit.methods") else None
     file = getattr(sys.modules.get(name), "__file__", None) or ""
     return None if name in sys.builtin_module_names or file.startswith(LIBRARIES) else "own"
 
