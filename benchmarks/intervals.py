@@ -1,6 +1,6 @@
 """How often the estimate's intervals hold, and how strict `predict` is: two tables of docs/purity.md.
 
-python benchmarks/intervals.py --data DIR [--seeds 10 11 12] [--cases NAME ...]
+python benchmarks/intervals.py --data DIR [--seeds 13 14 15] [--cases NAME ...]
 """
 
 import argparse
@@ -69,7 +69,7 @@ def summary(table: pd.DataFrame) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[13, 14, 15])
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--out", type=Path, default=Path("runs/intervals-benchmark"))
     args = parser.parse_args()

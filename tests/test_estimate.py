@@ -11,7 +11,7 @@ from odstkit import Run, stages
 from odstkit.stages import Scores, diagnostics
 from odstkit.stages.estimate import Estimate, right_by_curve, summarise
 from odstkit.stages.purity import HeldOut, fit_purity, longest_as_pure, pool_cut
-from odstkit.stages.uncertainty import likely_curves
+from odstkit.stages.uncertainty import leak_factors, likely_curves
 
 NAMES = ("a", "b", "c")
 
@@ -59,6 +59,11 @@ def test_fewer_held_out_images_give_wider_intervals():
     few, many = (estimated(mixture(0, held_out=size)[0])[0] for size in (5, 100))
     assert few.high / few.low > many.high / many.low
     assert few.purity_high - few.purity_low > many.purity_high - many.purity_low
+
+
+def test_a_students_count_is_raised_most_where_labels_are_few():
+    few, many = (np.log(leak_factors(size, np.random.default_rng(0))).mean() for size in (25, 2500))
+    assert (few, many) == pytest.approx((0.3 * np.sqrt(2 / np.pi), 0.03 * np.sqrt(2 / np.pi)), abs=0.02)
 
 
 def test_each_class_has_its_own_count_and_a_class_that_is_mostly_missed_shows_it():

@@ -308,7 +308,8 @@ class Run:
         source, validation = (round, None) if self.rule.cross_fitted else (0, self._on_validation(round))
         untaught = None if self.outline.sees_outliers or (validation and self.recipe.kind == "frozen") else self.method
         fit, held, random = self.purity_fit(source), self.held_out(source), np.random.default_rng([self.seed, round])
-        return estimate(self.select(round), self.classes, held, fit, random, validation, untaught)
+        leaked = source > 0 and self.recipe.kind == "frozen"
+        return estimate(self.select(round), self.classes, held, fit, random, validation, untaught, leaked)
 
     def evaluate(self, round: int = 0) -> dict[str, Any]:
         """This round's row of metrics.csv."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from odstkit.stages import HeldOut, PurityFit, Selection, diagnostics
 from odstkit.stages.estimate import Estimate, right_by_curve, right_by_validation, summarise
-from odstkit.stages.uncertainty import likely_curves, share_draws
+from odstkit.stages.uncertainty import leak_factors, likely_curves, share_draws
 
 
 def estimate(
@@ -19,10 +19,12 @@ def estimate(
     random: np.random.Generator,
     validation: HeldOut | None = None,
     untaught: str | None = None,
+    leaked: bool = False,
 ) -> Estimate:
     """`fit` was fitted to `held`. The purity rule selects on those scores, and the paper's rule on `validation`'s.
 
-    `untaught` names the method if the scores come from a model that never saw outliers.
+    `untaught` names the method if the scores come from a model that never saw outliers. `leaked` says that an
+    earlier round's models learnt the held-out images.
     """
     if fit.curve is None:
         return Estimate(warnings=[str(fit.weakness)], too_weak=True)
@@ -36,7 +38,8 @@ def estimate(
             right.append(confirmed + right_by_validation(each, score, share, confirmed))
         else:
             right.append(confirmed + right_by_curve(each, score, random))
-    found = summarise(selection, names, [each.count for each in curves], right)
+    factor = leak_factors(len(held.labels), random) if leaked else 1
+    found = summarise(selection, names, [(factor * each.count).clip(max=len(held.pool)) for each in curves], right)
 
     if not validation and (empty := diagnostics.next_to_nothing(held, len(selection), names)):
         unknown: dict[str, Any] = dict.fromkeys(("purity", "purity_low", "purity_high"))

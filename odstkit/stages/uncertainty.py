@@ -23,6 +23,7 @@ CLASS_SHIFT = 0.6
 """How far a class's curve may lie from the pool's, in standard deviations of the right held-out scores."""
 DRIFT = 0.1
 """The standard deviation that log(count) has on top, because pool images never score quite like labelled ones."""
+LEAK, LEAK_DRIFT = 1.5, 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +92,14 @@ def _resample(
     likelihood = log_expit(odds) @ known + log_expit(-odds) @ pool
     kept = random.choice(len(odds), DRAWS, p=softmax(likelihood * min(1, TRUSTED / known.sum())))
     return kept, np.exp(random.normal(log_ratio[kept, 0], np.minimum(3, information[kept] ** -0.5)))
+
+
+def leak_factors(held_out: int, random: np.random.Generator) -> np.ndarray:
+    """Draws of how many times too low a student's count is, if it was cross-fitted on the labelled images.
+
+    Its teacher learnt those images and selected their look-alikes, so they score better than other relevant ones do.
+    """
+    return np.exp(np.abs(random.normal(0, LEAK / np.sqrt(held_out), DRAWS)) + random.normal(0, LEAK_DRIFT, DRAWS))
 
 
 def share_draws(hits: np.ndarray, random: np.random.Generator) -> np.ndarray:
