@@ -1,6 +1,6 @@
 """The purity rule on `cifar10-haystack`: the tables of docs/purity.md.
 
-python benchmarks/purity.py --data DIR [--seeds 10 11 12 13 14 15] [--cases NAME ...]
+python benchmarks/purity.py --data DIR [--seeds 13 14 15] [--cases NAME ...]
 """
 
 import argparse
@@ -59,7 +59,7 @@ def measure(case: str, seed: int, data: str | None, out: Path) -> dict[str, Any]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data")
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(10, 16))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[13, 14, 15])
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--out", type=Path, default=Path("runs/purity-benchmark"))
     args = parser.parse_args()

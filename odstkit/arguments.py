@@ -118,7 +118,7 @@ def _pair(flag: str, pair: str) -> tuple[str, str]:
 
 
 def _value(text: str) -> Any:
-    """As TOML if it is that, and otherwise as text."""
+    """Parse a value as TOML, and take it as text if that fails."""
     try:
         return tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")["value"]
     except tomllib.TOMLDecodeError:

@@ -43,8 +43,8 @@ def is_sound(folder: Path) -> bool:
     return True
 
 
-def kept_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
-    """`folder`, after `fill` has written its files if it is missing or damaged."""
+def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
+    """Return `folder`. If it is missing or damaged, `fill` writes its files first."""
     if folder.exists() and not is_sound(folder):
         shutil.rmtree(folder, ignore_errors=True)
     if not folder.exists():
@@ -103,7 +103,7 @@ def _open(path: Path, dtype: type, shape: tuple[int, ...], sparse: bool) -> np.m
 
 
 def _row_checksums(values: np.ndarray) -> np.ndarray:
-    """Never zero, which marks a row that was never written."""
+    """A checksum for each row. It is never zero, because zero marks a row that was never written."""
     words = values.reshape(len(values), -1).view(np.uint32)
     factors = (2 * np.arange(words.shape[1], dtype=np.uint32) + 1) * np.uint32(2654435761)
     return np.maximum(1, np.einsum("ij,j->i", words, factors) ^ np.uint32(0x9E3779B9))

@@ -108,7 +108,7 @@ def show_source(path: str, as_json: bool) -> None:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Torch has a class for it on CUDA, and only a message on the CPU and MPS."""
+    """Torch has an exception class for a lack of memory on CUDA, and only a message on the CPU and MPS."""
     texts = ("DefaultCPUAllocator: ", "MPS backend out of memory", "CUDA error: out of memory")
     return (
         isinstance(error, MemoryError)

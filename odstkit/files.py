@@ -72,7 +72,7 @@ def digest(*parts: Any) -> str:
 
 
 def stamp(path: Path | os.DirEntry[str]) -> str:
-    """Changes when the file does."""
+    """The file's size and time, which change when the file does."""
     status = path.stat()
     return f"{status.st_size}-{status.st_mtime_ns}"
 

@@ -35,7 +35,7 @@ class Job:
 
     @property
     def running(self) -> bool:
-        """Also true while a command that was started by hand trains the run."""
+        """Whether any process is training the run, even one that was started by hand."""
         try:
             if self._process() is None:
                 with self.folder.locked(wait=0.1):  # Outwaits another monitor that is asking too.
@@ -66,7 +66,7 @@ class Job:
         process.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", max(10, process.nice())))  # Widgets come first.
 
     def stop(self) -> None:
-        """Only the last few seconds of training are lost."""
+        """Kill the process. Only the last few seconds of training are lost."""
         if process := self._process():
             with suppress(psutil.NoSuchProcess):
                 process.kill()

@@ -88,7 +88,7 @@ def _about_code(run: Run) -> list[str]:
 
 
 def about_sources(run: Run) -> list[str]:
-    """It reads the sources again."""
+    """Read the sources again, and say how they have changed since the run began."""
     if not (changes := source_changes(run.task)):
         return []
     return [

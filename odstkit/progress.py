@@ -6,8 +6,8 @@ import sys
 from tqdm import tqdm
 
 
-def _speaks() -> bool:
-    """Under torchrun, only the first rank does."""
+def _prints() -> bool:
+    """Whether this process prints. Under torchrun, only rank 0 does."""
     return os.environ.get("RANK", "0") == "0"
 
 
@@ -23,11 +23,11 @@ def progress(what: str, total: int, unit: str, done: int = 0) -> tqdm:
         delay=1,
         mininterval=0.5 if watched else 10,
         dynamic_ncols=True,
-        disable=not _speaks(),
+        disable=not _prints(),
     )
 
 
 def say(message: str) -> None:
-    if _speaks():
+    if _prints():
         tqdm.write(message)
         sys.stdout.flush()

@@ -110,7 +110,7 @@ class Recipe(Training):
         return models * sum(self.planned_steps(round, labelled) for round in range(self.rounds + 1))
 
     def training(self) -> dict[str, Any]:
-        """What a base model depends on."""
+        """The settings that a base model depends on."""
         return {name: value for name, value in asdict(self).items() if name in Training.__dataclass_fields__}
 
 

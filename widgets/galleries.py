@@ -35,7 +35,7 @@ BROWSING = Controls(
 
 
 class Pager:
-    """A grid that pages through a ranked. A click flags an image, and another takes the flag back."""
+    """A grid that pages through ranked images. A click flags an image, and another takes the flag back."""
 
     def __init__(self, run: Run, page_size: int, named: bool = False) -> None:
         if not 1 <= page_size <= 1000:

@@ -59,7 +59,7 @@ class OodLabeller(Marking):
     def _next_rows(self, count: int) -> np.ndarray:
         return self._draws.next(count)
 
-    def _standing(self) -> tuple[int, int, str]:
+    def _progress(self) -> tuple[int, int, str]:
         counts = self.counts
         goal = "enough for" if counts["ood"] >= self.needed else f"of the {self.needed:,} needed for"
         words = f"{counts['ood']:,} out-of-distribution, {goal} alpha {self.alpha:g}"

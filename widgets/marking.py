@@ -57,8 +57,8 @@ class Marking(ipywidgets.VBox):
         """The class that an unmarked image is confirmed as. With None, it is out-of-distribution."""
         return None
 
-    def _standing(self) -> tuple[int, int, str]:
-        """Work done, work wanted, and the two in words."""
+    def _progress(self) -> tuple[int, int, str]:
+        """How many answers are saved, how many are wanted, and a sentence that says so."""
         raise NotImplementedError
 
     @property
@@ -91,7 +91,7 @@ class Marking(ipywidgets.VBox):
         commands = [Command("undo", "z", "Undo"), Command("mode", "m", "Grid" if single else "One at a time")]
         commands = commands if single else [Command("confirm", "Enter", "Confirm page"), *commands]
         controls = Controls(commands, CHOICES, self.task.classes, self.click, "answer" if single else "confirm")
-        done, wanted, words = self._standing()
+        done, wanted, words = self._progress()
         found = map(Tile, tiles(self.task.pool, rows), (self._suggestion(row) or "" for row in rows.tolist()))
         advice = "No images are left." if not len(rows) else "" if single else self.instruction
         self.grid.show(rows, list(found), controls, marks, f"{words} {advice}")

@@ -26,7 +26,7 @@ class Review(Marking):
 
     @property
     def feedback(self) -> Feedback:
-        """Its `confirmed` and `rejected` are pool rows."""
+        """People's answers so far. Its `confirmed` and `rejected` are pool rows."""
         return Feedback.of(self.store.history(), self.task)
 
     def _next_rows(self, count: int) -> np.ndarray:
@@ -40,7 +40,7 @@ class Review(Marking):
     def _suggestion(self, row: int) -> str:
         return self._predicted[row]
 
-    def _standing(self) -> tuple[int, int, str]:
+    def _progress(self) -> tuple[int, int, str]:
         feedback = self.feedback
         words = f"Saved: {len(feedback.confirmed[0]):,} confirmed and {len(feedback.rejected):,} rejected."
         return len(feedback.seen), self.goal, words
@@ -71,5 +71,5 @@ class Auditor(Marking):
     def _suggestion(self, row: int) -> str:
         return self._predicted[row]
 
-    def _standing(self) -> tuple[int, int, str]:
+    def _progress(self) -> tuple[int, int, str]:
         return len(self.audit.answered), len(self.audit.rows), str(self.audit)

@@ -125,7 +125,7 @@ def _stem_and_ending(id: str, data: bytes) -> tuple[str, str]:
 
 
 def _unique(folder: str, stem: str, ending: str, taken: set[str]) -> str:
-    """Unique even where the file system ignores letter case."""
+    """A name that is not yet taken, even where the file system ignores letter case."""
     suffixes: Iterator[str] = chain([""], (f"-{number}" for number in count(2)))
     names = (f"{folder}{file_name(stem)}{suffix}{ending}" for suffix in suffixes)
     name = next(name for name in names if name.casefold() not in taken)

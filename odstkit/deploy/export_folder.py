@@ -101,7 +101,7 @@ class ExportFolder:
             )
 
     def write(self, name: str, content: bytes) -> None:
-        """Into the draft."""
+        """Write one file into the draft of the new export."""
         if not (name in self.changed and (self.path / name).read_bytes() == content):
             self.check_unedited(name)
         (self.draft / name).parent.mkdir(parents=True, exist_ok=True)

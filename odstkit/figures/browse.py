@@ -32,7 +32,7 @@ class RankedImages:
         return expit(self.score)
 
     def page(self, start: int, count: int, order: Order = "most confident") -> "RankedImages":
-        """Costs the same however long the ranked is."""
+        """`count` images from the place `start` on. The cost does not grow with the list."""
         if order not in ORDERS:
             raise unknown("order", order, ORDERS)
         places = np.arange(start, min(start + count, len(self)))

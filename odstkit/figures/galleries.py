@@ -40,7 +40,7 @@ def percent(confidence: float) -> str:
 
 
 def ranked_tiles(run: Run, ranked: RankedImages, named: bool = False, by_truth: bool = True) -> list[Tile]:
-    """Captioned with the confidence, and if `named` with the predicted class."""
+    """Tiles whose captions give the confidence and, if `named`, the predicted class."""
     pairs = zip(ranked.label, ranked.confidence, strict=True)
     captions = [f"{run.classes[label]}\n{percent(sure)}" if named else percent(sure) for label, sure in pairs]
     return list(map(Tile, tiles(run.task.pool, ranked.rows), captions, mistakes(run, ranked, by_truth).tolist()))

@@ -15,7 +15,7 @@ DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 
 
 def text(name: str) -> str:
-    """Plotly would read tags and dollar signs in a class name."""
+    """Escape a class name, in which Plotly would otherwise read tags and dollar signs."""
     return escape(name, quote=False).replace("$", "&#36;")
 
 

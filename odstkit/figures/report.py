@@ -88,7 +88,7 @@ def _following_answers(run: Run) -> dict[str, Any]:
 
 
 def _state(run: Run) -> str:
-    """Changes with all else that the report shows."""
+    """A digest of all that the report shows, apart from people's answers."""
     corrupted = corrupted_accuracies(run.folder, run.best)
     return digest(run.info, run.metrics.to_csv(), run.finished, corrupted, __version__)
 

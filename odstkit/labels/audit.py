@@ -76,7 +76,7 @@ class Audit:
 
     @classmethod
     def find(cls, run: Audited, simulated: bool = False) -> Audit | None:
-        """None if there is no audit, or if the selection has changed since."""
+        """The run's audit, or None if there is none or the selection has changed since it was drawn."""
         if not _path(run, simulated).exists() or (saved := read_json(_path(run, simulated)))["selection"] != _key(run):
             return None
         return cls(run, np.array(saved["rows"]), np.array(saved["label"]), saved["population"], simulated)
@@ -115,7 +115,7 @@ class Audit:
 
 
 def finished_audit(run: Audited) -> Audit | None:
-    """A person's if there is one, and otherwise a simulated one."""
+    """The run's finished audit: a person's if there is one, and otherwise a simulated one."""
     audits = (Audit.find(run, simulated) for simulated in (False, True))
     return next((audit for audit in audits if audit and audit.result() is not None), None)
 

@@ -65,7 +65,7 @@ class Feedback:
 
     @cached_property
     def verdicts(self) -> dict[int, Verdict]:
-        """For each row whose answers say anything about these classes."""
+        """The verdict of each row whose answers say anything about these classes."""
         histories: dict[int, list[Answer]] = {}
         for row, answer in self.answers:
             histories.setdefault(row, []).append(answer)
@@ -88,13 +88,13 @@ class Feedback:
 
     @property
     def confirmed(self) -> tuple[np.ndarray, np.ndarray]:
-        """Rows, and their classes."""
+        """The rows that a person confirmed, and their classes."""
         rows = self._where(lambda each: each.name)
         return rows, np.array([self.classes.index(str(self.verdicts[row].name)) for row in rows], np.int64)
 
     @property
     def unnamed(self) -> np.ndarray:
-        """Called relevant, but not yet given a class."""
+        """Rows that were called relevant, but not yet given a class."""
         return self._where(lambda each: each.one_of and not each.unsure)
 
     @cached_property
@@ -113,12 +113,12 @@ class Feedback:
 
     @property
     def rejected(self) -> np.ndarray:
-        """Of none of the classes, and not in the OOD-validation set."""
+        """Rows that are of none of the classes, and not in the OOD-validation set."""
         return np.setdiff1d(self._outliers, self.ood)
 
     @property
     def flagged(self) -> np.ndarray:
-        """Wrongly selected, though perhaps of another of the task's classes."""
+        """Rows that were wrongly selected, though they may be of another of the task's classes."""
         return self._where(lambda each: each.flagged)
 
     @property

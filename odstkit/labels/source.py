@@ -25,7 +25,7 @@ class AnswerSource:
     store: LabelStore | None = None
 
     def people(self) -> Feedback:
-        """All that the store holds now."""
+        """All the answers that the store holds now."""
         answers = Feedback.of(self.store.history() if self.store else (), self.task)
         enough = len(answers.random_outliers) >= ood_labels_needed(self.recipe.alpha)
         return replace(answers, sets_threshold=self.ood_threshold and enough)

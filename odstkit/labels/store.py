@@ -66,7 +66,7 @@ class LabelStore:
         """Called after answers are added or undone."""
 
     def summary(self) -> Summary:
-        """Changes nothing on disk."""
+        """Read the store's summary, without changing anything on disk."""
         with self._transaction(upgrade=False) as database:
             [(id, answers)] = database.execute("SELECT id, (SELECT count(*) FROM answers) FROM store")
             keys = {key for [key] in database.execute("SELECT key FROM task_keys")}

@@ -40,7 +40,7 @@ def code_digests(method: type) -> dict[str, str]:
 
 
 def _owner(module: str | None) -> str | None:
-    """None for a library's code, which is not followed."""
+    """Whose code a module is: "odstkit", the user's "own", or None for a library's, which is not followed."""
     name = module or ""
     if name.partition(".")[0] == "odstkit":
         return "odstkit" if name.startswith("odstkit.methods") else None

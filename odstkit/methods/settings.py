@@ -17,7 +17,7 @@ MAY_BE_ZERO = ("weight", "ramp_share", "start_share", "warmup_share", "warmup_pa
 
 
 def short(name: str) -> str:
-    """Settings address a user's method by its class's name."""
+    """A method's name without its module. Settings address a user's method by this name."""
     return name.rpartition(":")[2]
 
 

@@ -10,13 +10,13 @@ PIXEL_STEP = 0.0014
 
 
 def scale(values: Tensor) -> Tensor:
-    """Onto 0..1. Equal values give ones."""
+    """Rescale the values to run from 0 to 1. Equal values give ones."""
     low, high = values.aminmax()
     return torch.where(high > low, (values - low) / (high - low).clamp(min=torch.finfo(values.dtype).tiny), 1)
 
 
 def norm(values: Tensor) -> Tensor:
-    """From 0 up, with mean 1."""
+    """Rescale the values to start at 0 and have a mean of 1."""
     return scale(values) / scale(values).mean()
 
 
@@ -61,7 +61,7 @@ def reverse(features: Tensor, strength: float) -> Tensor:
 
 
 def discriminator(width: int, hidden: int) -> nn.Module:
-    """Features to the logit of coming from the pool."""
+    """A network from features to the logit that they come from the pool."""
     layers = [[nn.Linear(inputs, hidden), nn.ReLU(), nn.Dropout(0.5)] for inputs in (width, hidden)]
     return nn.Sequential(*layers[0], *layers[1], nn.Linear(hidden, 1), nn.Flatten(0))
 

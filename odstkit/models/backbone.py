@@ -11,7 +11,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from odstkit.cache import kept_folder
+from odstkit.cache import cached_folder
 from odstkit.errors import OdstError, some
 from odstkit.files import cache_root, digest, read_json, stamp, write_json
 from odstkit.models.model import Pixels
@@ -121,7 +121,7 @@ def find_backbone(name: str, wanted: str | None = None) -> Backbone:
             f"Unknown model {name!r}. Choose from {', '.join(SCRATCH_MODELS)}, or give a hub name such as "
             "facebook/dinov2-small, or a folder that holds a model."
         )
-    card = kept_folder(  # Spares every later run the import of transformers.
+    card = cached_folder(  # Spares every later run the import of transformers.
         cache_root() / "backbones-2" / version, lambda draft: write_json(draft / "card.json", _describe(name, folder))
     )
     return Backbone(name, str(folder), version, **read_json(card / "card.json"))

@@ -72,7 +72,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self, wait: float = 0.5) -> Iterator[None]:
-        """The system releases the lock when its holder ends, however that happens."""
+        """Hold the folder's lock. The system releases it when its holder ends, however that happens."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._lock.acquire(timeout=wait)
@@ -86,7 +86,7 @@ class RunFolder:
             self._lock.release()
 
     def ensure(self, path: Path, make: Callable[[], object]) -> Path:
-        """`path`, made first if it is missing. Reading needs no lock, and under torchrun rank 0 holds it for all."""
+        """Return `path`, after `make` has written it if it is missing. Under torchrun, rank 0 holds the lock for all."""
         if not path.exists():
             with nullcontext() if launched().rank else self.locked():
                 if not path.exists():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from odstkit.cache import is_sound, kept_folder
+from odstkit.cache import cached_folder, is_sound
 from odstkit.data.shard import content_hash
 from odstkit.errors import Damaged
 from odstkit.files import atomic, cache_root, digest, map_array, stamp, write_array
@@ -40,7 +40,7 @@ class SavedModels(Models):
         return self.load(spec)
 
     def load(self, spec: ModelSpec) -> Model:
-        """The models of one round at a time stay in memory."""
+        """Load a saved model. The models of one round at a time stay in memory."""
         if (key := (spec.round, spec.name, stamp(self.weights(spec)))) not in self._loaded:
             self._loaded = {other: model for other, model in self._loaded.items() if other[0] == spec.round}
             self._loaded[key] = self.with_weights(spec, checkpoint.load(self.weights(spec)))
@@ -97,4 +97,4 @@ class SavedModels(Models):
                     shutil.copyfile(store / file.name, draft)
         else:
             make()
-            kept_folder(store, lambda draft: [shutil.copyfile(file, draft / file.name) for file in files])
+            cached_folder(store, lambda draft: [shutil.copyfile(file, draft / file.name) for file in files])

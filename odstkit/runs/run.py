@@ -108,7 +108,7 @@ class Run:
     task = FromFile(_saved_task, "task.json")
 
     def checked(self, task: Task) -> Task:
-        """`task`, if it has the images that the run began with."""
+        """Return `task`, or refuse it if its images are not those that the run began with."""
         if changes := differences(self.info["fingerprint"], task.fingerprint):
             raise OdstError(f"The images of {self.path} have changed: {'; '.join(changes)}. Restore them, or run anew.")
         return task
@@ -151,7 +151,7 @@ class Run:
 
     @FromFile
     def steps(self) -> SavedSteps:
-        """Only new work needs this, and with it the device and any code of the user's."""
+        """The steps that do new work. Reading needs neither these, nor a device, nor any code of the user's."""
         procedure, device = (
             find_method(self.method)(self.recipe),
             choose_device(self.recipe.precision, self.info["device"]),
@@ -343,7 +343,7 @@ class Run:
         return {name: path for name, path in corruptions.files_of(self.task).items() if name not in done}
 
     def _measure_corruptions(self, round: int) -> None:
-        """Apart from the other measures, because their files may arrive after the run."""
+        """Corruptions are measured apart from the rest, because their files may arrive after the run."""
         todo = self._unmeasured_corruptions(round)
         with progress("Scoring corrupted images", len(todo), "corruptions") as bar:
             for name, path in todo.items():

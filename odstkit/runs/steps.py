@@ -60,7 +60,7 @@ class SavedSteps(Steps):
                 pass
 
     def model(self, round: int, fold: int = 0) -> Model:
-        """Trained first, if need be."""
+        """Load one of a round's models, and train it first if it is missing."""
         spec = self.models.spec(round, fold)
         if not self.models.weights(spec).exists():
             if round == 0:

@@ -79,7 +79,7 @@ def _seconds(device: Device, work: Callable[[], object]) -> float:
 
 
 def estimate_cost(models: Models, training: list[int], scoring: list[int]) -> Cost:
-    """Of training the models of some rounds, and of scoring with those of some."""
+    """The cost of training the rounds in `training`, and of scoring the pool in those of `scoring`."""
     task, recipe, inputs, seconds = models.task, replace(models.recipe, compile=False), models.inputs, {}
     pool, known = (each.subset(np.arange(min(SAMPLE, len(each)))) for each in (task.pool, task.labelled))
     few, todo, timed = pool.take(np.arange(min(16, len(pool)))), _unembedded(inputs), partial(_seconds, inputs.device)

@@ -28,7 +28,7 @@ class Folds:
 
     @cached_property
     def _of_known(self) -> np.ndarray:
-        """Even within each class, with copies of one photo together."""
+        """The fold of each known image. Each class is split evenly, and copies of one photo stay together."""
         group = copy_groups(self.known, self.task.copies) if self.frozen else np.arange(len(self.known))
         _, first, place = np.unique(group, return_index=True, return_inverse=True)
         order = np.lexsort((self.known.hashes_at(first), self.known.labels[first]))

@@ -66,7 +66,7 @@ def provenance(rule: str, answers: Feedback, log: dict[str, Any]) -> dict[str, A
 
 
 def corrupted_accuracies(model: Model, inputs: Inputs, path: Path) -> list[float]:
-    """On one corruption's test images, at the severities 1 to 5."""
+    """The model's accuracy on one corruption's test images, at the severities 1 to 5."""
     found = []
     for images in corruptions.read_severities(inputs.task, path):
         logits = logits_of(model, inputs.rows(images, f"{path.stem} images"))

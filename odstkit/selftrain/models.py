@@ -52,7 +52,7 @@ class ScoreSpec(NamedTuple):
 
 
 class Models:
-    """Keeps nothing. `runs.SavedModels` overrides `fit`, `outputs` and `nearest` to save their results."""
+    """Trains and scores in memory. `runs.SavedModels` overrides `fit`, `outputs` and `nearest` to save their results."""
 
     def __init__(
         self, task: Task, procedure: Procedure, seed: int = 0, device: Device | None = None, backbone: str | None = None
@@ -76,7 +76,7 @@ class Models:
         return ModelSpec(round, fold, method, self.folds.recipe if fold else self.recipe)
 
     def fit(self, spec: ModelSpec, data: TrainingSet, parent: Model | None = None) -> Model:
-        """`parent` is the same fold's model of the round before, for a warm start."""
+        """Train a model. `parent` is the same fold's model of the round before, for a warm start."""
         trainer = self.trainer(spec, data, parent)
         trainer.fit(spec.title)
         self._method = trainer.method
@@ -117,7 +117,7 @@ class Models:
         return self.inputs.device.place(model).eval()
 
     def scores(self, spec: ScoreSpec, models: list[Model]) -> Scores:
-        """Uncalibrated, by one model, or if cross-fitted each image by its own fold's."""
+        """Uncalibrated scores for a set. If they are cross-fitted, each image is scored by its own fold's model."""
         return Scores.of(self.outputs(spec, models), len(self.task.classes), own_score=self.ood_score is not None)
 
     def outputs(self, spec: ScoreSpec, models: list[Model]) -> np.ndarray:
@@ -155,7 +155,7 @@ class Models:
 
 @dataclass(frozen=True)
 class HelperModels:
-    """What `Method.prepare` is given."""
+    """Trains and scores the helper models of a compared method, in `Method.prepare`."""
 
     models: Models
 
@@ -163,7 +163,7 @@ class HelperModels:
         return self.models.fit(ModelSpec(0, 0, method, recipe, name), data)
 
     def score(self, name: str, model: Model) -> Scores:
-        """Uncalibrated, for the pool."""
+        """The model's uncalibrated scores for the pool."""
         return self.models.scores(ScoreSpec(0, "pool", helper=name), [model])
 
     def near_test(self, distance: float) -> np.ndarray:

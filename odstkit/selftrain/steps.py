@@ -56,6 +56,7 @@ class Steps:
         """Fold 0 is a round's main model."""
 
     def train_base(self) -> Teacher:
+        """Eq. 1 for ODST, and the labels alone for NSST."""
         models = [self.models.fit(self.models.spec(0, fold), self.base_set(fold)) for fold in self.folds]
         return Teacher(0, models, Feedback((), self.task.classes))
 
@@ -70,7 +71,7 @@ class Steps:
         return found
 
     def score(self, teacher: Teacher, calibration: Calibration) -> Candidates:
-        """The purity rule selects on the fold models' scores, which are not calibrated."""
+        """Score all that the rule selects on. For the purity rule, the fold models do so, uncalibrated."""
 
         def scores(role: str) -> Scores:
             if self.recipe.purity:
@@ -105,11 +106,13 @@ class Steps:
         return Relevance(*arrays), method.rule
 
     def answers(self, teacher: Teacher) -> Feedback:
+        """People's answers as they are now, or the simulated ones that the teacher learnt from."""
         answers = teacher.answers if teacher.answers.simulated else self.source.current()
         self.source.check_ood_set(answers)
         return answers
 
     def select(self, candidates: Candidates, answers: Feedback) -> Selection:
+        """Whatever the rule chooses, images that people rejected stay out, and those that they confirmed come in."""
         pool, barred = candidates.pool, answers.barred_under(candidates.pool)
         outliers = self.source.outliers(pool, candidates.outliers, answers)
         chosen = self.procedure.select(replace(candidates, outliers=outliers, barred=barred))

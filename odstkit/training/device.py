@@ -36,7 +36,7 @@ class Device:
         return module.to(self.name, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def wait(self) -> None:
-        """Until all queued work is done, for timing."""
+        """Wait until all queued work is done, for timing."""
         if self.type in ("cuda", "mps"):
             getattr(torch, self.type).synchronize()
 
@@ -72,7 +72,7 @@ def send(array: np.ndarray, device: torch.device | str) -> Tensor:
 
 
 def choose_device(precision: str = "auto", before: Mapping[str, str] | None = None) -> Device:
-    """A resumed run keeps the precision that it had `before`."""
+    """This process's device. A resumed run keeps the precision that it had `before`."""
     name = device_name()
     if name.startswith("cuda"):
         torch.cuda.set_device(torch.device(name).index or 0)

@@ -85,7 +85,7 @@ class Method(nn.Module):
 
     @classmethod
     def state_bytes(cls, recipe: Recipe, classes: int) -> int:
-        """What it keeps for each pool image, for the estimate of a run's disk."""
+        """The bytes that the method keeps for each pool image, for the estimate of a run's disk."""
         return 0
 
     def prepare(self, helpers: Helpers, data: TrainingSet) -> None:

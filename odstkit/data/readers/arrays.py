@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from odstkit.cache import kept_folder
+from odstkit.cache import cached_folder
 from odstkit.data.decode import Framing
 from odstkit.data.images import UNLABELLED, Images, class_order
 from odstkit.data.pack import Container, Content, Entry, Listing, pack
@@ -159,6 +159,6 @@ def made_once(key: object, make: Callable[[], Made], framing: Framing) -> Images
         np.save(folder / "labels.npy", numbers)
         write_json(folder / "classes.json", classes)
 
-    folder = kept_folder(cache_root() / "arrays-1" / digest(key), fill)
+    folder = cached_folder(cache_root() / "arrays-1" / digest(key), fill)
     images = read_array_file(folder / "pixels.npy", framing)
     return replace(images, labels=np.load(folder / "labels.npy"), classes=tuple(read_json(folder / "classes.json")))
