@@ -86,7 +86,7 @@ class RunFolder:
             self._lock.release()
 
     def ensure(self, path: Path, make: Callable[[], object]) -> Path:
-        """Return `path`, after `make` has written it if it is missing. Under torchrun, rank 0 holds the lock for all."""
+        """Return `path`, after `make` has written it if it is missing. Under torchrun, rank 0 has the lock."""
         if not path.exists():
             with nullcontext() if launched().rank else self.locked():
                 if not path.exists():

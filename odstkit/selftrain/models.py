@@ -52,7 +52,7 @@ class ScoreSpec(NamedTuple):
 
 
 class Models:
-    """Trains and scores in memory. `runs.SavedModels` overrides `fit`, `outputs` and `nearest` to save their results."""
+    """Trains and scores in memory. `runs.SavedModels` overrides `fit`, `outputs` and `nearest` to save them."""
 
     def __init__(
         self, task: Task, procedure: Procedure, seed: int = 0, device: Device | None = None, backbone: str | None = None
