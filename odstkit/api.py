@@ -181,13 +181,13 @@ def compare(
 
         root, runs = comparison.open_runs(task, variants, numbers, out, labels, options)
         for variant, found in runs.items():
-            for each in found:
+            for place, each in enumerate(found):
                 say(f"{variant}, seed {each.seed}" + (": already finished" if each.finished else ""))
                 if each.pending or not (each.path / "report.html").exists():
                     _update_report(each.fit(callback))
                 for warning in notices.notices(each):
                     say(f"Warning: {warning}")
-                del each.steps  # Lets go of its pool on the device.
+                found[place] = each.reopened()  # Lets go of its pool on the device.
         table = summarise(runs)
         write_csv(root / "compare.csv", list(table), table.itertuples(index=False))
         say(f"Comparison: {write_comparison(runs, table, root.absolute() / 'compare.html')}")

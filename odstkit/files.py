@@ -98,9 +98,6 @@ class FromFile(Generic[T]):
     def __set__(self, owner: Any, value: T) -> None:
         vars(owner)[self.name] = self._version(owner), value
 
-    def __delete__(self, owner: Any) -> None:
-        vars(owner).pop(self.name, None)
-
 
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as draft:

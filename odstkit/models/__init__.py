@@ -51,6 +51,7 @@ def _around(module: nn.Module, prepare: Pixels | Standardise, shape: tuple[int, 
     with torch.no_grad():
         width = trunk.eval()(torch.zeros(2, *shape)).shape[1]
     model = Model(prepare, trunk.train(), width, outputs)
+    model.by_user = True
     if width == outputs:
         nn.init.eye_(model.head.requires_grad_(False).weight)
         nn.init.zeros_(model.head.bias)

@@ -47,6 +47,9 @@ class Standardise(nn.Module):
 class Model(nn.Module):
     """`prepare` turns stored rows into inputs, `trunk` inputs into features, and `head` features into logits."""
 
+    by_user = False
+    """Whether the trunk is a user's own module."""
+
     def __init__(self, prepare: Pixels | Standardise, trunk: nn.Module, width: int, outputs: int) -> None:
         super().__init__()
         self.prepare, self.trunk, self.width = prepare, trunk, width

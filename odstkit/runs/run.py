@@ -81,6 +81,12 @@ class Run:
         self.info = folder.info()
         self.labels = RunLabels(folder.path, lambda: self.task, self.notify)
 
+    def reopened(self) -> Run:
+        """The same run, holding nothing on the device."""
+        run = Run.open(self.path)
+        run.task = self.task
+        return run
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Run.open, (self.path,)
 

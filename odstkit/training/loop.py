@@ -80,8 +80,10 @@ class Trainer:
         if method.one_pass and (pays if self.recipe.compile is None else self.recipe.compile):
             model.compile_trunk()
         self.objective: nn.Module = Objective(self.model, self.method)
-        if process.world_size > 1:  # A pretrained or a user's network may hold weights that its loss never reaches.
-            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
+        if process.world_size > 1:
+            # The loss may never reach some weights of a pretrained network, of a user's, or of the method itself.
+            unused = self.recipe.kind != "scratch" or model.by_user or bool(method.param_groups())
+            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=unused)
 
     def fit(self, what: str) -> None:
         """Train to the end, and keep in `best` the weights with the best validation accuracy."""
