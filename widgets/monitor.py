@@ -9,6 +9,7 @@ import ipywidgets
 from odstkit import figures
 from odstkit.api import RunLike, as_run
 from odstkit.errors import OdstError
+from odstkit.figures.browse import method_title
 from odstkit.figures.interactive import TrainingPlot
 from odstkit.figures.plots import training_history
 from odstkit.figures.style import Figure
@@ -72,7 +73,7 @@ class TrainingMonitor(ipywidgets.VBox):
             self._start.description = "Start" if state == "not started" else "Resume"
             self._start.disabled, self._stop.disabled = state in ("running", "finished"), state != "running"
             step = f" Round {max(history)} is at step {history[max(history)][-1]['step']:,}." if history else ""
-            lines = [f"{self.run.method.upper()} is {state}." + ("" if state == "finished" else step)]
+            lines = [f"{method_title(self.run)} is {state}." + ("" if state == "finished" else step)]
             lines += [summary(self.run.evaluate(round)) for round in range(len(self.run.metrics))]
             lines += [f"⚠ {problem}" for problem in (self._problem, state == "failed" and self.job.error) if problem]
             self._text.value = "<br>".join(map(escape, lines))
