@@ -94,6 +94,9 @@ def _checked(validate: Callable[[Any], Any], value: Any, hint: Any, name: str, n
             raise unknown(name, str(error["input"]), re.findall(r"'(.*?)'", error["ctx"]["expected"])) from None
         words = error.get("ctx", {}).get("error") or WORDS.get(error["type"].partition("_")[0], "a table")
         raise OdstError(f"The {noun} {name!r} must be {words}, not {error['input']!r}.") from None
-    if isinstance(value, bool) != isinstance(found, bool):  # Pydantic would take `steps = true` for one step.
+    # Pydantic would take `steps = true` for one step, and `steps = "5"` for five.
+    if isinstance(value, bool) != isinstance(found, bool) or (
+        isinstance(value, str) and isinstance(found, int | float)
+    ):
         raise OdstError(f"The {noun} {name!r} must be {WORDS[type(found).__name__]}, not {value!r}.")
     return found

@@ -178,3 +178,33 @@ def test_training_logs_to_tensorboard(manifest, empty_cache):
     events = EventAccumulator("logs/oe-0/round-0").Reload()
     assert {"loss", "labelled", "pool", "validation_accuracy"} < set(events.Tags()["scalars"])
     assert [event.step for event in events.Scalars("loss")] == list(range(1, 31))
+
+
+def test_a_methods_own_names_do_not_clash_with_the_replaceable_parts(task):
+    class Smooth(odstkit.Method):
+        ood_threshold: float = 0.5
+        network: str = "mine"
+        streams = {"known": odstkit.Stream("labelled")}
+
+        def __init__(self, model, data, recipe):
+            super().__init__(model, data, recipe)
+            self.criterion = nn.CrossEntropyLoss(label_smoothing=1.0)
+
+        def loss(self, model, batch, step):
+            return {"labelled": self.criterion(model(batch["known"].strong), batch["known"].labels)}
+
+    run = Run(task, Smooth).fit()
+    assert run.score(0).logits.std(axis=1).mean() < 0.2 and not run.steps.procedure.ood_threshold
+
+
+@pytest.mark.parametrize("value", ["5", True])
+def test_text_and_truth_values_are_no_numbers(task, value):
+    with pytest.raises(OdstError, match="'steps' must be a whole number"):
+        Run(task, steps=value)
+
+
+def test_the_explorer_names_damaged_ood_scores(run):
+    run.score(0, "ood_validation")
+    (run.path / "round-0/scores/ood_validation.npy").write_bytes(b"cut")
+    with pytest.raises(OdstError, match="is damaged"):
+        ThresholdExplorer(run, round=0)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from odstkit import stages
-from odstkit.errors import OdstError
 from odstkit.figures.browse import RankedImages
+from odstkit.methods.user_methods import MethodNotGiven
 from odstkit.metrics import UNKNOWN
 from odstkit.runs.run import Run
 from odstkit.stages.selection import stop_reasons
@@ -39,8 +39,8 @@ class WhatIf:
         if run.rule.cross_fitted:
             _, known, labels = run.held_out(round)
         given = None
-        with suppress(OdstError):  # The task may lack that set, or scoring it may need a user's code.
-            given = run.score(round, "ood_validation")
+        with suppress(MethodNotGiven):  # That set may not be scored yet.
+            given = run.score(round, "ood_validation") if run.task.ood_validation else None
         outliers = run.answers.outliers(run.score(round), given, run.feedback(round))
         self.validation, self.labels = known.log_odds(), torch.tensor(labels)
         self.outliers = None if outliers is None else outliers.log_odds()

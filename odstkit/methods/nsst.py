@@ -1,6 +1,7 @@
 """NSST: noisy-student self-training (Xie et al., 2020), as the ODST paper adapts it in its appendix B.4."""
 
 import numpy as np
+import torch.nn.functional as F
 from torch import Tensor
 
 from odstkit.methods.negatives import NEGATIVES, negatives_weight, without_classes
@@ -12,6 +13,8 @@ class NoisyStudent(Method):
     """Learns the labels and the teacher's selection."""
 
     distributable = one_pass = True
+    student_loss = staticmethod(F.cross_entropy)
+    """In a run, its procedure's `student_loss` takes this place."""
 
     def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
@@ -30,10 +33,10 @@ class NoisyStudent(Method):
             if name == "negatives":
                 excluded = send(self.excluded[part.rows], logits.device)
                 target = without_classes(logits.detach().float().softmax(dim=1), excluded)
-                terms[name] = self.negatives_weight * self.criterion(logits, target)
+                terms[name] = self.negatives_weight * self.student_loss(logits, target)
             else:
                 target = send(self.targets_of(part.rows, self.streams[name].source), logits.device)
-                terms[name] = self.criterion(logits, target)
+                terms[name] = self.student_loss(logits, target)
         return terms
 
     def targets_of(self, rows: np.ndarray, source: str) -> np.ndarray:

@@ -43,7 +43,8 @@ class Procedure:
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
-        vars(self).update(recipe.options)
+        for name in declared_settings(type(self), Procedure).keys() & recipe.options.keys():
+            setattr(self, name, recipe.options[name])
 
     @classmethod
     def settings(cls) -> dict[str, tuple[Any, Any]]:

@@ -19,6 +19,10 @@ GIVEN: dict[str, UserClass] = {}
 """The classes that this process was given, by name."""
 
 
+class MethodNotGiven(OdstError):
+    """A run of a user's method was opened without that method's code."""
+
+
 def register(method: Any) -> str:
     if isinstance(method, str):
         method = GIVEN.get(method) if method in GIVEN and not method.startswith("__main__:") else _import(method)
@@ -48,7 +52,7 @@ def _import(text: str) -> Any:
 
 def find(name: str) -> UserClass:
     if name not in GIVEN:
-        raise OdstError(
+        raise MethodNotGiven(
             f"This run needs its method {name}, and a run folder may not choose code to import. "
             "Name it again: with --method, or as `method` in Python."
         )

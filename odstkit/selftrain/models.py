@@ -103,7 +103,7 @@ class Models:
             data.device.reseed(*key)
             method = spec.method(model, data, spec.recipe)
         if spec.round:
-            method.criterion = self.procedure.student_loss
+            vars(method)["student_loss"] = self.procedure.student_loss
         method.prepare(HelperModels(self), data)
         return method
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, get_type_hints
 
 import numpy as np
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from odstkit.models.model import Model
 from odstkit.recipe import Recipe
@@ -64,8 +63,6 @@ class Method(nn.Module):
     """Recipe defaults with a frozen backbone."""
     rule: str = "the method's own rule"
     """What `relevance` selects by, in words."""
-    criterion: Callable[[Tensor, Tensor], Tensor] = staticmethod(cross_entropy)
-    """A student's loss on logits and soft targets. Its procedure's `student_loss` takes this place."""
 
     def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__()
