@@ -9,7 +9,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 from uuid import uuid4
@@ -84,8 +84,10 @@ class FromFile(Generic[T]):
         self.compute, self.file, self.name, self.__doc__ = compute, file, compute.__name__, compute.__doc__
 
     def _version(self, owner: Any) -> tuple[int, int] | None:
-        status = path.stat() if (path := owner.path / self.file).exists() else None
-        return status and (status.st_ino, status.st_mtime_ns)
+        with suppress(OSError):
+            status = (owner.path / self.file).stat()
+            return status.st_ino, status.st_mtime_ns
+        return None
 
     def __get__(self, owner: Any, kind: type | None = None) -> T:
         if owner is None:

@@ -95,6 +95,11 @@ class Recipe(Training):
     def kind(self) -> Literal["scratch", "frozen", "finetuned"]:
         return "scratch" if self.model in SCRATCH_MODELS else "finetuned" if self.finetune else "frozen"
 
+    @property
+    def models_a_round(self) -> int:
+        """The round's own model and, under the purity rule, its fold models."""
+        return 1 + self.folds if self.purity else 1
+
     def phases(self, round: int) -> tuple[Phase, ...]:
         """The schedule of the base model, round 0, or of a student. The last student schedule serves all later ones."""
         return (self.schedule, *self.student_schedules)[min(round, len(self.student_schedules))]
@@ -106,8 +111,7 @@ class Recipe(Training):
 
     def budget(self, labelled: int) -> int:
         """The optimiser steps of a whole ODST run, which is what every compared method gets."""
-        models = 1 + self.folds * bool(self.purity)
-        return models * sum(self.planned_steps(round, labelled) for round in range(self.rounds + 1))
+        return self.models_a_round * sum(self.planned_steps(round, labelled) for round in range(self.rounds + 1))
 
     def training(self) -> dict[str, Any]:
         """The settings that a base model depends on."""

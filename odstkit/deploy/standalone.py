@@ -51,10 +51,11 @@ class Standalone(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         features = self.network(frame(image[None], self.framing))
-        logits = self.head(features) / self.temperature
+        uncalibrated = self.head(features)
+        logits = uncalibrated / self.temperature
         score, label = top_score(logits, self.classes)
         if self.ood_score:
-            score = self.ood_score(self.head(features), features)
+            score = self.ood_score(uncalibrated, features)
         return logits.softmax(dim=1)[0, : self.classes], (score >= self.thresholds[label])[0]
 
 

@@ -111,20 +111,15 @@ def update_report(run: Run) -> Path:
 def write_report(run: Run) -> Path:
     table, best, estimate = run.metrics, run.best, run.estimate()
     columns = [*shown_columns(list(table)), "temperature"]
-    own, compared, corrupted = (
-        run.rule.name == "own",
-        not run.outline.self_training,
-        corrupted_accuracies(run.folder, best),
-    )
+    own, compared = run.rule.name == "own", not run.outline.self_training
+    corrupted = corrupted_accuracies(run.folder, best)
     columns.remove("estimated_purity" if compared else "relevance_auroc")
     rows = [
         [f"{row['round']}{' *' if row['best'] else ''}", *(cell(name, row[name]) for name in columns)]
         for row in table.to_dict("records")
     ]
-    device, steps = (
-        run.info["device"],
-        int(work_done(run.path, False)["total_steps"] if compared else table["steps"].iloc[0]),
-    )
+    device = run.info["device"]
+    steps = int(work_done(run.path, False)["total_steps"] if compared else table["steps"].iloc[0])
     whose = " for the base model" if run.rounds else ""
     return render(
         "report.html",

@@ -158,10 +158,8 @@ class Run:
     @FromFile
     def steps(self) -> SavedSteps:
         """The steps that do new work. Reading needs neither these, nor a device, nor any code of the user's."""
-        procedure, device = (
-            find_method(self.method)(self.recipe),
-            choose_device(self.recipe.precision, self.info["device"]),
-        )
+        procedure = find_method(self.method)(self.recipe)
+        device = choose_device(self.recipe.precision, self.info["device"])
         models = SavedModels(self.folder, self.task, procedure, self.seed, device, self.info["backbone"])
         return SavedSteps(models, self.labels)
 
@@ -220,9 +218,10 @@ class Run:
             try:
                 for round in range(len(self._rows())):
                     self._measure_corruptions(round)
-                if not self.finished:
+                if self.finished:
+                    self._write_tables()
+                else:
                     self._train_to_the_end(callback)
-                tables.write_tables(self.folder, self.task, self.metrics, self.select(self.best))
                 self.accepts_from(self.best)  # Now, so that predicting never needs the pool.
             finally:
                 self.notify()
@@ -341,6 +340,9 @@ class Run:
             return row
 
         self.folder.saved(round, files.METRICS, make)
+        self._write_tables()
+
+    def _write_tables(self) -> None:
         if self._rows():
             tables.write_tables(self.folder, self.task, self.metrics, self.select(self.best))
 

@@ -33,8 +33,11 @@ class SavedSteps(Steps):
         return self.folder.saved(0, files.RELEVANCE, partial(super().relevance, teacher, pool))
 
     def answers(self, teacher: Teacher) -> Feedback:
-        self.store.remember()
-        return self.folder.saved(teacher.round, files.answers(self.task.classes), partial(super().answers, teacher))
+        def snapshot() -> Feedback:
+            self.store.remember()
+            return Steps.answers(self, teacher)
+
+        return self.folder.saved(teacher.round, files.answers(self.task.classes), snapshot)
 
     def select(self, candidates: Candidates, answers: Feedback) -> Selection:
         return self.folder.saved(candidates.round, files.SELECTION, partial(super().select, candidates, answers))

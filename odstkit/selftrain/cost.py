@@ -51,7 +51,7 @@ def disk_need(models: Models, rounds: list[int]) -> tuple[int, int]:
     inputs, recipe, pool, classes = models.inputs, models.recipe, len(models.task.pool), len(models.task.classes)
     weights = sum(value.nbytes for value in inputs.blank_model(recipe, classes).state_dict().values())
     scores = pool * (classes + bool(recipe.purity)) * (2 if classes >= COMPACT_FROM else 4)
-    a_round = scores + weights * (1 + recipe.folds if recipe.purity else 1)
+    a_round = scores + weights * recipe.models_a_round
     # Scores exist twice while their chunks are joined. A checkpoint holds five sets of weights, and is written anew.
     temporary = scores + 10 * weights + 3 * pool * models.procedure.base.state_bytes(recipe, classes)
     features = _unembedded(inputs) * 4 * (inputs.backbone.width if inputs.backbone else 0)
@@ -95,7 +95,7 @@ def estimate_cost(models: Models, training: list[int], scoring: list[int]) -> Co
         steps = count(1 - method.warmup_steps)
         a_step = timed(lambda: trainer.step(next(steps)))
     planned = sum(recipe.planned_steps(round, len(task.labelled)) for round in training)
-    seconds["training"] = a_step * planned * (1 + recipe.folds if recipe.purity else 1)
+    seconds["training"] = a_step * planned * recipe.models_a_round
     an_image = timed(partial(logits_of, model, data.pool)) / len(pool)
     seconds["scoring"] = an_image * len(scoring) * sum(map(len, task.sets.values()))
     return Cost(seconds, sum(disk_need(models, scoring)) if scoring else 0)

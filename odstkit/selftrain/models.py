@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,10 +60,8 @@ class Models:
         """`backbone` is the version of a pretrained model that must be used."""
         self.task, self.procedure, self.recipe, self.seed = task, procedure, procedure.recipe, seed
         device = device or choose_device(self.recipe.precision)
-        self.inputs, self.folds = (
-            Inputs(task, self.recipe, device, backbone, procedure.network),
-            Folds(task, self.recipe),
-        )
+        self.inputs = Inputs(task, self.recipe, device, backbone, procedure.network)
+        self.folds = Folds(task, self.recipe)
         self.ood_score = procedure.ood_score if "ood_score" in procedure.outline().replaced else None
         self.callback: Callback | None = None
 
@@ -129,7 +127,7 @@ class Models:
         role, classes = spec.role, len(self.task.classes)
         rows = self.inputs.rows(self.folds.known, "known images") if role == "known" else self.inputs.rows_of(role)
         smoothed = spec.cross_fitted and self.folds.frozen and self.folds.recipe.neighbours
-        neighbours = Neighbours(self.inputs.pool, self.folds.recipe.neighbours) if smoothed else None
+        neighbours = self._neighbours if smoothed else None
         nearest = self.nearest(role, rows, neighbours) if neighbours else NOTHING
 
         def outputs(model: Model, index: np.ndarray) -> torch.Tensor:
@@ -145,6 +143,10 @@ class Models:
             return compact(found, classes) if role == "pool" and not self.ood_score else found
 
         return len(rows), score
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self.inputs.pool, self.folds.recipe.neighbours)
 
     def nearest(self, role: str, rows: Rows, neighbours: Neighbours) -> np.ndarray:
         """Each image's nearest pool images. They are the same in every round."""

@@ -52,7 +52,7 @@ class Steps:
         self.models, self.task, self.procedure, self.recipe = models, models.task, models.procedure, models.recipe
         self.source = AnswerSource(self.task, self.recipe, models.seed, self.procedure.ood_threshold, store)
         self.rounds = self.recipe.rounds if self.procedure.student else 0
-        self.folds = range(1 + self.recipe.folds if self.recipe.purity else 1)
+        self.folds = range(self.recipe.models_a_round)
         """Fold 0 is a round's main model."""
 
     def train_base(self) -> Teacher:
