@@ -92,6 +92,7 @@ def label_2000(page: Any, task: odstkit.Task) -> int:
         page.wait_for_timeout(300)
         rows = grid.locator(".odst-tile").evaluate_all("tiles => tiles.map(tile => Number(tile.dataset.key))")
         relevant = np.flatnonzero(np.asarray(task.truth)[rows] >= 0)
+        grid.focus()
         for place in relevant:
             grid.locator(".odst-tile").nth(int(place)).click()
         grid.press("Enter")

@@ -16,26 +16,28 @@ from odstkit.datasets import check_not_input, tell_skipped
 from odstkit.deploy.acceptance import Accept
 from odstkit.deploy.classifier import Classifier
 from odstkit.errors import OdstError
-from odstkit.files import write_csv
+from odstkit.files import write_csv, write_text
 from odstkit.labels import LabelStore
 from odstkit.labels.audit import Audit as Audit
 from odstkit.labels.link import project_store
 from odstkit.loading import load_task
 from odstkit.methods import MethodLike, name_of
 from odstkit.progress import say
+from odstkit.remedies import command
 from odstkit.runs import setup
 from odstkit.runs.run import ON_CHANGE, Run
+from odstkit.runs.run import RunLike as RunLike
+from odstkit.selftrain.evaluation import by_truth
 from odstkit.training import Callback
 from odstkit.training.distributed import main_or_worker
 
 T = TypeVar("T")
-RunLike = Run | str | Path
 MOST_CLASSES_SHOWN = 20
 
 
 def as_run(run: RunLike, method: MethodLike | None = None) -> Run:
     """Naming a user's `method` makes its code available to the run."""
-    found = run if isinstance(run, Run) else Run.open(run)
+    found = Run.of(run)
     if method and name_of(method) != found.method:
         raise OdstError(f"{found.path} is a run of {found.method}, not of {name_of(method)}.")
     return found
@@ -64,10 +66,10 @@ def _follow(run: Run) -> None:
 ON_CHANGE.append(_follow)
 
 
-def on_every_rank(command: Callable[[], T]) -> T:
-    """Under torchrun, only rank 0 carries out the command. The others share its jobs, and get its result."""
+def on_every_rank(work: Callable[[], T]) -> T:
+    """Under torchrun, only rank 0 carries out the work. The others share its jobs, and get its result."""
     opened = lru_cache(1)(Run.open)
-    return main_or_worker(command, lambda folder, step, *arguments: getattr(opened(folder).steps, step)(*arguments))
+    return main_or_worker(work, lambda folder, step, *arguments: getattr(opened(folder).steps, step)(*arguments))
 
 
 def run(
@@ -82,16 +84,18 @@ def run(
 ) -> Run:
     """Train, or go on training, to the end, and write report.html.
 
+    Without `out`, a change of data, settings, code or answers gives a new run beside the old one.
+
     `task` is a Task or a manifest. `method` is a name, or your own subclass of Method or Odst. `options` are recipe
     settings and, unless a Task is given, those of `load_task`. `callback` is as in `Run.fit`.
     """
     name = name_of(method)
 
-    def command() -> Run:
+    def work() -> Run:
         loaded, settings = (task, options) if isinstance(task, Task) else (load_task(task, seed=seed, **options), {})
         return finish(Run(loaded, name, seed=seed, out=out, labels=labels, **settings), callback)
 
-    return on_every_rank(command)
+    return on_every_rank(work)
 
 
 def finish(run: Run, callback: Callback | None, *further_warnings: str) -> Run:
@@ -104,8 +108,9 @@ def finish(run: Run, callback: Callback | None, *further_warnings: str) -> Run:
         say(f"Stopped after round {len(run.metrics) - 1}: its model is too weak for a further round to learn from.")
     if run.rule.selects:
         selects = f"It selects {len(run.select(run.best)):,} images by {run.rule}."
-        say(f"Round {run.best} is reported. {selects}\n{estimate}".strip())
-    if 1 < len(estimate.classes) <= MOST_CLASSES_SHOWN:
+        sentences = [f"Round {run.best} is reported. {selects}", by_truth(run.evaluate(run.best)), str(estimate)]
+        say("\n".join(filter(None, sentences)))
+    if 1 < len(estimate.classes) <= MOST_CLASSES_SHOWN and run.task.truth is None:
         header, rows = estimate.class_table()
         say(pd.DataFrame(rows, columns=header).to_string(index=False))
     if (curated := run.curated()).changed:
@@ -133,18 +138,22 @@ def resume(
     name = method and name_of(method)  # On every rank, since it imports a user's method.
     sources = {role: path for role, path in moved.items() if path is not None}
 
-    def command() -> Run:
+    def work() -> Run:
         found = as_run(run, method)
         if rounds is not None and not found.outline.self_training:
             raise OdstError(f"{found.method} has no rounds. For more steps, start a new run.")
+        if rounds is not None and rounds < found.info.get("continued_from", found.rounds):
+            raise OdstError(f"{found.path} already has {found.rounds} rounds, and resuming can only add to them.")
         if rounds is not None or model or sources or name or not found.finished:
             task = found.checked(restore_task(found.path, sources)) if sources else found.task
             recipe = found.recipe if rounds is None else replace(found.recipe, rounds=rounds)
             recipe = replace(recipe, model=str(Path(model).expanduser().absolute())) if model else recipe
-            setup.prepare(found.folder, task, found.method, recipe, found.seed, resuming=True)
+            setup.prepare(found.folder, setup.Request(task, found.method, recipe, found.seed, resuming=True))
+        if not found.finished:
+            setup.continue_with_present_answers(found.folder)
         return finish(found, callback, *notices.about_sources(found))
 
-    return on_every_rank(command)
+    return on_every_rank(work)
 
 
 def report(run: RunLike) -> Path:
@@ -153,7 +162,7 @@ def report(run: RunLike) -> Path:
 
     found = as_run(run)
     if found.metrics.empty:
-        raise OdstError(f"{found.path} has no finished round yet. Go on with: odstkit resume {found.path}")
+        raise OdstError(f"{found.path} has no finished round yet. Go on with: {command('resume', found.path)}")
     return write_report(found)
 
 
@@ -168,7 +177,9 @@ def compare(
     callback: Callback | None = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """Run every method with every seed, reusing what is finished, and write compare.csv and compare.html.
+    """Run every method with every seed, reusing what is finished, and write the table as CSV and as a page.
+
+    Each comparison has files of its own, and compare.csv and compare.html are copies of the latest.
 
     `sweep` gives settings several values each, and every method runs with every combination. Returns a row for each,
     with each column's mean and, under `<column>_std`, its standard deviation over the seeds.
@@ -176,7 +187,7 @@ def compare(
     variants = comparison.variants(methods.split(",") if isinstance(methods, str) else methods, sweep or {})
     numbers = range(seeds) if isinstance(seeds, int) else seeds
 
-    def command() -> pd.DataFrame:
+    def work() -> pd.DataFrame:
         from odstkit.figures.table import summarise, write_comparison
 
         root, runs = comparison.open_runs(task, variants, numbers, out, labels, options)
@@ -189,11 +200,14 @@ def compare(
                     say(f"Warning: {warning}")
                 found[place] = each.reopened()  # Lets go of its pool on the device.
         table = summarise(runs)
-        write_csv(root / "compare.csv", list(table), table.itertuples(index=False))
-        say(f"Comparison: {write_comparison(runs, table, root.absolute() / 'compare.html')}")
+        page = write_comparison(runs, table, root / f"{comparison.name_for(runs)}.html")
+        write_text(root / "compare.html", page.read_text(encoding="utf-8"))
+        for path in (page.with_suffix(".csv"), root / "compare.csv"):
+            write_csv(path, list(table), table.itertuples(index=False))
+        say(f"Comparison: {page}")
         return table
 
-    return on_every_rank(command)
+    return on_every_rank(work)
 
 
 def predict(
@@ -225,12 +239,16 @@ def predict(
     return table
 
 
-def export(run: RunLike, out: str | Path, *, accept: Accept = "selection", method: MethodLike | None = None) -> Path:
+def export(
+    run: RunLike, out: str | Path | None = None, *, accept: Accept = "selection", method: MethodLike | None = None
+) -> Path:
     """Write the curated originals in class folders, a table of them, and a model that runs with PyTorch alone.
 
-    `accept` and `method` are as in `predict`.
+    `out` is by default the run's own folder name under exports/. `accept` and `method` are as in `predict`.
     """
     from odstkit.deploy.export import export
 
-    export(as_run(run, method), path := Path(out).expanduser().absolute(), accept)
+    found = as_run(run, method)
+    path = Path(out or Path("exports", found.path.parent.name, found.path.name)).expanduser().absolute()
+    export(found, path, accept)
     return path

@@ -8,12 +8,11 @@ from typing import Any
 
 from odstkit.data import Task
 from odstkit.errors import OdstError
-from odstkit.files import file_name
+from odstkit.files import digest, file_name
 from odstkit.loading import load_task
 from odstkit.methods import MethodLike, name_of
 from odstkit.methods.settings import RECIPE_FIELDS, TASK_WIDE, short
 from odstkit.recipe import addressed_to
-from odstkit.runs import setup
 from odstkit.runs.run import Run
 
 
@@ -71,10 +70,18 @@ def open_runs(
                     tasks[repr(of_task)],
                     {key: variant.settings[key] for key in variant.settings.keys() - of_task},
                 )
-            root = Path(out or setup.default_folder(loaded, "", seed).parent)
-            folder = root / f"{file_name(str(variant).replace(' ', '-'))}-{seed}"
-            runs[str(variant)].append(Run(loaded, variant.method, seed=seed, out=folder, labels=labels, **settings))
-    return root, runs
+            name = str(variant).replace(" ", "-")
+            folder = out and Path(out) / f"{file_name(name)}-{seed}"
+            run = Run(loaded, variant.method, seed=seed, out=folder, labels=labels, variant=name, **settings)
+            runs[str(variant)].append(run)
+    return run.path.parent, runs
+
+
+def name_for(runs: Mapping[str, Sequence[Run]]) -> str:
+    """A file name, without its ending, that no comparison of other runs has."""
+    methods = dict.fromkeys(short(seeds[0].method) for seeds in runs.values())
+    folders = [(run.path.name, run.rounds) for seeds in runs.values() for run in seeds]
+    return f"compare-{file_name('-'.join(methods))[:60]}-{digest(folders)[:6]}"
 
 
 def _changes_the_task(key: str) -> bool:

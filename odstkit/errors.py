@@ -4,9 +4,15 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+from odstkit.remedies import as_python, command
+
 
 class OdstError(Exception):
     """A mistake in the data, the settings or the command. The message names the cause and the remedy."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback."""
+        return [as_python(str(self))]
 
 
 class Damaged(OdstError):
@@ -23,7 +29,7 @@ class Damaged(OdstError):
         elif rounds:
             remedy = (
                 f"Restore it from a copy. Or delete the folder {rounds[0].name} and those of later rounds, and then "
-                f"`odstkit resume {rounds[0].parent}` makes them again. People's answers are stored elsewhere."
+                f"{command('resume', rounds[0].parent)} makes them again. People's answers are stored elsewhere."
             )
         else:
             remedy = "Restore it from a copy, or start in a new folder."

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
-from odstkit.errors import Damaged
 from odstkit.files import read_json, write_json
 from odstkit.methods import user_methods
+from odstkit.processes import record_of, recorded_process
 from odstkit.runs.folder import Busy, RunFolder
 
 
@@ -20,36 +20,39 @@ class Job:
     def __init__(self, run: str | Path) -> None:
         self.folder = RunFolder(run)
         self.folder.info()
-        self.log = self.folder.path / "job.log"
+        self.log, self._record = self.folder.path / "job.log", self.folder.path / "job.json"
         self._child: subprocess.Popen[bytes] | None = None
 
     def _process(self) -> psutil.Process | None:
         if self._child:
             self._child.poll()  # Lets the system forget a child that has ended.
-        with suppress(Damaged, psutil.Error):
-            saved = read_json(self.folder.path / "job.json")
-            process = psutil.Process(saved["pid"])
-            if abs(process.create_time() - saved["created"]) < 2 and process.status() != psutil.STATUS_ZOMBIE:
-                return process
-        return None
+        return recorded_process(self._record)
 
     @property
     def running(self) -> bool:
         """Whether any process is training the run, even one that was started by hand."""
-        try:
-            if self._process() is None:
-                with self.folder.locked(wait=0.1):  # Outwaits another monitor that is asking too.
-                    return False
-        except Busy:
-            pass
-        return True
+        return self._process() is not None or self.folder.busy
+
+    def log_lines(self) -> list[str]:
+        text = self.log.read_text(encoding="utf-8", errors="replace") if self.log.exists() else ""
+        return [line for line in text.splitlines() if line.strip()]
 
     @property
     def error(self) -> str | None:
         """Why the last attempt failed, if it did."""
-        lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines() if self.log.exists() else []
+        lines = self.log_lines()
         failed = any(line.startswith(("Error: ", "Traceback ")) for line in lines)
         return lines[-1].removeprefix("Error: ") if failed else None
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether there was an attempt, and it has not come as far as its report."""
+        return self.log.exists() and not any(line.startswith("Report: ") for line in self.log_lines()[-3:])
+
+    @property
+    def stopped(self) -> bool:
+        """Whether `stop` ended the last attempt. Release 0.1 did not record that, so there it is taken for granted."""
+        return not self._record.exists() or read_json(self._record).get("stopped", True)
 
     def start(self) -> None:
         if self.running:
@@ -62,12 +65,13 @@ class Job:
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
         process = psutil.Process(self._child.pid)
-        write_json(self.folder.path / "job.json", {"pid": process.pid, "created": process.create_time()})
+        write_json(self._record, record_of(process) | {"stopped": False})
         process.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", max(10, process.nice())))  # Widgets come first.
 
     def stop(self) -> None:
         """Kill the process. Only the last few seconds of training are lost."""
         if process := self._process():
+            write_json(self._record, read_json(self._record) | {"stopped": True})
             with suppress(psutil.NoSuchProcess):
                 process.kill()
             while self._process():

@@ -8,6 +8,7 @@ from odstkit.labels import Feedback
 from odstkit.labels.finding import near_misses
 from odstkit.methods import find_method
 from odstkit.methods.code_digests import code_digests
+from odstkit.remedies import command
 from odstkit.runs.run import Run
 from odstkit.selftrain.training_sets import learns_outliers
 
@@ -21,15 +22,16 @@ def about_answers(run: Run) -> list[str]:
     feedback, found = Feedback.of(history, run.task), []
     if run.recipe.simulates:
         return (
-            [f"This run simulates its labels, so people's {len(feedback):,} count only in an export."]
+            [f"This run simulates its labels, so the {len(feedback):,} saved answers count only in an export."]
             if feedback
             else []
         )
     if late := run.late_answers(last):
-        extend = f"`odstkit resume {run.path} --rounds {max(run.rounds, last + 1)}`"
-        how = extend if run.outline.student else "a run of odst in a new --out"
+        extend = command("resume", run.path, rounds=max(run.rounds, last + 1))
+        how = extend if run.outline.student else "a run of odst"
         found.append(
-            f"{late:,} labels came after this run's last round. An export applies them. To learn them, use {how}."
+            f"Answers about {late:,} images came after this run's last round. An export applies them. "
+            f"To learn from them, use {how}."
         )
     elif len(feedback.seen) and last < 1:
         how = "Raise `rounds`" if run.outline.student else "Use odst"
@@ -54,7 +56,7 @@ def _about_other_stores(run: Run) -> list[str]:
         return []
     return [
         f"{path} holds {count:,} answers of a project with other labelled images, and they are not used. "
-        f"If they are about these classes, attach them: odstkit labels {run.path} --attach {path}"
+        f"If they are about these classes, attach them: {command('labels', run.path, attach=path)}"
         for path, count in near_misses(run.labels.project, run.labels.folders())
         if path != run.labels.path
     ]
@@ -93,6 +95,6 @@ def about_sources(run: Run) -> list[str]:
         return []
     return [
         f"Since this run began, {'; '.join(changes)}. It keeps to the images that it began with. `odstkit predict` "
-        "scores new ones, and a run in a new --out takes them in, with your answers. If a source has moved, give "
+        "scores new ones, and a new run takes them in, with your answers. If a source has moved, give "
         "its new place to `odstkit resume`."
     ]

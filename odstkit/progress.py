@@ -5,6 +5,8 @@ import sys
 
 from tqdm import tqdm
 
+from odstkit.remedies import as_python, in_notebook
+
 
 def _prints() -> bool:
     """Whether this process prints. Under torchrun, only rank 0 does."""
@@ -13,13 +15,13 @@ def _prints() -> bool:
 
 def progress(what: str, total: int, unit: str, done: int = 0) -> tqdm:
     """A bar that appears only once the work has proved slow, and writes rarely into a log file."""
-    watched = sys.stdout.isatty() or "ipykernel" in sys.modules
+    watched = sys.stdout.isatty() or in_notebook()
     return tqdm(
         desc=what,
         total=total,
         initial=done,
         unit=f" {unit}",
-        file=sys.stdout if "ipykernel" in sys.modules else sys.stderr,
+        file=sys.stdout if in_notebook() else sys.stderr,
         delay=1,
         mininterval=0.5 if watched else 10,
         dynamic_ncols=True,
@@ -29,5 +31,5 @@ def progress(what: str, total: int, unit: str, done: int = 0) -> tqdm:
 
 def say(message: str) -> None:
     if _prints():
-        tqdm.write(message)
+        tqdm.write(as_python(message) if in_notebook() else message)
         sys.stdout.flush()

@@ -76,6 +76,7 @@ class Recipe(Training):
     student_schedules: tuple[Phases, ...] = ()
     warm_start: bool = False
     stop_early: bool = False
+    report: Literal["best", "latest"] = "best"
     ood_labels: Count = 0
     ood_validation_size: AtLeastOne | None = None
     learn_outliers: bool | None = None

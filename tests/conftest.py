@@ -9,6 +9,7 @@ from helpers import save_backbone, tiny_task, write_photos
 from hypothesis import settings
 
 import odstkit
+from odstkit.training.loop import Trainer
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -111,3 +112,11 @@ def public(tmp_path_factory):
     import layouts
 
     return layouts.everything(tmp_path_factory.mktemp("public"))
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The folders of the models that get trained."""
+    folders, fit = [], Trainer.fit
+    monkeypatch.setattr(Trainer, "fit", lambda self, what: (folders.append(self.folder.name), fit(self, what)))
+    return folders

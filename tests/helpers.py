@@ -45,6 +45,15 @@ def tiny_task(folder, validation=20, relevant=120):
     return folder / "tiny.toml"
 
 
+def task_without_truth(folder):
+    """The tiny task, with nothing known about its pool."""
+    manifest = tiny_task(folder)
+    np.save(folder / "pool.npy", pictures(np.minimum(3, np.arange(720) % 18), 2))
+    lines = [line for line in manifest.read_text().splitlines() if not line.startswith("pool =")]
+    manifest.write_text("\n".join([*lines, 'pool = [{ source = "pool" }]', 'sources.pool.path = "./pool.npy"']))
+    return manifest
+
+
 def photo(label, seed, size=(60, 44)):
     """Blotches, which survive resizing and JPEG as a photo's content does."""
     return Image.fromarray(pictures([label], seed, 14, spread=10)[0]).resize(size, Image.Resampling.BICUBIC)

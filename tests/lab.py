@@ -29,13 +29,13 @@ class Lab:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
             return json.loads(reply.read() or "null")
 
-    def open(self, name, *cells, height=1300):
+    def open(self, name, *cells, width=1500, height=1300):
         """A page with the notebook `name`, written first if cells are given, once its kernel is idle."""
         if cells:
             notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
             notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
             nbformat.write(notebook, self.folder / f"{name}.ipynb")
-        page = self.browser.new_page(viewport={"width": 1500, "height": height})
+        page = self.browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(90_000)
         page.goto(f"{self.url}lab/workspaces/w{time.monotonic_ns()}/tree/{name}.ipynb?token={self.token}")
         page.wait_for_selector(".jp-Notebook .jp-Cell")

@@ -2,10 +2,13 @@
 
 python tests/run_notebooks.py [--manifest NAME] [--folder DIR] [NUMBER ...]
 
-Without numbers it runs notebooks 0 to 9, which need no download. The executed copies are left in the folder.
+Each runs twice in the same folder, in a fresh kernel: as it is, and then with a changed setting. Without numbers it
+runs them all, and passes over those that need CIFAR if it is not under ODSTKIT_DATA. The executed copies are left in
+the folder.
 """
 
 import argparse
+import os
 import time
 from pathlib import Path
 
@@ -13,15 +16,19 @@ import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
+import odstkit
+
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
+NEED_CIFAR = (10, 11, 15)
+CHANGED = {"steps": 100}
 
 
-def execute(path, folder, manifest=None, settings=None, kernel=None):
-    """In a new kernel, or in a running one with its names cleared."""
+def execute(path, folder, kernel=None, **parameters):
+    """In a new kernel, or in a running one with its names cleared. `parameters` replace those of the first cell."""
     notebook = nbformat.read(path, 4)
     for cell in notebook.cells:
-        if manifest and "parameters" in cell.metadata.get("tags", ()):
-            cell.source += f"\nMANIFEST, SETTINGS = {str(manifest)!r}, {settings or {}!r}"
+        if "parameters" in cell.metadata.get("tags", ()):
+            cell.source += "".join(f"\n{name} = {value!r}" for name, value in parameters.items())
     if kernel:
         notebook.cells.insert(0, nbformat.v4.new_code_cell(f"%reset -f\n__import__('os').chdir({str(folder)!r})"))
     client = NotebookClient(notebook, kernel, timeout=3600, resources={"metadata": {"path": str(folder)}})
@@ -31,22 +38,33 @@ def execute(path, folder, manifest=None, settings=None, kernel=None):
     return notebook
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("numbers", type=int, nargs="*", default=range(10))
+    parser.add_argument("numbers", type=int, nargs="*", default=range(len(NOTEBOOKS)))
     parser.add_argument("--manifest")
     parser.add_argument("--folder", type=Path, default=Path("runs/notebooks"))
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
-    began, failed = time.monotonic(), []
-    for path in (NOTEBOOKS[number] for number in args.numbers):
-        start = time.monotonic()
-        try:
-            nbformat.write(execute(path, args.folder, args.manifest), args.folder / path.name)
-        except CellExecutionError as error:
-            failed.append(path.name)
-            print(error)
-        print(f"{path.name}: {time.monotonic() - start:.0f} s", flush=True)
+    os.environ["ODSTKIT_DATA"] = str(Path(os.environ.get("ODSTKIT_DATA", "data")).absolute())
+    has_cifar = all(need["present"] for need in odstkit.list_manifests("cifar10-haystack")[0]["needs"])
+    first, failed = {"MANIFEST": args.manifest} if args.manifest else {}, []
+    for number in args.numbers:
+        path = NOTEBOOKS[number]
+        if number in NEED_CIFAR and not (has_cifar or args.manifest):
+            print(f"{path.name}: passed over, since it needs CIFAR")
+            continue
+        for name, parameters in ((path.name, first), (f"{path.stem}-changed.ipynb", first | {"SETTINGS": CHANGED})):
+            start = time.monotonic()
+            try:
+                nbformat.write(execute(path, args.folder, **parameters), args.folder / name)
+            except CellExecutionError as error:
+                failed.append(name)
+                print(error)
+            print(f"{name}: {time.monotonic() - start:.0f} s", flush=True)
     if failed:
         raise SystemExit(f"Failed: {', '.join(failed)}")
-    print(f"All claims hold. {time.monotonic() - began:.0f} s in all.")
+    print("All claims hold.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,6 @@
 """The widgets in real JupyterLab."""
 
+import json
 import os
 import shutil
 import signal
@@ -8,13 +9,14 @@ import urllib.error
 from collections import Counter
 
 import pytest
-from lab import CHROMIUM, jupyterlab, run_cell
+from lab import CHROMIUM, execute, jupyterlab, run_cell
 
 import odstkit
+from odstkit.processes import recorded_process
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium, on the PATH or named by CHROMIUM")
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +68,8 @@ def test_label_undo_kill_the_kernel_reopen_and_run_odst_plus(lab):
     )
     grid = labeller_in(page)
     tiles, first = grid.locator(".odst-tile"), keys_of(grid)
+    tiles.nth(2).click()
+    expect(grid.locator("[data-mark=relevant]")).to_have_count(0)
     tiles.nth(2).click()
     tiles.nth(4).click(modifiers=["Shift"])
     tiles.nth(9).click()
@@ -138,6 +142,7 @@ def test_two_kernels_lose_nothing_and_a_failing_save_does_not_advance(lab):
     database.execute("CREATE TRIGGER full BEFORE INSERT ON answers BEGIN SELECT RAISE(ABORT, 'disk is full'); END")
     run_cell(page, 1)
     page.wait_for_timeout(300)
+    grid.focus()
     grid.locator(".odst-tile").first.click()
     grid.get_by_text("Confirm page").click()
     expect(grid.locator(".odst-waiting")).to_contain_text("Pending")
@@ -150,32 +155,137 @@ def test_two_kernels_lose_nothing_and_a_failing_save_does_not_advance(lab):
     expect(grid.locator(".odst-error")).to_be_empty()
 
 
-def test_flagging_exploring_and_labelling_while_a_run_trains(lab):
+def marked(grid):
+    return grid.locator(".odst-tile:not([data-mark=''])")
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def restart(page):
+    page.evaluate("() => window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+
+
+def save(page):
+    page.evaluate("() => window.jupyterapp.shell.currentWidget.context.save()")
+
+
+def reload(page):
+    save(page)
+    page.reload()
+
+
+def test_marks_hold_and_only_a_plain_enter_saves(lab):
+    page = lab.open("marks", lab.start + "OodLabeller(task, page_size=150)", "1", width=1366, height=700)
+    grid = labeller_in(page)
+    tiles, notice = grid.locator(".odst-tile"), grid.locator(".odst-notice")
+    confirm(page, grid, 150)
+    expect(notice).to_contain_text("That is enough labels")
+    press(page, "r", "ArrowRight", "u", "ArrowRight", "r", "m")
+    expect(tiles).to_have_count(1)
+    press(page, "m")
+    expect(marked(grid)).to_have_count(3)
+
+    press(page, "v")
+    expect(viewer := grid.locator(".odst-detail")).to_be_visible()
+    box = viewer.bounding_box()
+    assert 0 <= box["y"] < box["y"] + box["height"] <= 700 and 0 <= box["x"] < box["x"] + box["width"] <= 1366
+    press(page, "Enter")
+    expect(viewer).to_be_hidden()
+
+    save(page)
+    second = lab.open("marks")
+    expect(marked(second.locator(".odst:has(button)"))).to_have_count(3)
+    second.close()
+    reload(page)
+    expect(marked(grid)).to_have_count(3)
+    grid.focus()
+    press(page, "z")
+    expect(marked(grid)).to_have_count(2)
+
+    page.evaluate("() => { window.jupyterapp.shell.currentWidget.content.activeCellIndex = 0 }")
+    grid.focus()
+    press(page, "Shift+Enter")  # JupyterLab runs the cell again, and goes on to the next.
+    expect(notice).to_contain_text("are back: 2")
+    assert page.evaluate("window.jupyterapp.shell.currentWidget.content.activeCellIndex") == 1
+    assert len(lab.store.labels()) == 150
+
+    restart(page)
+    expect(grid.locator(".odst-error")).to_contain_text("Disconnected")
+    grid.focus()
+    press(page, "ArrowRight", "ArrowRight", "r", "Enter")
+    expect(marked(grid)).to_have_count(2)
+    run_cell(page, 0)
+    expect(notice).to_contain_text("are back: 2")
+    expect(grid.locator(".odst-error")).to_be_empty()
+    confirm(page, grid, 298)
+    press(page, "z")
+    expect(notice).to_contain_text("150 answers are no longer saved")
+    assert len(lab.store.labels()) == 150
+    lab.close_kernels()
+    expect(grid.locator(".odst-error")).to_contain_text("Disconnected")
+
+
+def expect_plots_hold_data(page):
+    """The explorer's histograms and bars, and the monitor's curve."""
+    drawn = "(plot) => plot.querySelectorAll('.js-line').length"
+    page.wait_for_function(f"() => [...document.querySelectorAll('.odst-plot')].filter({drawn}).length == 2")
+    expect(page.locator(".odst-plot .bars .point")).to_have_count(6)
+
+
+def test_plots_flags_and_the_monitor_through_run_all_a_reload_and_a_restart(lab):
     page = lab.open(
         "views",
-        lab.start + "run = odstkit.Run(task).fit()\nSelectionGallery(run, page_size=10)",
+        lab.start + "open('pid', 'w').write(str(os.getpid()))\nrun = odstkit.Run(task, 'oe').fit()\n"
+        "SelectionGallery(run, page_size=10)",
         "ThresholdExplorer(run, 0)",
-        "display(TrainingMonitor(odstkit.Run(task, 'plain', steps=100_000)), OodLabeller(task, page_size=10))",
+        "monitor = TrainingMonitor(odstkit.Run(task, 'plain', steps=100_000), start=True)\nmonitor",
+        "monitor.result()",
+        "open('went on', 'w')",
         height=2600,
     )
-    gallery = labeller_in(page)
-    gallery.locator(".odst-tile").nth(1).click()
-    expect(gallery.locator("[data-mark=mistake] .odst-badge")).to_have_text("⚑")
-    assert [label[1:4] for label in lab.store.labels()] == [(keys_of(gallery)[1], "flag", "mistake")]
-    page.keyboard.press("n")
-    expect(gallery.locator(".odst-status")).to_contain_text("11 to 20 of")
-
-    run_cell(page, 1)
-    expect(page.locator(".x2tick").first).to_have_text("<b>x</b>")
-    page.locator(".noUi-handle").nth(1).focus()
-    page.keyboard.press("ArrowLeft")
-    expect(page.get_by_text("The class <b>x</b> has 11,")).to_be_visible()
-
-    run_cell(page, 2)
-    page.locator(".widget-button", has_text="Start").click()
+    job, monitor = lab.folder / "runs/tiny/plain-0/job.json", page.locator(".odst-monitor")
     try:
-        expect(page.get_by_text("Round 0 is at step")).to_be_visible()
-        confirm(page, page.locator(".odst:has(button)").last, 10)
+        execute(page, "notebook:run-all-cells")
+        expect_plots_hold_data(page)
+        monitor.get_by_text("Stop").click()
+        expect(monitor).to_contain_text("PLAIN is stopped")
+        expect(page.get_by_text("Stopped waiting.")).to_be_visible()
+
+        reload(page)
+        expect_plots_hold_data(page)
+        expect(page.locator(".x2tick").first).to_have_text("<b>x</b>")
+        page.locator(".noUi-handle").nth(1).focus()
+        press(page, "ArrowLeft")
+        expect(page.get_by_text("The class <b>x</b> has 11,")).to_be_visible()
+
+        gallery = page.locator(".odst:has(.odst-tile)").first
+        flags = gallery.locator("[data-mark=mistake]")
+        gallery.locator(".odst-tile").nth(1).click()
+        for key, count in (("f", 1), ("f", 0), ("z", 1), ("z", 0), (" ", 1)):
+            press(page, key)
+            expect(flags).to_have_count(count)
+        assert [label[1:4] for label in lab.store.labels()] == [(keys_of(gallery)[1], "flag", "mistake")]
+        press(page, "n")
+        expect(gallery.locator(".odst-status")).to_contain_text("11 to 12 of")
+
+        os.kill(int((lab.folder / "pid").read_text()), signal.SIGKILL)
+        expect(monitor).to_contain_text("Disconnected")
+        expect(gallery).to_contain_text("Disconnected")
+        page.locator(".jp-Dialog .jp-mod-accept").click()
+        page.wait_for_selector(".jp-StatusBar-TextItem:has-text('| Idle')")
+        execute(page, "notebook:run-all-cells")
+        expect(page.get_by_text("PLAIN is stopped. Press its button")).to_be_visible()
+        expect_plots_hold_data(page)
+        assert not (lab.folder / "went on").exists()
+
+        monitor.get_by_text("Resume").click()
+        expect(monitor).to_contain_text("PLAIN is running")
+        os.kill(json.loads(job.read_text())["pid"], signal.SIGKILL)
+        expect(monitor).to_contain_text("PLAIN has died")
+        expect(monitor).to_contain_text("Its log ends with")
     finally:
-        page.locator(".widget-button", has_text="Stop").click()
-    expect(page.get_by_text("PLAIN is stopped")).to_be_visible()
+        if process := recorded_process(job):
+            process.kill()

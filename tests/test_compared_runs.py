@@ -1,5 +1,7 @@
 """Every compared method, and a user's own, from training to the report."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,4 +100,4 @@ def test_a_class_is_compared_with_its_own_view_and_an_edit_is_noticed(task):
     assert (table["selected"][1], table["relevant_share"][1], table["relevance_auroc"][1]) == (120, 1, 1)
     Picky.loss = lambda self, model, batch, step: {}
     with pytest.raises(odstkit.OdstError, match="code was"):
-        odstkit.Run(task, Picky)
+        odstkit.Run(task, Picky, out=next(Path("runs/tiny").glob("*Picky-0")))

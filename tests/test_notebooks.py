@@ -1,8 +1,20 @@
+"""The notebooks at a tiny size. `make notebooks` runs them at their real one."""
+
+import re
+
 import nbformat
+import numpy as np
 import pytest
+from helpers import answer, task_without_truth
 from jupyter_client import AsyncKernelManager
 from jupyter_core.utils import run_sync
+from nbclient.exceptions import CellExecutionError
 from run_notebooks import NOTEBOOKS, execute
+
+import odstkit
+from odstkit import Run, widgets
+
+QUICK = {"rounds": 1, "steps": 15, "cafa-*.discriminator_width": 16}
 
 
 @pytest.fixture(scope="module")
@@ -13,13 +25,63 @@ def kernel():
     run_sync(manager.shutdown_kernel)(now=True)
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_runs_when_opened_first(path, manifest, backbone, kernel, tmp_path):
-    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in nbformat.read(path, 4).cells)
-    settings = {"rounds": 1, "steps": 15, "cafa-*.discriminator_width": 16} | (
-        {"model": backbone, "image_size": 28} if "own-images" in path.name else {}
-    )
-    executed = execute(path, tmp_path, manifest, settings, kernel)
-    outputs = [output for cell in executed.cells for output in cell.get("outputs", ())]
-    assert any("image/png" in output.get("data", ()) or "widget" in str(output.get("data")) for output in outputs)
-    assert not (tmp_path / "labels").exists()
+@pytest.fixture
+def run_all(kernel, manifest, tmp_path):
+    """Gives all that a notebook shows as text."""
+
+    def run_all(number, manifest=manifest, settings=QUICK, **parameters):
+        executed = execute(NOTEBOOKS[number], tmp_path, kernel, MANIFEST=str(manifest), SETTINGS=settings, **parameters)
+        outputs = [output for cell in executed.cells for output in cell.get("outputs", ())]
+        assert any("image/png" in output.get("data", ()) or "widget" in str(output.get("data")) for output in outputs)
+        return "\n".join(output.get("text") or output.get("data", {}).get("text/plain", "") for output in outputs)
+
+    return run_all
+
+
+@pytest.mark.parametrize("number", range(len(NOTEBOOKS)), ids=[path.stem for path in NOTEBOOKS])
+def test_a_notebook_runs_first_and_again_with_another_setting_and_no_truth(number, run_all, backbone, tmp_path):
+    cells = nbformat.read(NOTEBOOKS[number], 4).cells
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
+    assert not any(re.search(r"\bout=|\b[Dd]elete", cell.source) for cell in cells)
+    settings = QUICK | ({"model": backbone, "image_size": 28, "folds": 2} if number == 10 else {})
+    shown = run_all(number, settings=settings)
+    kept = {path: path.read_bytes() for path in tmp_path.glob("runs/*/*/round-0/model.pt")}
+    shown += run_all(number, task_without_truth(tmp_path), settings | {"steps": 12})
+    assert all(path.read_bytes() == content for path, content in kept.items())
+    assert len(list(tmp_path.glob("runs/*/*/round-0/model.pt"))) > len(kept) or number in (1, 9, 15)
+    assert not (tmp_path / "labels").exists() and not re.search(r"NaN|Warning: .*deprecated| --(out|set)", shown)
+
+
+def test_a_label_corrected_without_changing_the_count_is_used(run_all, manifest):
+    task = odstkit.load_task(manifest, **QUICK)
+    labeller, used = widgets.OodLabeller(task, page_size=50), []
+    for relevant in labeller.page[:2]:
+        labeller.confirm({relevant: {"answer": "relevant"}})
+        assert "Using your 49 labels" in run_all(4)
+        used.append(set(Run(task, "odst+").feedback(0).ood))
+        assert relevant not in used[-1]
+        labeller.undo()
+    assert len(used[0]) == len(used[1]) and len(used[0] ^ used[1]) == 2
+
+
+def test_an_audit_is_answered_in_two_sittings_on_a_task_with_no_truth(run_all, tmp_path):
+    manifest, settings = task_without_truth(tmp_path), {"rounds": 1, "steps": 40}
+    assert "Confirm a page above" in (shown := run_all(11, manifest, settings)) and "The audit has 0 of" in shown
+    run = Run(odstkit.load_task(manifest, **settings), purity=0.9)
+    folders, auditor = set(run.path.parent.iterdir()), widgets.Auditor(run, page_size=10)
+    auditor.confirm()
+    assert "The audit has 10 of" in run_all(11, manifest, settings)
+    answer(run, np.setdiff1d(auditor.audit.rows, auditor.audit.answered), "ood", drawn="audit")
+    assert f"Audit: 10 of {len(auditor.audit.rows)} images" in run_all(11, manifest, settings)
+    assert set(run.path.parent.iterdir()) == folders
+
+
+def test_only_the_named_methods_train(run_all, tmp_path):
+    run_all(12, METHODS=["oe", "fixmatch"])
+    assert {path.parent.name for path in tmp_path.glob("runs/tiny/*/run.json")} == {"oe-0", "fixmatch-0"}
+
+
+def test_a_mistake_shows_as_its_message_with_a_remedy_in_python(run_all):
+    with pytest.raises(CellExecutionError) as caught:
+        run_all(3, settings={"lr": 1e6})
+    assert "say with `lr=0.05`" in caught.value.traceback and "odstkit/training" not in caught.value.traceback

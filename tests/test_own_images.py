@@ -5,18 +5,21 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import photo, pictures
+from helpers import answer, photo, pictures
+from odstkit.widgets import Auditor
 from PIL import Image
 
 import odstkit
 from odstkit import OdstError, Run
 from odstkit.cli import main
+from odstkit.figures.report import _after_audit
 from odstkit.runs.labels import Label
 from odstkit.training import features
 
@@ -152,3 +155,15 @@ def test_a_single_class_works_under_the_purity_rule_only(photos, backbone):
     assert odstkit.predict(run, photos / "birds" / "blue")["accepted"].mean() < 0.2
     with pytest.raises(OdstError, match=r"paper's rule needs at least two classes.*purity=0\.9"):
         Run(task, purity=None, out="other")
+
+
+def test_the_report_can_be_read_alone(own):
+    answer(own, own.select(own.best).index[:3], "relevant", own.classes[0])
+    odstkit.resume(own, rounds=2)
+    Auditor(own, size=5).confirm()
+    page = (own.path / "report.html").read_text()
+    assert f"The pool is from {Path('roll').absolute()}. Begun on {date.today()}" in page
+    assert "<td></td>" not in page.split("<h2>Rounds")[1].split("</table>")[0] and "FPR95" not in page
+    assert "follows 3 saved answers" in page and "Confirmed by answers" in page and "not calibrated" in page
+    assert "confirmed</figure>" in page and "udit the selection" not in page and "<h2>Audit" in page
+    assert _after_audit("It is unsure. Audit the selection, or label.") == "It is unsure. Go by the audit above."

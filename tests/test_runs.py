@@ -13,16 +13,9 @@ from scipy.special import softmax
 import odstkit
 from odstkit import OdstError, Run
 from odstkit.methods import METHODS
+from odstkit.methods.rules import QuotaRule
+from odstkit.recipe import Recipe
 from odstkit.selftrain import evaluation
-from odstkit.training.loop import Trainer
-
-
-@pytest.fixture
-def trained(monkeypatch):
-    """The folders of the models that get trained."""
-    folders, fit = [], Trainer.fit
-    monkeypatch.setattr(Trainer, "fit", lambda self, what: (folders.append(self.folder.name), fit(self, what)))
-    return folders
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].outline().self_training])
@@ -201,3 +194,20 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(finished):
 def test_mistakes_are_framed(task):
     run = odstkit.run(replace(task, truth=np.full(720, -2)), "oe")
     assert (run.path / "report.html").read_text().count('<figure class="wrong">') == len(run.select(0)) > 0
+
+
+def test_the_latest_round_is_reported_unless_it_is_clearly_less_accurate():
+    """With 500 images near 98%, two standard errors of a difference are 1.85 points."""
+    rule = QuotaRule(Recipe(report="latest"))
+    for last, wanted in ((0.963, 2), (0.96, 1)):
+        rows = [{"round": n, "validation_accuracy": each} for n, each in enumerate([0.98, 0.97, last])]
+        assert (rule.reported(rows, 500), QuotaRule(Recipe()).reported(rows, 500)) == (wanted, 0)
+
+
+def test_odst_selects_more_purely_than_nsst():
+    """The paper's central claim, on a fifth of `digits`' outliers and a short schedule."""
+    digits = odstkit.load_task("digits", steps=200, rounds=1, precision="float32")
+    rows = np.flatnonzero((digits.truth >= 0) | (np.arange(len(digits.pool)) % 5 == 0))
+    task = replace(digits, pool=digits.pool.subset(rows), truth=digits.truth[rows], ood_tests={})
+    nsst, odst = (Run(task, method).evaluate(1) for method in ("nsst", "odst"))
+    assert odst["selected"] == nsst["selected"] and odst["precision"] > max(0.9, nsst["precision"] + 0.05)

@@ -1,10 +1,16 @@
 """The widgets' Python side, driven by the messages that the browser sends."""
 
+import io
+import os
+import signal
 import time
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import same_weights
+from helpers import answer, same_weights
+from PIL import Image
 
 import odstkit
 from odstkit import Run, figures, stages, widgets
@@ -108,7 +114,16 @@ def test_the_monitor_stops_resumes_and_is_found_again(task):
     again = widgets.TrainingMonitor(run.path)
     assert again.state == "running"
     again.stop()
-    assert again.state == "stopped"
+    rerun = widgets.TrainingMonitor(run, start=True)
+    assert again.state == rerun.state == "stopped"
+    rerun.close()
+    with pytest.raises(odstkit.OdstError, match="ODST is stopped"):
+        again.result()
+    again.start()
+    os.kill(again.job._process().pid, signal.SIGKILL)
+    with pytest.raises(odstkit.OdstError, match=r"process died.*log ends with"):
+        again.wait()
+    assert again.state == "died" and "died" in again._panel.error
     again.start(), again.wait(), again.close()
     assert again.state == "finished" and (run.path / "report.html").exists() and again.history[1][-1]["step"] == 300
     assert same_weights(run.train(1), Run(task, steps=300, rounds=1, out="unbroken").train(1))
@@ -119,7 +134,7 @@ def test_the_monitor_shows_why_a_run_failed(task):
     monitor.start()
     with pytest.raises(odstkit.OdstError, match="diverged"):
         monitor.wait()
-    assert "diverged" in monitor._text.value
+    assert "diverged" in monitor._panel.error
     monitor.close()
 
 
@@ -128,7 +143,67 @@ def test_every_figure_saves_as_png_and_pdf(finished, task, tmp_path):
     made = [widgets.SelectionGallery([nsst, odst]), widgets.ComparisonGallery(nsst, odst), widgets.OodLabeller(task)]
     drawn = [widget.figure() for widget in [*made, widgets.ThresholdExplorer(odst)]] + [figures.samples(task.labelled)]
     plots = ["class_bars", "confidences", "curves", "purity", "reliability", "temperatures", "thresholds", "training"]
-    drawn += [getattr(figures, name)(odst) for name in plots]
+    drawn += [getattr(figures, name)(str(odst.path)) for name in plots]
     for figure in drawn:
+        assert figure.title or figure is drawn[4]
         figure.savefig(tmp_path / "figure.pdf")
         assert figure.png().startswith(b"\x89PNG") and (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_unconfirmed_marks_outlast_the_mode_and_the_widget(task):
+    labeller = widgets.OodLabeller(task, page_size=10)
+    page, mark = labeller.page, {"answer": "unsure"}
+    labeller.grid.marks = {str(page[3]): mark}
+    for _ in range(2):
+        press(labeller.grid, "mode")
+    again = widgets.OodLabeller(task, page_size=10)
+    assert labeller.marks == again.marks == {page[3]: mark} and again.grid.history == [{str(page[3]): None}]
+    assert not labeller.store.labels() and "back: 1" in again.grid.notice
+    again.confirm()
+    assert again.counts["unsure"] == 1 and not again.grid.history and not list(Path("labels").glob(".*draft*"))
+    again.undo()
+    assert "10 answers are no longer saved" in again.grid.notice and again.grid.history
+    again.undo()
+    assert "Nothing is left to undo" in again.grid.notice
+
+
+def test_the_gallery_opens_on_a_filled_class_counts_them_and_takes_a_number(task):
+    named = {role: replace(task.sets[role], classes=("1", "2", "3")) for role in ("labelled", "validation", "test")}
+    rows = np.flatnonzero(task.truth != 0)
+    run = Run(replace(task, **named, pool=task.pool.subset(rows), truth=task.truth[rows]), "oe")
+    answer(run, np.flatnonzero(run.score(0).top()[0] == 0), "ood")
+    gallery, counts = widgets.SelectionGallery(run), run.select(0).counts
+    assert gallery.name == "2" and [label for label, _ in gallery.controls["name"].options][:2] == ["1 (0)", "2 (12)"]
+    gallery.name, gallery.accepted = 3, True
+    assert gallery.name == widgets.SelectionGallery(run, name=3).name == "3" and counts[2] < len(gallery.page)
+    assert gallery.controls["name"].label == f"3 ({run.select(0).accepted[2]})"
+    with pytest.raises(odstkit.OdstError, match="Unknown class '4'"):
+        gallery.name = 4
+
+
+def pictures_in(figure):
+    return [np.asarray(image.get_array()).tobytes() for axes in figure.axes for image in axes.images]
+
+
+def on_screen(*grids):
+    return [Image.open(io.BytesIO(tile.picture)).tobytes() for grid in grids for tile in grid.tiles]
+
+
+def test_a_saved_figure_is_what_is_on_screen(finished):
+    nsst, odst = finished["nsst"], finished["odst"]
+    gallery = widgets.SelectionGallery([nsst, odst], 1, "blue", "most confident", page_size=5)
+    gallery.run = odst
+    gallery.turn(1)
+    assert pictures_in(figure := gallery.figure()) == on_screen(gallery.grid) and "class blue, most" in figure.title
+    comparison = widgets.ComparisonGallery(nsst, odst, 0, name="blue", page_size=4)
+    for view, name in (("only", None), ("selected", None), ("above", "blue")):
+        comparison.view, comparison.name = view, name
+        assert pictures_in(comparison.figure()) == on_screen(*(pager.grid for pager in comparison._pagers)) != []
+    comparison.view = "counts"
+    bars = [axes.patches[0].get_height() for axes in comparison.figure().axes]
+    assert bars == [run.select(0).accepted[2] for run in (nsst, odst)]
+    for _ in range(2):
+        comparison.children[-1].children[1].click()
+    assert [path.read_bytes() for path in Path("figures").glob("*.png")] == 2 * [bytes(comparison._bars.value)]
+    explorer = widgets.ThresholdExplorer(odst, 0)
+    assert pictures_in(explorer.figure()) == on_screen(explorer.above, explorer.below)

@@ -1,13 +1,21 @@
 """Small helpers around ipywidgets' own controls."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from html import escape
+from itertools import chain, count
+from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import ipywidgets
 
 from odstkit.errors import unknown
+from odstkit.figures.style import Figure
+from odstkit.files import atomic, file_name
 
 from .grid import Grid
+from .views import explain
 
 
 class Bound:
@@ -20,15 +28,24 @@ class Bound:
         return self if widget is None else widget.controls[self.name].value
 
     def __set__(self, widget: Any, value: Any) -> None:
-        widget.controls[self.name].value = value
+        control = widget.controls[self.name]
+        value = str(value) if self.name == "name" and value is not None else value  # The class "3" may be given as 3.
+        if isinstance(control, ipywidgets.Dropdown):
+            control.index = _place(control.description, control.options, value)
+        else:
+            control.value = value
 
 
-def dropdown(description: str, options: Sequence[Any], value: Any) -> ipywidgets.Dropdown:
+def _place(description: str, options: Sequence[Any], value: Any) -> int:
     values = [option[1] if isinstance(option, tuple) else option for option in options]
     if value not in values:
         raise unknown(description.lower(), str(value), map(str, values))
+    return values.index(value)
+
+
+def dropdown(description: str, options: Sequence[Any], value: Any) -> ipywidgets.Dropdown:
     control = ipywidgets.Dropdown(options=options, description=description, style={"description_width": "initial"})
-    control.index = values.index(value)
+    control.index = _place(description, options, value)
     return control
 
 
@@ -39,13 +56,45 @@ def row_of(controls: Iterable[ipywidgets.Widget]) -> ipywidgets.HBox:
     return ipywidgets.HBox(children, layout={"flex_flow": "row wrap"})
 
 
+def relabel(control: ipywidgets.Dropdown, options: list[tuple[str, Any]]) -> None:
+    """Give the same values other labels, and keep the choice."""
+    if list(control.options) != options:
+        value = control.value
+        with control.hold_sync():
+            control.options, control.value = options, value
+
+
 def watch(controls: Iterable[ipywidgets.Widget], grid: Grid, draw: Callable[[], None]) -> None:
-    """Draw now and whenever a control changes. An error then shows in `grid`."""
+    """Draw now and whenever a control changes, unless drawing changed it. An error then shows in `grid`."""
+    drawing = Lock()
 
     def changed(_change: Any) -> None:
-        with grid.reporting():
-            draw()
+        if not drawing.locked():
+            with drawing, grid.reporting():
+                draw()
 
+    draw()
     for control in controls:
         control.observe(changed, "value")
-    draw()
+
+
+def save_buttons(figure: Callable[[], Figure]) -> ipywidgets.HBox:
+    """Buttons that save the figure under its title in `figures/`, and never over an earlier one."""
+    note = ipywidgets.HTML()
+
+    def save(ending: str, _button: object) -> None:
+        try:
+            drawn = figure()
+            stem = file_name(drawn.title.replace(":", ","))
+            names = chain([stem], (f"{stem} ({number})" for number in count(2)))
+            path = next(path for name in names if not (path := Path("figures", f"{name}.{ending}")).exists())
+            with atomic(path) as draft:
+                drawn.savefig(draft)
+            note.value = escape(f"Saved as {path}")
+        except Exception as error:  # ipywidgets would hide it in a log.
+            note.value = escape(f"⚠ {explain(error)}")
+
+    buttons = {ending: ipywidgets.Button(description=f"Save as {ending.upper()}") for ending in ("pdf", "png")}
+    for ending, button in buttons.items():
+        button.on_click(partial(save, ending))
+    return row_of([*buttons.values(), note])

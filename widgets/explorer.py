@@ -10,12 +10,14 @@ from odstkit.figures.browse import class_number
 from odstkit.figures.galleries import ranked_tiles
 from odstkit.figures.interactive import ThresholdPlot
 from odstkit.figures.plots import outcome_figure
+from odstkit.figures.sheets import Sheet
 from odstkit.figures.style import Figure
 from odstkit.figures.whatif import WhatIf
 from odstkit.stages import quota
 
-from .controls import Bound, dropdown, row_of, watch
+from .controls import Bound, dropdown, row_of, save_buttons, watch
 from .grid import Controls, Grid
+from .plot import Plot
 
 ALPHAS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.92, 0.94, 0.95, 0.96, 0.97, 0.98, 0.985, 0.99, 0.995, 0.998, 0.999)
 BESIDE_THE_CUT = 12
@@ -26,7 +28,7 @@ class ThresholdExplorer(ipywidgets.VBox):
 
     name, alpha, quota, use_ood = (Bound() for _ in range(4))
 
-    def __init__(self, run: RunLike, round: int | None = None, name: str | None = None) -> None:
+    def __init__(self, run: RunLike, round: int | None = None, name: str | int | None = None) -> None:
         self.run = run = as_run(run)
         self.round = run.best if round is None else round
         self.what_if = WhatIf(run, self.round)
@@ -34,26 +36,36 @@ class ThresholdExplorer(ipywidgets.VBox):
         slider = {"style": {"description_width": "initial"}, "layout": {"width": "270px"}}
         alphas = sorted({*ALPHAS, run.recipe.alpha})
         self.controls = {
-            "name": dropdown("Class", run.classes, run.classes[0] if name is None else name),
+            "name": dropdown("Class", run.classes, run.classes[0] if name is None else str(name)),
             "alpha": ipywidgets.SelectionSlider(options=alphas, value=run.recipe.alpha, description="alpha", **slider),
             "quota": ipywidgets.IntSlider(start, min=1, max=10 * start, description="Quota", **slider),
             "use_ood": ipywidgets.Checkbox(run.uses_outliers, description="Use the OOD threshold", indent=False),
         }
         self.controls["use_ood"].disabled = self.what_if.outliers is None
-        self._plot, self._summary = ThresholdPlot(self.what_if), ipywidgets.HTML()
+        self._histograms, self._plot, self._summary = ThresholdPlot(self.what_if), Plot(), ipywidgets.HTML()
         self.above, self.below = Grid(run.task.pool), Grid(run.task.pool)
-        super().__init__([row_of(self.controls.values()), self._summary, self._plot.figure, self.above, self.below])
+        super().__init__(
+            [
+                row_of(self.controls.values()),
+                self._summary,
+                self._plot,
+                self.above,
+                self.below,
+                save_buttons(self.figure),
+            ]
+        )
         watch(self.controls.values(), self.above, self._draw)
 
     def _draw(self) -> None:
         label = class_number(self.run, self.name)
         self.outcome = outcome = self.what_if.at(self.alpha, self.quota, self.use_ood)
         kept, left = self.what_if.around_cut(label, outcome.selected[label], BESIDE_THE_CUT)
-        self._plot.show(outcome, label, kept.score[-1] if len(kept) else np.inf)
+        self._histograms.show(outcome, label)
+        self._plot.show(self._histograms.figure)
         self.above.show(
-            kept.rows, ranked_tiles(self.run, kept), Controls(), {}, "Just above the cut: the last selected."
+            kept.rows, ranked_tiles(self.run, kept), Controls(), {}, "Just above the cut: the last selected"
         )
-        self.below.show(left.rows, ranked_tiles(self.run, left), Controls(), {}, "Just below it: the first left out.")
+        self.below.show(left.rows, ranked_tiles(self.run, left), Controls(), {}, "Just below it: the first left out")
         precision = "" if outcome.precision is None else f", of which {outcome.precision:.1%} are right by the truth"
         self._summary.value = escape(
             f"The paper's rule selects {outcome.selected.sum():,} images{precision}. The class {self.name} has "
@@ -67,4 +79,5 @@ class ThresholdExplorer(ipywidgets.VBox):
         return np.concatenate(list(tops))
 
     def figure(self) -> Figure:
-        return outcome_figure(self.what_if, self.outcome, class_number(self.run, self.name))
+        sheet = Sheet([[self.above.tiles, self.below.tiles]], row_names=["last selected", "first left out"])
+        return outcome_figure(self.what_if, self.outcome, class_number(self.run, self.name), sheet)

@@ -6,75 +6,38 @@ import ipywidgets
 import numpy as np
 
 from odstkit import figures
-from odstkit.api import RunLike, as_run
-from odstkit.errors import OdstError
+from odstkit.api import RunLike
 from odstkit.figures.browse import (
     ORDERS,
     Order,
-    RankedImages,
-    answers_about,
+    Runs,
+    as_list,
     class_images,
     class_number,
     exclusive_images,
+    panel_titles,
     run_names,
 )
-from odstkit.figures.galleries import contact_sheet, in_rows, ranked_tiles
+from odstkit.figures.galleries import gallery_title
+from odstkit.figures.sheets import contact_sheet, in_rows
 from odstkit.figures.style import Figure
-from odstkit.labels import Feedback, Label
+from odstkit.labels import Feedback
 from odstkit.runs.run import Run
 
-from .controls import Bound, dropdown, row_of, watch
-from .grid import Choice, Command, Controls, Grid, Marks
+from .controls import Bound, dropdown, relabel, row_of, save_buttons, watch
+from .pager import Pager
 
-BROWSING = Controls(
-    commands=(Command("previous", "p", "‹ Previous"), Command("next", "n", "Next ›")),
-    choices=(Choice("mistake", "f", "⚑ Flag a mistake", "⚑"),),
-    click="mistake",
-    saving="mark",
-)
-
-
-class Pager:
-    """A grid that pages through ranked images. A click flags an image, and another takes the flag back."""
-
-    def __init__(self, run: Run, page_size: int, named: bool = False) -> None:
-        if not 1 <= page_size <= 1000:
-            raise OdstError(f"A page holds from 1 to 1,000 images, not {page_size}.")
-        self.page_size, self.named, self.number = page_size, named, 0
-        self.grid = Grid(run.task.pool, self._command, 64 if run.task.framing.size <= 64 else 112)
-
-    def open(self, run: Run, ranked: RankedImages, order: Order, what: str, by_truth: bool = True) -> None:
-        self.run, self.ranked, self.order, self.what, self.by_truth = run, ranked, order, what, by_truth
-        self.grid.images = run.task.pool
-        self.turn(0)
-
-    def turn(self, number: int) -> None:
-        self.number = max(0, min(number, (len(self.ranked) - 1) // self.page_size))
-        start = self.number * self.page_size
-        page = self.ranked.page(start, self.page_size, self.order)
-        marks = {row: {"answer": "mistake"} for row in answers_about(self.run, page.rows).flagged.tolist()}
-        span = f"{start + 1:,} to {start + len(page):,} of {len(self.ranked):,}" if len(page) else "No"
-        found = ranked_tiles(self.run, page, self.named, self.by_truth)
-        self.grid.show(
-            page.rows, found, BROWSING, marks, f"{span} images {self.what}. ✗ is a known mistake, and ⚑ a flag."
-        )
-
-    def flag(self, rows: Iterable[int], flagged: bool = True) -> None:
-        index, pool = np.array(list(rows), np.int64), self.run.task.pool
-        listed = np.isin(self.ranked.rows, index)
-        shown = dict(zip(self.ranked.rows[listed].tolist(), self.ranked.label[listed].tolist(), strict=True))
-        labels = []
-        for row, content, id in zip(index.tolist(), pool.hashes_at(index).tolist(), pool.ids_at(index), strict=True):
-            shown_as = self.run.classes[shown[row]] if flagged and row in shown else None
-            labels.append(Label(content, id, "flag", "mistake" if flagged else "withdrawn", shown_as))
-        self.run.labels.add(labels)
-        self.turn(self.number)
-
-    def _command(self, name: str, marks: Marks) -> None:
-        if name == "mark":
-            self.flag(marks, any(marks.values()))
-        else:
-            self.turn(self.number + (1 if name == "next" else -1))
+VIEWS = {
+    "above": "Figure 1: all above the threshold",
+    "only": "Figure 2: what only one selected",
+    "counts": "Figure 8: counts by class",
+    "selected": "All that each selected",
+}
+HEADINGS = {
+    "above": "Images above the threshold",
+    "only": "Images that only one run selected",
+    "selected": "Selected images",
+}
 
 
 def _finished_rounds(runs: Sequence[Run]) -> list[int]:
@@ -85,6 +48,11 @@ def _finished_rounds(runs: Sequence[Run]) -> list[int]:
     return sorted(rounds | {0})
 
 
+def _round_of(run: Run, round: int) -> int:
+    """A run that has not come that far stays at its last round."""
+    return max(number for number in _finished_rounds([run]) if number <= round)
+
+
 class SelectionGallery(ipywidgets.VBox):
     """One class of what a run selects. `run`, `round`, `name`, `order`, `accepted` and `truth` can be read and set."""
 
@@ -92,21 +60,21 @@ class SelectionGallery(ipywidgets.VBox):
 
     def __init__(
         self,
-        runs: RunLike | Sequence[RunLike],
+        runs: Runs,
         round: int | None = None,
-        name: str | None = None,
+        name: str | int | None = None,
         order: Order = "random",
         *,
         page_size: int = 60,
     ) -> None:
-        found = [as_run(run) for run in ([runs] if isinstance(runs, RunLike) else runs)]
-        first = found[0]
+        """Without a `name`, it opens on the first class that has a selection."""
+        first, *_ = found = as_list(runs)
         round = first.best if round is None else round
-        first.select(round)
+        filled = first.classes[np.argmax(first.select(round).counts > 0)]
         self.controls = {
             "run": dropdown("Method", list(zip(run_names(found), found, strict=True)), first),
             "round": dropdown("Round", _finished_rounds(found), round),
-            "name": dropdown("Class", first.classes, first.classes[0] if name is None else name),
+            "name": dropdown("Class", first.classes, filled if name is None else str(name)),
             "order": dropdown("Order", ORDERS, order),
             "accepted": ipywidgets.Checkbox(False, description="All above the threshold", indent=False),
             "truth": ipywidgets.Checkbox(first.task.truth is not None, description="Mark by the truth", indent=False),
@@ -114,14 +82,17 @@ class SelectionGallery(ipywidgets.VBox):
         self.controls["truth"].disabled = first.task.truth is None
         self.runs, self._pager = found, Pager(first, page_size)
         self.grid = self._pager.grid
-        super().__init__([row_of(self.controls.values()), self.grid])
+        super().__init__([row_of(self.controls.values()), self.grid, save_buttons(self.figure)])
         watch(self.controls.values(), self.grid, self._draw)
 
     def _draw(self) -> None:
-        round = max(number for number in _finished_rounds([self.run]) if number <= self.round)
-        ranked = class_images(self.run, round, class_number(self.run, self.name), self.accepted)
+        run, round = self.run, _round_of(self.run, self.round)
+        selection = run.select(round)
+        counts = dict(zip(run.classes, selection.accepted if self.accepted else selection.counts, strict=True))
+        relabel(self.controls["name"], [(f"{name} ({counts.get(name, 0):,})", name) for name in self.runs[0].classes])
+        ranked = class_images(run, round, class_number(run, self.name), self.accepted)
         what = f"{'above the threshold' if self.accepted else 'selected'} in round {round}"
-        self._pager.open(self.run, ranked, self.order, what, self.truth)
+        self._pager.open(run, ranked, self.order, what, self.truth)
 
     @property
     def page(self) -> np.ndarray:
@@ -140,43 +111,87 @@ class SelectionGallery(ipywidgets.VBox):
         self._pager.flag(rows, flagged)
 
     def figure(self) -> Figure:
-        """Every class and run, in the present round and order."""
-        return figures.gallery(self.runs, self.round, self.order, accepted=self.accepted)
+        """The page on show. `odstkit.figures.gallery` has every class."""
+        name = run_names(self.runs)[self.runs.index(self.run)]
+        title = gallery_title(HEADINGS["above" if self.accepted else "selected"], self.run, self.name, self.order)
+        heading = f"{name}, round {_round_of(self.run, self.round)}: {self._pager.span} images"
+        return contact_sheet([in_rows(self.grid.marked_tiles(), 12)], [heading], title=title)
 
-    def page_figure(self) -> Figure:
-        return contact_sheet([in_rows(self.grid.tiles, 12)])
+    page_figure = figure
 
 
 class ComparisonGallery(ipywidgets.VBox):
-    """Figure 2: what one run selected and the other did not. `round`, `name` and `order` can be read and set."""
+    """Two runs, as in the paper's Figures 1, 2 and 8. `view`, `round`, `name` and `order` can be read and set.
 
-    round, name, order = (Bound() for _ in range(3))
+    `view` is "above" (Figure 1), "only" (Figure 2), "counts" (Figure 8) or "selected".
+    """
 
-    def __init__(self, first: RunLike, second: RunLike, round: int | None = None, *, page_size: int = 30) -> None:
-        self.runs = [as_run(first), as_run(second)]
-        rounds = _finished_rounds(self.runs)
+    view, round, name, order = (Bound() for _ in range(4))
+
+    def __init__(
+        self,
+        first: RunLike,
+        second: RunLike,
+        round: int | None = None,
+        *,
+        view: str = "only",
+        name: str | int | None = None,
+        order: Order = "random",
+        page_size: int = 30,
+    ) -> None:
+        self.runs = as_list([first, second])
+        rounds, classes = _finished_rounds(self.runs), [("all", None), *((each, each) for each in self.runs[0].classes)]
         self.controls = {
+            "view": dropdown("View", [(words, key) for key, words in VIEWS.items()], view),
             "round": dropdown("Round", rounds, rounds[-1] if round is None else round),
-            "name": dropdown("Class", [("all", None), *((name, name) for name in self.runs[0].classes)], None),
-            "order": dropdown("Order", ORDERS, "random"),
+            "name": dropdown("Class", classes, None if name is None else str(name)),
+            "order": dropdown("Order", ORDERS, order),
         }
         self._pagers = [Pager(run, page_size, named=True) for run in self.runs]
-        super().__init__([row_of(self.controls.values()), *(pager.grid for pager in self._pagers)])
-        watch(self.controls.values(), self._pagers[0].grid, self._draw)
+        self._bars = ipywidgets.Image(layout={"width": "760px", "max_width": "100%"})
+        grids = [pager.grid for pager in self._pagers]
+        super().__init__([row_of(self.controls.values()), *grids, self._bars, save_buttons(self.figure)])
+        watch(self.controls.values(), grids[0], self._draw)
+
+    @property
+    def _label(self) -> int | None:
+        return None if self.name is None else class_number(self.runs[0], self.name)
 
     def _draw(self) -> None:
-        names = run_names(self.runs)
-        for mine, pager in enumerate(self._pagers):
-            run, other = self.runs[mine], self.runs[1 - mine]
-            ranked = exclusive_images(
-                run, other, self.round, None if self.name is None else class_number(run, self.name)
-            )
-            pager.open(run, ranked, self.order, f"that {names[mine]} selected and {names[1 - mine]} did not")
+        counts, names = self.view == "counts", run_names(self.runs)
+        self._show_bars(False)  # So that an error is seen.
+        if counts:
+            self._bars.value = self.figure().png()
+            return self._show_bars(True)
+        for mine, (pager, run) in enumerate(zip(self._pagers, self.runs, strict=True)):
+            round = min(self.round, run.rounds)
+            if self.view == "only":
+                ranked = exclusive_images(run, self.runs[1 - mine], self.round, self._label)
+                what = f"that {names[mine]} selected in round {round} and {names[1 - mine]} did not"
+            else:
+                ranked = class_images(run, round, self._label, self.view == "above")
+                did = "has above its threshold" if self.view == "above" else "selected"
+                what = f"that {names[mine]} {did} in round {round}"
+            pager.open(run, ranked, self.order, what)
+
+    def _show_bars(self, shown: bool) -> None:
+        self._bars.layout.display, self.controls["order"].disabled = "" if shown else "none", shown
+        for pager in self._pagers:
+            pager.grid.layout.display = "none" if shown else ""
 
     @property
     def only(self) -> tuple[np.ndarray, np.ndarray]:
         """All the pool rows that only the first run selected, and those that only the second did."""
-        return self._pagers[0].ranked.rows, self._pagers[1].ranked.rows
+        (first, second), where = self.runs, (self.round, self._label)
+        return exclusive_images(first, second, *where).rows, exclusive_images(second, first, *where).rows
 
     def figure(self) -> Figure:
-        return figures.comparison(self.runs[0], self.runs[1])
+        """What is on show."""
+        if self.view == "counts":
+            return figures.class_bars(self.runs, self.round, self.name)
+        names = panel_titles(self.runs, [min(self.round, run.rounds) for run in self.runs])
+        headings = [f"{name}: {pager.span} images" for name, pager in zip(names, self._pagers, strict=True)]
+        panels = [in_rows(pager.grid.marked_tiles(), 10) for pager in self._pagers]
+        return contact_sheet(
+            panels, headings, title=gallery_title(HEADINGS[self.view], self.runs[0], self.name, self.order)
+        )

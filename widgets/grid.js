@@ -1,15 +1,7 @@
-// The one image grid under every gallery and labeller. Users' text reaches the page through textContent only.
+// The one image grid under every gallery and labeller. It follows connection.js.
 
 const MOVES = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const SETTLE_MS = 250; // A second Enter this soon after a page appears was meant for the page before.
-
-function element(tag, className, parent, text) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  if (text !== undefined) made.textContent = text;
-  parent?.append(made);
-  return made;
-}
 
 // Not a blob URL: each of those goes through the browser's main process, which doubles the time of a page turn.
 function urlOf(view, start = 0, end = view.byteLength) {
@@ -22,49 +14,66 @@ function render({ model, el }) {
   const root = element("div", "odst", el);
   root.tabIndex = 0;
   root.dataset.lmSuppressShortcuts = "true";
-  const bar = element("div", "odst-bar", root);
+  const status = element("div", "odst-status", root);
+  const notice = element("div", "odst-notice", root);
+  notice.role = "status";
   const error = element("div", "odst-error", root);
   error.role = "alert";
+  const bar = element("div", "odst-bar", root);
   const grid = element("div", "odst-tiles", root);
   grid.role = "listbox";
   const footer = element("div", "odst-footer", root);
-  const status = element("span", "odst-status", footer);
+  const hint = element("span", "odst-hint", footer);
   const waiting = element("span", "odst-waiting", footer);
-  const hint = element("div", "odst-hint", root);
-  const detail = element("div", "odst-detail", root);
+  const detail = element("dialog", "odst-detail", root); // A dialog lies above all of the page, so it fits the window.
   const picker = element("input", "odst-picker");
 
   let page = { tiles: [] }, nodes = [], shownAt = 0;
-  let cursor = 0, anchor = 0, history = [], sent = null, pending = new Set();
+  let cursor = 0, anchor = 0, sent = null, pending = new Set(), connected = true, hadKeys = false;
 
   const marks = () => model.get("marks");
   const range = () => page.tiles.slice(Math.min(cursor, anchor), Math.max(cursor, anchor) + 1).map((tile) => tile.key);
 
   function send(command, more = {}) {
+    if (!connected) return;
     sent = Math.random().toString(36).slice(2);
     model.send({ command, token: sent, keys: page.tiles.map((tile) => tile.key), ...more });
     paint();
   }
 
   function command(name) {
-    if (name === "undo" && history.length && !sent) return setMarks(history.pop());
-    if (sent || (name === "confirm" && performance.now() - shownAt < SETTLE_MS)) return;
+    if (sent || !connected || (name === "confirm" && performance.now() - shownAt < SETTLE_MS)) return;
+    if (name === "undo" && model.get("history").length) return undoMark();
     send(name, { marks: marks() });
   }
 
-  function setMarks(next) {
-    model.set("marks", next);
-    model.save_changes();
+  function change(traits) {
+    for (const [name, value] of Object.entries(traits)) model.set(name, value);
+    if (connected) model.save_changes();
+  }
+
+  function undoMark() {
+    const history = model.get("history"), before = history.at(-1);
+    const inSight = page.tiles.some((tile) => tile.key in before) && page.saving === "confirm";
+    const notice = inSight ? "" : "Undone: a mark in the grid.";
+    change({ marks: { ...marks(), ...before }, history: history.slice(0, -1), notice });
   }
 
   function mark(keys, value) {
-    if (!keys.length || (sent && page.saving !== "mark")) return;
+    if (!keys.length || !connected || (sent && page.saving !== "mark")) return;
+    const each = (valueOf) => Object.fromEntries(keys.map((key) => [key, valueOf(key)]));
     if (page.saving === "confirm") {
-      history.push(marks());
-      return setMarks({ ...marks(), ...Object.fromEntries(keys.map((key) => [key, value])) });
+      const history = [...model.get("history"), each((key) => marks()[key] ?? null)];
+      return change({ marks: { ...marks(), ...each(() => value) }, history });
     }
     keys.forEach((key) => pending.add(key));
-    send(page.saving === "mark" ? "mark" : "confirm", { marks: Object.fromEntries(keys.map((key) => [key, value])) });
+    send(page.saving === "mark" ? "mark" : "confirm", { marks: each(() => value) });
+  }
+
+  // A flag is saved at once, so its key must take it back too.
+  function choose(answer) {
+    const again = page.saving === "mark" && range().every((key) => marks()[key]?.answer === answer);
+    mark(range(), again ? null : { answer });
   }
 
   function toggle() {
@@ -76,14 +85,21 @@ function render({ model, el }) {
 
   const zoom = () => page.tiles[cursor] && send("zoom", { key: page.tiles[cursor].key });
 
-  function closeDetail() {
-    model.set("detail", {});
-    model.save_changes();
-  }
+  const closeDetail = () => change({ detail: {} });
 
   function resize(factor) {
-    model.set("tile_size", Math.max(24, Math.min(400, Math.round(model.get("tile_size") * factor))));
-    model.save_changes();
+    change({ tile_size: Math.max(24, Math.min(400, Math.round(model.get("tile_size") * factor))) });
+  }
+
+  function giveKeysBack() {
+    root.blur();
+    root.closest(".jp-Cell")?.focus();
+  }
+
+  // JupyterLab ignores keys inside the grid, so one of its own is pressed again outside.
+  function passOn(event) {
+    giveKeysBack();
+    document.activeElement.dispatchEvent(new KeyboardEvent("keydown", event));
   }
 
   function button(label, key, action) {
@@ -96,19 +112,22 @@ function render({ model, el }) {
   function drawBar() {
     bar.replaceChildren();
     for (const { name, key, label } of page.commands) button(label, key, () => command(name));
-    for (const { answer, key, label } of page.choices) button(label, key, () => mark(range(), { answer }));
+    for (const { answer, key, label } of page.choices) button(label, key, () => choose(answer));
     if (page.classes.length) bar.append(picker);
     picker.placeholder = "class name (c)";
     const keys = ["arrows move", page.click && "click or space marks", page.click && "shift extends, a takes all"];
     keys.push(page.classes.length && "0–9 give a class", "v zooms", "+ − resize", "Esc gives the keys back");
-    hint.textContent = page.commands.length ? keys.filter(Boolean).join(" · ") : "";
+    hint.replaceChildren();
+    if (!page.commands.length) return;
+    element("span", "odst-with-keys", hint, keys.filter(Boolean).join(" · "));
+    element("span", "odst-without-keys", hint, "Click the grid to give it the keys. That first click marks nothing.");
   }
 
   function drawPage() {
     const before = page.tiles.map((tile) => tile.key).join();
     page = model.get("page");
     if (!page.tiles) page = { tiles: [], commands: [], choices: [], classes: [] };
-    if (before !== page.tiles.map((tile) => tile.key).join()) [cursor, anchor, history] = [0, 0, []];
+    if (before !== page.tiles.map((tile) => tile.key).join()) [cursor, anchor] = [0, 0];
     shownAt = performance.now();
     const urls = page.tiles.map((_, place) => urlOf(page.pictures, page.offsets[place], page.offsets[place + 1]));
     nodes = page.tiles.map((tile, place) => {
@@ -139,18 +158,23 @@ function render({ model, el }) {
     });
     root.style.setProperty("--odst-tile", `${model.get("tile_size")}px`);
     root.ariaBusy = Boolean(sent);
-    waiting.textContent = sent ? "Pending: waiting for the kernel…" : "";
+    root.ariaDisabled = !connected;
+    waiting.textContent = !sent ? "" : connected ? "Pending: waiting for the kernel…" : "The last step may not be saved.";
     status.textContent = model.get("status");
-    error.textContent = model.get("error");
+    notice.textContent = connected ? model.get("notice") : "";
+    error.textContent = connected ? model.get("error") : DISCONNECTED;
+    detail.querySelector(".odst-detail-mark")?.replaceChildren(nodes[cursor]?.children[1].textContent ?? "");
   }
 
   function drawDetail() {
     const { picture, lines } = model.get("detail");
     detail.replaceChildren();
-    root.classList.toggle("odst-zoomed", Boolean(picture));
-    if (!picture) return;
+    if (!picture) return detail.close();
     element("img", "", detail).src = urlOf(picture);
-    for (const line of [...lines, "Click, or press v or Esc, to close"]) element("div", "", detail, line);
+    element("div", "odst-detail-mark", detail);
+    for (const line of [...lines, "Click, or press v, Enter or Esc, to close"]) element("div", "", detail, line);
+    if (!detail.open && root.contains(document.activeElement)) detail.showModal(); // Not in a tab that did not ask.
+    paint();
   }
 
   function move([across, down], extend) {
@@ -159,14 +183,17 @@ function render({ model, el }) {
     if (!extend) anchor = cursor;
     nodes[cursor]?.scrollIntoView({ block: "nearest" });
     paint();
-    if (model.get("detail").picture) zoom();
+    if (detail.open) zoom();
   }
 
   function pickClass(event) {
     const typed = picker.value.toLowerCase();
     const exact = page.classes.filter((name) => name.toLowerCase() === typed);
     const found = exact.length ? exact : page.classes.filter((name) => name.toLowerCase().startsWith(typed));
-    if (event.key === "Enter" && found.length !== 1) {
+    if (event.key === "Enter" && (event.shiftKey || event.ctrlKey || event.metaKey || event.altKey)) {
+      event.preventDefault();
+      passOn(event);
+    } else if (event.key === "Enter" && found.length !== 1) {
       error.textContent = found.length ? `Type more: ${found.slice(0, 8).join(", ")}` : "No class begins like that.";
     } else if (event.key === "Enter" || event.key === "Escape") {
       picker.value = "";
@@ -177,15 +204,17 @@ function render({ model, el }) {
 
   function actionFor(event) {
     const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-    const zoomed = Boolean(model.get("detail").picture);
-    if (event.ctrlKey || event.metaKey ? key !== "z" : event.altKey) return null;
+    const control = event.ctrlKey || event.metaKey, zoomed = detail.open;
+    if (key === "Enter" && zoomed) return event.repeat ? () => {} : closeDetail;
+    if (key === "Enter" ? control || event.shiftKey || event.altKey : control && key === "s") return () => passOn(event);
+    if (event.altKey || (control && (key !== "z" || event.shiftKey))) return null;
     if (key in MOVES) return () => move(MOVES[key], event.shiftKey);
     if (event.repeat) return () => {}; // A held key must not label page after page.
     const named = page.commands.find((each) => each.key === key);
     const choice = page.choices.find((each) => each.key === key);
     const name = /^\d$/.test(key) ? page.classes[Number(key)] : undefined;
     if (named) return () => command(named.name);
-    if (choice) return () => mark(range(), { answer: choice.answer });
+    if (choice) return () => choose(choice.answer);
     if (name !== undefined) return () => mark(range(), { answer: "relevant", name });
     return {
       " ": toggle,
@@ -195,7 +224,7 @@ function render({ model, el }) {
       "+": () => resize(1.25),
       "=": () => resize(1.25),
       "-": () => resize(0.8),
-      Escape: zoomed ? closeDetail : () => (root.closest(".jp-Cell") ?? document.body).focus() ?? root.blur(),
+      Escape: zoomed ? closeDetail : giveKeysBack,
     }[key];
   }
 
@@ -209,7 +238,8 @@ function render({ model, el }) {
   });
   root.addEventListener("mousedown", (event) => {
     event.stopPropagation(); // Or a shift-click would select notebook cells.
-    if (event.target === picker) return;
+    hadKeys = root.contains(document.activeElement);
+    if (event.target === picker || detail.open) return;
     event.preventDefault();
     root.focus({ preventScroll: true });
   });
@@ -217,22 +247,26 @@ function render({ model, el }) {
     const place = nodes.indexOf(event.target.closest(".odst-tile"));
     if (place < 0) return;
     cursor = place;
-    if (!event.shiftKey) anchor = place;
+    if (!event.shiftKey || !hadKeys) anchor = place;
     paint();
-    if (event.target.matches(".odst-zoom") || page.saving === "answer") zoom();
-    else toggle();
+    if (event.target.matches(".odst-zoom") || !page.click) zoom();
+    else if (hadKeys && page.saving === "answer") zoom();
+    else if (hadKeys) toggle();
   });
   detail.addEventListener("click", closeDetail);
 
   model.on("change:page", drawPage);
   model.on("change:detail", drawDetail);
-  for (const name of ["marks", "status", "error", "tile_size"]) model.on(`change:${name}`, paint);
+  for (const name of ["marks", "status", "notice", "error", "tile_size"]) model.on(`change:${name}`, paint);
   model.on("change:handled", () => {
     if (model.get("handled") === sent) [sent, pending] = [null, new Set()];
     paint();
   });
   drawPage();
-  drawDetail();
+  return watchConnection(model, el, (now) => {
+    connected = now;
+    paint();
+  });
 }
 
 export default { render };

@@ -4,17 +4,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from itertools import accumulate
-from pathlib import Path
 from typing import Any, Literal
 
-import anywidget
 import numpy as np
 import traitlets
 
 from odstkit.data import Images
 from odstkit.data.originals import picture
-from odstkit.errors import OdstError
-from odstkit.figures.galleries import Tile
+from odstkit.figures.sheets import Tile
+
+from .views import View, explain, source
 
 Marks = Mapping[int, Mapping[str, str] | None]
 """For some rows, an "answer" and perhaps a class "name"."""
@@ -46,16 +45,13 @@ class Controls:
     """Marks reach the kernel when the page is confirmed, as the page's one answer, or one by one."""
 
 
-class Grid(anywidget.AnyWidget):
-    _esm = Path(__file__).with_name("grid.js")
-    _css = Path(__file__).with_name("grid.css")
+class Grid(View):
+    _esm = source("connection.js", "grid.js")
 
-    page = traitlets.Dict().tag(sync=True)
-    marks = traitlets.Dict().tag(sync=True)
-    detail = traitlets.Dict().tag(sync=True)
-    status = traitlets.Unicode().tag(sync=True)
-    error = traitlets.Unicode().tag(sync=True)
-    handled = traitlets.Unicode().tag(sync=True)
+    page, marks, detail = (traitlets.Dict().tag(sync=True) for _ in range(3))
+    history = traitlets.List().tag(sync=True)
+    """For each marking that undo can take back, the marks that it replaced."""
+    status, notice, error, handled = (traitlets.Unicode().tag(sync=True) for _ in range(4))
     tile_size = traitlets.Int(56).tag(sync=True)
 
     def __init__(
@@ -67,7 +63,10 @@ class Grid(anywidget.AnyWidget):
         self.tiles: Sequence[Tile] = ()
         self.on_msg(self._receive)
 
-    def show(self, rows: np.ndarray, tiles: Sequence[Tile], controls: Controls, marks: Marks, status: str) -> None:
+    def show(
+        self, rows: np.ndarray, tiles: Sequence[Tile], controls: Controls, marks: Marks, status: str, notice: str = ""
+    ) -> None:
+        """`status` is the heading above the tiles, and `notice` a line that stands out below it."""
         described = zip(rows.tolist(), self.images.ids_at(rows), tiles, strict=True)
         page = asdict(controls) | {
             "tiles": [
@@ -78,16 +77,31 @@ class Grid(anywidget.AnyWidget):
         }
         with self.hold_sync():
             self.rows, self.tiles, self.page, self.status, self.detail = rows, tiles, page, status, {}
-            self.marks = {str(row): mark for row, mark in marks.items()}
+            self.marks, self.notice = {str(row): mark for row, mark in marks.items()}, notice
 
     @property
     def marked(self) -> dict[int, Mapping[str, str]]:
         return {int(key): mark for key, mark in self.marks.items() if mark}
 
+    def marked_tiles(self) -> list[Tile]:
+        """The tiles as they look now, for a figure."""
+        found, marked = [], self.marked
+        for row, tile in zip(self.rows.tolist(), self.tiles, strict=True):
+            if mark := marked.get(row):
+                words = {"ood": "outlier", "mistake": "flagged"}.get(mark["answer"], mark["answer"])
+                tile = Tile(tile.picture, mark.get("name") or words, mark["answer"] in ("ood", "mistake"))
+            found.append(tile)
+        return found
+
     def zoom(self, row: int) -> None:
-        content, source = picture(self.images, row)
+        content, origin = picture(self.images, row)
         [id], caption = self.images.ids_at(np.array([row])), self.tiles[self.rows.tolist().index(row)].caption
-        self.detail = {"picture": content, "lines": [line for line in dict.fromkeys([id, caption, source]) if line]}
+        lines = [line for line in dict.fromkeys([id, caption, origin]) if line]
+        self.detail = {
+            "picture": content,
+            "lines": lines,
+            "asked": self.handled,
+        }  # The same image again is a change too.
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -97,7 +111,7 @@ class Grid(anywidget.AnyWidget):
                 self.error = ""
                 yield
             except Exception as error:
-                self.error = str(error) if isinstance(error, OdstError) else f"{type(error).__name__}: {error}"
+                self.error = explain(error)
 
     def _receive(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
         with self.reporting():

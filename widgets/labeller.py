@@ -19,6 +19,7 @@ class OodLabeller(Marking):
     """Pool images drawn at random, with no model's score in sight. Mark the few relevant ones, and confirm the page."""
 
     drawn, click = "random", "relevant"
+    title, goal_reached = "Random pool images", "That is enough labels. Run the cells below to use them."
     instruction = "Mark the relevant images, then confirm: all unmarked ones are saved as out-of-distribution."
 
     def __init__(

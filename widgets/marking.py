@@ -1,6 +1,7 @@
 """What the labeller, the review and the audit share: a page of images to mark, saved when it is confirmed."""
 
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import ipywidgets
 import numpy as np
@@ -8,10 +9,11 @@ import numpy as np
 from odstkit.data import Task
 from odstkit.data.originals import tiles
 from odstkit.errors import OdstError, unknown
-from odstkit.figures.galleries import Tile, contact_sheet, in_rows
+from odstkit.figures.sheets import Tile, contact_sheet, in_rows
 from odstkit.figures.style import Figure
 from odstkit.labels import Answer, Label, LabelStore
 
+from .drafts import Draft
 from .grid import Choice, Command, Controls, Grid, Marks
 
 CHOICES = (
@@ -21,12 +23,24 @@ CHOICES = (
 )
 
 
+class SavedPage(NamedTuple):
+    """What undo needs to take a page back, and to show it as it was."""
+
+    action: int
+    rows: np.ndarray
+    marks: Marks
+    history: list[Any]
+
+
 class Marking(ipywidgets.VBox):
     """`page` holds the pool rows on show, and `marks` what has been marked on it so far."""
 
     drawn: str
     click: str
     instruction: str
+    title: str
+    goal_reached: str
+    """What to do next, once there are as many answers as are wanted."""
 
     def __init__(self, task: Task, store: LabelStore, page_size: int, single: bool) -> None:
         if not 1 <= page_size <= 1000:
@@ -34,9 +48,17 @@ class Marking(ipywidgets.VBox):
         self.task, self.store, self.page_size, self._single = task, store, page_size, single
         self.grid = Grid(task.pool, self._command, 56 if task.framing.size <= 64 else 96)
         self.progress = ipywidgets.IntProgress(layout={"width": "auto"})
-        self._undo: list[tuple[int, np.ndarray, Marks]] = []
-        super().__init__([self._reference(), self.grid, self.progress])
+        self._saved: list[SavedPage] = []
+        self._draft = Draft(store.path, self.drawn, task)
+        super().__init__([self._reference(), self.progress, self.grid])
         self.refresh()
+        self.grid.observe(self._save_draft, "marks")
+
+    def _save_draft(self, _change: object) -> None:
+        try:
+            self._draft.save(self.grid.marked)
+        except OSError as error:
+            self.grid.error = f"These marks will not outlast the kernel until the page is confirmed: {error}"
 
     def _reference(self) -> Grid:
         labelled, classes = self.task.labelled, self.task.classes
@@ -47,7 +69,7 @@ class Marking(ipywidgets.VBox):
         ]
         grid = Grid(labelled, tile_size=72)
         examples = list(map(Tile, tiles(labelled, rows), (names[label] for label in labelled.labels[rows])))
-        grid.show(rows, examples, Controls(), {}, "Labelled examples of each class, for reference.")
+        grid.show(rows, examples, Controls(), {}, "Labelled examples of each class, for reference:")
         return grid
 
     def _next_rows(self, count: int) -> np.ndarray:
@@ -67,7 +89,7 @@ class Marking(ipywidgets.VBox):
 
     @property
     def marks(self) -> dict[int, Mapping[str, str]]:
-        return self.grid.marked
+        return {row: mark for row, mark in self.grid.marked.items() if row in self.page}
 
     @property
     def error(self) -> str:
@@ -84,9 +106,12 @@ class Marking(ipywidgets.VBox):
         self.refresh()
 
     def refresh(self) -> None:
-        self._show(self._next_rows(1 if self.single else self.page_size), {})
+        self._show(self._next_rows(1 if self.single else self.page_size), self.grid.marked)
 
-    def _show(self, rows: np.ndarray, marks: Marks) -> None:
+    def _show(self, rows: np.ndarray, marks: Marks, notice: str = "") -> None:
+        """`marks` are all that are not yet saved, on this page or not."""
+        restored = self._draft.take(rows.tolist())
+        self.grid.history = [*self.grid.history, *({str(row): None} for row in restored)]
         single = self.single and len(rows) <= 1
         commands = [Command("undo", "z", "Undo"), Command("mode", "m", "Grid" if single else "One at a time")]
         commands = commands if single else [Command("confirm", "Enter", "Confirm page"), *commands]
@@ -94,7 +119,11 @@ class Marking(ipywidgets.VBox):
         done, wanted, words = self._progress()
         found = map(Tile, tiles(self.task.pool, rows), (self._suggestion(row) or "" for row in rows.tolist()))
         advice = "No images are left." if not len(rows) else "" if single else self.instruction
-        self.grid.show(rows, list(found), controls, marks, f"{words} {advice}")
+        if restored:
+            notice = f"Marks that were not yet confirmed are back: {len(restored):,}."
+        notice = notice or (f"✓ {self.goal_reached}" if done >= wanted else "")
+        self.grid.show(rows, list(found), controls, {**restored, **marks}, f"{words} {advice}", notice)
+        self.progress.bar_style = "success" if done >= wanted else ""
         self.progress.max, self.progress.value = max(1, wanted), done
 
     def confirm(self, marks: Marks | None = None) -> None:
@@ -109,17 +138,24 @@ class Marking(ipywidgets.VBox):
                 raise unknown("class", str(name), self.task.classes)
             labels.append(Answer(Label(content, id, self.drawn, mark["answer"], name), marked=bool(marks.get(row))))
         if labels:
-            self._undo.append((self.store.add(labels), rows, {} if self.single else marks))
-        self.refresh()
+            before = self.grid.marked if self.single else {**self.grid.marked, **marks}
+            self._saved.append(SavedPage(self.store.add(labels), rows, before, self.grid.history))
+            self.grid.history = []
+        unsaved = {row: mark for row, mark in self.grid.marked.items() if row not in rows}
+        self._show(self._next_rows(1 if self.single else self.page_size), unsaved)
 
     def undo(self) -> None:
         """Take back the last confirmed page, and show it again with its marks."""
-        if self._undo:
-            self.store.undo(self._undo[-1][0])
-            self._show(*self._undo.pop()[1:])
+        if not self._saved:
+            self.grid.notice = "Nothing is left to undo. Undo reaches back to when this widget was opened."
+            return
+        self.store.undo(self._saved[-1].action)
+        _, rows, marks, self.grid.history = self._saved.pop()
+        what = "The last answer is" if len(rows) == 1 else f"The last page's {len(rows):,} answers are"
+        self._show(rows, marks, f"Undone. {what} no longer saved, until you confirm again.")
 
     def figure(self) -> Figure:
-        return contact_sheet([in_rows(self.grid.tiles, 16)])
+        return contact_sheet([in_rows(self.grid.marked_tiles(), 16)], title=f"{self.title} on {self.task.name}")
 
     def _command(self, name: str, marks: Marks) -> None:
         if name == "confirm":

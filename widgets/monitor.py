@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from html import escape
+from typing import Any
 
 import ipywidgets
+import traitlets
 
 from odstkit import figures
 from odstkit.api import RunLike, as_run
@@ -14,36 +15,59 @@ from odstkit.figures.interactive import TrainingPlot
 from odstkit.figures.plots import training_history
 from odstkit.figures.style import Figure
 from odstkit.jobs import Job
+from odstkit.remedies import as_python
+from odstkit.runs.run import Run
 from odstkit.selftrain.evaluation import summary
 
-from .controls import row_of
+from .plot import Plot
+from .views import View, explain, source
 
 POLL_SECONDS = 1.0
+LOG_LINES = 5
+
+
+class WaitInterrupted(KeyboardInterrupt):
+    def _render_traceback_(self) -> list[str]:
+        return [
+            "Stopped waiting. The monitor shows whether training goes on. Once it has finished, run this cell again."
+        ]
+
+
+class Panel(View):
+    _esm = source("connection.js", "monitor.js")
+
+    state, text, error, handled = (traitlets.Unicode().tag(sync=True) for _ in range(4))
+    waiting = traitlets.Bool().tag(sync=True)
 
 
 class TrainingMonitor(ipywidgets.VBox):
     """The kernel stays free, and training outlives it: a new monitor on the same run finds the process again."""
 
-    def __init__(self, run: RunLike) -> None:
+    def __init__(self, run: RunLike, *, start: bool = False) -> None:
+        """`start` starts the run, unless its last process was stopped, failed or died. Then Resume goes on with it."""
         self.run = as_run(run)
         self.job = Job(self.run.path)
-        self._plot, self._text = TrainingPlot(self.run.rounds), ipywidgets.HTML()
-        self._start, self._stop = ipywidgets.Button(icon="play"), ipywidgets.Button(description="Stop", icon="stop")
-        self._start.on_click(lambda _: self._attempt(self.start))
-        self._stop.on_click(lambda _: self._attempt(self.stop))
+        self._curves, self._plot, self._panel = TrainingPlot(self.run.rounds), Plot(), Panel()
+        self._panel.on_msg(self._receive)
         self._problem, self._drawing, self._closed = "", threading.Lock(), threading.Event()
-        super().__init__([row_of([self._start, self._stop]), self._text, self._plot.figure])
+        super().__init__([self._panel, self._plot])
+        if start and not self.job.unfinished:
+            self.start()
         self.refresh()
         threading.Thread(target=self._poll, daemon=True).start()
 
     @property
     def state(self) -> str:
-        """One of "running", "finished", "failed", "stopped" and "not started"."""
+        """One of "running", "finished", "failed", "died", "stopped" and "not started"."""
         if self.job.running:
             return "running"
         if self.run.finished:
             return "finished"
-        return "failed" if self.job.error else "stopped" if self.job.log.exists() or self.history else "not started"
+        if self.job.error:
+            return "failed"
+        if self.job.unfinished and not self.job.stopped:
+            return "died"
+        return "stopped" if self.job.log.exists() or self.history else "not started"
 
     @property
     def history(self) -> dict[int, list[dict[str, float]]]:
@@ -61,23 +85,48 @@ class TrainingMonitor(ipywidgets.VBox):
         self.refresh()
 
     def wait(self) -> None:
-        """Return when the process has ended. Raises its error if it failed."""
-        self.job.wait()
+        """Return when the process has ended. Raises an error if it failed or died."""
+        try:
+            self._panel.waiting = True
+            self.job.wait()
+        except KeyboardInterrupt:
+            raise WaitInterrupted from None
+        finally:
+            self._panel.waiting = False
         self.refresh()
-        if self.state == "failed":
-            raise OdstError(self.job.error)
+        if trouble := self._trouble(self.state):
+            raise OdstError(trouble)
+
+    def result(self) -> Run:
+        """Wait, and give the finished run. Raises an error if it is not finished, so that Run All ends here."""
+        self.wait()
+        if not self.run.finished:
+            raise OdstError(f"{self._headline(self.state)} Press its button in the monitor, and run this cell again.")
+        return self.run
+
+    def _headline(self, state: str) -> str:
+        return f"{method_title(self.run)} {'has' if state in ('failed', 'died') else 'is'} {state}."
+
+    def _trouble(self, state: str) -> str:
+        if state == "died":
+            end = "\n".join(self.job.log_lines()[-LOG_LINES:]) or "(nothing)"
+            return (
+                "The training process died: it was killed, perhaps for lack of memory. Resume goes on from its last "
+                f"checkpoint. Its log ends with:\n{end}"
+            )
+        return self.job.error or "" if state == "failed" else ""
 
     def refresh(self) -> None:
         with self._drawing:
             state, history = self.state, self.history
-            self._start.description = "Start" if state == "not started" else "Resume"
-            self._start.disabled, self._stop.disabled = state in ("running", "finished"), state != "running"
             step = f" Round {max(history)} is at step {history[max(history)][-1]['step']:,}." if history else ""
-            lines = [f"{method_title(self.run)} is {state}." + ("" if state == "finished" else step)]
+            lines = [self._headline(state) + ("" if state == "finished" else step)]
             lines += [summary(self.run.evaluate(round)) for round in range(len(self.run.metrics))]
-            lines += [f"⚠ {problem}" for problem in (self._problem, state == "failed" and self.job.error) if problem]
-            self._text.value = "<br>".join(map(escape, lines))
-            self._plot.show(history)
+            with self._panel.hold_sync():
+                self._panel.state, self._panel.text = state, "\n".join(lines)
+                self._panel.error = self._problem or as_python(self._trouble(state))
+            self._curves.show(history)
+            self._plot.show(self._curves.figure)
 
     def figure(self) -> Figure:
         return figures.training(self.run)
@@ -88,14 +137,20 @@ class TrainingMonitor(ipywidgets.VBox):
             self._closed.set()
         super().close()
 
-    def _attempt(self, action: Callable[[], None], clear: bool = True) -> None:
+    def _receive(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
+        self._problem = ""
+        self._problem = self._attempt(self.stop if message["command"] == "stop" else self.start)
+        self._panel.handled = message["token"]
+
+    def _attempt(self, action: Callable[[], None]) -> str:
+        """Show what goes wrong, since ipywidgets would hide it in a log, and return it."""
         try:
-            self._problem = "" if clear else self._problem
             action()
-        except Exception as error:  # ipywidgets would hide it in a log.
-            self._problem = str(error)
-            self._text.value = escape(f"⚠ {error}")
+        except Exception as error:
+            self._panel.error = explain(error)
+            return self._panel.error
+        return ""
 
     def _poll(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
-            self._attempt(self.refresh, clear=False)
+            self._attempt(self.refresh)

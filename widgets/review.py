@@ -15,9 +15,10 @@ JUDGE = "Click the images of no class, correct any wrong class, then confirm: th
 
 
 class Review(Marking):
-    """The candidates nearest the cut, whose labels help most. `odstkit.resume(run, rounds=...)` learns from them."""
+    """The candidates nearest the cut, whose labels help most. A new run, or a further round, learns from them."""
 
     drawn, click, instruction = "review", "ood", JUDGE
+    title, goal_reached = "A page of the review", "The goal is reached. Run again to learn from these answers."
 
     def __init__(self, run: RunLike, round: int | None = None, *, goal: int = 100, page_size: int = 40) -> None:
         self.run, self.goal = as_run(run), goal
@@ -32,10 +33,10 @@ class Review(Marking):
     def _next_rows(self, count: int) -> np.ndarray:
         return review_order(self.run.ranking(self.round), self.run.select(self.round), self.feedback, count)
 
-    def _show(self, rows: np.ndarray, marks: Marks) -> None:
+    def _show(self, rows: np.ndarray, marks: Marks, notice: str = "") -> None:
         predicted = self.run.score(self.round).top(rows)[0]
         self._predicted = {row: self.run.classes[label] for row, label in zip(rows.tolist(), predicted, strict=True)}
-        super()._show(rows[np.argsort(predicted, kind="stable")], marks)  # Like beside like is quicker to judge.
+        super()._show(rows[np.argsort(predicted, kind="stable")], marks, notice)  # Like beside like is quicker.
 
     def _suggestion(self, row: int) -> str:
         return self._predicted[row]
@@ -50,6 +51,7 @@ class Auditor(Marking):
     """A uniform random sample of the final selection, of a size that is fixed beforehand."""
 
     drawn, click, instruction = "audit", "ood", JUDGE
+    title, goal_reached = "A page of the audit", "The audit is complete, and its result is in the report."
 
     def __init__(self, run: RunLike, size: int = 100, *, page_size: int = 50) -> None:
         self.run = as_run(run)

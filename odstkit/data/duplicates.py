@@ -65,7 +65,7 @@ def _lpips(weights: Path, device: str) -> Callable[[Tensor, Tensor], Tensor]:
             return LearnedPerceptualImagePatchSimilarity("alex").net.to(device).eval()
     except Exception as error:  # Whatever the file holds, torch has its own error for it.
         raise OdstError(
-            f"{weights} is damaged ({type(error).__name__}). Delete it, and run: odstkit download lpips"
+            f"{weights} is damaged ({type(error).__name__}). Delete it, and run `odstkit download lpips`."
         ) from None
 
 

@@ -19,6 +19,7 @@ from odstkit.data.task import OOD_TEST, Copy, Task
 from odstkit.data.user_task import state_of, user_task
 from odstkit.errors import OdstError
 from odstkit.files import atomic, cache_root, read_arrays, read_json, write_json
+from odstkit.remedies import command
 
 HASHES = "task-hashes.npz"
 FACTS = ("name", "defaults", "description", "notes", "origin", "copies", "left_out")
@@ -114,7 +115,7 @@ def _by_content(folder: Path, roles: list[str], sources: Mapping[str, str], fram
     found, read = [], cache(read_source)
     for role, wanted in zip(roles, read_arrays(folder / HASHES).values(), strict=True):
         source = role.partition(":")[0] if role.partition(":")[0] in sources else "labelled"
-        remedy = f"If they have moved, give their new place: odstkit resume {folder} --{source.replace('_', '-')} PATH"
+        remedy = "If they have moved, give their new place: " + command("resume", folder, **{source: "PATH"})
         try:
             images = read(sources[source], framing)
         except OdstError as error:

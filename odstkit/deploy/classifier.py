@@ -12,6 +12,7 @@ from odstkit.methods import find_method
 from odstkit.models import build_model
 from odstkit.models.backbone import find_backbone
 from odstkit.progress import progress
+from odstkit.remedies import command
 from odstkit.runs.run import Run
 from odstkit.stages import Scores
 from odstkit.training import Rows, checkpoint, choose_device, logits_of
@@ -21,7 +22,7 @@ from odstkit.training.features import Embedder
 class Classifier:
     def __init__(self, run: Run, accept: Accept = "selection") -> None:
         if run.metrics.empty:
-            raise OdstError(f"{run.path} has no finished model yet. Go on with: odstkit resume {run.path}")
+            raise OdstError(f"{run.path} has no finished model yet. Go on with: {command('resume', run.path)}")
         self.round, self.recipe, self.classes = run.best, run.recipe, run.classes
         self.framing = Framing(**run.info["framing"])
         self.device = choose_device("auto", run.info["device"])

@@ -24,6 +24,7 @@ from odstkit.errors import OdstError
 from odstkit.files import cache_root, file_name, write_csv
 from odstkit.labels.audit import finished_audit
 from odstkit.progress import progress, say
+from odstkit.remedies import command
 from odstkit.runs.run import Run
 from odstkit.stages import Selection
 
@@ -113,7 +114,7 @@ def _copy_images(run: Run, selection: Selection, folder: ExportFolder) -> list[d
 def _unreadable(run: Run, reason: str) -> OdstError:
     return OdstError(
         f"The originals cannot be copied: {reason}. Nothing was changed. If the pool has moved, give its new place: "
-        f"odstkit resume {run.path} --pool PATH"
+        + command("resume", run.path, pool="PATH")
     )
 
 

@@ -13,6 +13,7 @@ from odstkit.figures.plots import (
     thresholds,
     training,
 )
+from odstkit.figures.table import summary
 
 __all__ = [
     "accepted_confidences",
@@ -29,6 +30,7 @@ __all__ = [
     "relevance_scores",
     "reliability",
     "samples",
+    "summary",
     "temperatures",
     "thresholds",
     "training",

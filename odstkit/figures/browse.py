@@ -1,5 +1,6 @@
 """Which images a gallery shows. The widgets, the static figures and the report all page through these."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -10,10 +11,11 @@ from odstkit.data.shuffle import shuffled
 from odstkit.errors import OdstError, unknown
 from odstkit.labels import Answer, Feedback
 from odstkit.metrics import UNKNOWN
-from odstkit.runs.run import Run
+from odstkit.runs.run import Run, RunLike
 
 Order = Literal["most confident", "random", "nearest the threshold"]
 ORDERS = get_args(Order)
+Runs = RunLike | Sequence[RunLike]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +45,20 @@ class RankedImages:
         return RankedImages(self.rows[places], self.label[places], self.score[places])
 
 
-def class_number(run: Run, name: str) -> int:
-    if name not in run.classes:
+def class_number(run: Run, name: str | int) -> int:
+    """A class that is called "3" may be given as 3."""
+    if str(name) not in run.classes:
         raise unknown("class", str(name), run.classes)
-    return run.classes.index(name)
+    return run.classes.index(str(name))
 
 
-def class_images(run: Run, round: int, label: int, accepted: bool = False) -> RankedImages:
-    """A class's selection or, with `accepted`, all of its images above the threshold, as the paper's figures show."""
+def class_images(run: Run, round: int, label: int | None, accepted: bool = False) -> RankedImages:
+    """A class's selection or, with `accepted`, all of its images above the threshold. None is every class."""
+    if label is None:
+        each = [vars(class_images(run, round, label, accepted)).values() for label in range(len(run.classes))]
+        rows, labels, score = map(np.concatenate, zip(*each, strict=True))
+        order = np.argsort(-score, kind="stable")
+        return RankedImages(rows[order], labels[order], score[order])
     selection = run.select(round)
     if accepted and run.rule.name != "own":
         rows, score = run.ranking(round).top(label, selection.accepted[label])
@@ -114,5 +122,12 @@ def rounds_of(runs: list[Run], round: int | None) -> list[int]:
     return [run.best if round is None else min(round, run.rounds) for run in runs]
 
 
-def as_list(runs: Run | list[Run]) -> list[Run]:
-    return [runs] if isinstance(runs, Run) else list(runs)
+def as_list(runs: Runs) -> list[Run]:
+    found = [Run.of(run) for run in ([runs] if isinstance(runs, RunLike) else runs)]
+    if not found:
+        raise OdstError("There is no run to show. Give at least one.")
+    return found
+
+
+def score_name(run: Run) -> str:
+    return "OOD score" if "ood_score" in run.outline.replaced else "Log-odds"

@@ -1,38 +1,35 @@
-"""Static galleries. A mistake has a red frame and a cross, so that colour alone never marks it."""
+"""Static galleries of a task's images, and of what runs selected."""
 
-import io
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
-from matplotlib.patches import Rectangle
-from PIL import Image
 
 from odstkit.data import Images
 from odstkit.data.originals import tiles
 from odstkit.figures.browse import (
     Order,
     RankedImages,
+    Runs,
     as_list,
     class_images,
+    class_number,
     exclusive_images,
     mistakes,
     panel_titles,
     rounds_of,
     run_names,
 )
-from odstkit.figures.style import RED, Figure, styled
-from odstkit.runs.run import Run
+from odstkit.figures.sheets import Tile, contact_sheet, in_rows
+from odstkit.figures.style import Figure
+from odstkit.runs.run import Run, RunLike
 
-CELL = 0.42
 MOST_CLASSES = 20
 """A static gallery shows the first of a task's classes. The widgets and the report show them all."""
-
-
-class Tile(NamedTuple):
-    picture: bytes
-    caption: str = ""
-    wrong: bool = False
+FIRST = {
+    "random": "in random order",
+    "most confident": "most confident first",
+    "nearest the threshold": "nearest the threshold first",
+}
 
 
 def percent(confidence: float) -> str:
@@ -40,46 +37,14 @@ def percent(confidence: float) -> str:
 
 
 def ranked_tiles(run: Run, ranked: RankedImages, named: bool = False, by_truth: bool = True) -> list[Tile]:
-    """Tiles whose captions give the confidence and, if `named`, the predicted class."""
-    pairs = zip(ranked.label, ranked.confidence, strict=True)
-    captions = [f"{run.classes[label]}\n{percent(sure)}" if named else percent(sure) for label, sure in pairs]
+    """Tiles whose captions give the confidence, or a person's confirmation, and if `named` the class."""
+    captions = [
+        "confirmed" if score == np.inf else percent(sure)
+        for score, sure in zip(ranked.score, ranked.confidence, strict=True)
+    ]
+    if named:
+        captions = [f"{run.classes[label]}\n{caption}" for label, caption in zip(ranked.label, captions, strict=True)]
     return list(map(Tile, tiles(run.task.pool, ranked.rows), captions, mistakes(run, ranked, by_truth).tolist()))
-
-
-@styled
-def contact_sheet(
-    panels: Sequence[Sequence[Sequence[Tile]]], titles: Sequence[str] = (), row_names: Sequence[str] = ()
-) -> Figure:
-    """Panels side by side, each made of rows of tiles."""
-    columns = max([3, *(len(row) for panel in panels for row in panel)])
-    captions = [tile.caption for panel in panels for row in panel for tile in row]
-    step = 1.54 if any("\n" in caption for caption in captions) else 1.34 if any(captions) else 1.08
-    left, top = 0.3 + 0.17 * max((len(name[:20]) for name in row_names), default=-1), 0.8 if titles else 0.1
-    width, height = left + len(panels) * (1.08 * columns + 0.4) - 0.3, top + step * max([1, *map(len, panels)])
-    figure = Figure(CELL * width, CELL * height, layout=None)
-    axes = figure.add_axes((0, 0, 1, 1))
-    axes.set_axis_off()
-    for number, name in enumerate(row_names):
-        axes.text(left - 0.15, top + step * number + 0.5, name[:20], ha="right", va="center", fontsize=8)
-    for place, panel in enumerate(panels):
-        start = left + place * (1.08 * columns + 0.4)
-        if titles:
-            axes.text(start + 0.54 * columns, 0.4, titles[place], ha="center", va="center")
-        for down, row in enumerate(panel):
-            for across, tile in enumerate(row):
-                x, y, image = start + 1.08 * across, top + step * down, Image.open(io.BytesIO(tile.picture))
-                wide, tall = (side / max(image.size) / 2 for side in image.size)
-                axes.imshow(image, extent=(x + 0.5 - wide, x + 0.5 + wide, y + 0.5 + tall, y + 0.5 - tall))
-                if tile.wrong:
-                    axes.add_patch(Rectangle((x + 0.02, y + 0.02), 0.96, 0.96, fill=False, color=RED, linewidth=1.8))
-                caption = f"× {tile.caption}" if tile.wrong else tile.caption
-                axes.text(x + 0.5, y + 1.05, caption, ha="center", va="top", size=5.5, color=RED if tile.wrong else "k")
-    axes.set(xlim=(0, width), ylim=(height, 0))
-    return figure
-
-
-def in_rows(found: Sequence[Tile], columns: int) -> list[Sequence[Tile]]:
-    return [found[start : start + columns] for start in range(0, len(found), columns)]
 
 
 def samples(images: Images, columns: int = 16, rows: int = 4) -> Figure:
@@ -93,34 +58,60 @@ def samples(images: Images, columns: int = 16, rows: int = 4) -> Figure:
 
 
 def gallery(
-    runs: Run | list[Run], round: int | None = None, order: Order = "random", columns: int = 10, accepted: bool = False
+    runs: Runs,
+    round: int | None = None,
+    order: Order = "random",
+    columns: int = 10,
+    accepted: bool = False,
+    name: str | int | None = None,
 ) -> Figure:
-    """What each run selects, a row a class. With `accepted`, from all images above the threshold (Figures 1 and 6)."""
+    """What each run selects: a row a class, or four rows of the class `name`.
+
+    With `accepted`, from all images above the threshold (Figures 1 and 6).
+    """
     runs = as_list(runs)
-    rounds = rounds_of(runs, round)
-    names = runs[0].classes[:MOST_CLASSES]
-    panels = [
-        [
-            ranked_tiles(run, class_images(run, number, label, accepted).page(0, columns, order))
-            for label in range(len(names))
-        ]
-        for run, number in zip(runs, rounds, strict=True)
-    ]
-    return contact_sheet(panels, panel_titles(runs, rounds), names)
+    rounds, names = rounds_of(runs, round), runs[0].classes[:MOST_CLASSES] if name is None else ()
+
+    def panel(run: Run, round: int) -> list[Sequence[Tile]]:
+        def first(label: int, count: int) -> list[Tile]:
+            return ranked_tiles(run, class_images(run, round, label, accepted).page(0, count, order))
+
+        if name is not None:
+            return in_rows(first(class_number(run, name), 4 * columns), columns)
+        return [first(label, columns) for label in range(len(names))]
+
+    panels = list(map(panel, runs, rounds))
+    what = "Images above the threshold" if accepted else "Selected images"
+    return contact_sheet(panels, panel_titles(runs, rounds), names, gallery_title(what, runs[0], name, order))
 
 
-def comparison(first: Run, second: Run, columns: int = 6, rows: int = 2) -> Figure:
-    """Figure 2: random images that one run selected and the other did not, with a panel a round."""
-    rounds, panels = range(max(first.rounds, second.rounds) + 1), []
-    for round in rounds:
+def comparison(
+    first: RunLike,
+    second: RunLike,
+    columns: int = 6,
+    rows: int = 2,
+    *,
+    round: int | None = None,
+    name: str | int | None = None,
+    order: Order = "random",
+) -> Figure:
+    """Figure 2: images that one run selected and the other did not, with a panel for each round or for one."""
+    runs = as_list([first, second])
+    rounds = range(max(run.rounds for run in runs) + 1) if round is None else [round]
+    label, panels = None if name is None else class_number(runs[0], name), []
+    for number in rounds:
         panel: list[Sequence[Tile]] = []
-        for run, other in ((first, second), (second, first)):
-            ranked = exclusive_images(run, other, round).page(0, rows * columns, "random")
-            found = [
-                tile._replace(caption=run.classes[k][:9])
-                for tile, k in zip(ranked_tiles(run, ranked), ranked.label, strict=True)
-            ]
+        for run, other in (runs, runs[::-1]):
+            ranked = exclusive_images(run, other, number, label).page(0, rows * columns, order)
+            pairs = zip(ranked_tiles(run, ranked), ranked.label, strict=True)
+            found = [tile._replace(caption=run.classes[k]) for tile, k in pairs]
             panel += [found[start : start + columns] for start in range(0, rows * columns, columns)]
         panels.append(panel)
-    names = [text for name in run_names([first, second]) for text in [f"only {name}", *[""] * (rows - 1)]]
-    return contact_sheet(panels, [f"Round {round}" for round in rounds], names)
+    names = [text for each in run_names(runs) for text in [f"only {each}", *[""] * (rows - 1)]]
+    title = gallery_title("Images that only one run selected", runs[0], name, order)
+    return contact_sheet(panels, [f"Round {number}" for number in rounds], names, title)
+
+
+def gallery_title(what: str, run: Run, name: str | int | None, order: Order) -> str:
+    of_class = "" if name is None else f", class {name}"
+    return f"{what} on {run.info['task']}{of_class}, {FIRST[order]}"

@@ -6,6 +6,8 @@ import numpy as np
 from plotly import graph_objects as go
 from plotly.subplots import make_subplots
 
+from odstkit.figures.browse import score_name
+from odstkit.figures.plots import LINES
 from odstkit.figures.style import BLUE, GREEN, ORANGE, PINK, SKY
 from odstkit.figures.whatif import Outcome, WhatIf
 
@@ -19,11 +21,11 @@ def text(name: str) -> str:
     return escape(name, quote=False).replace("$", "&#36;")
 
 
-def _two_panels(widths: list[float], height: int) -> go.FigureWidget:
-    figure = go.FigureWidget(make_subplots(1, 2, column_widths=widths, horizontal_spacing=0.09))
+def _two_panels(widths: list[float], height: int) -> go.Figure:
+    figure = make_subplots(1, 2, column_widths=widths, horizontal_spacing=0.09)
     figure.update_layout(
         template="none",
-        width=830,  # It fits a window of 1280 pixels with the sidebar open.
+        uirevision=True,  # A zoom outlasts new data.
         height=height,
         margin={"l": 60, "r": 10, "t": 10, "b": 45},
         paper_bgcolor="rgba(0,0,0,0)",
@@ -48,14 +50,16 @@ class ThresholdPlot:
                 {"line": line} if number else {"line": {"shape": "hvh", "width": 0, "color": GREY}, "fill": "tozeroy"}
             )
             self.figure.add_scatter(name=name, mode="lines", row=1, col=1, **look)
-        for name, dash in (("in-distribution threshold", "solid"), ("OOD threshold", "dash"), ("cut", "dot")):
+        for name, dash in zip(LINES, DASHES, strict=False):
             self.figure.add_scatter(
-                name=name, mode="lines", line={"color": GREY, "dash": dash, "width": 3}, row=1, col=1
+                name=name, mode="lines", line={"color": LINES[name], "dash": dash, "width": 3}, row=1, col=1
             )
         classes = list(map(text, what_if.run.classes))
         self.figure.add_bar(name="all accepted", marker_color=BLUE, row=1, col=2)
         hatched = {"color": ORANGE, "pattern": {"shape": "/", "fillmode": "overlay"}}
-        self.figure.add_bar(name="known to be relevant", marker=hatched, row=1, col=2)
+        self.figure.add_bar(
+            name="known to be relevant", showlegend=what_if.run.task.truth is not None, marker=hatched, row=1, col=2
+        )
         self.figure.update_yaxes(type="log", dtick=1, title="Images")
         self.figure.update_layout(
             xaxis2={"tickmode": "array", "tickvals": list(range(len(classes))), "ticktext": classes}
@@ -63,8 +67,9 @@ class ThresholdPlot:
         most = max(len(scores) for scores in what_if.ranking.scores)
         self.figure.update_layout(yaxis2={"title": "Above the threshold", "range": [-0.15, np.log10(most + 10)]})
 
-    def show(self, outcome: Outcome, label: int, cut: float) -> None:
+    def show(self, outcome: Outcome, label: int) -> None:
         *histograms, inside, outside, cut_line, accepted, relevant = self.figure.data
+        run = self.what_if.run
         with self.figure.batch_update():
             if label != self._label:
                 edges, counts = self.what_if.histograms(label)
@@ -72,8 +77,8 @@ class ThresholdPlot:
                     trace.x, trace.y = ((edges[1:] + edges[:-1]) / 2).tolist(), np.maximum(values, 0.5).tolist()
                 self._label, self._top = label, 1.5 * max(2, *(int(values.max()) for values in counts.values()))
                 self.figure.layout.yaxis.range = [-0.15, np.log10(self._top)]
-                self.figure.layout.xaxis.title = f"Log-odds of the class {text(self.what_if.run.classes[label])}"
-            levels = (outcome.in_threshold[label], outcome.ood_threshold[label], cut)
+                self.figure.layout.xaxis.title = f"{score_name(run)} for the class {text(run.classes[label])}"
+            levels = self.what_if.levels(outcome, label)
             for trace, level in zip((inside, outside, cut_line), levels, strict=True):
                 trace.x, trace.y = ([float(level)] * 2, [0.5, self._top]) if np.isfinite(level) else ([], [])
             accepted.y = outcome.accepted.tolist()

@@ -5,12 +5,12 @@ import torch
 from scipy.special import expit
 
 from odstkit.errors import OdstError
-from odstkit.figures.browse import as_list, run_names
+from odstkit.figures.browse import Runs, as_list, run_names
 from odstkit.figures.style import BLUE, GREEN, GREY, ORANGE, Figure, panels_of, styled
 from odstkit.methods.cafa import CafaPi
 from odstkit.methods.sharing import norm
 from odstkit.metrics import OUTLIER
-from odstkit.runs.run import Run
+from odstkit.runs.run import Run, RunLike
 from odstkit.stages import Scores
 from odstkit.training import Relevance, batches
 
@@ -35,13 +35,14 @@ def _groups(run: Run, rows: np.ndarray) -> dict[str, tuple[np.ndarray, str]]:
 
 
 @styled
-def accepted_confidences(run: Run) -> Figure:
+def accepted_confidences(run: RunLike) -> Figure:
     """Figure 9: the classifier's confidence on all of the pool, and on what the method takes to be relevant."""
+    run = Run.of(run)
     selected, pool = _view(run).selected, run.score(0)
     edges, counts = np.linspace(0, 1, 41), np.zeros((2, 40))
     for rows, _, score in Scores(pool.logits, pool.classes).blocks():
         counts += [np.histogram(expit(part), edges)[0] for part in (score, score[selected[rows]])]
-    figure, panels = panels_of(2, 3.6)
+    figure, panels = panels_of(2, 3.6, title=f"{run_names([run])[0]}: its classifier's confidence on the pool")
     for axes, values, title in zip(
         panels, counts, ("All of the pool", f"Relevant to {run_names([run])[0]}"), strict=True
     ):
@@ -52,10 +53,10 @@ def accepted_confidences(run: Run) -> Figure:
 
 
 @styled
-def relevance_scores(runs: Run | list[Run]) -> Figure:
+def relevance_scores(runs: Runs) -> Figure:
     """Each method's own score on the pool, such as CAFA's sharing weight, split by the truth where it is known."""
     runs = as_list(runs)
-    figure, panels = panels_of(len(runs), 4, 2.8)
+    figure, panels = panels_of(len(runs), 4, 2.8, "Each method's own score on the pool")
     for axes, run, name in zip(panels, runs, run_names(runs), strict=True):
         view = _view(run)
         edges = np.histogram_bin_edges(view.score.astype(np.float64), 40)
@@ -73,33 +74,34 @@ def relevance_scores(runs: Run | list[Run]) -> Figure:
 
 
 @styled
-def class_weights(run: Run) -> Figure:
+def class_weights(run: RunLike) -> Figure:
     """CAFA's weight on each labelled class, which should be low for a class that the pool lacks."""
+    run = Run.of(run)
     method = run.trained_method()
     if not isinstance(method, CafaPi) or not method.detect:
         raise OdstError(f"{run.method} has no class weights. Use a run of cafa-pi or cafa-fm.")
     weights, places, truth = norm(method.class_weights).cpu().numpy(), np.arange(len(run.classes)), run.task.truth
     absent = np.zeros(len(places), bool) if truth is None else ~np.isin(places, truth)
-    figure, [axes] = panels_of(1, max(4.4, 0.3 * len(places)), 2.8)
+    figure, [axes] = panels_of(1, max(4.4, 0.3 * len(places)), 2.8, f"{run_names([run])[0]}: the weight of each class")
     axes.bar_label(axes.bar(places[~absent], weights[~absent], color=BLUE, label="in the pool"), fmt="%.2f")
     if absent.any():
         bars = axes.bar(
             places[absent], weights[absent], color=ORANGE, hatch="///", edgecolor="white", label="not in it"
         )
         axes.bar_label(bars, fmt="%.2f")
-        figure.legend(loc="outside upper center", ncols=2)
+        figure.legend(loc="outside lower center", ncols=2)
     axes.set_xticks(places, [name[:20] for name in run.classes], rotation=90 if sum(map(len, run.classes)) > 30 else 0)
     axes.set_ylabel("Class weight")
     return figure
 
 
 @styled
-def features(runs: Run | list[Run]) -> Figure:
+def features(runs: Runs) -> Figure:
     """t-SNE of each reported model's features, on validation images and on a sample of the pool."""
     from sklearn.manifold import TSNE
 
     runs = as_list(runs)
-    figure, panels = panels_of(len(runs), 3.6, 3.6)
+    figure, panels = panels_of(len(runs), 3.6, 3.8, "Features, by t-SNE")
     for axes, run, name in zip(panels, runs, run_names(runs), strict=True):
         model, inputs = run.train(run.best), run.steps.models.inputs
         sets = (inputs.rows_of("validation"), inputs.pool)
@@ -124,5 +126,5 @@ def features(runs: Run | list[Run]) -> Figure:
                 linewidths=0.7,
             )
         axes.set(title=name, xticks=[], yticks=[])
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=min(4, 2 * len(runs)))
     return figure

@@ -11,7 +11,13 @@ from odstkit.figures import plots
 from odstkit.figures.style import data_url
 from odstkit.files import write_text
 
-COUNTS = {"selected": "Selected", "total_steps": "Steps", "total_images": "Images seen", "seconds": "Seconds"}
+COUNTS = {
+    "round": "Round",
+    "selected": "Selected",
+    "total_steps": "Steps",
+    "total_images": "Images seen",
+    "seconds": "Seconds",
+}
 
 
 def fill(template: str, **values: Any) -> str:
@@ -38,18 +44,22 @@ def title_of(column: str) -> str:
 def cell(column: str, value: float) -> str:
     if pd.isna(value):
         return ""
+    if column == "round":
+        return f"{value:.3g}"
     return f"{value:,.0f}" if column in COUNTS else f"{value:.2f}" if column == "temperature" else f"{100 * value:.1f}"
 
 
 def shown_columns(columns: list[str]) -> list[str]:
+    return [name for group in column_groups(columns).values() for name in group]
+
+
+def column_groups(columns: list[str]) -> dict[str, list[str]]:
+    """Those of `columns` that a table shows, in order and by subject."""
     each = [name for name in columns if name.startswith("fpr95_")]
-    classifier = [
-        "validation_accuracy",
-        "test_accuracy",
-        "corruption_accuracy",
-        "ece",
-        "fpr95",
-        *each * (len(each) > 1),
-    ]
-    wanted = [*classifier, "auroc", "selected", "precision", "recall", "relevance_auroc", "estimated_purity", *COUNTS]
-    return [name for name in dict.fromkeys(wanted) if name in columns]
+    groups = {
+        "The classifier": ["round", "validation_accuracy", "test_accuracy", "corruption_accuracy", "ece"],
+        "Rejecting outliers": ["fpr95", *(each if len(each) > 1 else ()), "auroc"],
+        "The selection": ["selected", "precision", "recall", "relevance_auroc", "estimated_purity"],
+        "The cost": ["total_steps", "total_images", "seconds"],
+    }
+    return {subject: [name for name in dict.fromkeys(names) if name in columns] for subject, names in groups.items()}

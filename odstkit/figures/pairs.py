@@ -8,7 +8,7 @@ from odstkit.data import Framing
 from odstkit.data.duplicates import BORDERLINE, DISTINCT, DUPLICATE, SURE, UNDECIDED, close_pairs
 from odstkit.data.originals import tiles
 from odstkit.data.readers import read_source
-from odstkit.figures.galleries import Tile, contact_sheet
+from odstkit.figures.sheets import Tile, contact_sheet
 from odstkit.figures.style import BLUE, GREY, ORANGE, Figure, log_scale, panels_of, styled
 
 
@@ -49,4 +49,4 @@ def duplicate_pairs(path: Any, against: Any, columns: int = 16) -> Figure:
             panel.append(list(map(Tile, tiles(images, rows))))
             panel.append(list(map(Tile, tiles(others, matches), (f"{distance:.2f}" for distance in distances))))
             names += [kind, ""]
-    return contact_sheet([panel], ([] if panel else ["No close pairs"]), names)
+    return contact_sheet([panel], (), names, "Close pairs: each image above its nearest neighbour and their distance")

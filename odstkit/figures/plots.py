@@ -8,11 +8,33 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from odstkit import metrics
-from odstkit.figures.browse import as_list, class_number, panel_titles, rounds_of, run_names
-from odstkit.figures.style import BLUE, COLOURS, DASHES, GREY, MARKERS, ORANGE, Figure, log_scale, panels_of, styled
+from odstkit.figures.browse import (
+    Runs,
+    as_list,
+    class_number,
+    method_title,
+    panel_titles,
+    rounds_of,
+    run_names,
+    score_name,
+)
+from odstkit.figures.sheets import CELL, Sheet
+from odstkit.figures.style import (
+    BLUE,
+    COLOURS,
+    DASHES,
+    GREY,
+    MARKERS,
+    ORANGE,
+    RED,
+    Figure,
+    log_scale,
+    panels_of,
+    styled,
+)
 from odstkit.figures.whatif import Outcome, WhatIf
 from odstkit.files import read_json
-from odstkit.runs.run import Run
+from odstkit.runs.run import Run, RunLike
 from odstkit.stages.calibration import GRID, ece_curve
 from odstkit.stages.purity import top_of
 
@@ -29,35 +51,43 @@ TITLES = {
     "relevance_auroc": "Pool AUROC",
     "corruption_accuracy": "Corrupted accuracy",
 }
+"""Of the columns that are shares."""
+LINES = {"in-distribution threshold": "#9467bd", "OOD threshold": "#a0522d", "cut": RED}
+"""The colour of each vertical line in a class's histogram. Each has its own dashes too."""
+
+
+def _named(run: Run, round: int) -> str:
+    return f"{method_title(run)}, round {round}" if run.rounds else method_title(run)
 
 
 @styled
-def curves(
-    runs: Run | list[Run], columns: tuple[str, ...] = ("validation_accuracy", "test_accuracy", "fpr95")
-) -> Figure:
+def curves(runs: Runs, columns: tuple[str, ...] = ("validation_accuracy", "test_accuracy", "fpr95")) -> Figure:
     """Columns of metrics.csv against the round. Those that no run knows are left out."""
     runs = as_list(runs)
     tables = [run.metrics for run in runs]
     known = [name for name in columns if any(table[name].notna().any() for table in tables)] or ["selected"]
-    figure, panels = panels_of(len(known))
+    figure, panels = panels_of(len(known), title=f"Round by round on {runs[0].info['task']}")
     for axes, column in zip(panels, known, strict=True):
         scale, unit = (100, " (%)") if column.startswith(tuple(TITLES)) else (1, "")
         for number, (name, table) in enumerate(zip(run_names(runs), tables, strict=True)):
             values = table[column] * scale
             axes.plot(table["round"], values, color=COLOURS[number % 7], marker=MARKERS[number % 7], label=name)
-        axes.set(title=TITLES.get(column, column) + unit, xlabel="Round")
+        axes.set(title=TITLES.get(column, column.capitalize()) + unit, xlabel="Round")
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, -0.02 * high), min(high, 100 + (100 - low) / 30) if unit else high)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if len(runs) > 1:
-        panels[0].legend()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=min(4, len(runs)))
     return figure
 
 
 @styled
-def reliability(run: Run, round: int | None = None) -> Figure:
+def reliability(run: RunLike, round: int | None = None) -> Figure:
     """Accuracy against confidence, before and after calibration: on the test set if there is one."""
+    run = Run.of(run)
     role = "test" if run.task.test else "validation"
-    scores, labels = run.score(run.best if round is None else round, role), torch.tensor(run.task.sets[role].labels)
-    figure, panels = panels_of(2, sharey=True)
+    round = run.best if round is None else round
+    scores, labels = run.score(round, role), torch.tensor(run.task.sets[role].labels)
+    figure, panels = panels_of(2, title=f"{_named(run, round)}: before and after calibration", sharey=True)
     for axes, temperature in zip(panels, (1, scores.temperature), strict=True):
         logits = torch.tensor(scores.logits[:, : scores.classes]) / temperature
         count, confidence, right = (part.numpy() for part in metrics.reliability(logits, labels))
@@ -70,11 +100,12 @@ def reliability(run: Run, round: int | None = None) -> Figure:
 
 
 @styled
-def temperatures(run: Run, round: int = 0) -> Figure:
+def temperatures(run: RunLike, round: int = 0) -> Figure:
     """Step A's search: the validation ECE at each temperature."""
+    run = Run.of(run)
     scores = run.score(round, "validation")
     errors = ece_curve(torch.tensor(scores.logits[:, : scores.classes]), torch.tensor(run.task.validation.labels))
-    figure, [axes] = panels_of(1, 4.6)
+    figure, [axes] = panels_of(1, 4.6, title=f"{_named(run, round)}: the search for a temperature")
     axes.plot(GRID, 100 * errors, color=BLUE)
     axes.axvline(scores.temperature, color=GREY, linestyle="--", label=f"chosen: T = {scores.temperature:.2f}")
     log_scale(axes, "x")
@@ -108,13 +139,17 @@ def _accepted_relevant(run: Run, round: int) -> np.ndarray | None:
 
 
 @styled
-def class_bars(runs: Run | list[Run], round: int | None = None) -> Figure:
+def class_bars(runs: Runs, round: int | None = None, name: str | int | None = None) -> Figure:
     """Figure 8: for each class, all images above the threshold, and those of them known to be of the task's classes."""
     runs = as_list(runs)
-    figure, panels = panels_of(len(runs), max(3.6, min(9, 0.3 * len(runs[0].classes))), 3, sharey=True)
+    first = 0 if name is None else class_number(runs[0], name)
+    shown = slice(first, None if name is None else first + 1)
+    classes, heading = runs[0].classes[shown], f"Images above the threshold on {runs[0].info['task']}, by class"
+    figure, panels = panels_of(len(runs), max(3.6, min(9, 0.3 * len(classes))), 3, heading, sharey=True)
     rounds = rounds_of(runs, round)
     for axes, run, number, title in zip(panels, runs, rounds, panel_titles(runs, rounds), strict=True):
-        _bars(axes, run.classes, run.select(number).accepted, _accepted_relevant(run, number))
+        relevant = _accepted_relevant(run, number)
+        _bars(axes, classes, run.select(number).accepted[shown], None if relevant is None else relevant[shown])
         axes.set_title(title)
     panels[0].set_ylabel("Images above the threshold")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
@@ -122,41 +157,51 @@ def class_bars(runs: Run | list[Run], round: int | None = None) -> Figure:
 
 
 @styled
-def outcome_figure(what_if: WhatIf, outcome: Outcome, label: int) -> Figure:
-    figure = Figure(9, 3.4)
-    left, right = figure.subplots(1, 2, width_ratios=(3, 2))
+def outcome_figure(what_if: WhatIf, outcome: Outcome, label: int, sheet: Sheet | None = None) -> Figure:
+    """A class's histograms beside Figure 8's bars, and perhaps a `sheet` of images below them."""
+    run, below = what_if.run, CELL * sheet.size[1] * 1.2 if sheet else 0
+    ood = "with" if outcome.use_ood else "without"
+    settings = f"alpha {outcome.alpha:g}, quota {outcome.quota:,}, {ood} the OOD threshold"
+    figure = Figure(9, 3.4 + below, f"{_named(run, what_if.round)}, class {run.classes[label]}: {settings}")
+    grid = figure.add_gridspec(2, 2, width_ratios=(3, 2), height_ratios=(2.6, below or 0.001))
+    left, right = figure.add_subplot(grid[0, 0]), figure.add_subplot(grid[0, 1])
+    if sheet:
+        sheet.draw(figure.add_subplot(grid[1, :]))
     edges, counts = what_if.histograms(label)
     for number, (name, values) in enumerate(counts.items()):
-        style = {"fill": True, "color": "#cccccc"} if number == 0 else {"color": COLOURS[number - 1], "linewidth": 1.4}
+        style: dict[str, Any] = (
+            {"fill": True, "color": "#cccccc"} if number == 0 else {"color": COLOURS[number - 1], "linewidth": 1.4}
+        )
         left.stairs(values, edges, label=name, linestyle=DASHES[max(0, number - 1)], **style)
-    lines = {"in-distribution threshold": outcome.in_threshold[label], "OOD threshold": outcome.ood_threshold[label]}
-    for (name, value), dashes in zip(lines.items(), ("-", "--"), strict=True):
-        if np.isfinite(value):
-            left.axvline(value, color="black", linestyle=dashes, linewidth=1, label=name)
+    for (name, colour), level, dashes in zip(LINES.items(), what_if.levels(outcome, label), DASHES, strict=False):
+        if np.isfinite(level):
+            left.axvline(level, color=colour, linestyle=dashes, linewidth=1.6, label=name)
     log_scale(left)
-    left.set(xlabel=f"Log-odds of the class {what_if.run.classes[label]}", ylabel="Images", ylim=(0.7, None))
-    _bars(right, what_if.run.classes, outcome.accepted, outcome.accepted_relevant)
+    left.set(xlabel=f"{score_name(run)} for the class {run.classes[label]}", ylabel="Images", ylim=(0.7, None))
+    _bars(right, run.classes, outcome.accepted, outcome.accepted_relevant)
     right.set_ylabel("Images above the threshold")
     figure.legend(loc="outside lower center", ncols=4)
     return figure
 
 
-def thresholds(run: Run, round: int = 0, name: str | None = None) -> Figure:
+def thresholds(run: RunLike, round: int = 0, name: str | int | None = None) -> Figure:
     """One class's scores on validation images, known outliers and the pool, with both thresholds."""
+    run = Run.of(run)
     what_if = WhatIf(run, round)
     outcome = what_if.at(run.recipe.alpha, run.select(round).quota, run.uses_outliers)
-    return outcome_figure(what_if, outcome, class_number(run, name) if name else 0)
+    return outcome_figure(what_if, outcome, 0 if name is None else class_number(run, name))
 
 
 @styled
-def confidences(runs: Run | list[Run], round: int | None = None) -> Figure:
+def confidences(runs: Runs, round: int | None = None) -> Figure:
     """How confident each run's model is on the test set, or the validation set, and on each set of outliers."""
     runs = as_list(runs)
-    figure, panels = panels_of(len(runs), 3.8, 2.8, sharey=True)
-    for axes, run, name in zip(panels, runs, run_names(runs), strict=True):
+    figure, panels = panels_of(len(runs), 3.8, 2.8, "Confidence on relevant images and on outliers", sharey=True)
+    rounds = rounds_of(runs, round)
+    for axes, run, shown, name in zip(panels, runs, rounds, panel_titles(runs, rounds), strict=True):
         roles = ["test" if run.task.test else "validation", *(role for role in run.task.sets if role.startswith("ood"))]
         for number, role in enumerate(roles):
-            score = run.score(run.best if round is None else min(round, run.rounds), role).top()[1]
+            score = run.score(shown, role).top()[1]
             counts, edges = np.histogram(torch.from_numpy(score).sigmoid().numpy(), 25, (0, 1))
             label = role.replace("ood_", "OOD ").replace(":", ": ")
             axes.stairs(
@@ -175,9 +220,10 @@ def training_history(run: Run) -> dict[int, list[dict[str, float]]]:
 
 
 @styled
-def training(run: Run) -> Figure:
+def training(run: RunLike) -> Figure:
     """Each model's loss and validation accuracy against the step."""
-    figure, panels = panels_of(2, 3.8, 2.8)
+    run = Run.of(run)
+    figure, panels = panels_of(2, 3.8, 2.8, f"Training of {method_title(run)} on {run.info['task']}")
     for axes, column, title in zip(
         panels, ("loss", "validation_accuracy"), ("Loss", "Validation accuracy"), strict=True
     ):
@@ -200,10 +246,11 @@ def training(run: Run) -> Figure:
 
 
 @styled
-def purity(run: Run, round: int | None = None) -> Figure:
+def purity(run: RunLike, round: int | None = None) -> Figure:
     """The estimated purity of the most confident n pool images, beside the true one where the dataset knows it."""
+    run = Run.of(run)
     number = (run.best if round is None else round) if run.rule.cross_fitted else 0
-    figure, [axes] = panels_of(1, 4.8, 3)
+    figure, [axes] = panels_of(1, 4.8, 3, f"{_named(run, number)}: purity of the best images")
     if (curve := run.purity_fit(number).curve) is not None:
         rows, label, score = top_of(run.held_out(number).pool, curve.floor, max(100, int(2 * curve.count)))
         taken = np.arange(1, len(rows) + 1)
@@ -213,5 +260,5 @@ def purity(run: Run, round: int | None = None) -> Figure:
         if run.recipe.purity:
             axes.axhline(100 * run.recipe.purity, color=GREY, linestyle=":", label="target")
         axes.legend()
-    axes.set(xlabel=f"Pool images taken, most confident first (round {number})", ylabel="Purity (%)", ylim=(0, 102))
+    axes.set(xlabel="Pool images taken, most confident first", ylabel="Purity (%)", ylim=(0, 102))
     return figure

@@ -1,5 +1,7 @@
 """A run's report.html."""
 
+import re
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -11,28 +13,34 @@ from odstkit.figures import plots
 from odstkit.figures.browse import class_images, method_title
 from odstkit.figures.galleries import ranked_tiles
 from odstkit.figures.methods import accepted_confidences, relevance_scores
-from odstkit.figures.pages import cell, fill, render, shown_columns, title_of
+from odstkit.figures.pages import cell, fill, render, shown_columns
+from odstkit.figures.table import summary
 from odstkit.files import digest, write_text
 from odstkit.labels.audit import finished_audit
 from odstkit.notices import notices
 from odstkit.runs.run import Run
 from odstkit.runs.tables import corrupted_accuracies, work_done
+from odstkit.selftrain.evaluation import by_truth
 from odstkit.version import __version__
 
 MOST_TILES = 1500
+LAYOUT = 2
+"""Raise it when the parts that `update_report` replaces change their place."""
 
 
 def stops_table(run: Run, round: int) -> tuple[list[str], list[list[str]]]:
     selection = run.select(round)
+    confirmed = np.bincount(selection.label[np.isinf(selection.score)], minlength=len(run.classes))
 
     def level(score: float) -> str:
         return "none reaches it" if score == np.inf else "" if score == -np.inf else f"{expit(score):.4f}"
 
     columns = {
         "Class": run.classes,
-        "Selected": [f"{count:,}" for count in selection.counts],
-        "Quota": [f"{selection.quota:,}" if selection.quota else ""] * len(run.classes),
         "Above the threshold": [f"{count:,}" for count in selection.accepted],
+        "Quota": [f"{selection.quota:,}" if selection.quota else ""] * len(run.classes),
+        "Confirmed by answers": [f"{count:,}" if confirmed.any() else "" for count in confirmed],
+        "Selected in all": [f"{count:,}" for count in selection.counts],
         "Purity threshold" if run.recipe.purity else "In-distribution threshold": list(
             map(level, selection.in_threshold)
         ),
@@ -45,7 +53,7 @@ def stops_table(run: Run, round: int) -> tuple[list[str], list[list[str]]]:
 
 def _notes(run: Run) -> list[str]:
     feedback, notes = run.feedback(run.best), []
-    whose = "simulated labels, taken from the dataset's truth" if feedback.simulated else "people's labels"
+    whose = "simulated answers, taken from the dataset's truth" if feedback.simulated else "saved answers"
     if len(feedback.ood):
         notes.append(f"The OOD threshold comes from {len(feedback.ood):,} {whose}.")
     if len(feedback.seen):
@@ -62,6 +70,26 @@ def _notes(run: Run) -> list[str]:
             f"In round {', '.join(edges)}, ECE was lowest at the edge of the grid, so the temperature is a fallback."
         )
     return notes
+
+
+def _after_audit(warning: str) -> str:
+    """A warning without its advice to audit."""
+    sentences = re.split(r"(?<=\.) ", warning)
+    kept = [sentence for sentence in sentences if "audit" not in sentence.lower()]
+    return warning if kept == sentences else " ".join([*kept, "Go by the audit above."])
+
+
+def _sources(run: Run) -> list[tuple[str, str, str]]:
+    """Each set, with its size and where it was read from."""
+    origin = run.task.origin or {}
+    paths, otherwise = (
+        origin.get("sources", {}),
+        f"the manifest {run.task.name}" if "manifest" in origin else "a program's memory",
+    )
+    return [
+        (role, f"{len(images):,}", paths.get(role.partition(":")[0]) or paths.get("labelled") or otherwise)
+        for role, images in run.task.sets.items()
+    ]
 
 
 def _of_photos(run: Run) -> bool:
@@ -83,6 +111,7 @@ def _following_answers(run: Run) -> dict[str, Any]:
         "notices": notices(run),
         "galleries": galleries,
         "audit": audit,
+        "warnings": [_after_audit(warning) if audit else warning for warning in run.estimate().warnings],
         "audit_rows": [[*row[:4], *(cell("purity", share) for share in row[4:])] for row in audited],
     }
 
@@ -90,7 +119,7 @@ def _following_answers(run: Run) -> dict[str, Any]:
 def _state(run: Run) -> str:
     """A digest of all that the report shows, apart from people's answers."""
     corrupted = corrupted_accuracies(run.folder, run.best)
-    return digest(run.info, run.metrics.to_csv(), run.finished, corrupted, __version__)
+    return digest(run.info, run.metrics.to_csv(), run.finished, corrupted, __version__, LAYOUT)
 
 
 def update_report(run: Run) -> Path:
@@ -110,22 +139,24 @@ def update_report(run: Run) -> Path:
 
 def write_report(run: Run) -> Path:
     table, best, estimate = run.metrics, run.best, run.estimate()
-    columns = [*shown_columns(list(table)), "temperature"]
     own, compared = run.rule.name == "own", not run.outline.self_training
     corrupted = corrupted_accuracies(run.folder, best)
-    columns.remove("estimated_purity" if compared else "relevance_auroc")
-    rows = [
-        [f"{row['round']}{' *' if row['best'] else ''}", *(cell(name, row[name]) for name in columns)]
-        for row in table.to_dict("records")
-    ]
-    device = run.info["device"]
+    rounds = summary(run, [*shown_columns(list(table))[1:], "temperature"]).reset_index()
+    device, sets = run.info["device"], _sources(run)
+    pool = next(source for role, _, source in sets if role == "pool")
+    about = run.task.description or f"The pool is from {pool}."
+    when = f"Begun on {run.info['began']}" if "began" in run.info else f"Report of {date.today()}"
+    curves = (
+        "validation_accuracy",
+        *(("test_accuracy", "fpr95") if run.task.test else ("selected", "estimated_purity")),
+    )
     steps = int(work_done(run.path, False)["total_steps"] if compared else table["steps"].iloc[0])
     whose = " for the base model" if run.rounds else ""
     return render(
         "report.html",
         run.path / "report.html",
         title=f"{method_title(run)} on {run.info['task']}",
-        subtitle=f"{run.task.description} {run.recipe.model}, {steps:,} steps{whose}, "
+        subtitle=f"{about} {when}: {run.recipe.model}, {steps:,} steps{whose}, "
         f"seed {run.seed}, on {device['hardware']} in {device['precision']}.",
         run=run,
         state=_state(run),
@@ -133,7 +164,8 @@ def write_report(run: Run) -> Path:
         selected=len(run.select(best)),
         estimate=estimate,
         notes=_notes(run),
-        rounds=(["Round", *map(title_of, columns)], rows),
+        rounds=(list(rounds), rounds.to_numpy().tolist()),
+        truth=by_truth(run.evaluate(best)),
         stops=None if own else stops_table(run, best),
         corrupted=[
             [
@@ -144,13 +176,13 @@ def write_report(run: Run) -> Path:
         ],
         **_following_answers(run),
         plots={
-            "curves": plots.curves(run) if run.rounds else plots.training(run),
+            "curves": plots.curves(run, curves) if run.rounds else plots.training(run),
             "bars": plots.class_bars(run) if run.rule.selects else None,
             "purity": None if own or estimate.too_weak else plots.purity(run),
             "view": [relevance_scores(run), accepted_confidences(run)] if compared and run.rule.selects else [],
             "reliability": plots.reliability(run) if len(run.classes) > 1 else None,
         },
-        sets=[(role, f"{len(images):,}") for role, images in run.task.sets.items()],
+        sets=sets,
         skipped=run.task.skipped,
         settings=[*run.info["recipe"].items(), *run.info["versions"].items()],
     )

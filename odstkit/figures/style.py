@@ -2,9 +2,10 @@
 
 import base64
 import io
+import textwrap
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Literal, ParamSpec
+from typing import Any, ParamSpec
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -32,10 +33,13 @@ STYLE: Any = {
 class Figure(PlainFigure):
     """Shows itself in a notebook. `savefig("name.pdf")` or `.png` saves it for a paper."""
 
-    def __init__(
-        self, width: float = 4.6, height: float = 3.0, layout: Literal["constrained"] | None = "constrained"
-    ) -> None:
-        super().__init__(figsize=(width, height), dpi=150, layout=layout)
+    def __init__(self, width: float = 4.6, height: float = 3.0, title: str = "") -> None:
+        """A title adds to the height, and is wrapped to the width."""
+        lines = textwrap.wrap(title, int(12 * width))
+        super().__init__(figsize=(width, height + 0.22 * len(lines)), dpi=150, layout="constrained")
+        self.title = title
+        if lines:
+            self.suptitle("\n".join(lines), fontsize=10, fontweight="bold", parse_math=False)
 
     def savefig(self, *args: Any, **options: Any) -> None:
         with matplotlib.rc_context(STYLE | {"pdf.fonttype": 42}):
@@ -67,8 +71,10 @@ def log_scale(axes: Axes, axis: str = "y") -> None:
     getattr(axes, f"{axis}axis").set(minor_formatter=NullFormatter())
 
 
-def panels_of(count: int, width: float = 3.0, height: float = 2.6, **options: bool) -> tuple[Figure, list[Axes]]:
-    figure = Figure(width * count, height)
+def panels_of(
+    count: int, width: float = 3.0, height: float = 2.6, title: str = "", **options: bool
+) -> tuple[Figure, list[Axes]]:
+    figure = Figure(width * count, height, title)
     return figure, list(figure.subplots(1, count, squeeze=False, **options)[0])  # type: ignore[call-overload]
 
 

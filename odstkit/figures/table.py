@@ -1,18 +1,22 @@
 """The paper's Table 1: methods side by side, over seeds."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from odstkit.data.manifest import Published, parse
+from odstkit.errors import unknown
 from odstkit.figures import plots
 from odstkit.figures.galleries import gallery
-from odstkit.figures.pages import cell, render, shown_columns, title_of
-from odstkit.runs.run import Run
+from odstkit.figures.pages import cell, column_groups, render, shown_columns, title_of
+from odstkit.methods.settings import short
+from odstkit.runs.run import Run, RunLike
 from odstkit.runs.tables import work_done
 
 PUBLISHED = "published_"
+WHOLE = ("round", "selected", "steps", "images_seen", "total_steps", "total_images", "ood_labels", "reviewed")
 
 
 def published_for(run: Run) -> Published | None:
@@ -32,31 +36,52 @@ def summarise(runs: dict[str, list[Run]]) -> pd.DataFrame:
             name + end: getattr(best[name], how)() for name in best for end, how in (("", "mean"), ("_std", "std"))
         }
         rows.append({"method": variant, "seeds": len(seeds), "rule": seeds[0].rule.name} | spread)
-        figures = found.figures.get(variant, {}) if (found := published_for(seeds[0])) else {}
+        figures = paper.figures.get(variant, {}) if (paper := published_for(seeds[0])) else {}
         theirs.append({PUBLISHED + name: value / 100 for name, value in figures.items()})
-    return pd.concat([pd.DataFrame(rows), pd.DataFrame(theirs)], axis=1)
+    found = pd.concat([pd.DataFrame(rows), pd.DataFrame(theirs)], axis=1)
+    return found.astype({name: int for name in WHOLE if (found[name] % 1 == 0).all()})
 
 
-def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """`summarise`'s table as text. A paper's figures stand to the right of ours."""
-    text = {"Method": list(table["method"])}
-    for name in shown_columns(
-        [name.removeprefix(PUBLISHED) for name in table if not name.endswith("_std") or f"{name}_std" in table]
-    ):
+def _without_module(variant: str) -> str:
+    method, *settings = variant.split(" ")
+    return " ".join([short(method), *settings])
+
+
+def _columns(table: pd.DataFrame) -> list[str]:
+    return [name.removeprefix(PUBLISHED) for name in table if not name.endswith("_std") or f"{name}_std" in table]
+
+
+def readable(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """`summarise`'s table as text, without the columns that no row knows. A paper's figures stand right of ours."""
+    text = {"Method": [_without_module(name) for name in table["method"]]}
+    for name in shown_columns(_columns(table)) if columns is None else columns:
         if name in table and table[name].notna().any():
-            pairs = zip(table[name], table[f"{name}_std"], strict=True)
-            fixed = name.startswith("total_")
+            spread = table.get(f"{name}_std", [math.nan] * len(table))
+            exact = name.startswith("total_") or (name == "round" and not any(std > 0 for std in spread))
             text[title_of(name)] = [
-                " ± ".join(filter(None, (cell(name, mean), cell(name, math.nan if fixed else std))))
-                for mean, std in pairs
+                " ± ".join(filter(None, (cell(name, mean), cell(name, math.nan if exact else std))))
+                for mean, std in zip(table[name], spread, strict=True)
             ]
         if PUBLISHED + name in table:
             text[f"{title_of(name)}, published"] = [cell(name, value) for value in table[PUBLISHED + name]]
     return pd.DataFrame(text)
 
 
+def summary(results: RunLike | pd.DataFrame, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """A run's rounds, or what `compare` gave, as text. Shares are in percent, and * marks the reported round."""
+    table = results.reset_index() if isinstance(results, pd.DataFrame) else Run.of(results).metrics
+    for name in set(columns or ()) - set(_columns(table)):
+        raise unknown("column", name, shown_columns(_columns(table)))
+    if isinstance(results, pd.DataFrame):
+        return readable(table, columns).set_index("Method")
+    names = [f"{round} *" if best else str(round) for round, best in zip(table["round"], table["best"], strict=True)]
+    text = readable(table.drop(columns="round").assign(method=names), columns)
+    return text.set_index("Method").rename_axis("Round")
+
+
 def write_comparison(runs: dict[str, list[Run]], table: pd.DataFrame, path: Path) -> Path:
-    first, text = [seeds[0] for seeds in runs.values()], readable(table)
+    first = [seeds[0] for seeds in runs.values()]
+    parts = {subject: readable(table, names) for subject, names in column_groups(_columns(table)).items()}
     run, seeds = first[0], ", ".join(str(each.seed) for each in next(iter(runs.values())))
     selecting, with_rounds = [each for each in first if each.rule.selects], [each for each in first if each.rounds]
     threes = [selecting[start : start + 3] for start in range(0, len(selecting), 3)]
@@ -65,9 +90,8 @@ def write_comparison(runs: dict[str, list[Run]], table: pd.DataFrame, path: Path
         path,
         title=f"Methods compared on {run.info['task']}",
         subtitle=f"{run.task.description} {run.recipe.model}. Seeds {seeds}, on {run.info['device']['hardware']}.",
-        header=list(text),
-        rows=text.to_numpy().tolist(),
-        rules=[(name, str(seeds[0].rule)) for name, seeds in runs.items()],
+        tables=[(name, list(text), text.to_numpy().tolist()) for name, text in parts.items() if text.shape[1] > 1],
+        rules=[(_without_module(name), str(seeds[0].rule)) for name, seeds in runs.items()],
         published=published_for(run),
         seed=run.seed,
         curves=with_rounds and plots.curves(with_rounds, ("test_accuracy", "fpr95", "precision")),

@@ -28,6 +28,9 @@ class Outcome:
     stopped_by: np.ndarray
     accepted_relevant: np.ndarray | None
     precision: float | None
+    alpha: float
+    quota: int
+    use_ood: bool
 
 
 class WhatIf:
@@ -61,9 +64,13 @@ class WhatIf:
         if self._running:
             relevant, (_, right, unsure) = self._among(accepted)[0], self._among(selected)
             precision = right.sum() / selected.sum() if selected.any() and not unsure.any() else None
-        return Outcome(
-            inside, outside, accepted, selected, stop_reasons(accepted, quota, inside, applied), relevant, precision
-        )
+        reasons = stop_reasons(accepted, quota, inside, applied)
+        return Outcome(inside, outside, accepted, selected, reasons, relevant, precision, alpha, quota, use_ood)
+
+    def levels(self, outcome: Outcome, label: int) -> tuple[float, float, float]:
+        """A class's two thresholds, and its cut: the score of the last image that is selected."""
+        scores = self.ranking.top(label, outcome.selected[label])[1]
+        return outcome.in_threshold[label], outcome.ood_threshold[label], scores[-1] if len(scores) else np.inf
 
     def _tally(self, label: int, start: int, end: int) -> np.ndarray:
         """How many of these places in a class's ranking are relevant, right, and of unknown truth."""

@@ -52,7 +52,7 @@ class Audit:
         if size < 1:
             raise OdstError(f"An audit needs a size of at least 1, not {size}.")
         if simulated and run.task.truth is None:
-            raise OdstError("A simulated audit needs the pool's true labels, which this task lacks. Audit it by hand.")
+            raise OdstError("A simulated audit needs the pool's true labels, which this task lacks. Use Auditor(run).")
         if not run.finished:
             raise OdstError("An audit samples the final selection. Finish the run first.")
         earlier = cls.find(run, simulated)

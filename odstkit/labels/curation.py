@@ -44,7 +44,7 @@ class Curated:
             return f"The curated selection is the round's own, of {self.selected:,} images."
         moved = f", and {self.moved:,} moved to another class" if self.moved else ""
         return (
-            f"With people's answers, the curated selection has {len(self.selection):,} images: {self.selected:,} "
+            f"With the saved answers, the curated selection has {len(self.selection):,} images: {self.selected:,} "
             f"selected, less {self.removed:,} rejected, flagged or no longer confirmed, plus {self.added:,} confirmed"
             f"{moved}."
         )

@@ -55,6 +55,9 @@ class Feedback:
     def only(self, drawn: str) -> Feedback:
         return replace(self, answers=tuple(pair for pair in self.answers if pair[1].label.drawn == drawn))
 
+    def without(self, drawn: str) -> Feedback:
+        return replace(self, answers=tuple(pair for pair in self.answers if pair[1].label.drawn != drawn))
+
     @property
     def labels(self) -> tuple[tuple[int, Label], ...]:
         return tuple((row, answer.label) for row, answer in self.answers)

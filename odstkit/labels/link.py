@@ -17,6 +17,7 @@ from odstkit.labels.finding import find_store, stores_in, usual_path
 from odstkit.labels.project import Project
 from odstkit.labels.store import LabelStore
 from odstkit.progress import say
+from odstkit.remedies import command
 
 LINK = "label-store.json"
 
@@ -136,8 +137,8 @@ class RunLabels(LabelStore):
         state = "holds another store" if _has_content(path) else "is empty" if path.exists() else "is missing"
         return OdstError(
             f"{run} keeps its labels in {path}, which {state}. If the store has moved, attach it: "
-            f"odstkit labels {run} --attach FILE. If it is lost, get back the answers that the run has used: "
-            f"odstkit labels {run} --recover"
+            f"{command('labels', run, attach='FILE')}. If it is lost, get back the answers that the run has used: "
+            f"{command('labels', run, recover=True)}"
         )
 
     def _used(self) -> Feedback:

@@ -52,7 +52,7 @@ class CafaPi(Consistency):
     def check(cls, recipe: Recipe) -> None:
         if recipe.kind == "frozen" and recipe.options["adapt"] and not recipe.hidden:
             raise OdstError(
-                "CAFA adapts features, and frozen ones cannot change. Use --set hidden=256, or finetune=true."
+                "CAFA adapts features, and frozen ones cannot change. Use --set hidden=256, or --set finetune=true."
             )
 
     def param_groups(self) -> list[dict[str, Any]]:

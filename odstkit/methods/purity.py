@@ -13,7 +13,7 @@ from torch import Tensor
 from odstkit import stages
 from odstkit.errors import some
 from odstkit.methods.negatives import NEGATIVES, negatives_weight
-from odstkit.methods.rules import Candidates, QuotaRule
+from odstkit.methods.rules import Candidates, QuotaRule, latest_as_accurate
 from odstkit.progress import say
 from odstkit.stages import Scores, Selection
 from odstkit.stages.purity import PurityCurve, longest_as_pure, pool_cut
@@ -115,7 +115,4 @@ class PurityRule(QuotaRule):
                 usable.append(row)
             if row.get("purity_low") is not None:
                 largest = max(largest, row["selected"])
-        accuracy = {row["round"]: row["validation_accuracy"] or 0 for row in usable or rows}
-        rate = (max(accuracy.values()) * validation_images + 1) / (validation_images + 2)
-        lowest = max(accuracy.values()) - 2 * math.sqrt(2 * rate * (1 - rate) / validation_images)
-        return max(round for round in accuracy if accuracy[round] >= lowest)
+        return latest_as_accurate(usable or rows, validation_images)

@@ -1,5 +1,6 @@
 """Step C's rules: the paper's quota, and a method's own choice. Our purity rule is in purity.py."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -66,7 +67,17 @@ class QuotaRule:
 
     def reported(self, rows: list[dict[str, Any]], validation_images: int) -> int:
         """From the rows of metrics.csv: the round with the best validation accuracy, and the later one on a tie."""
+        if self.recipe.report == "latest":
+            return latest_as_accurate(rows, validation_images)
         return max(rows, key=lambda row: (row["validation_accuracy"] or 0, row["round"]))["round"]
+
+
+def latest_as_accurate(rows: list[dict[str, Any]], validation_images: int) -> int:
+    """The last round whose validation accuracy is within two standard errors of the best."""
+    accuracy = {row["round"]: row["validation_accuracy"] or 0 for row in rows}
+    rate = (max(accuracy.values()) * validation_images + 1) / (validation_images + 2)
+    lowest = max(accuracy.values()) - 2 * math.sqrt(2 * rate * (1 - rate) / validation_images)
+    return max(round for round in accuracy if accuracy[round] >= lowest)
 
 
 class OwnRule(QuotaRule):

@@ -54,7 +54,7 @@ def find(name: str) -> UserClass:
     if name not in GIVEN:
         raise MethodNotGiven(
             f"This run needs its method {name}, and a run folder may not choose code to import. "
-            "Name it again: with --method, or as `method` in Python."
+            "Name it again, as --method."
         )
     return GIVEN[name]
 

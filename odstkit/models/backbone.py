@@ -16,6 +16,7 @@ from odstkit.errors import OdstError, some
 from odstkit.files import cache_root, digest, read_json, stamp, write_json
 from odstkit.models.model import Pixels
 from odstkit.recipe import SCRATCH_MODELS
+from odstkit.remedies import command
 
 OPTIONAL = re.compile("pooler|mask_token")
 """Weights that a sound checkpoint may lack, and that embedding then does without."""
@@ -114,7 +115,7 @@ def find_backbone(name: str, wanted: str | None = None) -> Backbone:
     elif wanted:
         raise OdstError(
             f"The run's backbone is no longer at {name}. If it has moved, give its new place: "
-            "odstkit resume RUN --model FOLDER"
+            + command("resume", "RUN", model="FOLDER")
         )
     else:
         raise OdstError(

@@ -1,17 +1,23 @@
 """The run folder: its run.json, its lock, and files that are made once."""
 
+import gc
+import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakSet
 
+import psutil
 from filelock import FileLock, Timeout
 
 from odstkit.errors import Damaged, OdstError
-from odstkit.files import check_format, read_json, remove_drafts
-from odstkit.runs.round_files import File
+from odstkit.files import check_format, read_json, remove_drafts, write_json
+from odstkit.processes import record_of, recorded_process
+from odstkit.runs.round_files import METRICS, File
 from odstkit.selftrain.models import ScoreSpec
 from odstkit.training.distributed import launched
 from odstkit.version import __version__
@@ -34,6 +40,8 @@ class _GoalReached(Exception):
 
 
 class RunFolder:
+    _held: "WeakSet[RunFolder]" = WeakSet()
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
         self._lock = FileLock(self.path / ".lock")
@@ -64,11 +72,44 @@ class RunFolder:
         """Whether any training is saved here. Until then, the folder may be given to another recipe."""
         return (self.path / "run.json").exists() and any(self.path.glob("round-*/**/[!.]*.pt"))
 
+    @property
+    def finished_rounds(self) -> int:
+        return next(round for round in count() if not (self.round(round) / METRICS.name).exists())
+
+    @property
+    def foreign(self) -> bool:
+        """Whether somebody's other files are here."""
+        names = {path.name for path in self.path.glob("[!.]*")} - {"task.json", "task.npz", "task-hashes.npz"}
+        return self.path.is_file() or (bool(names) and "run.json" not in names)
+
     def check_free(self) -> None:
-        """Refuse to start among somebody's other files."""
-        names = {path.name for path in self.path.glob("[!.]*")}
-        if self.path.is_file() or ("run.json" not in names and names - {"task.json", "task.npz", "task-hashes.npz"}):
+        if self.foreign:
             raise OdstError(f"{self.path} holds something that is not a run. Choose a new folder with --out.")
+
+    def hold(self) -> None:
+        """While this object lives, a folder that has no training yet is not given to another run."""
+        if not self.started:
+            self._held.add(self)
+            write_json(self.path / ".held", record_of(psutil.Process()))
+
+    @property
+    def held(self) -> bool:
+        def in_this_process() -> bool:
+            return any(each.path == self.path for each in self._held)
+
+        if in_this_process():
+            gc.collect()  # A Run is part of a cycle, and so outlives its last name.
+        holder = recorded_process(self.path / ".held")
+        return in_this_process() or (holder is not None and holder.pid != os.getpid())
+
+    @property
+    def busy(self) -> bool:
+        """Whether another process is writing here."""
+        try:
+            with self.locked(wait=0.1):  # Outwaits anybody else who is only asking.
+                return False
+        except Busy:
+            return True
 
     @contextmanager
     def locked(self, wait: float = 0.5) -> Iterator[None]:
@@ -77,7 +118,7 @@ class RunFolder:
         try:
             self._lock.acquire(timeout=wait)
         except Timeout:
-            raise Busy(f"Another process is writing {self.path}. Wait for it, or choose another --out.") from None
+            raise Busy(f"Another process is writing {self.path}. Wait for it, or stop it.") from None
         try:
             if self._lock.lock_counter == 1:
                 remove_drafts(self.path.glob("round-*/**/.draft-*"))

@@ -78,7 +78,7 @@ class SavedModels(Models):
     def _shared(self, spec: ModelSpec, make: Callable[[], None], path: Path, beside: str, more_key: int) -> None:
         """`make` a base model's file and the one `beside` it, unless another run has made them from the same inputs."""
         outline, files = self.procedure.outline(), [path.with_name(beside), path]
-        customised = {"network", "augment", "ood_score"} & {*outline.replaced} or spec.recipe.options
+        customised = {"network", "augment", "ood_score"} & {*outline.replaced} or spec.method.settings()
         if spec.round or spec.helper or customised or not outline.self_training or launched().rank:
             return make()
         seen, inputs = self.task.fingerprint, self.inputs  # The test set and the pool's truth are no part of the key.

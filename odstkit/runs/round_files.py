@@ -61,3 +61,5 @@ OWN_RULE = File[Any](RELEVANCE.name, _write_relevance, lambda path: read_json(pa
 SELECTION = File[Selection]("selection.npz", lambda path, found: write_arrays(path, vars(found)), _read_selection)
 ACCEPTS_FROM = File[np.ndarray]("accepts-from.npy", write_array, lambda path: np.array(map_array(path)))
 ESTIMATE, METRICS = (File[Any](name, write_json, read_json) for name in ("estimate.json", "metrics.json"))
+AFTER_SCORING = ("labels.json", SELECTION.name, ACCEPTS_FROM.name, ESTIMATE.name, METRICS.name)
+"""The files that depend on the selection rule or on people's answers."""

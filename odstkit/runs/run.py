@@ -25,7 +25,7 @@ from odstkit.methods.rules import OwnRule, QuotaRule
 from odstkit.methods.settings import recipe_for, short
 from odstkit.progress import progress, say
 from odstkit.runs import round_files as files
-from odstkit.runs import setup, tables
+from odstkit.runs import setup, siblings, tables
 from odstkit.runs.folder import RunFolder
 from odstkit.runs.models import SavedModels
 from odstkit.runs.steps import SavedSteps
@@ -56,12 +56,20 @@ class Run:
         seed: int = 0,
         out: str | Path | None = None,
         labels: str | Path | None = None,
+        variant: str | None = None,
         **settings: Any,
     ) -> None:
-        """`settings` override the task's recipe. `labels` attaches a label store other than the project's own."""
+        """`settings` override the task's recipe. `labels` attaches a label store other than the project's own.
+
+        Without `out`, the folder is the one that holds this very run, or a new one beside those that differ. It is
+        named for the method, or for `variant`.
+        """
         name = name_of(method)
-        folder = RunFolder(out or setup.default_folder(task, name, seed))
-        setup.prepare(folder, task, name, recipe_for(name, task.defaults, settings, len(task.labelled)), seed)
+        request = setup.Request(task, name, recipe_for(name, task.defaults, settings, len(task.labelled)), seed)
+        if out:
+            setup.prepare(folder := RunFolder(out), request)
+        else:
+            folder = siblings.folder_for(setup.default_folder(task, variant or name, seed), request, labels)
         self._attach(folder)
         self.task = task
         if labels:
@@ -75,6 +83,10 @@ class Run:
         run = cls.__new__(cls)
         run._attach(RunFolder(folder))
         return run
+
+    @classmethod
+    def of(cls, run: RunLike) -> Run:
+        return run if isinstance(run, Run) else cls.open(run)
 
     def _attach(self, folder: RunFolder) -> None:
         self.folder, self.path = folder, folder.path
@@ -362,10 +374,8 @@ class Run:
     # How far it has come
 
     def _rows(self) -> list[dict[str, Any]]:
-        rows: list[dict[str, Any]] = []
-        while len(rows) <= self.rounds and (path := self.folder.round(len(rows)) / files.METRICS.name).exists():
-            rows.append(read_json(path))
-        return rows
+        rounds = range(min(self.folder.finished_rounds, self.rounds + 1))
+        return [read_json(self.folder.round(round) / files.METRICS.name) for round in rounds]
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -408,3 +418,7 @@ class Run:
         return cost.estimate_cost(self.steps.models, untrained, self._unscored(last))
 
     forecast = estimate_cost  # Its name in release 0.1.
+
+
+RunLike = Run | str | Path
+"""A run, or its folder."""

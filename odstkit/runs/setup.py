@@ -2,7 +2,9 @@
 
 import json
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,78 +27,141 @@ def default_folder(task: Task, method: str, seed: int) -> Path:
     return Path("runs") / file_name(task.name) / f"{file_name(method)}-{seed}"
 
 
-def prepare(folder: RunFolder, task: Task, method: str, recipe: Recipe, seed: int, *, resuming: bool = False) -> None:
-    """Write run.json, unless the folder holds this very run. Only `resuming` goes on under edited odstkit code."""
-    if not 0 <= seed < 1 << 32:
-        raise OdstError(f"The seed must be from 0 to {(1 << 32) - 1}, not {seed}.")
-    check_compatible(task, method, recipe)
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value))
+
+
+@dataclass(frozen=True)
+class Request:
+    """The run that somebody asks for. Only one that is `resuming` goes on under edited odstkit code."""
+
+    task: Task
+    method: str
+    recipe: Recipe
+    seed: int
+    resuming: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 1 << 32:
+            raise OdstError(f"The seed must be from 0 to {(1 << 32) - 1}, not {self.seed}.")
+        check_compatible(self.task, self.method, self.recipe)
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        """What run.json records of it, apart from its backbone's version."""
+        method, procedure = self.method, find_method(self.method)
+        facts = {
+            "task": self.task.name,
+            "method": method,
+            "code": user_methods.code_digest(user_methods.find(method)) if ":" in method else None,
+            "code_digests": code_digests(procedure),
+            "outline": procedure.outline()._asdict(),
+            "seed": self.seed,
+            "recipe": asdict(self.recipe),
+            "framing": asdict(self.task.framing),
+            "fingerprint": self.task.fingerprint,
+        }
+        return _as_json(facts)
+
+    def backbone(self, saved: dict[str, Any] | None = None) -> str | None:
+        """Its backbone's version. A `saved` run keeps to the one that it took from the hub."""
+        if self.recipe.kind == "scratch":
+            return None
+        kept = saved and saved["recipe"]["model"] == self.recipe.model and not Path(self.recipe.model).is_dir()
+        return find_backbone(self.recipe.model, saved["backbone"] if saved and kept else None).version
+
+    def recipe_in(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """Its recipe as the `saved` run would take it: a run that was continued stays continued."""
+        recipe, rounds = dict(self.facts["recipe"]), saved["recipe"]["rounds"]
+        if saved.get("continued_from", rounds) <= recipe["rounds"] < rounds:
+            recipe["rounds"] = rounds
+        if "report" not in saved["recipe"]:  # A run from before that setting keeps the round that it reported.
+            del recipe["report"]
+        return recipe
+
+    def changes(self, saved: dict[str, Any]) -> dict[str, str]:
+        """How it differs from a saved run: a sentence for each setting, or for "data" or "code".
+
+        More rounds are no difference, and nor is another folder for the same backbone.
+        """
+        names = ("method", "seed", "backbone", "framing")
+        wanted: dict[str, Any] = {**self.facts, "backbone": self.backbone(saved)}
+        was = {name: saved[name] for name in names} | _as_json(asdict(build(Recipe, saved["recipe"])))
+        now = {name: wanted[name] for name in names} | self.recipe_in(saved)
+        now["rounds"] = min(now["rounds"], was["rounds"])
+        if now["backbone"] and now["backbone"] == was["backbone"]:
+            now["model"] = was["model"]
+        found = {name: f"{name} was {was[name]!r} and is now {now[name]!r}" for name in now if was[name] != now[name]}
+        found["data"] = "; ".join(differences(saved["fingerprint"], wanted["fingerprint"]))
+        found["code"] = self._code_change(saved)
+        return {name: words for name, words in found.items() if words}
+
+    def _code_change(self, saved: dict[str, Any]) -> str:
+        """An upgrade of odstkit or of Python is no edit: the run goes on, and says that other code began it."""
+        was, now = saved.get("code_digests", {}), self.facts["code_digests"]
+        comparable = was.get("python") == now["python"]
+        if saved["method"] != self.method:
+            return ""
+        if saved["code"] != self.facts["code"] or (comparable and was["own"] != now["own"]):
+            return "the method's code was edited, or a helper or constant that it uses"
+        if comparable and was != now and saved["versions"]["odstkit"] == __version__ and not self.resuming:
+            return "odstkit's own code was edited (`odstkit resume` goes on regardless)"
+        return ""
+
+
+def prepare(folder: RunFolder, request: Request) -> None:
+    """Write run.json, unless the folder holds this very run. A folder with no training in it is taken over."""
     folder.check_free()
     saved = folder.info() if (folder.path / "run.json").exists() else {}
-    same_model = saved.get("backbone") if folder.started and saved["recipe"]["model"] == recipe.model else None
-    wanted: dict[str, Any] = {
-        "task": task.name,
-        "method": method,
-        "code": user_methods.code_digest(user_methods.find(method)) if ":" in method else None,
-        "code_digests": code_digests(find_method(method)),
-        "outline": find_method(method).outline()._asdict(),
-        "seed": seed,
-        "recipe": asdict(recipe),
-        "backbone": None if recipe.kind == "scratch" else find_backbone(recipe.model, same_model).version,
-        "framing": asdict(task.framing),
-        "fingerprint": task.fingerprint,
-    }
-    wanted = json.loads(json.dumps(wanted))
-    if saved:
-        saved["recipe"] = json.loads(json.dumps(asdict(build(Recipe, saved["recipe"]))))  # Later settings' defaults.
-    if not wanted.items() <= saved.items():
+    if not saved or request.changes(saved) or not _same_recipe(saved, request):
         with folder.locked():
             if not folder.started:
-                return _start(folder, task, wanted)
-            saved = saved or folder.info()
-            if changes := _changes(saved, wanted) + _code_changes(saved, wanted, resuming):
-                raise OdstError(
-                    f"{folder.path} holds another run: {'; '.join(changes)}. Choose a new folder with --out. "
-                    "The new run reuses the embeddings, and your answers."
-                )
-            if wanted["recipe"] != saved["recipe"]:
-                write_json(folder.path / "run.json", saved | {"recipe": wanted["recipe"]})
-    follow_sources(task, folder.path)
+                return _start(folder, request)
+            _extend(folder, request)
+    follow_sources(request.task, folder.path)
 
 
-def _start(folder: RunFolder, task: Task, wanted: dict[str, Any]) -> None:
-    device, store = choose_device(wanted["recipe"]["precision"]), project_store(task, [labels_folder(folder.path)])
+def continue_with_present_answers(folder: RunFolder) -> None:
+    """Record that the rounds so far are kept on purpose, whatever answers they used."""
+    with folder.locked():
+        if (saved := folder.info()).get("answers_from", 0) != folder.finished_rounds:
+            write_json(folder.path / "run.json", saved | {"answers_from": folder.finished_rounds})
+
+
+def _same_recipe(saved: dict[str, Any], request: Request) -> bool:
+    return build(Recipe, saved["recipe"]) == build(Recipe, request.recipe_in(saved))
+
+
+def _extend(folder: RunFolder, request: Request) -> None:
+    saved = folder.info()
+    if changes := request.changes(saved):
+        raise OdstError(
+            f"{folder.path} holds another run: {'; '.join(changes.values())}. Choose another --out, or leave it "
+            "out to get a new run beside the usual one. That reuses the embeddings, and your answers."
+        )
+    rounds, recipe = saved["recipe"]["rounds"], request.recipe_in(saved)
+    if recipe["rounds"] > rounds:
+        saved["continued_from"] = saved.get("continued_from", rounds) if request.resuming else recipe["rounds"]
+        saved["answers_from"] = folder.finished_rounds
+    write_json(folder.path / "run.json", saved | {"recipe": recipe})
+
+
+def _start(folder: RunFolder, request: Request) -> None:
+    task, backbone = request.task, request.backbone()
+    device, store = choose_device(request.recipe.precision), project_store(task, [labels_folder(folder.path)])
     for stale in [*folder.path.glob("round-*"), folder.path / "neighbours"]:
         shutil.rmtree(stale, ignore_errors=True)
+    for stale in folder.path.glob("job.*"):
+        stale.unlink()
     save_task(task, folder.path)
     link = Link.to(store.path, folder.path, given=False)
     facts = {
+        "backbone": backbone,
         "labels": link.relative,
+        "answers_from": 0,
+        "began": date.today().isoformat(),
         "versions": versions(),
         "device": asdict(device) | {"hardware": device.describe()},
     }
-    write_json(folder.path / "run.json", {"format": FORMAT} | wanted | facts)
+    write_json(folder.path / "run.json", {"format": FORMAT} | request.facts | facts)
     write_json(folder.path / LINK, asdict(link))
-
-
-def _changes(saved: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    """Only `rounds` may differ, and only upwards. The same backbone may lie in another folder."""
-    facts = ("method", "seed", "backbone", "framing")
-    was, now = ({name: info[name] for name in facts} | info["recipe"] for info in (saved, wanted))
-    now["rounds"] = min(now["rounds"], was["rounds"])
-    if now["backbone"] and now["backbone"] == was["backbone"]:
-        now["model"] = was["model"]
-    changes = [f"{name} was {was[name]!r} and is now {now[name]!r}" for name in now if was[name] != now[name]]
-    return changes + differences(saved["fingerprint"], wanted["fingerprint"])
-
-
-def _code_changes(saved: dict[str, Any], wanted: dict[str, Any], resuming: bool) -> list[str]:
-    """An upgrade of odstkit or of Python is no edit: the run goes on, and says that other code began it."""
-    was, now = saved.get("code_digests", {}), wanted["code_digests"]
-    comparable = was.get("python") == now["python"]
-    if saved["method"] != wanted["method"]:
-        return []
-    if saved["code"] != wanted["code"] or (comparable and was["own"] != now["own"]):
-        return ["the method's code was edited, or a helper or constant that it uses"]
-    if comparable and was != now and saved["versions"]["odstkit"] == __version__ and not resuming:
-        return ["odstkit's own code was edited (`odstkit resume` goes on regardless)"]
-    return []

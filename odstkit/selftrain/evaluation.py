@@ -84,3 +84,13 @@ def summary(row: dict[str, Any]) -> str:
         parts[-1] += f" ({row['purity_low']:.0%} to {row['purity_high']:.0%})"
     selects = "" if row["selected"] is None else f"selects {row['selected']:,}; "
     return f"Round {row['round']}: {selects}" + ", ".join(parts)
+
+
+def by_truth(row: dict[str, Any]) -> str:
+    """A sentence on how good a round's selection really is, or nothing if the pool's truth cannot tell."""
+    if row["precision"] is None or row["recall"] is None:
+        return ""
+    return (
+        f"By the dataset's truth, which the run never saw, {row['precision']:.1%} of the selection is right, and it "
+        f"holds {row['recall']:.1%} of the pool's relevant images."
+    )

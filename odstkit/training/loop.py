@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from odstkit.errors import OdstError
 from odstkit.metrics import accuracy
 from odstkit.models.model import Model
 from odstkit.progress import progress
@@ -41,7 +42,21 @@ class Objective(nn.Module):
         self.model, self.method = model, method
 
     def forward(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        return self.method.loss(self.model, batch, step)
+        found: Any = self.method.loss(self.model, batch, step)
+        terms = found if isinstance(found, Mapping) else {"loss": found}
+        wrong = [term for term in terms.values() if not isinstance(term, Tensor) or term.numel() != 1]
+        if wrong or not any(term.requires_grad for term in terms.values()):
+            raise _not_a_loss(wrong)
+        return {name: term.reshape(()) for name, term in terms.items()}
+
+
+def _not_a_loss(wrong: list[Any]) -> OdstError:
+    gave = "nothing that depends on the model's weights. Compute it from the model's output, without .detach()."
+    if wrong and isinstance(wrong[0], Tensor):
+        gave = f"a tensor of shape {[*wrong[0].shape]}. Reduce it, say with .mean()."
+    elif wrong:
+        gave = f"a value of type {type(wrong[0]).__name__}."
+    return OdstError(f"A loss must be a tensor with one number, or a dict of such tensors by name. Yours gave {gave}")
 
 
 class Trainer:

@@ -89,7 +89,7 @@ class Method(nn.Module):
         """Train any helper models, before this model trains."""
 
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
-        """Named terms, which the loop sums and logs."""
+        """Named terms of one number each, which the loop sums and logs. A single tensor will do too."""
         raise NotImplementedError
 
     def param_groups(self) -> list[dict[str, Any]]:

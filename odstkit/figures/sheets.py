@@ -1,0 +1,94 @@
+"""Pictures laid out in rows and panels. A mistake has a red frame and a cross, so that colour alone never marks it."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+from PIL import Image
+
+from odstkit.figures.style import RED, Figure, styled
+
+CELL = 0.46
+"""A tile's side, in inches. It is the unit of a sheet's layout."""
+
+
+class Tile(NamedTuple):
+    picture: bytes
+    caption: str = ""
+    wrong: bool = False
+
+
+Panel = Sequence[Sequence[Tile]]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Panels side by side, each made of rows of tiles."""
+
+    panels: Sequence[Panel]
+    titles: Sequence[str] = ()
+    row_names: Sequence[str] = ()
+
+    @property
+    def _panel_width(self) -> float:
+        columns = max([3, *(len(row) for panel in self.panels for row in panel)])
+        return max([1.08 * columns, *(0.16 * len(title) for title in self.titles)]) + 0.4
+
+    @property
+    def _row_height(self) -> float:
+        captions = [tile.caption for panel in self.panels for row in panel for tile in row]
+        return 1.62 if any("\n" in caption for caption in captions) else 1.42 if any(captions) else 1.08
+
+    @property
+    def _corner(self) -> tuple[float, float]:
+        return 0.3 + 0.15 * max((len(name[:20]) for name in self.row_names), default=-1), 0.7 if self.titles else 0.1
+
+    @property
+    def size(self) -> tuple[float, float]:
+        (left, top), rows = self._corner, max([1, *map(len, self.panels)])
+        return left + len(self.panels) * self._panel_width - 0.3, top + self._row_height * rows
+
+    def draw(self, axes: Axes) -> None:
+        (left, top), step = self._corner, self._row_height
+        for number, name in enumerate(self.row_names):
+            axes.text(left - 0.15, top + step * number + 0.5, name[:20], ha="right", va="center", fontsize=8)
+        for place, panel in enumerate(self.panels):
+            start = left + place * self._panel_width
+            if self.titles:
+                axes.text(start, 0.35, self.titles[place], va="center")
+            if not any(panel):
+                axes.text(start, top + 0.5, "No images", va="center", color="grey")
+            for down, row in enumerate(panel):
+                for across, tile in enumerate(row):
+                    _draw_tile(axes, tile, start + 1.08 * across, top + step * down)
+        axes.set_axis_off()
+        axes.set(xlim=(0, self.size[0]), ylim=(self.size[1], 0), aspect="equal")
+
+
+def _draw_tile(axes: Axes, tile: Tile, x: float, y: float) -> None:
+    image = Image.open(io.BytesIO(tile.picture))
+    wide, tall = (side / max(image.size) / 2 for side in image.size)
+    axes.imshow(image, extent=(x + 0.5 - wide, x + 0.5 + wide, y + 0.5 + tall, y + 0.5 - tall), in_layout=False)
+    if tile.wrong:
+        frame = Rectangle((x + 0.02, y + 0.02), 0.96, 0.96, fill=False, color=RED, linewidth=1.8, in_layout=False)
+        axes.add_patch(frame)
+    caption = "\n".join(line[:11] for line in (f"× {tile.caption}" if tile.wrong else tile.caption).splitlines())
+    colour = RED if tile.wrong else "black"
+    axes.text(x + 0.5, y + 1.05, caption, ha="center", va="top", size=5.5, color=colour, in_layout=False)
+
+
+@styled
+def contact_sheet(
+    panels: Sequence[Panel], titles: Sequence[str] = (), row_names: Sequence[str] = (), title: str = ""
+) -> Figure:
+    sheet = Sheet(panels, titles, row_names)
+    figure = Figure(max(3, CELL * sheet.size[0] + 0.1), CELL * sheet.size[1] + 0.1, title)
+    sheet.draw(figure.add_subplot())
+    return figure
+
+
+def in_rows(found: Sequence[Tile], columns: int) -> list[Sequence[Tile]]:
+    return [found[start : start + columns] for start in range(0, len(found), columns)]

@@ -1,0 +1,25 @@
+"""Recognising a process again, from a record of it in a file."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from odstkit.errors import Damaged
+from odstkit.files import read_json
+
+
+def record_of(process: psutil.Process) -> dict[str, Any]:
+    """The system reuses a process's number, so its starting time is recorded too."""
+    return {"pid": process.pid, "created": process.create_time()}
+
+
+def recorded_process(file: Path) -> psutil.Process | None:
+    """The process whose record is in a JSON file, if it is still running."""
+    with suppress(Damaged, psutil.Error):
+        saved = read_json(file)
+        process = psutil.Process(saved["pid"])
+        if abs(process.create_time() - saved["created"]) < 2 and process.status() != psutil.STATUS_ZOMBIE:
+            return process
+    return None

@@ -1,0 +1,47 @@
+"""Messages name their remedies as on the command line. In a notebook, the same remedies are shown as Python."""
+
+import re
+import shlex
+import sys
+
+FLAGS = "out|labelled|pool|validation|test|ood-validation|ood-test|data|method|model|labels"
+
+
+def in_notebook() -> bool:
+    return "ipykernel" in sys.modules
+
+
+def command(name: str, *arguments: object, **flags: object) -> str:
+    """An odstkit command in backticks, quoted so that it can be pasted into a shell."""
+    words = ["odstkit", name, *map(str, arguments)]
+    for flag, value in flags.items():
+        words += ["--" + flag.replace("_", "-"), *([] if value is True else [str(value)])]
+    return f"`{shlex.join(words)}`"
+
+
+def as_python(message: str) -> str:
+    """The message with its commands as calls, and its flags as arguments."""
+    parts = re.split(r"`odstkit ((?:'[^']*'|\"'\"|[^`'])+)`", message)
+    return "".join(f"`{_call(part)}`" if place % 2 else _arguments(part) for place, part in enumerate(parts))
+
+
+def _call(line: str) -> str:
+    name, *words = shlex.split(line)
+    first_flag = next((place for place, word in enumerate(words) if word.startswith("--")), len(words))
+    given, flags = list(map(repr, words[:first_flag])), words[first_flag:]
+    if name == "labels" and flags:
+        return f"odstkit.Run.open({given[0]}).labels.{flags[0][2:]}({', '.join(map(repr, flags[1:]))})"
+    given += [_keyword(flag[2:], value) for flag, value in zip(flags[::2], flags[1::2], strict=True)]
+    return f"odstkit.{name}({', '.join(given)})"
+
+
+def _arguments(text: str) -> str:
+    text = re.sub(r"--set (\w+)=([\w.+-]*\w)", lambda found: f"`{_keyword(*found.groups())}`", text)
+    text = re.sub(r"`--(\w+) (\w+)`", lambda found: f"`{_keyword(*found.groups())}`", text)
+    return re.sub(rf"(?<=[ (])--({FLAGS})(?![\w-])", lambda found: f"`{found[1].replace('-', '_')}`", text)
+
+
+def _keyword(name: str, value: str) -> str:
+    is_number = re.fullmatch(r"\d+(\.\d+)?(e[+-]?\d+)?", value)
+    literal = value.capitalize() if value in ("true", "false", "none") else value if is_number else repr(value)
+    return f"{name.replace('-', '_')}={literal}"

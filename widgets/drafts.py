@@ -1,0 +1,43 @@
+"""Marks on a page that is not yet confirmed. They are no answers, but they outlast a restart of the kernel."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from odstkit.data import Task
+from odstkit.errors import OdstError
+from odstkit.files import check_format, read_json, write_json
+
+from .grid import Marks
+
+FORMAT = 1
+
+
+class Draft:
+    """A hidden file beside the label store, with a mark for each image's content hash."""
+
+    def __init__(self, store: Path, drawn: str, task: Task) -> None:
+        self.path, self.task = store.with_name(f".{store.stem}.{drawn}-draft.json"), task
+        self._waiting: dict[str, Mapping[str, str]] = {}
+        with suppress(OdstError):
+            saved = read_json(self.path)
+            check_format(self.path, saved["format"], FORMAT)
+            self._waiting = {
+                key: mark for key, mark in saved["marks"].items() if mark.get("name") in (None, *task.classes)
+            }
+
+    def _keys(self, rows: list[int]) -> list[str]:
+        return [f"{content:016x}" for content in self.task.pool.hashes_at(np.array(rows, np.int64)).tolist()]
+
+    def take(self, rows: list[int]) -> dict[int, Mapping[str, str]]:
+        """The marks that an earlier widget left on these rows. Each is handed out once."""
+        pairs = zip(rows, self._keys(rows), strict=True)
+        return {row: self._waiting.pop(key) for row, key in pairs if key in self._waiting}
+
+    def save(self, marks: Marks) -> None:
+        if kept := self._waiting | dict(zip(self._keys(list(marks)), marks.values(), strict=True)):
+            write_json(self.path, {"format": FORMAT, "marks": kept})
+        else:
+            self.path.unlink(missing_ok=True)

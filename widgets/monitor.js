@@ -1,0 +1,43 @@
+// The training monitor's buttons and lines of text.
+
+function render({ model, el }) {
+  const root = element("div", "odst odst-monitor", el);
+  const bar = element("div", "odst-bar", root);
+  const [start, stop] = ["start", "stop"].map((command) => Object.assign(element("button", "", bar), { onclick: () => send(command) }));
+  const waiting = element("span", "odst-waiting", bar);
+  const error = element("div", "odst-error", root);
+  error.role = "alert";
+  const lines = element("div", "odst-lines", root);
+  let connected = true, sent = null;
+
+  function send(command) {
+    sent = { command, token: Math.random().toString(36).slice(2) };
+    model.send(sent);
+    paint();
+  }
+
+  function paint() {
+    if (sent?.token === model.get("handled")) sent = null;
+    // A kernel reads no message while a cell runs. If that cell only waits for this training, it is interrupted.
+    if (sent?.command === "stop" && model.get("waiting") && !sent.interrupted) {
+      sent.interrupted = true;
+      model.widget_manager?.kernel?.interrupt();
+    }
+    const state = model.get("state"), free = connected && !sent;
+    start.textContent = state === "not started" ? "▶ Start" : "▶ Resume";
+    start.disabled = !free || state === "running" || state === "finished";
+    stop.textContent = "■ Stop";
+    stop.disabled = !free || state !== "running";
+    waiting.textContent = sent && connected ? "Pending: waiting for the running cell…" : "";
+    error.textContent = connected ? model.get("error") : `${DISCONNECTED} Training goes on in its own process.`;
+    lines.textContent = model.get("text");
+  }
+
+  for (const name of ["state", "text", "error", "waiting", "handled"]) model.on(`change:${name}`, paint);
+  return watchConnection(model, el, (now) => {
+    connected = now;
+    paint();
+  });
+}
+
+export default { render };

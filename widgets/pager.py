@@ -1,0 +1,82 @@
+"""A grid that pages through ranked images, and takes flags."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from odstkit.errors import OdstError
+from odstkit.figures.browse import Order, RankedImages, answers_about
+from odstkit.figures.galleries import ranked_tiles
+from odstkit.labels import Label
+from odstkit.runs.run import Run
+
+from .grid import Choice, Command, Controls, Grid, Marks
+
+BROWSING = Controls(
+    commands=(Command("previous", "p", "‹ Previous"), Command("next", "n", "Next ›"), Command("undo", "z", "Undo")),
+    choices=(Choice("mistake", "f", "⚑ Flag a mistake", "⚑"),),
+    click="mistake",
+    saving="mark",
+)
+
+
+class Pager:
+    """A click flags an image, and another takes the flag back."""
+
+    def __init__(self, run: Run, page_size: int, named: bool = False) -> None:
+        if not 1 <= page_size <= 1000:
+            raise OdstError(f"A page holds from 1 to 1,000 images, not {page_size}.")
+        self.page_size, self.named, self.number = page_size, named, 0
+        self._flags: list[tuple[Run, int, str]] = []
+        """For undo: the run whose store was written, the action, and what it was."""
+        self.grid = Grid(run.task.pool, self._command, 64 if run.task.framing.size <= 64 else 112)
+
+    def open(self, run: Run, ranked: RankedImages, order: Order, what: str, by_truth: bool = True) -> None:
+        self.run, self.ranked, self.order, self.what, self.by_truth = run, ranked, order, what, by_truth
+        self.grid.images = run.task.pool
+        self.turn(0)
+
+    def turn(self, number: int, notice: str = "") -> None:
+        self.number = max(0, min(number, (len(self.ranked) - 1) // self.page_size))
+        start = self.number * self.page_size
+        page = self.ranked.page(start, self.page_size, self.order)
+        marks = {row: {"answer": "mistake"} for row in answers_about(self.run, page.rows).flagged.tolist()}
+        self.span = f"{start + 1:,} to {start + len(page):,} of {len(self.ranked):,}" if len(page) else "No"
+        found = ranked_tiles(self.run, page, self.named, self.by_truth)
+        self.grid.show(
+            page.rows,
+            found,
+            BROWSING,
+            marks,
+            f"{self.span} images {self.what}. ✗ is a known mistake, and ⚑ a flag.",
+            notice,
+        )
+
+    def flag(self, rows: Iterable[int], flagged: bool = True) -> None:
+        index, pool = np.array(list(rows), np.int64), self.run.task.pool
+        listed = np.isin(self.ranked.rows, index)
+        shown = dict(zip(self.ranked.rows[listed].tolist(), self.ranked.label[listed].tolist(), strict=True))
+        labels = []
+        for row, content, id in zip(index.tolist(), pool.hashes_at(index).tolist(), pool.ids_at(index), strict=True):
+            shown_as = self.run.classes[shown[row]] if flagged and row in shown else None
+            labels.append(Label(content, id, "flag", "mistake" if flagged else "withdrawn", shown_as))
+        which = labels[0].id if len(labels) == 1 else f"{len(labels):,} images"
+        what = f"{'flagging' if flagged else 'unflagging'} {which}"
+        self._flags.append((self.run, self.run.labels.add(labels), what))
+        self.turn(self.number)
+
+    def undo(self) -> None:
+        if not self._flags:
+            return self.turn(self.number, "Nothing is left to undo. To take an earlier flag back, click its image.")
+        run, action, what = self._flags[-1]
+        run.labels.undo(action)
+        self._flags.pop()
+        self.turn(self.number, f"Undone: {what}.")
+
+    def _command(self, name: str, marks: Marks) -> None:
+        if name == "mark":
+            self.flag(marks, any(marks.values()))
+        elif name == "undo":
+            self.undo()
+        else:
+            self.turn(self.number + (1 if name == "next" else -1))

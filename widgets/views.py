@@ -1,0 +1,31 @@
+"""The base of the widgets that have JavaScript of their own."""
+
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import anywidget
+import traitlets
+
+from odstkit.errors import OdstError
+from odstkit.remedies import as_python
+
+
+def source(*names: str) -> str:
+    """Files of this folder, joined, since a widget's script cannot import another."""
+    return "\n".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
+
+
+def explain(error: Exception) -> str:
+    return as_python(str(error)) if isinstance(error, OdstError) else f"{type(error).__name__}: {error}"
+
+
+class View(anywidget.AnyWidget):
+    """All that it shows is in its traits, so a reloaded page or a second tab shows the same."""
+
+    _css = source("views.css")
+    comm_id = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, **traits: Any) -> None:
+        comm_id = uuid4().hex
+        super().__init__(model_id=comm_id, comm_id=comm_id, **traits)
