@@ -13,9 +13,9 @@ from timing import Row, interleaved
 from usual import STRONG, Pictures, Usual
 
 from odstkit.data.images import Images
+from odstkit.device import Device, choose_device
 from odstkit.models.model import Pixels
 from odstkit.training.augment import augment
-from odstkit.training.device import Device, choose_device
 from odstkit.training.scoring import logits_of
 
 

@@ -12,12 +12,12 @@ import torch.nn.functional as F
 
 from odstkit.data.images import Images
 from odstkit.data.shard import map_in_place
+from odstkit.device import Device
 from odstkit.methods import find_method
 from odstkit.methods.settings import recipe_for
 from odstkit.models import build_model
 from odstkit.stages import Scores, Targets, select
 from odstkit.stages.scores import NOTHING
-from odstkit.training.device import Device
 from odstkit.training.loop import Trainer
 from odstkit.training.rows import Rows, TrainingSet
 

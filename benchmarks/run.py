@@ -2,7 +2,8 @@
 
 python benchmarks/run.py [NAME ...] [--semilearn PYTHON]
 
-`loop` is the GPU benchmark too, and needs only the core's dependencies. `duplicates` needs CIFAR under ODSTKIT_DATA.
+`loop` is the GPU benchmark too, and needs only the core's dependencies. `duplicates` and `neighbours` need
+CIFAR under ODSTKIT_DATA, and `embedding` needs photos there.
 """
 
 import argparse
@@ -14,9 +15,9 @@ from pathlib import Path
 
 import torch
 
-from odstkit.training.device import choose_device
+from odstkit.device import choose_device
 
-NAMES = ("loop", "scale", "duplicates", "packing", "widget_speed")
+NAMES = ("loop", "scale", "duplicates", "packing", "embedding", "million_files", "neighbours", "widget_speed")
 PAGE = Path(__file__).parent.parent / "docs" / "speed.md"
 
 
@@ -24,8 +25,10 @@ def machine() -> str:
     device, info = choose_device(), Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     cpu = f"{os.cpu_count()} cores of {found[1] if found else platform.machine()}"
+    threads = "one thread" if torch.get_num_threads() == 1 else f"{torch.get_num_threads()} threads"
     gpu = "" if device.type == "cpu" else f"{device.describe()} and "
-    return f"Measured on {gpu}{cpu}, with torch {torch.__version__}. The precision chosen there is {device.precision}."
+    precision = f"The precision chosen there is {device.precision}."
+    return f"Measured on {gpu}{cpu}, with torch {torch.__version__} on {threads}. {precision}"
 
 
 def main() -> None:

@@ -14,9 +14,9 @@ from made_up import a_block_of_steps, blotches, logits_file, pool_file, trainer_
 from timing import Row, in_child, interleaved, seconds
 
 from odstkit import stages
+from odstkit.device import choose_device
 from odstkit.stages import Scores
 from odstkit.training import checkpoint
-from odstkit.training.device import choose_device
 from odstkit.training.scoring import logits_of
 
 POOL = 80_000_000

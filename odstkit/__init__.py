@@ -9,8 +9,10 @@ from odstkit.version import __version__
 if TYPE_CHECKING:
     from odstkit import figures, stages
     from odstkit.api import compare, export, label_store, predict, report, resume, run
+    from odstkit.cache_survey import cache_usage
     from odstkit.data.task import Task
     from odstkit.datasets import download, duplicates, inspect, list_manifests, read_images
+    from odstkit.encoding import Encoder, embed
     from odstkit.labels.audit import Audit
     from odstkit.labels.store import LabelStore
     from odstkit.loading import load_task
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Audit",
+    "Encoder",
     "LabelStore",
     "Method",
     "Nsst",
@@ -34,9 +37,11 @@ __all__ = [
     "Task",
     "TensorBoard",
     "__version__",
+    "cache_usage",
     "compare",
     "download",
     "duplicates",
+    "embed",
     "export",
     "figures",
     "inspect",
@@ -51,6 +56,7 @@ __all__ = [
     "stages",
 ]
 _HOMES = {
+    **{"Encoder": "encoding", "embed": "encoding", "cache_usage": "cache_survey"},
     **{"Nsst": "methods", "Odst": "methods", "TensorBoard": "training.callbacks"},
     **dict.fromkeys(("Method", "Relevance", "Stream"), "training.method"),
     **dict.fromkeys(("download", "duplicates", "inspect", "list_manifests", "read_images"), "datasets"),

@@ -15,6 +15,7 @@ from odstkit.data.snapshot import restore_task, saved_sources
 from odstkit.datasets import check_not_input, tell_skipped
 from odstkit.deploy.acceptance import Accept
 from odstkit.deploy.classifier import Classifier
+from odstkit.distributed import main_or_worker
 from odstkit.errors import OdstError
 from odstkit.files import write_csv, write_text
 from odstkit.labels import LabelStore
@@ -29,7 +30,6 @@ from odstkit.runs.run import ON_CHANGE, Run
 from odstkit.runs.run import RunLike as RunLike
 from odstkit.selftrain.evaluation import by_truth
 from odstkit.training import Callback
-from odstkit.training.distributed import main_or_worker
 
 T = TypeVar("T")
 MOST_CLASSES_SHOWN = 20
@@ -109,7 +109,7 @@ def finish(run: Run, callback: Callback | None, *further_warnings: str) -> Run:
     if run.rule.selects:
         selects = f"It selects {len(run.select(run.best)):,} images by {run.rule}."
         sentences = [f"Round {run.best} is reported. {selects}", by_truth(run.evaluate(run.best)), str(estimate)]
-        say("\n".join(filter(None, sentences)))
+        say("\n".join(filter(None, [*sentences, notices.about_first_look(run)])))
     if 1 < len(estimate.classes) <= MOST_CLASSES_SHOWN and run.task.truth is None:
         header, rows = estimate.class_table()
         say(pd.DataFrame(rows, columns=header).to_string(index=False))
@@ -127,15 +127,18 @@ def resume(
     method: MethodLike | None = None,
     *,
     model: str | Path | None = None,
+    second_look: str | Path | None = None,
     callback: Callback | None = None,
     **moved: str | Path | None,
 ) -> Run:
     """Finish a run from its folder alone. Raising `rounds` extends it, and the new rounds use any new labels.
 
-    A run of your own method needs that `method` again. After a move, `model` is the new folder of a local backbone,
-    and `pool`, `labelled` and so on are the new paths of its sources.
+    A run of your own method needs that `method` again. After a move, `model` and `second_look` are the new places
+    of local encoders, and `pool`, `labelled` and so on are the new paths of its sources.
     """
     name = method and name_of(method)  # On every rank, since it imports a user's method.
+    encoders: dict[str, Any] = {"model": model, "second_look": second_look}
+    encoders = {key: str(Path(path).expanduser().absolute()) for key, path in encoders.items() if path}
     sources = {role: path for role, path in moved.items() if path is not None}
 
     def work() -> Run:
@@ -144,10 +147,10 @@ def resume(
             raise OdstError(f"{found.method} has no rounds. For more steps, start a new run.")
         if rounds is not None and rounds < found.info.get("continued_from", found.rounds):
             raise OdstError(f"{found.path} already has {found.rounds} rounds, and resuming can only add to them.")
-        if rounds is not None or model or sources or name or not found.finished:
+        if rounds is not None or encoders or sources or name or not found.finished:
             task = found.checked(restore_task(found.path, sources)) if sources else found.task
             recipe = found.recipe if rounds is None else replace(found.recipe, rounds=rounds)
-            recipe = replace(recipe, model=str(Path(model).expanduser().absolute())) if model else recipe
+            recipe = replace(recipe, **encoders)
             setup.prepare(found.folder, setup.Request(task, found.method, recipe, found.seed, resuming=True))
         if not found.finished:
             setup.continue_with_present_answers(found.folder)
@@ -217,16 +220,17 @@ def predict(
     *,
     accept: Accept = "selection",
     method: MethodLike | None = None,
+    embeddings: str | Path | None = None,
 ) -> pd.DataFrame:
     """Each image's id, label and confidence, and whether it is accepted.
 
     An image is accepted as strictly as the run selected. With `accept="recall"`, it is accepted if it scores as high
     as 95% of the validation images do, which keeps more relevant images and far more outliers. A run with your own
-    network or OOD score needs its `method` again.
+    network or OOD score needs its `method` again. A run on a file of embeddings takes new images' as `embeddings`.
     """
     found = as_run(run, method)
     check_not_input(out, path, *saved_sources(found.path))
-    classifier = Classifier(found, accept)
+    classifier = Classifier(found, accept, embeddings)
     images = read_source(path, classifier.framing)
     for note in images.notes:
         say(note)

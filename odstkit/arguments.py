@@ -32,6 +32,7 @@ FLAGS = (
     "task",
 )
 METHOD = "odst (default), nsst, oe, plain, fixmatch, cafa-pi and more; or module:Class for your own"
+EMBEDDING = "model, image_size, precision or int8"
 ACCEPT = "as strictly as the run selected (default), or so that 95%% of the validation images pass"
 
 
@@ -80,6 +81,7 @@ def parser() -> Parser:
     resume = command("resume", "finish or extend a run from its folder", "run")
     resume.add_argument("--rounds", type=int, metavar="N")
     resume.add_argument("--model", metavar="DIR", help="the new place of a local backbone that has moved")
+    resume.add_argument("--second-look", metavar="DIR", help="the same for a second look's")
     for role in SOURCES:
         resume.add_argument("--" + role.replace("_", "-"), metavar="PATH", help="its new place, if it has moved")
     for each in (run, compare, resume):
@@ -95,6 +97,13 @@ def parser() -> Parser:
         each.add_argument("--accept", choices=("selection", "recall"), default="selection", help=ACCEPT)
     for each in (resume, predict, export):
         each.add_argument("--method", help="a method of your own, if the run asks for it again")
+    predict.add_argument("--embeddings", metavar="FILE", help="the new images', if the run learnt from such a file")
+    embed = command("embed", "save the embeddings of a source's images", "path")
+    embed.add_argument("--out", required=True, metavar="FILE", help="an .npz, with the arrays ids and embeddings")
+    embed.add_argument("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help=EMBEDDING)
+    cache = command("cache", "show what takes the cache's space")
+    cache.add_argument("--trim", action="store_true", help="remove what is quick to rebuild")
+    cache.add_argument("--all", action="store_true", help="with --trim: also what is slow to, such as embeddings")
     labels = command("labels", "count a run's stored labels, or move them to or from a table", "run")
     labels.add_argument("--import", dest="source", metavar="FILE")
     labels.add_argument("--export", dest="target", metavar="FILE")

@@ -55,6 +55,15 @@ def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
     return folder
 
 
+def replace_folder(folder: Path, fill: Callable[[Path], object]) -> None:
+    """Write `folder` anew. The caller holds a lock on it."""
+    with atomic(folder) as draft:
+        draft.mkdir()
+        fill(draft)
+        seal(draft)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 class Column:
     """A value for each row of a shard, computed on demand. A row counts as there only if its checksum matches.
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import odstkit
 from odstkit.arguments import SOURCES, parser, settings_of, sweep_of
-from odstkit.errors import OdstError
+from odstkit.errors import OdstError, is_out_of_memory
 
 
 def execute(args: argparse.Namespace) -> None:
@@ -30,7 +30,7 @@ def execute(args: argparse.Namespace) -> None:
         table = odstkit.compare(args.manifest, methods, **options)
         say(readable(table).to_string(index=False))
     elif args.command == "resume":
-        moved = {name: getattr(args, name) for name in (*SOURCES, "model")}
+        moved = {name: getattr(args, name) for name in (*SOURCES, "model", "second_look")}
         odstkit.resume(args.run, args.rounds, args.method, callback=callback, **moved)
     elif args.command == "manifests":
         show_manifests(odstkit.list_manifests(*args.names, data=args.data))
@@ -47,10 +47,16 @@ def execute(args: argparse.Namespace) -> None:
     elif args.command == "inspect":
         show_source(args.path, args.json)
     elif args.command == "predict":
-        table = odstkit.predict(args.run, args.path, args.out, accept=args.accept, method=args.method)
+        table = odstkit.predict(
+            args.run, args.path, args.out, accept=args.accept, method=args.method, embeddings=args.embeddings
+        )
         print(f"Accepted {table['accepted'].sum():,} of {len(table):,} images: {args.out}")
     elif args.command == "export":
         print(f"Exported to {odstkit.export(args.run, args.out, accept=args.accept, method=args.method)}")
+    elif args.command == "embed":
+        odstkit.embed(args.path, args.out, **settings_of(args.set))
+    elif args.command == "cache":
+        show_cache(args.trim, args.all)
     elif args.command == "labels":
         move_labels(args)
     else:
@@ -81,6 +87,20 @@ def move_labels(args: argparse.Namespace) -> None:
     print(f"{len(run.labels.labels()):,} labels in {run.labels.path}")
 
 
+def show_cache(trim: bool, everything: bool) -> None:
+    from odstkit.files import cache_root, size_text
+
+    if everything and not trim:
+        raise OdstError("--all says how much to trim. Give --trim too.")
+    before = odstkit.cache_usage()
+    table = odstkit.cache_usage(trim, everything=everything) if trim else before
+    for what, source, rebuilding, size in table.itertuples(index=False):
+        print(f"{size_text(size):>9}  {rebuilding:<10}  {what}{f': {source}' if source else ''}")
+    freed = f", after trimming {size_text(before['bytes'].sum() - table['bytes'].sum())}" if trim else ""
+    print(f"{size_text(table['bytes'].sum()):>9}  in {cache_root()}{freed}")
+    print("The second column is how it would be to rebuild. --trim removes the quick, and --trim --all the slow too.")
+
+
 def show_manifests(manifests: list[dict[str, Any]]) -> None:
     remedies: dict[str, None] = {}
     for manifest in manifests:
@@ -105,16 +125,6 @@ def show_source(path: str, as_json: bool) -> None:
     lines = [f"{found['images']:,} images, {len(found['classes']):,} classes, {len(found['skipped']):,} skipped"]
     lines += [f"{count:>9,}  {name}" for name, count in found["classes"].items()]
     print("\n".join(lines + [f"  skipped  {entry['path']}: {entry['reason']}" for entry in found["skipped"]]))
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """Torch has an exception class for a lack of memory on CUDA, and only a message on the CPU and MPS."""
-    texts = ("DefaultCPUAllocator: ", "MPS backend out of memory", "CUDA error: out of memory")
-    return (
-        isinstance(error, MemoryError)
-        or type(error).__name__ == "OutOfMemoryError"
-        or any(text in str(error) for text in texts)
-    )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

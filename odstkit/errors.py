@@ -47,3 +47,13 @@ def some(names: Iterable[object], most: int = 8) -> str:
     """A list for a message, cut short when it is long."""
     texts = [repr(name) for name in names]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Torch has an exception class for a lack of memory on CUDA, and only a message on the CPU and MPS."""
+    texts = ("DefaultCPUAllocator: ", "MPS backend out of memory", "CUDA error: out of memory")
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or any(text in str(error) for text in texts)
+    )

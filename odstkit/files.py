@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar
 from uuid import uuid4
 
 import numpy as np
+import pyarrow as pa
 
 from odstkit.errors import Damaged, OdstError
 
@@ -55,7 +56,9 @@ def remove_drafts(drafts: Iterable[Path]) -> None:
 
 
 def size_text(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{max(1, size / 1e6):,.0f} MB"
+    if size >= 1e9:
+        return f"{size / 1e9:,.1f} GB"
+    return f"{size / 1e6:,.0f} MB" if size >= 1e6 else f"{size / 1e3:,.0f} kB"
 
 
 def check_space(folder: Path, need: int, work: str, remedy: str = "choose another disk with ODSTKIT_CACHE") -> None:
@@ -129,6 +132,12 @@ def map_array(path: Path) -> np.ndarray:
     """A `.npy` file that odstkit wrote, mapped read-only."""
     with _reading(path):
         return np.load(path, mmap_mode="r")
+
+
+def map_bytes(path: Path) -> memoryview:
+    """A file mapped read-only. Unlike Python's own map, it does not keep the file open."""
+    with pa.memory_map(str(path)) as file:
+        return memoryview(file.read_buffer()).cast("B").toreadonly() if file.size() else memoryview(b"")
 
 
 def write_array(path: Path, array: np.ndarray) -> None:

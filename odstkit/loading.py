@@ -12,7 +12,7 @@ from odstkit.data.splits import draw_task
 from odstkit.data.user_task import DEFAULTS, user_task
 from odstkit.errors import OdstError, unknown
 from odstkit.methods.settings import RECIPE_FIELDS
-from odstkit.models.backbone import find_backbone
+from odstkit.models.encoders import find_backbone
 from odstkit.progress import say
 from odstkit.recipe import inherit, resolve, shared
 
@@ -70,7 +70,7 @@ def load_task(
 
 
 def framing_for(settings: Mapping[str, Any], fixed_size: int | None) -> Framing:
-    """A manifest's `size` packs images whole at that size. Otherwise they are packed as the model wants them."""
+    """A manifest's `size` packs images whole at that size. Otherwise they are framed as the model wants them."""
     recipe = resolve(settings, {})
     backbone = None if recipe.kind == "scratch" else find_backbone(recipe.model)
     if fixed_size is not None:
@@ -79,4 +79,4 @@ def framing_for(settings: Mapping[str, Any], fixed_size: int | None) -> Framing:
         return Framing(fixed_size)
     if backbone is None:
         return Framing(recipe.image_size or 32)
-    return Framing(recipe.image_size or backbone.size, backbone.crop, backbone.resample)
+    return backbone.framing(recipe.image_size, keep_pixels=recipe.kind != "frozen")

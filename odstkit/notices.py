@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
+from odstkit.code_digests import code_digests
 from odstkit.data.snapshot import source_changes
 from odstkit.errors import OdstError
 from odstkit.labels import Feedback
 from odstkit.labels.finding import near_misses
 from odstkit.methods import find_method
-from odstkit.methods.code_digests import code_digests
 from odstkit.remedies import command
 from odstkit.runs.run import Run
 from odstkit.selftrain.training_sets import learns_outliers
@@ -87,6 +87,17 @@ def _about_code(run: Run) -> list[str]:
                 "finished rounds may not be what the present code would give. For those, use a new --out."
             ]
     return []
+
+
+def about_first_look(run: Run) -> str:
+    if (first_look := run.first_look()) is None:
+        return ""
+    pool, known = first_look.passed["pool"], first_look.passed["known"]
+    return (
+        f"The first look passed {pool.sum():,} of {len(pool):,} pool images on to {run.recipe.second_look}. It passes "
+        f"{known.mean():.0%} of held-out labelled images, which is about the most that the selection can find. The "
+        "estimated count includes the rest."
+    )
 
 
 def about_sources(run: Run) -> list[str]:

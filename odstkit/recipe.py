@@ -1,7 +1,7 @@
 """A recipe: every setting of a run but its data, method and seed. docs/settings.md explains each field."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, field, fields
+from dataclasses import asdict, field, fields, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,6 +19,7 @@ NotNegative = Annotated[float, must_be("0 or more", lambda value: value >= 0)]
 Positive = Annotated[float, must_be("above 0", lambda value: value > 0)]
 Share = Annotated[float, must_be("from 0 to 1", lambda value: 0 <= value <= 1)]
 UnderOne = Annotated[float, must_be("from 0 to under 1", lambda value: 0 <= value < 1)]
+Side = Annotated[int, must_be("from 8 to 1024", lambda value: 8 <= value <= 1024)]
 Level = Annotated[float, must_be("between 0 and 1, such as 0.9", lambda value: 0 < value < 1)]
 
 
@@ -43,7 +44,11 @@ class Training(Validated):
 
     model: str = "small-cnn"
     finetune: bool = False
-    image_size: Annotated[int, must_be("from 8 to 1024", lambda value: 8 <= value <= 1024)] | None = None
+    image_size: Side | None = None
+    int8: bool = False
+    second_look: str | None = None
+    second_look_size: Side | None = None
+    second_look_share: Annotated[float, must_be("above 0 and at most 1", lambda value: 0 < value <= 1)] = 0.12
     hidden: Count = 0
     augment: Literal["photos", "unflipped", "digits", "none"] = "photos"
     noise: NotNegative = 1.0
@@ -101,6 +106,11 @@ class Recipe(Training):
         """The round's own model and, under the purity rule, its fold models."""
         return 1 + self.folds if self.purity else 1
 
+    @property
+    def last_look(self) -> "Recipe":
+        """The recipe with the encoder that the selection is made on as its model."""
+        return replace(self, model=self.second_look, image_size=self.second_look_size) if self.second_look else self
+
     def phases(self, round: int) -> tuple[Phase, ...]:
         """The schedule of the base model, round 0, or of a student. The last student schedule serves all later ones."""
         return (self.schedule, *self.student_schedules)[min(round, len(self.student_schedules))]
@@ -138,6 +148,8 @@ CROSS_FITTING: dict[str, dict[str, Any]] = {
     "finetuned": {"teacher_weight": 0.0},
 }
 """What the purity rule changes in that."""
+SECOND_LOOK: dict[str, Any] = {"selected_share": 0.1}
+"""With more, students rate held-out labelled images above the pool's relevant ones, and their selections shrink."""
 
 
 def flat(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -169,7 +181,13 @@ def inherit(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[st
 
     A setting for every method also replaces what the defaults have for single ones.
     """
-    defaults, settings = flat(defaults), flat(settings)
+    defaults, settings = (
+        {
+            key: _model_name(value) if key.endswith(("model", "second_look")) else value
+            for key, value in flat(each).items()
+        }
+        for each in (defaults, settings)
+    )
     replaced = set(shared(settings))
     if build(Recipe, shared(defaults | settings)).kind != build(Recipe, shared(defaults)).kind:
         kept = {"model", "augment", "precision", "learn_validation"} | (
@@ -177,14 +195,20 @@ def inherit(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[st
         )
         replaced |= {each.name for each in fields(Training)} - kept | {"student_schedules"}
     merged = {name: value for name, value in defaults.items() if name.rpartition(".")[2] not in replaced}
-    merged = {name: value for name, value in merged.items() if name not in settings} | settings
-    if "model" in merged and merged["model"] not in SCRATCH_MODELS and Path(str(merged["model"])).expanduser().is_dir():
-        merged["model"] = str(Path(merged["model"]).expanduser().absolute())  # So that its run opens from anywhere.
-    return merged
+    return {name: value for name, value in merged.items() if name not in settings} | settings
+
+
+def _model_name(model: Any) -> Any:
+    """An `odstkit.Encoder` goes by its name. A path is made absolute, so that its run opens from anywhere."""
+    name = getattr(model, "model_name", model)
+    if not isinstance(name, str | Path) or name in (*SCRATCH_MODELS, "none", ""):
+        return name
+    return str(path.absolute()) if (path := Path(name).expanduser()).exists() else name
 
 
 def resolve(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> Recipe:
     """The recipe that every method starts from."""
     stated = shared(inherit(defaults, settings))
     plain = build(Recipe, stated)
-    return build(Recipe, OPTIMISATION[plain.kind] | (CROSS_FITTING[plain.kind] if plain.purity else {}) | stated)
+    usual = OPTIMISATION[plain.kind] | (CROSS_FITTING[plain.kind] if plain.purity else {})
+    return build(Recipe, usual | (SECOND_LOOK if plain.second_look else {}) | stated)

@@ -4,7 +4,7 @@ import re
 import shlex
 import sys
 
-FLAGS = "out|labelled|pool|validation|test|ood-validation|ood-test|data|method|model|labels"
+FLAGS = "out|labelled|pool|validation|test|ood-validation|ood-test|data|method|model|second-look|labels"
 
 
 def in_notebook() -> bool:

@@ -15,6 +15,7 @@ from helpers import photo, same_weights
 import odstkit
 from odstkit import OdstError, Run
 from odstkit.cli import main
+from odstkit.data.originals import tiles
 from odstkit.files import cache_root
 from odstkit.methods.outlier_exposure import OutlierExposure
 
@@ -47,14 +48,17 @@ def zero(path):
 def test_any_damage_in_the_cache_is_mended(empty_cache, start):
     empty_cache()
     run = start()
-    wanted = odstkit.predict(run, "roll")
-    for pattern in ("features-*.npy", "checksums-*.npy", "pixels.bin", "rows.arrow", "*.json"):
+    wanted, packed = odstkit.predict(run, "roll"), odstkit.read_images("birds").take(np.arange(48))
+    thumbnails = tiles(run.task.pool, np.arange(300))
+    for pattern in ("values.bin", "index.bin", "pixels.bin", "rows.arrow", "*.json"):
         for damage in (halve, zero, Path.unlink):
             files = [file for file in cache_root().rglob(pattern) if "base-models" not in str(file)]
             for file in files:
                 damage(file)
             assert files
             pd.testing.assert_frame_equal(odstkit.predict(run.path, "roll"), wanted, atol=1e-4)
+            assert np.array_equal(odstkit.read_images("birds").take(np.arange(48)), packed)
+            assert tiles(Run.open(run.path).task.pool, np.arange(300)) == thumbnails
 
 
 def test_a_damaged_base_model_is_trained_again(empty_cache, task):
@@ -153,9 +157,10 @@ def test_a_run_outlasts_its_cache_and_a_new_photo(empty_cache, start, no_model):
     assert pd.read_csv(odstkit.export(run.path, "out") / "selection.csv")["id"].tolist() == wanted
 
 
-def test_packing_asks_for_its_space_first_and_goes_on_once_there_is_room(start, monkeypatch):
+def test_packing_asks_for_its_space_first_and_goes_on_once_there_is_room(empty_cache, start, monkeypatch):
+    empty_cache()
     with monkeypatch.context() as patch:
-        patch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(200_000))
+        patch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(500_000))
         with pytest.raises(OdstError, match=r"Reading 300 images of roll needs about .* ODSTKIT_CACHE"):
             start()
     assert start().finished

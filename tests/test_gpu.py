@@ -7,11 +7,11 @@ from helpers import pictures, training_set
 
 import odstkit
 from odstkit.data.nearest import nearest
+from odstkit.device import Device, choose_device
 from odstkit.methods import METHODS
 from odstkit.recipe import SCRATCH_MODELS
 from odstkit.training import rows
 from odstkit.training.augment import augment
-from odstkit.training.device import Device, choose_device
 
 AVAILABLE = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 

@@ -3,12 +3,11 @@ import pytest
 import torch
 from helpers import photo
 
-from odstkit import OdstError
 from odstkit.deploy.standalone import frame
 from odstkit.loading import framing_for
 from odstkit.models import build_model
-from odstkit.models.backbone import find_backbone
 from odstkit.models.convnets import ShakeDrop
+from odstkit.models.encoders import find_backbone
 from odstkit.recipe import Recipe
 
 
@@ -61,26 +60,3 @@ def test_a_backbone_gets_its_own_preprocessing_here_and_in_an_export(backbone, s
     packed = torch.tensor(framing.apply(image))[None]
     assert (find_backbone(backbone).pixels(None)(packed) - theirs).abs().max() < 0.04
     assert (frame(torch.tensor(np.asarray(image)).permute(2, 0, 1)[None], framing) - packed).abs().max() <= 1
-
-
-def test_a_folder_without_a_model_and_an_unknown_name_are_refused(tmp_path):
-    with pytest.raises(OdstError, match=r"Cannot use .* as an image backbone"):
-        find_backbone(str(tmp_path))
-    with pytest.raises(OdstError, match=r"Unknown model 'wrn'.*wrn-28-2"):
-        find_backbone("wrn")
-
-
-def test_the_hub_is_asked_only_for_a_missing_model(backbone, monkeypatch):
-    asked = []
-
-    def snapshot(name, local_files_only, **_):
-        asked.append((name, local_files_only))
-        if name != "some/cached":
-            raise ConnectionError("no network")
-        return backbone
-
-    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
-    assert find_backbone("some/cached").width == 32
-    with pytest.raises(OdstError, match=r"some/other.*no network.*give a folder"):
-        find_backbone("some/other")
-    assert asked == [("some/cached", True), ("some/other", True), ("some/other", False)]

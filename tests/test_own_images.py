@@ -19,9 +19,9 @@ from PIL import Image
 import odstkit
 from odstkit import OdstError, Run
 from odstkit.cli import main
+from odstkit.embeddings import Embedder
 from odstkit.figures.report import _after_audit
 from odstkit.runs.labels import Label
-from odstkit.training import features
 
 QUICK = {"steps": 60, "rounds": 1, "lr": 0.03, "precision": "float32"}
 
@@ -119,7 +119,7 @@ def test_no_name_makes_export_write_outside_its_folder(no_model, tmp_path):
 
 def test_embedding_happens_once_and_resumes(photos, backbone, empty_cache, monkeypatch):
     empty_cache()
-    forward, counts = features.Embedder.forward, []
+    forward, counts = Embedder.forward, []
 
     def counted(self, pixels):
         counts.append(len(pixels))
@@ -127,7 +127,7 @@ def test_embedding_happens_once_and_resumes(photos, backbone, empty_cache, monke
             raise KeyboardInterrupt
         return forward(self, pixels)
 
-    monkeypatch.setattr(features.Embedder, "forward", counted)
+    monkeypatch.setattr(Embedder, "forward", counted)
     task = odstkit.load_task(labelled=photos / "birds", pool=photos / "roll", model=backbone, **QUICK)
     with pytest.raises(KeyboardInterrupt):
         Run(task, "oe").fit()

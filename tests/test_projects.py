@@ -1,5 +1,6 @@
 """Answers belong to a project, follow it, and mean the same to every reader."""
 
+import shlex
 import shutil
 import sqlite3
 from contextlib import closing
@@ -92,7 +93,7 @@ def test_answers_of_a_project_with_new_labelled_images_are_pointed_to_and_can_be
     write_classes("better", {"red": 0, "=green": 1, "blue": 2}, 3000)
     run = start("better")
     [notice] = notices(run)
-    assert not len(said(run)) and main(notice.partition("odstkit ")[2].split()) == 0
+    assert not len(said(run)) and main(shlex.split(notice.split("`")[1])[1:]) == 0
     assert said(run).rejected.tolist() == [0, 1]
 
 

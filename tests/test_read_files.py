@@ -35,7 +35,7 @@ def only(content, name="a.png", size=32):
 @pytest.fixture
 def decoded(monkeypatch):
     calls = []
-    monkeypatch.setattr(pack, "decode", lambda *given: (calls.append(1), decode(*given))[1])
+    monkeypatch.setattr("odstkit.data.decode.decode", lambda *given: (calls.append(1), decode(*given))[1])
     return calls
 
 

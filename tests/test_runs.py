@@ -163,9 +163,9 @@ def test_the_best_round_follows_validation_and_a_fall_can_stop_the_run(task, mon
 
 
 def test_mixed_precision_learns_and_a_resumed_run_keeps_it(task, monkeypatch):
-    monkeypatch.setattr("odstkit.training.device._fastest_precision", lambda name: "bfloat16")
+    monkeypatch.setattr("odstkit.device._fastest_precision", lambda name: "bfloat16")
     run = Run(task, "oe", precision="auto").fit()
-    monkeypatch.setattr("odstkit.training.device._fastest_precision", lambda name: "float32")
+    monkeypatch.setattr("odstkit.device._fastest_precision", lambda name: "float32")
     assert (
         run.metrics["test_accuracy"][0] > 0.9 and Run.open(run.path).steps.models.inputs.device.precision == "bfloat16"
     )

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 import odstkit
 from odstkit.data.shard import map_in_place
+from odstkit.device import Device
 from odstkit.figures import whatif
 from odstkit.selftrain.cost import disk_need
 from odstkit.selftrain.models import Models
@@ -23,7 +24,6 @@ from odstkit.stages import Ranking, Scores
 from odstkit.stages.purity import top_of
 from odstkit.stages.scores import compact
 from odstkit.training import rows
-from odstkit.training.device import Device
 
 
 class Strays(TorchDispatchMode):

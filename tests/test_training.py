@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import odstkit
+from odstkit.device import Device
 from odstkit.methods import find_method
 from odstkit.recipe import Phase, resolve
 from odstkit.training import checkpoint, loop, scoring
-from odstkit.training.device import Device
 from odstkit.training.inputs import Inputs
 from odstkit.training.loop import Trainer
 from odstkit.training.method import Method

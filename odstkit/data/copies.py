@@ -6,6 +6,7 @@ agree everywhere but in the one place where the subject is.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,8 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from odstkit.data.images import Images
+from odstkit.files import cache_root
+from odstkit.keyed import KeyedStore
 from odstkit.progress import progress
 
 CANDIDATES = 8
@@ -37,16 +40,33 @@ def _unit(vectors: Tensor) -> Tensor:
     return F.normalize(vectors - vectors.mean(dim=-1, keepdim=True), dim=-1)
 
 
-def signatures(images: Images, rows: np.ndarray) -> Tensor:
-    """(N, 192), kept in the cache so that each image's pixels are read once."""
-    found = np.empty((len(rows), 192), np.uint8)
-    for shard, places, local in images.by_shard(rows):
-        known = shard.column("signature-1", np.uint8, 192)
-        missing = known.missing(local)
+def _previews(images: Images, rows: np.ndarray) -> np.ndarray:
+    """Pixels that are good enough to compare. Where none are packed, they come from the thumbnails."""
+    if images.has_pixels:
+        return images.take(rows)
+    framing = next(shard.framing for shard in images.shards if not shard.has_pixels)
+    framing, thumbnails = replace(framing, size=min(framing.size, SIDE)), images.thumbnails(rows)
+    return np.stack([framing.read(each or images[row]) for each, row in zip(thumbnails, rows, strict=True)])
+
+
+class _Signatures:
+    """8 x 8 colours an image, kept in the cache so that each image is looked at once."""
+
+    def __init__(self) -> None:
+        self._store = KeyedStore(cache_root() / "signatures-1")
+        self._known = self._store.snapshot()
+
+    def of(self, images: Images, rows: np.ndarray) -> Tensor:
+        """(N, 192)."""
+        keys, found = images.pixel_keys(rows), np.empty((len(rows), 192), np.uint8)
+        values = self._known.read(keys)
+        known = np.array([value is not None for value in values], bool)
+        found[known] = np.frombuffer(b"".join(filter(None, values)), np.uint8).reshape(-1, 192)
+        missing = np.flatnonzero(~known)
         for part in np.array_split(missing, len(missing) // 256 + 1) if len(missing) else ():
-            known.write(part, (255 * _small(shard.pixels[part], 8)).round().flatten(1).numpy())
-        found[places] = known.values[local]
-    return torch.from_numpy(found) / 255
+            found[part] = (255 * _small(_previews(images, rows[part]), 8)).round().flatten(1).numpy()
+            self._store.add(keys[part], found[part])
+        return torch.from_numpy(found) / 255
 
 
 def _windows(images: Tensor) -> Tensor:
@@ -90,7 +110,8 @@ def _pairs(images: Images, others: Images, rule: Rule) -> Iterator[tuple[np.ndar
     """Rows of `images` and rows of `others` that are copies, a block at a time."""
     if rule == "off" or not len(others):
         return
-    theirs = signatures(others, np.arange(len(others)))
+    signatures = _Signatures()
+    theirs = signatures.of(others, np.arange(len(others)))
     their_shapes, their_hashes = _unit(theirs), others.hashes_at(np.arange(len(others)))
     by_hash = np.argsort(their_hashes, kind="stable")
     with progress("Looking for copies", len(images), "images") as bar:
@@ -102,7 +123,7 @@ def _pairs(images: Images, others: Images, rule: Rule) -> Iterator[tuple[np.ndar
             if rule == "exact":
                 continue
 
-            mine = signatures(images, rows)
+            mine = signatures.of(images, rows)
             match, near = (_unit(mine) @ their_shapes.T).topk(min(CANDIDATES, len(others)))
             close = (match >= COARSE_MATCH) & ((mine[:, None] - theirs[near]).abs().mean(dim=2) <= COLOUR_GAP)
             first, second = rows[close.nonzero()[:, 0].numpy()], near[close].numpy()
@@ -110,7 +131,7 @@ def _pairs(images: Images, others: Images, rule: Rule) -> Iterator[tuple[np.ndar
             first, second = first[distinct], second[distinct]
             for start in range(0, len(first), 32):
                 a, b = first[start : start + 32], second[start : start + 32]
-                same = _are_copies(images.take(a), others.take(b), rule)
+                same = _are_copies(_previews(images, a), _previews(others, b), rule)
                 yield a[same], b[same]
 
 

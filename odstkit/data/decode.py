@@ -2,7 +2,7 @@
 
 import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
@@ -18,24 +18,42 @@ LONG = 2.5
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "QOI", "PCX", "ICO", "TGA")
 
 
+Resample = Literal["nearest", "bilinear", "bicubic"]
+
+
 @dataclass(frozen=True)
 class Framing:
     """How an image becomes a square: resize its short side to `size / crop`, then keep the centre. See `LONG`."""
 
     size: int = 32
     crop: float = 1.0
-    resample: Literal["bilinear", "bicubic"] = "bicubic"
+    resample: Resample = "bicubic"
+    squash: bool = False
+    """Resize both sides to that length, whatever the image's shape."""
+    keep_pixels: bool = field(default=True, compare=False)
+    """False where only a frozen backbone needs them. They are then decoded from the originals on demand."""
 
     @property
     def short_side(self) -> int:
         return round(self.size / self.crop)
 
+    @property
+    def geometry(self) -> list[object]:
+        """All that decides the pixels."""
+        return [self.size, float(self.crop), self.resample, self.squash]
+
+    def read(self, content: bytes | np.ndarray) -> np.ndarray:
+        return self.apply(self.decode(content))
+
+    def decode(self, content: bytes | np.ndarray, notes: list[str] | None = None) -> Image.Image:
+        return decode(content, max(self.short_side, THUMBNAIL), notes)
+
     def apply(self, image: Image.Image) -> np.ndarray:
         resample = Image.Resampling[self.resample.upper()]
-        if is_long(image):
+        if is_long(image) and not self.squash:
             return np.asarray(image.resize((self.size, self.size), resample))
         # Resizing only the box that the crop keeps gives the same pixels with less work.
-        width, height = (self.short_side * side // min(image.size) for side in image.size)
+        width, height = (self.short_side * side // (side if self.squash else min(image.size)) for side in image.size)
         left, top = (width - self.size) // 2, (height - self.size) // 2
         box = (
             left * image.width / width,

@@ -6,21 +6,21 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
+from odstkit.data.containers import Skipped
+from odstkit.data.decode import Framing
+from odstkit.data.fetch import Part, decoded
 from odstkit.data.shard import Shard, as_text
+from odstkit.data.thumbnails import Thumbnail, save_thumbnails, thumbnail_store
 from odstkit.progress import progress
 
 T = TypeVar("T")
 UNLABELLED = -1
 BLOCK = 50_000
-
-
-class Skipped(NamedTuple):
-    path: str
-    reason: str
 
 
 def class_order(names: Iterable[str]) -> tuple[str, ...]:
@@ -63,13 +63,13 @@ class Images:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return self.shards[0].pixels.shape[1:]
+        return self.shards[0].shape
 
     @cached_property
     def _starts(self) -> np.ndarray:
         return np.cumsum([0, *map(len, self.shards)])
 
-    def by_shard(self, rows: np.ndarray) -> Iterator[tuple[Shard, np.ndarray, np.ndarray]]:
+    def by_shard(self, rows: np.ndarray) -> Iterator[Part]:
         """Each shard that holds some of `rows`, their places in `rows`, and their rows in the shard."""
         wanted = self.index[np.asarray(rows, np.int64)]
         owner = np.searchsorted(self._starts, wanted, side="right") - 1
@@ -86,9 +86,49 @@ class Images:
     def take(self, rows: np.ndarray) -> np.ndarray:
         """(len(rows), H, W, 3)."""
         pixels = np.empty((len(rows), *self.shape), np.uint8)
-        for shard, places, local in self.by_shard(rows):
-            pixels[places] = shard.take(local)
+        for places, part in self.stream(rows, max(1, len(rows))):
+            pixels[places] = part
         return pixels
+
+    def stream(self, rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Places in `rows` and their pixels, at most `size` at a time, in the order that is quickest to read."""
+        unpacked: dict[Framing, list[Part]] = {}
+        for shard, places, local in self.by_shard(rows):
+            if shard.has_pixels:
+                yield from (
+                    (places[at : at + size], shard.take(local[at : at + size])) for at in range(0, len(local), size)
+                )
+            else:
+                unpacked.setdefault(shard.framing, []).append((shard, places, local))
+        for framing, parts in unpacked.items():
+            images = decoded(parts, framing.read)
+            while batch := list(islice(images, size)):
+                yield np.array([place for place, _ in batch]), np.stack([pixels for _, pixels in batch])
+
+    @property
+    def has_pixels(self) -> bool:
+        return all(shard.has_pixels for shard in self.shards)
+
+    def reframed(self, framing: Framing) -> Images:
+        """Images that are decoded on demand take this framing. Packed ones keep their own."""
+        return replace(
+            self, shards=tuple(each if each.has_pixels else replace(each, framing=framing) for each in self.shards)
+        )
+
+    def thumbnails(self, rows: np.ndarray) -> list[bytes | None]:
+        """Small pictures in each photo's true shape. None where the packed pixels are the whole image."""
+        found, lost = self.gather(rows, Shard.thumbnails), []
+        for shard, places, local in self.by_shard(rows):
+            if not shard.has_pixels:
+                for place, value in zip(places, thumbnail_store().snapshot().read(shard.hashes(local)), strict=True):
+                    found[place] = None if value is None else Thumbnail.parse(value).picture
+                    lost += [place] if value is None else []
+        if lost:
+            again = dict(decoded(self.by_shard(np.asarray(rows)[lost]), Thumbnail.read))
+            save_thumbnails(self.hashes_at(np.asarray(rows)[lost]).tolist(), [again[at] for at in range(len(lost))])
+            for at, place in enumerate(lost):
+                found[place] = again[at].picture
+        return found
 
     def ids_at(self, rows: np.ndarray) -> list[str]:
         return self.gather(rows, Shard.ids)
@@ -100,10 +140,17 @@ class Images:
 
     def hashes_at(self, rows: np.ndarray) -> np.ndarray:
         """uint64 content hashes, which depend on neither the name nor the size that an image is packed at."""
-        hashes = np.empty(len(rows), np.uint64)
+        return self._numbers(rows, Shard.hashes)
+
+    def pixel_keys(self, rows: np.ndarray) -> np.ndarray:
+        """uint64 keys for what is computed from the images' pixels. They depend on content and framing alone."""
+        return self._numbers(rows, Shard.pixel_keys)
+
+    def _numbers(self, rows: np.ndarray, read: Callable[[Shard, np.ndarray], np.ndarray]) -> np.ndarray:
+        found = np.empty(len(rows), np.uint64)
         for shard, places, local in self.by_shard(rows):
-            hashes[places] = shard.hashes(local)
-        return hashes
+            found[places] = read(shard, local)
+        return found
 
     def blocks(self, size: int = BLOCK) -> Iterator[np.ndarray]:
         return (np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size))

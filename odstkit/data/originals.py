@@ -1,28 +1,20 @@
-"""Back from a packed image to the file that it came from."""
+"""An image as its source has it, as a tile, and as packed pixels."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from odstkit.cache import cached_folder
+from odstkit.data.containers import Container, Content
 from odstkit.data.decode import decode, encode
+from odstkit.data.fetch import fetch
 from odstkit.data.images import Images
-from odstkit.data.pack import Content
-from odstkit.data.readers.archives import Archive
-from odstkit.data.readers.arrays import Array
-from odstkit.data.readers.folders import Folder
-from odstkit.data.readers.parquet import Parquet
-from odstkit.data.readers.public_photos import Lmdb
-from odstkit.data.shard import content_hash
-from odstkit.files import cache_root
-
-READERS = {reader.__name__: reader for reader in (Archive, Array, Folder, Lmdb, Parquet)}
-
-
-class SourceGone(FileNotFoundError):
-    """A whole folder, archive or table is missing, and not just one file in it."""
+from odstkit.data.shard import content_hash, map_in_place
+from odstkit.files import cache_root, check_space, digest
+from odstkit.progress import progress
 
 
 def originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str, Content]]:
@@ -30,31 +22,41 @@ def originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str, Cont
 
     Images from a program's memory come as they were packed. A file that has changed or gone gives an error.
     """
-    wanted = []
+    from_files = []
     for shard, places, local in images.by_shard(rows):
-        origin = shard.meta.get("origin", {"reader": "", "path": shard.meta["pixels"]})
-        packed_only = origin["reader"] not in READERS or Path(origin["path"]).is_relative_to(cache_root())
-        for place, row, name, known in zip(places, local, shard.names(local), shard.hashes(local), strict=True):
-            if packed_only:
-                yield int(place), images.ids_at(rows[[place]])[0], np.array(shard.pixels[row])
-            else:
-                wanted.append((origin["reader"], origin["path"], shard.path, row, int(place), name, known))
-    for (reader, path), group in groupby(sorted(wanted), key=lambda item: item[:2]):
-        items = [item[4:] for item in group]
-        names = [name for _, name, _ in items]
-        gone = [SourceGone(f"{path} is no longer there")] * len(names)
-        contents = READERS[reader](Path(path)).read(names) if Path(path).exists() else gone
-        for (place, name, known), content in zip(items, contents, strict=False):
-            changed = not isinstance(content, Exception) and content_hash(content) != known
-            yield place, str(Path(path) / name), ValueError("it has changed since it was read") if changed else content
+        if Container.at(shard.meta.get("origin")):
+            from_files.append((shard, places, local))
+        else:
+            yield from zip(places.tolist(), shard.ids(local), map(np.array, shard.pixels[local]), strict=True)
+    for asked, source, content in fetch(from_files):
+        yield from ((place, source, content) for place in asked)
 
 
 def tiles(images: Images, rows: np.ndarray) -> list[bytes]:
     """Small encoded pictures in each image's true shape, without touching the originals."""
-    thumbnails = images.gather(rows, lambda shard, local: shard.thumbnails(local))
+    thumbnails = images.thumbnails(rows)
     pairs = zip(thumbnails, rows, strict=True)
     pixels = iter(images.take(np.array([row for thumbnail, row in pairs if thumbnail is None])))
     return [thumbnail or encode(Image.fromarray(next(pixels))) for thumbnail in thumbnails]
+
+
+def with_pixels(images: Images) -> Images:
+    """The same images with their pixels packed, for a network that trains on a task which was loaded without them."""
+    if images.has_pixels:
+        return images
+    rows, size = np.arange(len(images)), int(np.prod(images.shape))
+
+    def fill(folder: Path) -> None:
+        check_space(folder, len(images) * size, f"Packing {len(images):,} images")
+        with (folder / "pixels.bin").open("wb") as file, progress("Packing", len(images), "images") as bar:
+            for places, pixels in images.stream(rows, 64):
+                for place, image in zip(places.tolist(), pixels, strict=True):
+                    file.seek(place * size)
+                    file.write(image.tobytes())
+                bar.update(len(places))
+
+    folder = cached_folder(cache_root() / "pixels-1" / digest(content_hash(images.pixel_keys(rows))), fill)
+    return replace(images, shards=(map_in_place(folder / "pixels.bin", (len(images), *images.shape)),), index=rows)
 
 
 def picture(images: Images, row: int, longest: int = 1600) -> tuple[bytes, str]:

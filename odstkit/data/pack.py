@@ -1,12 +1,8 @@
 """Decode a source's images once, on every core, into shards that are only ever added to."""
 
-import os
 import shutil
-import warnings
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -18,70 +14,42 @@ from filelock import FileLock
 from PIL import Image, UnidentifiedImageError
 
 from odstkit.cache import seal
-from odstkit.data.decode import THUMBNAIL, Framing, decode, encode, is_long
-from odstkit.data.images import UNLABELLED, Images, Skipped, class_order
+from odstkit.data.containers import Container, Content, Entry, Listing, Skipped
+from odstkit.data.decode import Framing
+from odstkit.data.images import UNLABELLED, Images, class_order
+from odstkit.data.parallel import in_parallel
 from odstkit.data.shard import FORMAT, Shard, as_text, content_hash
+from odstkit.data.thumbnails import Thumbnail, save_thumbnails, thumbnail_store
 from odstkit.files import atomic, cache_root, check_space, digest, remove_drafts, write_json
+from odstkit.keyed import Snapshot
 from odstkit.progress import progress, say
 
-MAX_FILE_BYTES = 1 << 30
+THUMBNAIL_BYTES = 5000
+"""About what a photo takes if its pixels are not kept."""
 SHARD_BYTES = 256 << 20
 SHARD_ROWS = 20_000
 COLUMNS = pa.schema({"name": pa.binary(), "stamp": pa.string(), "hash": pa.uint64(), "thumbnail": pa.binary()})
 
-Content = bytes | np.ndarray | Exception
-"""An encoded file, pixels, or the reason why neither could be had."""
-
-
-class Entry(NamedTuple):
-    name: str
-    stamp: str
-    """Changes when the image does."""
-    label: str | None = None
-
-
-@dataclass
-class Listing:
-    entries: list[Entry] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
-    classes: Sequence[str] | None = None
-    """The source's own order of classes, if it has one."""
-    notes: list[str] = field(default_factory=list)
-    splits: list[tuple[str, str]] = field(default_factory=list)
-
-
-@dataclass
-class Container:
-    """Anything that holds images. A reader says what is in it, and fetches the content when asked."""
-
-    path: Path
-
-    def listing(self) -> Listing:
-        raise NotImplementedError
-
-    def read(self, names: Sequence[str]) -> Iterator[Content]:
-        """The content of each name. The names come in the order of the listing."""
-        raise NotImplementedError
-
 
 class Decoded(NamedTuple):
-    pixels: np.ndarray
     hash: int
-    thumbnail: bytes | None
-    notes: list[str]
+    pixels: np.ndarray | None
+    thumbnail: Thumbnail
+    """Its picture is empty where there is no need to save one."""
 
 
 def pack(container: Container, framing: Framing, listing: Listing | None = None) -> Images:
-    """The container's images. Only those that are new or changed since the last call are decoded."""
+    """The container's images. Only those that are new or changed since the last call are read."""
     listing = listing or container.listing()
-    origin = {"reader": type(container).__name__, "path": str(container.path.absolute())}
-    home = cache_root() / f"packed-{FORMAT}" / digest(origin, asdict(framing))
+    keep_pixels = framing.keep_pixels or Container.at(container.origin) is None  # There is no other copy of those.
+    packing = framing if keep_pixels else None
+    home = cache_root() / f"packed-{FORMAT}" / digest(container.origin, packing and packing.geometry)
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / ".lock"):
         _remove_damage(home)
         shards, known = _contents(home)
         new = [entry for entry in listing.entries if entry[:2] not in known]
-        unreadable = _append(home, origin, new, container, framing) if new else {}
+        unreadable = _append(home, new, container, packing) if new else {}
         if new:
             shards, known = _contents(home)
 
@@ -97,7 +65,8 @@ def pack(container: Container, framing: Framing, listing: Listing | None = None)
         else:
             skipped.append(Skipped(as_text(name), str(found)))
     images = Images(shards, np.array(index, np.int64), np.array(labels, np.int32), tuple(classes), tuple(skipped))
-    return replace(images, notes=(*listing.notes, *_decoding_notes(images)), splits=tuple(listing.splits))
+    notes = (*listing.notes, *_decoding_notes(images))
+    return replace(images.reframed(framing), notes=notes, splits=tuple(listing.splits))
 
 
 def _remove_damage(home: Path) -> None:
@@ -135,78 +104,89 @@ def _contents(home: Path) -> tuple[tuple[Shard, ...], dict[tuple[str, str], int 
     return tuple(shards), known
 
 
-def _append(
-    home: Path, origin: dict[str, str], entries: list[Entry], container: Container, framing: Framing
-) -> dict[str, str]:
-    """Write shards for `entries`. Returns those that could not be fetched, which the next call tries again."""
-    check_space(home, len(entries) * 3 * framing.size**2, f"Reading {len(entries):,} images of {container.path.name}")
-    unreadable = {}
-    rows_a_shard = max(1, min(SHARD_ROWS, SHARD_BYTES // (3 * framing.size**2)))
-    with warnings.catch_warnings(), progress(f"Reading {container.path.name}", len(entries), "images") as bar:
-        warnings.filterwarnings("ignore", module="PIL")  # Odd metadata and large photos are no cause for alarm.
-        results = zip(entries, _decode_all(container.read([entry.name for entry in entries]), framing), strict=False)
+def _append(home: Path, entries: list[Entry], container: Container, framing: Framing | None) -> dict[str, str]:
+    """Write shards for `entries`, with pixels if there is a `framing`.
+
+    Returns the entries that could not be fetched, which the next call tries again.
+    """
+    each, what = 3 * framing.size**2 if framing else THUMBNAIL_BYTES, container.path.name
+    known = thumbnail_store().snapshot()
+    unknown = len(entries) if framing else max(0, len(entries) - len(known))  # The others may only have moved.
+    check_space(home, unknown * each, f"Reading {len(entries):,} images of {what}")
+    unreadable, rows_a_shard = dict[str, str](), max(1, min(SHARD_ROWS, SHARD_BYTES // each))
+    contents = container.read([entry.name for entry in entries])
+    results = zip(entries, in_parallel(partial(_decode_one, framing, known), contents), strict=False)
+    with progress(f"Reading {what}", len(entries), "images") as bar:
         for _ in range(0, len(entries), rows_a_shard):
-            rows: list[tuple[bytes, str, int, bytes | None]] = []
-            broken, notes = [], dict[str, list[int]]()
             with atomic(home / f"shard-{len(list(home.glob('shard-*'))):06}-{uuid4().hex[:8]}") as draft:
-                draft.mkdir()
-                with (draft / "pixels.bin").open("wb") as file:
-                    for (name, stamp, _label), result in islice(results, rows_a_shard):
-                        if isinstance(result, Decoded):
-                            file.write(result.pixels.tobytes())
-                            for note in result.notes:
-                                notes.setdefault(note, []).append(len(rows))
-                            rows.append((name.encode(errors="surrogateescape"), stamp, result.hash, result.thumbnail))
-                        elif isinstance(result, str):
-                            broken.append((name, stamp, result))
-                        else:
-                            unreadable[name] = getattr(result, "strerror", None) or str(result)
-                        bar.update()
-                with pa.ipc.new_file(draft / "rows.arrow", COLUMNS) as writer:
-                    writer.write(pa.table([[row[place] for row in rows] for place in range(4)], schema=COLUMNS))
-                shape = (len(rows), framing.size, framing.size, 3)
-                meta = {"pixels": "pixels.bin", "shape": shape, "origin": origin, "broken": broken, "notes": notes}
-                write_json(draft / "shard.json", meta)
-                seal(draft)
+                writer = _ShardWriter(draft, framing)
+                for entry, result in islice(results, rows_a_shard):
+                    if isinstance(result, Exception):
+                        unreadable[entry.name] = getattr(result, "strerror", None) or str(result)
+                    else:
+                        writer.add(entry, result)
+                    bar.update()
+                writer.finish(container.origin)
     return unreadable
 
 
-def _decode_all(contents: Iterable[Content], framing: Framing) -> Iterator[Decoded | str | Exception]:
-    """In order, with few files in memory at once. Pillow's codecs release the interpreter, so threads suffice."""
-    workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    waiting: deque[Future[list[Decoded | str | Exception]]] = deque()
-    with ThreadPoolExecutor(workers) as threads:
-        for batch in _batches(contents):
-            waiting.append(threads.submit(lambda batch: [_decode_one(content, framing) for content in batch], batch))
-            if len(waiting) > 2 * workers:
-                yield from waiting.popleft().result()
-        while waiting:
-            yield from waiting.popleft().result()
+class _ShardWriter:
+    """Without a `framing`, the shard keeps no pixels, and its thumbnails go to the store of them."""
+
+    def __init__(self, folder: Path, framing: Framing | None) -> None:
+        folder.mkdir()
+        self.folder, self.framing = folder, framing
+        self.rows: list[tuple[bytes, str, int, bytes | None]] = []
+        self.broken: list[tuple[str, str, str]] = []
+        self.notes: dict[str, list[int]] = {}
+        self._unsaved: list[Decoded] = []
+
+    def add(self, entry: Entry, result: Decoded | str) -> None:
+        if isinstance(result, str):
+            return self.broken.append((entry.name, entry.stamp, result))
+        for note in result.thumbnail.notes:
+            self.notes.setdefault(note, []).append(len(self.rows))
+        picture = result.thumbnail.picture if self.framing else None
+        self.rows.append((entry.name.encode(errors="surrogateescape"), entry.stamp, result.hash, picture or None))
+        self._unsaved.append(result)
+        if len(self._unsaved) == 256:
+            self._save()
+
+    def _save(self) -> None:
+        if self.framing:
+            with (self.folder / "pixels.bin").open("ab") as file:
+                file.writelines(np.asarray(each.pixels).tobytes() for each in self._unsaved)
+        else:
+            new = {each.hash: each.thumbnail for each in self._unsaved if each.thumbnail.picture}
+            save_thumbnails(list(new), list(new.values()))
+        self._unsaved = []
+
+    def finish(self, origin: dict[str, str]) -> None:
+        self._save()
+        with (self.folder / "rows.arrow").open("wb") as file, pa.ipc.new_file(file, COLUMNS) as writer:
+            writer.write(pa.table([[row[place] for row in self.rows] for place in range(4)], schema=COLUMNS))
+        meta: dict[str, object] = {"origin": origin, "broken": self.broken, "notes": self.notes}
+        meta |= {"pixels": None, "shape": [len(self.rows)]}
+        if framing := self.framing:
+            shape = [len(self.rows), framing.size, framing.size, 3]
+            meta |= {"pixels": "pixels.bin", "shape": shape, "framing": framing.geometry}
+        write_json(self.folder / "shard.json", meta)
+        seal(self.folder)
 
 
-def _batches(contents: Iterable[Content]) -> Iterator[list[Content]]:
-    """Tiny images go to a thread many at a time, and photos singly."""
-    batch, weight = [], 0
-    for content in contents:
-        batch.append(content)
-        weight += len(content) if isinstance(content, bytes) else getattr(content, "nbytes", 0)
-        if weight > 200_000:
-            yield batch
-            batch, weight = [], 0
-    yield batch
-
-
-def _decode_one(content: Content, framing: Framing) -> Decoded | str | Exception:
+def _decode_one(framing: Framing | None, known: Snapshot, content: Content) -> Decoded | str | Exception:
+    """Without a `framing`, an image whose thumbnail is `known` is only hashed."""
     if isinstance(content, Exception):
         return content
     try:
-        notes: list[str] = []
-        image = decode(content, max(framing.short_side, THUMBNAIL), notes)
-        if is_long(image):
-            notes.append("A long image was squeezed into the square whole, since a crop would lose most of it")
+        key, notes = content_hash(content), list[str]()
+        if framing is None:
+            [value] = known.read(np.array([key], np.uint64)) if len(known) else [None]
+            thumbnail = Thumbnail.read(content) if value is None else Thumbnail.parse(value)._replace(picture=b"")
+            return Decoded(key, None, thumbnail)
+        image = framing.decode(content, notes)
         whole = image.size == (framing.size, framing.size) and framing.crop == 1
-        thumbnail = None if whole else encode(image, "JPEG" if max(image.size) > 64 else "PNG", THUMBNAIL)
-        return Decoded(framing.apply(image), content_hash(content), thumbnail, notes)
+        return Decoded(key, framing.apply(image), Thumbnail(b"", notes) if whole else Thumbnail.of(image, notes))
     except UnidentifiedImageError:
         return "not an image in a known format" if len(content) else "the file is empty"
     except Image.DecompressionBombError:

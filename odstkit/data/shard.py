@@ -1,14 +1,16 @@
-"""A shard: equally sized uint8 images, mapped from disk, and what is known about each of them.
+"""A shard: some of a source's images, and what is known about each of them.
 
-A shard is a folder in the cache that never changes once written. `shard.json` says where the pixels lie: beside it,
-or in a user's own array file, which is mapped in place. `rows.arrow` has a row an image, unless they are only numbered.
+A shard is a folder in the cache that never changes once written. `shard.json` says where its equally sized uint8 pixels
+lie: beside it, in a user's own array file, which is mapped in place, or nowhere, if they are decoded on demand.
+`rows.arrow` has a row an image, unless they are only numbered.
 """
 
 import hashlib
 import math
-import mmap
+import os
 import unicodedata
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,10 +19,11 @@ import numpy as np
 import pyarrow as pa
 
 from odstkit.cache import SEAL, Column, is_sound
+from odstkit.data.decode import Framing
 from odstkit.errors import Damaged
-from odstkit.files import cache_root, digest, read_json, stamp, write_json
+from odstkit.files import cache_root, digest, map_bytes, read_json, stamp, write_json
 
-FORMAT = 2
+FORMAT = 3
 """Raise it when decoding changes. Runs go on reading the older shards that they name."""
 SCATTERED = 16
 """The mean gap, in images, from which the system's reading ahead is mostly wasted."""
@@ -30,6 +33,10 @@ def content_hash(content: bytes | np.ndarray) -> int:
     """64 bits from a file's bytes or an array's pixels, before any resizing."""
     data = content if isinstance(content, bytes) else content.tobytes()
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())
+
+
+def framing_key(geometry: object) -> int:
+    return int(digest(FORMAT, geometry)[:16], 16)
 
 
 def as_text(name: str) -> str:
@@ -42,6 +49,11 @@ class Shard:
     path: Path
     prefix: str = ""
     """Goes before every id, to tell apart the files and sources that reuse names."""
+    framing: Framing = field(default_factory=Framing)
+    """How its images are framed, if it keeps no pixels."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shard, (self.path, self.prefix, self.framing)
 
     @cached_property
     def meta(self) -> dict[str, Any]:
@@ -49,6 +61,24 @@ class Shard:
 
     def __len__(self) -> int:
         return self.meta["shape"][0]
+
+    @property
+    def has_pixels(self) -> bool:
+        return self.meta["pixels"] is not None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.pixels.shape[1:] if self.has_pixels else (self.framing.size, self.framing.size, 3)
+
+    def pixel_keys(self, rows: np.ndarray) -> np.ndarray:
+        """A key for each image's pixels: its content, and how that was decoded and framed."""
+        if not self.has_pixels:
+            how = self.framing.geometry
+        elif "stamp" in self.meta:
+            how = Framing(self.shape[0]).geometry
+        else:  # An older shard does not say how it was framed, but its folder's name follows from that.
+            how = self.meta.get("framing", self.path.parts[-3:-1])
+        return self.hashes(rows) ^ np.uint64(framing_key(how))
 
     @property
     def intact(self) -> bool:
@@ -64,14 +94,10 @@ class Shard:
             return False
 
     @cached_property
-    def _file(self) -> mmap.mmap:
-        with (self.path / self.meta["pixels"]).open("rb") as file:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-    @cached_property
     def pixels(self) -> np.ndarray:
         """(N, H, W, 3), read-only."""
-        stored = np.ndarray(self.meta["shape"], np.uint8, self._file, self.meta.get("offset", 0))
+        content = map_bytes(self.path / self.meta["pixels"])
+        stored = np.ndarray(self.meta["shape"], np.uint8, content, self.meta.get("offset", 0))
         return stored.transpose(self.meta.get("axes", (0, 1, 2, 3)))
 
     def take(self, rows: np.ndarray) -> np.ndarray:
@@ -80,9 +106,10 @@ class Shard:
         """
         size = self.pixels[0].nbytes
         scattered = np.ptp(rows) > SCATTERED * len(rows) and self.pixels.strides[0] == size
-        if scattered and hasattr(mmap, "MADV_WILLNEED"):
-            for start in (self.meta.get("offset", 0) + size * rows.astype(np.int64)).tolist():
-                self._file.madvise(mmap.MADV_WILLNEED, start - start % mmap.PAGESIZE, size + start % mmap.PAGESIZE)
+        if scattered and hasattr(os, "posix_fadvise"):
+            with suppress(FileNotFoundError), (self.path / self.meta["pixels"]).open("rb", buffering=0) as file:
+                for start in (self.meta.get("offset", 0) + size * rows.astype(np.int64)).tolist():
+                    os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_WILLNEED)
         return self.pixels[rows]
 
     @cached_property
@@ -102,19 +129,16 @@ class Shard:
         return [as_text(self.prefix + name) for name in self.names(rows)]
 
     def thumbnails(self, rows: np.ndarray) -> list[bytes | None]:
-        """Small JPEGs in each photo's true shape. None where the packed pixels are the whole image."""
+        """Those that lie beside the pixels. None where the pixels are the whole image, or are not kept."""
         return [None] * len(rows) if self.table is None else self.table["thumbnail"].take(rows).to_pylist()
 
     def hashes(self, rows: np.ndarray) -> np.ndarray:
         if self.table is not None:
             return self.table["hash"].to_numpy()[rows]
-        known = self.column("hashes", np.uint64)
+        known = Column(self.path / "hashes.npy", np.uint64, (len(self),))
         missing = known.missing(rows)
         known.write(missing, np.fromiter((content_hash(self.pixels[row]) for row in missing), np.uint64, len(missing)))
         return np.asarray(known.values[rows])
-
-    def column(self, name: str, dtype: type, *width: int) -> Column:
-        return Column(self.path / f"{name}.npy", dtype, (len(self), *width))
 
 
 def map_in_place(file: Path, shape: tuple[int, ...], offset: int = 0, axes: tuple[int, ...] = (0, 1, 2, 3)) -> Shard:

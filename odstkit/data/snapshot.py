@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from odstkit.data.containers import Skipped
 from odstkit.data.decode import Framing
-from odstkit.data.images import Images, Skipped
+from odstkit.data.images import Images
 from odstkit.data.readers import read_source
 from odstkit.data.readers.columns import split_source
 from odstkit.data.shard import Shard
@@ -70,7 +71,7 @@ def restore_task(folder: Path, moved: Mapping[str, str | Path] | None = None) ->
     facts["left_out"] = tuple(Copy(*entry) for entry in facts["left_out"])
     saved, origin = facts.pop("sets"), facts["origin"] or {}
     shards = {
-        role: tuple(Shard(cache_root() / path, prefix) for path, prefix in entry["shards"] or ())
+        role: tuple(Shard(cache_root() / path, prefix, facts["framing"]) for path, prefix in entry["shards"] or ())
         for role, entry in saved.items()
     }
     if all(each and all(shard.intact for shard in each) for each in shards.values()):

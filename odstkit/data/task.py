@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from odstkit.data.containers import Skipped
 from odstkit.data.copies import Rule
 from odstkit.data.decode import Framing
-from odstkit.data.images import Images, Skipped
+from odstkit.data.images import Images
 from odstkit.errors import OdstError, some
 from odstkit.metrics import OUTLIER, UNKNOWN
 

@@ -1,5 +1,6 @@
 """Which new images a run's model accepts as one of its classes."""
 
+from dataclasses import replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -21,7 +22,7 @@ def thresholds(run: Run, accept: Accept) -> np.ndarray:
         raise unknown("way to accept", accept, get_args(Accept))
     found = _as_selected(run) if accept == "selection" else None
     if found is None:
-        scores = torch.from_numpy(run.score(run.best, "validation").top()[1])
+        scores = torch.from_numpy(replace(run.score(run.best, "validation"), passed=None).top()[1])
         found = np.full(len(run.classes), threshold95(scores))
     return found - ROUNDING
 

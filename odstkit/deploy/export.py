@@ -12,7 +12,8 @@ from PIL import Image
 from scipy.special import expit
 
 from odstkit.data.decode import encode
-from odstkit.data.originals import SourceGone, originals
+from odstkit.data.fetch import SourceGone
+from odstkit.data.originals import originals
 from odstkit.data.readers.folders import is_image
 from odstkit.data.shard import content_hash
 from odstkit.data.snapshot import saved_sources

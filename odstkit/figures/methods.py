@@ -105,7 +105,9 @@ def features(runs: Runs) -> Figure:
     for axes, run, name in zip(panels, runs, run_names(runs), strict=True):
         model, inputs = run.train(run.best), run.steps.models.inputs
         sets = (inputs.rows_of("validation"), inputs.pool)
-        known, pool = (np.random.default_rng(0).permutation(len(rows))[:POINTS] for rows in sets)
+        known, pool = (
+            np.random.default_rng(0).permutation(inputs.looked_at(role))[:POINTS] for role in ("validation", "pool")
+        )
         with torch.no_grad():
             found = [
                 model.both(batch)[0]

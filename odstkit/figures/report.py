@@ -17,7 +17,7 @@ from odstkit.figures.pages import cell, fill, render, shown_columns
 from odstkit.figures.table import summary
 from odstkit.files import digest, write_text
 from odstkit.labels.audit import finished_audit
-from odstkit.notices import notices
+from odstkit.notices import about_first_look, notices
 from odstkit.runs.run import Run
 from odstkit.runs.tables import corrupted_accuracies, work_done
 from odstkit.selftrain.evaluation import by_truth
@@ -54,6 +54,8 @@ def stops_table(run: Run, round: int) -> tuple[list[str], list[list[str]]]:
 def _notes(run: Run) -> list[str]:
     feedback, notes = run.feedback(run.best), []
     whose = "simulated answers, taken from the dataset's truth" if feedback.simulated else "saved answers"
+    if first_look := about_first_look(run):
+        notes.append(first_look)
     if len(feedback.ood):
         notes.append(f"The OOD threshold comes from {len(feedback.ood):,} {whose}.")
     if len(feedback.seen):
@@ -93,7 +95,7 @@ def _sources(run: Run) -> list[tuple[str, str, str]]:
 
 
 def _of_photos(run: Run) -> bool:
-    return run.task.pool.gather(np.arange(1), lambda shard, rows: shard.thumbnails(rows))[0] is not None
+    return run.task.pool.thumbnails(np.arange(1))[0] is not None
 
 
 def _following_answers(run: Run) -> dict[str, Any]:

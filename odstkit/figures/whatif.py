@@ -11,6 +11,7 @@ from odstkit.figures.browse import RankedImages
 from odstkit.methods.user_methods import MethodNotGiven
 from odstkit.metrics import UNKNOWN
 from odstkit.runs.run import Run
+from odstkit.stages.scores import FILTERED
 from odstkit.stages.selection import stop_reasons
 
 BINS = 60
@@ -70,7 +71,11 @@ class WhatIf:
     def levels(self, outcome: Outcome, label: int) -> tuple[float, float, float]:
         """A class's two thresholds, and its cut: the score of the last image that is selected."""
         scores = self.ranking.top(label, outcome.selected[label])[1]
-        return outcome.in_threshold[label], outcome.ood_threshold[label], scores[-1] if len(scores) else np.inf
+        inside, outside = (
+            each[label] if each[label] > FILTERED + 1 else -np.inf
+            for each in (outcome.in_threshold, outcome.ood_threshold)
+        )
+        return inside, outside, scores[-1] if len(scores) else np.inf
 
     def _tally(self, label: int, start: int, end: int) -> np.ndarray:
         """How many of these places in a class's ranking are relevant, right, and of unknown truth."""
@@ -89,7 +94,7 @@ class WhatIf:
         sets = {"validation, this class": scores[mine], "validation, other classes": scores[~mine]}
         if self.outliers is not None:
             sets["OOD-validation"] = self.outliers[:, label].numpy()
-        pool = self.ranking.scores[label]
+        pool, sets = self.ranking.scores[label], {name: values[values > FILTERED] for name, values in sets.items()}
         edges = np.histogram_bin_edges(np.concatenate([*sets.values(), pool[:1], pool[-1:]]), BINS)
         counts = {"pool, predicted as this class": np.diff(np.append(np.searchsorted(pool, edges[:-1]), len(pool)))}
         return edges, counts | {name: np.histogram(values, edges)[0] for name, values in sets.items()}

@@ -5,10 +5,11 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from odstkit.data import Task
+from odstkit.distributed import launched
 from odstkit.errors import OdstError, unknown
 from odstkit.methods import METHODS, find_method, user_methods
-from odstkit.recipe import Recipe, addressed_to, inherit, matches, resolve, shared
-from odstkit.training.distributed import launched
+from odstkit.models.encoders import precomputed
+from odstkit.recipe import SCRATCH_MODELS, Recipe, addressed_to, inherit, matches, resolve, shared
 from odstkit.validation import build, convert
 
 RECIPE_FIELDS = [field.name for field in fields(Recipe) if field.name != "options"]
@@ -63,16 +64,30 @@ def check_compatible(task: Task, name: str, recipe: Recipe) -> None:
             f"{who} needs at least two classes, and this task has only {task.classes[0]!r}. To find more like these, "
             "use the method odst with --set purity=0.9."
         )
+    _check_second_look(name, recipe)
     if recipe.learn_validation and procedure.student:
         raise OdstError(f"{name} sets its thresholds on held-out images. Use --set learn_validation=false.")
     if procedure.ood_threshold and 0 < (outliers := len(task.ood_validation or ())) < (recipe.ood_validation_size or 0):
         raise OdstError(f"ood_validation_size is above the {outliers:,} images of that set. Lower it.")
-    if launched().world_size > 1 and (recipe.kind == "frozen" or not procedure.base.distributable):
+    if launched().world_size > 1 and recipe.kind != "frozen" and not procedure.base.distributable:
         reason = "it works on whole batches, in stages, or with a state for each image"
-        reason = "a head on frozen features trains in seconds" if recipe.kind == "frozen" else reason
         raise OdstError(f"{name} cannot be distributed here: {reason}. Run it without torchrun.")
     if recipe.simulates and task.truth is None:
         raise OdstError(
             "review and ood_labels simulate a person from the pool's true labels, which this task lacks. "
             "Leave them at 0, and label with the widgets."
         )
+
+
+def _check_second_look(name: str, recipe: Recipe) -> None:
+    if recipe.int8 and recipe.kind != "frozen":
+        raise OdstError("int8 speeds up embedding, and so needs a frozen backbone. Use --set int8=false.")
+    if not recipe.second_look:
+        if recipe.second_look_size:
+            raise OdstError("second_look_size is the image size of a second encoder. Name that in second_look.")
+    elif recipe.kind != "frozen" or recipe.second_look in SCRATCH_MODELS:
+        raise OdstError("A second look needs two frozen pretrained encoders: one as model, and one as second_look.")
+    elif any(each.lower().endswith(precomputed.ENDINGS) for each in (recipe.model, recipe.second_look)):
+        raise OdstError("A second look needs two encoders, and a file of embeddings is none. Leave second_look out.")
+    elif not find_method(name).outline().self_training:
+        raise OdstError(f"{name} reads the whole pool, so it cannot take a second look. Set odst.second_look instead.")

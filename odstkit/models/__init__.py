@@ -40,7 +40,7 @@ def build_model(
     if recipe.kind == "frozen":
         layer = [nn.Linear(backbone.width, recipe.hidden), nn.ReLU()] if recipe.hidden else []
         return Model(prepare, nn.Sequential(*layer), recipe.hidden or backbone.width, outputs)
-    model = Model(prepare, backbone.trunk(), backbone.width, outputs)
+    model = Model(prepare, backbone.trunk(recipe.image_size), backbone.width, outputs)
     nn.init.zeros_(model.head.weight)  # A random head would send noise into the pretrained weights.
     return model
 

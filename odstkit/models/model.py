@@ -15,14 +15,16 @@ class Pixels(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, size: int, mean: Sequence[float] = (0.5,) * 3, std: Sequence[float] = (0.25,) * 3) -> None:
+    def __init__(
+        self, size: int, mean: Sequence[float] = (0.5,) * 3, std: Sequence[float] = (0.25,) * 3, bgr: bool = False
+    ) -> None:
         super().__init__()
-        self.size = size
+        self.size, self.bgr = size, bgr
         self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(3, 1, 1))
 
     def forward(self, rows: Tensor) -> Tensor:
-        images = rows.permute(0, 3, 1, 2).float()
+        images = (rows.flip(3) if self.bgr else rows).permute(0, 3, 1, 2).float()
         if images.shape[2] != self.size:
             images = F.interpolate(images, (self.size, self.size), mode="bicubic", antialias=True).clamp(0, 255)
         # Along whole lines of pixels, since a CPU is several times slower along three channels.

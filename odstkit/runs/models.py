@@ -2,20 +2,23 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from odstkit.cache import cached_folder, is_sound
+from odstkit.code_digests import code_digests
 from odstkit.data.shard import content_hash
+from odstkit.distributed import SINGLE, Process, all_ranks, launched
 from odstkit.errors import Damaged
 from odstkit.files import atomic, cache_root, digest, map_array, stamp, write_array
-from odstkit.methods.code_digests import code_digests
 from odstkit.runs.folder import RunFolder, versions
+from odstkit.runs.round_files import FIRST_LOOK
+from odstkit.selftrain.first_look import FirstLook
 from odstkit.selftrain.models import Models, ModelSpec, ScoreSpec
 from odstkit.training import Method, Model, Rows, TrainingSet, checkpoint
-from odstkit.training.distributed import all_ranks, launched
 from odstkit.training.neighbours import Neighbours
 from odstkit.training.scoring import ScoreFile
 
@@ -26,17 +29,28 @@ class SavedModels(Models):
         self.folder = folder
         self._loaded: dict[tuple[int, str, str], Model] = {}
 
+    def look_first(self) -> FirstLook:
+        return self.folder.saved(0, FIRST_LOOK, super().look_first)
+
+    @property
+    def _world_size(self) -> int:
+        """Heads on frozen features train and score in seconds, so under torchrun only their embedding is shared."""
+        return 1 if self.recipe.kind == "frozen" else launched().world_size
+
+    def _ranks(self, *job: Any) -> AbstractContextManager[Process]:
+        return all_ranks(self.folder.path, *job) if self._world_size > 1 else nullcontext(SINGLE)
+
     def weights(self, spec: ModelSpec) -> Path:
         return self.folder.path / spec.name / "model.pt"
 
     def fit(self, spec: ModelSpec, data: TrainingSet, parent: Model | None = None) -> Model:
         def train() -> None:
-            with all_ranks(self.folder.path, "model", spec.round, spec.fold) as process:
+            with self._ranks("model", spec.round, spec.fold) as process:
                 self.trainer(spec, data, parent, path.parent, process).fit(spec.title)
 
         if (path := self.weights(spec)).with_name("metrics.json").exists() and not path.exists():
             raise Damaged(path, "the file is missing")  # A new one might not be the model that was measured.
-        self.folder.ensure(path, lambda: self._shared(spec, train, path, "training.json", launched().world_size))
+        self.folder.ensure(path, lambda: self._shared(spec, train, path, "training.json", self._world_size))
         return self.load(spec)
 
     def load(self, spec: ModelSpec) -> Model:
@@ -59,7 +73,7 @@ class SavedModels(Models):
         def write() -> None:
             count, score = self.scorer(spec, models)
             file = ScoreFile(path, count, self.inputs.device)
-            with all_ranks(self.folder.path, "write_scores", spec) as process:
+            with self._ranks("write_scores", spec) as process:
                 file.write(score, f"Scoring the {spec.role} images", process)
             if process.rank == 0:
                 file.finish()
@@ -87,9 +101,17 @@ class SavedModels(Models):
             spec.method.__name__,
             code_digests(spec.method),
             versions(),
-            inputs.backbone and inputs.backbone.version,
+            [each.backbone and each.backbone.version for each in (self.first_inputs, inputs)],
         ]
-        settings = [spec.recipe.training(), self.seed, spec.fold, inputs.device.type, inputs.device.precision]
+        first_look = self.first_look and content_hash(self.first_look.passed["pool"])
+        settings = [
+            spec.recipe.training(),
+            first_look,
+            self.seed,
+            spec.fold,
+            inputs.device.type,
+            inputs.device.precision,
+        ]
         store = cache_root() / "base-models-2" / digest(data, code, settings, path.name, more_key)
         if is_sound(store):
             for file in files:

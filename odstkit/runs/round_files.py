@@ -10,6 +10,7 @@ import numpy as np
 
 from odstkit.files import map_array, read_arrays, read_json, write_array, write_arrays, write_json
 from odstkit.labels import Feedback
+from odstkit.selftrain.first_look import FirstLook
 from odstkit.stages import Calibration, PurityCurve, PurityFit, Selection
 from odstkit.training import Relevance
 
@@ -55,6 +56,11 @@ CALIBRATION = File[Calibration](
 )
 PURITY_FIT = File[PurityFit](
     "purity-fit.json", lambda path, fit: write_json(path, [fit.curve and asdict(fit.curve), fit.weakness]), _read_fit
+)
+FIRST_LOOK = File[FirstLook](
+    "first-look.npz",
+    lambda path, found: write_arrays(path, found.arrays()),
+    lambda path: FirstLook.from_arrays(read_arrays(path)),
 )
 RELEVANCE = File("relevance.json", _write_relevance, _read_relevance)
 OWN_RULE = File[Any](RELEVANCE.name, _write_relevance, lambda path: read_json(path)["rule"])

@@ -32,6 +32,7 @@ from odstkit.runs.steps import SavedSteps
 from odstkit.selftrain import cost, evaluation, stopping
 from odstkit.selftrain.crossfit import Folds
 from odstkit.selftrain.estimate import estimate
+from odstkit.selftrain.first_look import FirstLook
 from odstkit.selftrain.models import ScoreSpec
 from odstkit.stages import Calibration, Estimate, HeldOut, PurityFit, Ranking, Scores, Selection, Targets, checked_fit
 from odstkit.training import Callback, Method, Model, Recipe, Relevance, choose_device
@@ -172,7 +173,8 @@ class Run:
         """The steps that do new work. Reading needs neither these, nor a device, nor any code of the user's."""
         procedure = find_method(self.method)(self.recipe)
         device = choose_device(self.recipe.precision, self.info["device"])
-        models = SavedModels(self.folder, self.task, procedure, self.seed, device, self.info["backbone"])
+        backbones = self.info["backbone"], self.info.get("second_backbone")
+        models = SavedModels(self.folder, self.task, procedure, self.seed, device, *backbones)
         return SavedSteps(models, self.labels)
 
     # The paper's steps
@@ -210,7 +212,12 @@ class Run:
             raise unknown("set", spec.role, roles)
         self._checked(spec.round)
         outputs = map_array(self.folder.ensure(self.folder.scores(spec), lambda: self.steps.write_scores(spec)))
-        return Scores.of(outputs, len(self.classes), temperature, "ood_score" in self.outline.replaced)
+        passed = first_look.passed[spec.role] if (first_look := self.first_look()) else None
+        return Scores.of(outputs, len(self.classes), temperature, "ood_score" in self.outline.replaced, passed)
+
+    def first_look(self) -> FirstLook | None:
+        """With a second look: which images of each set the first encoder passed on to it."""
+        return self._step(0, files.FIRST_LOOK) if self.recipe.second_look else None
 
     def feedback(self, round: int = 0) -> Feedback:
         """The answers that this round's selection uses: a snapshot, so that later ones count from the next round."""

@@ -8,19 +8,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from odstkit.code_digests import code_digests
+from odstkit.data import Framing
 from odstkit.data.snapshot import follow_sources, save_task
 from odstkit.data.task import Task, differences
 from odstkit.errors import OdstError
 from odstkit.files import file_name, write_json
 from odstkit.labels.link import LINK, Link, labels_folder, project_store
 from odstkit.methods import find_method, user_methods
-from odstkit.methods.code_digests import code_digests
 from odstkit.methods.settings import check_compatible
-from odstkit.models.backbone import find_backbone
+from odstkit.models.encoders import CORRECTED, find_backbone, is_on_hub
 from odstkit.runs.folder import FORMAT, RunFolder, versions
 from odstkit.training import Recipe, choose_device
 from odstkit.validation import build
 from odstkit.version import __version__
+
+BACKBONES = {"backbone": "model", "second_backbone": "second_look"}
+"""Where run.json has an encoder's version, and the setting that names it."""
 
 
 def default_folder(task: Task, method: str, seed: int) -> Path:
@@ -48,7 +52,7 @@ class Request:
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        """What run.json records of it, apart from its backbone's version."""
+        """What run.json records of it, apart from its encoders' versions."""
         method, procedure = self.method, find_method(self.method)
         facts = {
             "task": self.task.name,
@@ -63,12 +67,16 @@ class Request:
         }
         return _as_json(facts)
 
-    def backbone(self, saved: dict[str, Any] | None = None) -> str | None:
-        """Its backbone's version. A `saved` run keeps to the one that it took from the hub."""
-        if self.recipe.kind == "scratch":
-            return None
-        kept = saved and saved["recipe"]["model"] == self.recipe.model and not Path(self.recipe.model).is_dir()
-        return find_backbone(self.recipe.model, saved["backbone"] if saved and kept else None).version
+    def backbones(self, saved: dict[str, Any] | None = None) -> dict[str, str | None]:
+        """The version of each of its encoders. A `saved` run keeps to those that it began with, if they are there."""
+        found: dict[str, str | None] = dict.fromkeys(BACKBONES)
+        for key, setting in BACKBONES.items() if self.recipe.kind != "scratch" else ():
+            if name := getattr(self.recipe, setting):
+                was = saved.get(key) if saved else None
+                pinned = saved and saved["recipe"].get(setting) == name and is_on_hub(name)
+                version = find_backbone(name, was if pinned else None).version
+                found[key] = was if was == version.removesuffix(CORRECTED) else version
+        return found
 
     def recipe_in(self, saved: dict[str, Any]) -> dict[str, Any]:
         """Its recipe as the `saved` run would take it: a run that was continued stays continued."""
@@ -84,13 +92,17 @@ class Request:
 
         More rounds are no difference, and nor is another folder for the same backbone.
         """
-        names = ("method", "seed", "backbone", "framing")
-        wanted: dict[str, Any] = {**self.facts, "backbone": self.backbone(saved)}
-        was = {name: saved[name] for name in names} | _as_json(asdict(build(Recipe, saved["recipe"])))
+        names = ("method", "seed", *BACKBONES)
+        wanted: dict[str, Any] = {**self.facts, **self.backbones(saved)}
+        was = {name: saved.get(name) for name in names} | _as_json(asdict(build(Recipe, saved["recipe"])))
         now = {name: wanted[name] for name in names} | self.recipe_in(saved)
         now["rounds"] = min(now["rounds"], was["rounds"])
-        if now["backbone"] and now["backbone"] == was["backbone"]:
-            now["model"] = was["model"]
+        was["framing"], now["framing"] = Framing(**saved["framing"]).geometry, self.task.framing.geometry
+        for key, setting in BACKBONES.items():
+            if now[key] == was[key] is not None:
+                now[setting] = was[setting]
+            elif now[setting] != was[setting]:
+                now[key] = was[key]  # Its name says more than its version.
         found = {name: f"{name} was {was[name]!r} and is now {now[name]!r}" for name in now if was[name] != now[name]}
         found["data"] = "; ".join(differences(saved["fingerprint"], wanted["fingerprint"]))
         found["code"] = self._code_change(saved)
@@ -147,7 +159,7 @@ def _extend(folder: RunFolder, request: Request) -> None:
 
 
 def _start(folder: RunFolder, request: Request) -> None:
-    task, backbone = request.task, request.backbone()
+    task, backbones = request.task, request.backbones()
     device, store = choose_device(request.recipe.precision), project_store(task, [labels_folder(folder.path)])
     for stale in [*folder.path.glob("round-*"), folder.path / "neighbours"]:
         shutil.rmtree(stale, ignore_errors=True)
@@ -156,7 +168,7 @@ def _start(folder: RunFolder, request: Request) -> None:
     save_task(task, folder.path)
     link = Link.to(store.path, folder.path, given=False)
     facts = {
-        "backbone": backbone,
+        **backbones,
         "labels": link.relative,
         "answers_from": 0,
         "began": date.today().isoformat(),

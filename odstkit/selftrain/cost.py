@@ -10,11 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from odstkit.embeddings import Embedder
 from odstkit.files import cache_root, check_space, size_text
 from odstkit.methods.supervised import Plain
+from odstkit.selftrain.first_look import shortlist_size
 from odstkit.selftrain.models import Models
 from odstkit.stages.scores import COMPACT_FROM
-from odstkit.training import Device, Inputs, TrainingSet, logits_of
+from odstkit.training import Device, TrainingSet, logits_of
 from odstkit.training.loop import Trainer
 
 SAMPLE = 128
@@ -40,10 +42,16 @@ class Cost:
         return f"About {total} here ({', '.join(parts)}), and {size_text(self.disk)} of disk."
 
 
-def _unembedded(inputs: Inputs) -> int:
-    if inputs.recipe.kind != "frozen":
-        return 0
-    return sum(len(rows) for images in inputs.task.sets.values() for _, rows in inputs.embedder.missing(images))
+def _unembedded(models: Models, rounds: list[int]) -> list[tuple[Embedder, int]]:
+    """Each encoder, and how many images it has yet to embed. A second look's are a guess until round 0 is scored."""
+    task, recipe, found = models.task, models.recipe, []
+    if recipe.kind == "frozen" and isinstance(first := models.first_inputs.embedder, Embedder):
+        found.append((first, sum(len(first.missing(images)) for images in task.sets.values())))
+    if recipe.second_look and 0 in rounds and isinstance(second := models.inputs.embedder, Embedder):
+        missing = {role: len(second.missing(images)) for role, images in task.sets.items()}
+        filtered = len(task.pool) - shortlist_size(len(task.pool), recipe.second_look_share)
+        found.append((second, max(0, missing.pop("pool") - filtered) + sum(missing.values())))
+    return [(embedder, count) for embedder, count in found if count]
 
 
 def disk_need(models: Models, rounds: list[int]) -> tuple[int, int]:
@@ -54,7 +62,7 @@ def disk_need(models: Models, rounds: list[int]) -> tuple[int, int]:
     a_round = scores + weights * recipe.models_a_round
     # Scores exist twice while their chunks are joined. A checkpoint holds five sets of weights, and is written anew.
     temporary = scores + 10 * weights + 3 * pool * models.procedure.base.state_bytes(recipe, classes)
-    features = _unembedded(inputs) * 4 * (inputs.backbone.width if inputs.backbone else 0)
+    features = sum(4 * embedder.backbone.width * count for embedder, count in _unembedded(models, rounds))
     shared = a_round if 0 in rounds and models.procedure.outline().self_training else 0
     return len(rounds) * a_round + temporary, features + shared
 
@@ -80,10 +88,12 @@ def _seconds(device: Device, work: Callable[[], object]) -> float:
 
 def estimate_cost(models: Models, training: list[int], scoring: list[int]) -> Cost:
     """The cost of training the rounds in `training`, and of scoring the pool in those of `scoring`."""
-    task, recipe, inputs, seconds = models.task, replace(models.recipe, compile=False), models.inputs, {}
+    task, recipe, inputs, seconds = models.task, replace(models.recipe, compile=False), models.first_inputs, {}
     pool, known = (each.subset(np.arange(min(SAMPLE, len(each)))) for each in (task.pool, task.labelled))
-    few, todo, timed = pool.take(np.arange(min(16, len(pool)))), _unembedded(inputs), partial(_seconds, inputs.device)
-    seconds["embedding"] = todo * timed(partial(inputs.embedder.forward, few)) / len(few) if todo else 0.0
+    timed, seconds["embedding"] = partial(_seconds, inputs.device), 0.0
+    for embedder, todo in _unembedded(models, scoring):
+        few = pool.take(np.arange(min(embedder.batch, len(pool))))
+        seconds["embedding"] += todo * timed(partial(embedder.forward, few)) / len(few)
     rows, labels, base = inputs.rows(known, "sample"), known.labels.astype(np.int64), models.spec(0).method
     data = TrainingSet(rows, labels, rows, labels, inputs.rows(pool, "sample"), len(task.classes), inputs.device)
     model = inputs.blank_model(recipe, len(task.classes) + base.background)

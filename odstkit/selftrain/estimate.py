@@ -45,6 +45,7 @@ def estimate(
         unknown: dict[str, Any] = dict.fromkeys(("purity", "purity_low", "purity_high"))
         return replace(found, **unknown, classes=[row | unknown for row in found.classes], warnings=[empty])
     warnings = [
+        diagnostics.filtered_too_many(held),
         diagnostics.quota_too_high(found, selection.quota),
         diagnostics.no_plateau(held, fit.curve)
         or (diagnostics.never_taught_outliers(untaught) if untaught else None)

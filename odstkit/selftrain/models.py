@@ -1,24 +1,26 @@
 """Train one of a run's models, and score a set of images with it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from odstkit.data import Task
 from odstkit.data.duplicates import close_pairs
+from odstkit.distributed import SINGLE, Process
 from odstkit.errors import OdstError, some
+from odstkit.methods.outlier_exposure import Oe
 from odstkit.methods.procedure import Procedure
 from odstkit.methods.purity import Background
 from odstkit.selftrain.crossfit import Folds
+from odstkit.selftrain.first_look import FirstLook
 from odstkit.stages import Scores
 from odstkit.stages.scores import NOTHING, compact
 from odstkit.training import Callback, Device, Inputs, Method, Model, Recipe, Rows, TrainingSet, choose_device
-from odstkit.training.distributed import SINGLE, Process
 from odstkit.training.loop import Trainer
 from odstkit.training.neighbours import Neighbours
 from odstkit.training.scoring import logits_of, outputs_of
@@ -55,15 +57,51 @@ class Models:
     """Trains and scores in memory. `runs.SavedModels` overrides `fit`, `outputs` and `nearest` to save them."""
 
     def __init__(
-        self, task: Task, procedure: Procedure, seed: int = 0, device: Device | None = None, backbone: str | None = None
+        self,
+        task: Task,
+        procedure: Procedure,
+        seed: int = 0,
+        device: Device | None = None,
+        backbone: str | None = None,
+        second_backbone: str | None = None,
     ) -> None:
-        """`backbone` is the version of a pretrained model that must be used."""
+        """`backbone` and `second_backbone` are the versions of pretrained models that must be used."""
         self.task, self.procedure, self.recipe, self.seed = task, procedure, procedure.recipe, seed
         device = device or choose_device(self.recipe.precision)
-        self.inputs = Inputs(task, self.recipe, device, backbone, procedure.network)
+        self.inputs = self.first_inputs = Inputs(task, self.recipe, device, backbone, procedure.network)
+        if self.recipe.second_look:
+            self.first_inputs = Inputs(task, self.recipe, device, backbone)
+            self.inputs = Inputs(task, self.recipe.last_look, device, second_backbone, procedure.network, self._passed)
         self.folds = Folds(task, self.recipe)
         self.ood_score = procedure.ood_score if "ood_score" in procedure.outline().replaced else None
         self.callback: Callback | None = None
+
+    @cached_property
+    def first_look(self) -> FirstLook | None:
+        return self.look_first() if self.recipe.second_look else None
+
+    def look_first(self) -> FirstLook:
+        """Cross-fit linear heads with a background output on the first encoder, whatever the method."""
+        plain: dict[str, Any] = {
+            "second_look": None,
+            "second_look_size": None,
+            "hidden": 0,
+            "options": {},
+            "purity": 0.9,
+        }
+        first = Models(self.task, Oe(replace(self.folds.recipe, **plain)), self.seed, self.inputs.device)
+        first.inputs = self.first_inputs
+        heads = []
+        for fold in range(1, 1 + first.recipe.folds):
+            data = first.inputs.training_set(first.folds.labelled(fold))
+            heads.append(first.fit(first.spec(0, fold), replace(data, withheld=first.folds.pool_rows(fold))))
+        pool, known = (first.scores(ScoreSpec(0, role, cross_fitted=True), heads) for role in ("pool", "known"))
+        sets = {role: first.inputs.features(role) for role in self.task.sets}
+        return FirstLook.of(heads, pool, known, sets, self.recipe.second_look_share)
+
+    def _passed(self, role: str) -> np.ndarray:
+        assert self.first_look is not None
+        return self.first_look.passed[role]
 
     def spec(self, round: int, fold: int = 0) -> ModelSpec:
         method = self.procedure.student if round and self.procedure.student else self.procedure.base
@@ -116,7 +154,8 @@ class Models:
 
     def scores(self, spec: ScoreSpec, models: list[Model]) -> Scores:
         """Uncalibrated scores for a set. If they are cross-fitted, each image is scored by its own fold's model."""
-        return Scores.of(self.outputs(spec, models), len(self.task.classes), own_score=self.ood_score is not None)
+        passed = self._passed(spec.role) if self.first_look else None
+        return Scores.of(self.outputs(spec, models), len(self.task.classes), 1.0, self.ood_score is not None, passed)
 
     def outputs(self, spec: ScoreSpec, models: list[Model]) -> np.ndarray:
         count, score = self.scorer(spec, models)
@@ -136,23 +175,32 @@ class Models:
             features = neighbours.smooth(rows[index], torch.from_numpy(nearest[index]))
             return outputs_of(model, model.prepare(features), self.ood_score).cpu()
 
-        def score(index: np.ndarray) -> np.ndarray:
+        def by_fold(index: np.ndarray) -> np.ndarray:
             fold = self.folds.of(role, index) if spec.cross_fitted else np.ones(len(index))
             parts = [outputs(model, index[fold == number]) for number, model in enumerate(models, 1)]
-            found = torch.cat(parts).numpy()[np.argsort(np.argsort(fold, kind="stable"))]
+            return torch.cat(parts).numpy()[np.argsort(np.argsort(fold, kind="stable"))]
+
+        def score(index: np.ndarray) -> np.ndarray:
+            if self.first_look and role not in ("known", "labelled", "validation"):
+                seen = self._passed(role)[index]
+                found = self.first_look.merged(by_fold(index[seen]), seen, self.first_inputs.features(role), index)
+            else:
+                found = by_fold(index)
             return compact(found, classes) if role == "pool" and not self.ood_score else found
 
         return len(rows), score
 
     @cached_property
     def _neighbours(self) -> Neighbours:
-        return Neighbours(self.inputs.pool, self.folds.recipe.neighbours)
+        return Neighbours(self.inputs.pool, self.folds.recipe.neighbours, self.inputs.looked_at("pool"))
 
     def nearest(self, role: str, rows: Rows, neighbours: Neighbours) -> np.ndarray:
         """Each image's nearest pool images. They are the same in every round."""
-        blocks = np.array_split(np.arange(len(rows)), len(rows) // 50_000 + 1)
-        found = [neighbours.of(rows[block], block if role == "pool" else None).cpu() for block in blocks]
-        return torch.cat(found).int().numpy()
+        seen = np.arange(len(rows)) if role == "known" else self.inputs.looked_at(role)
+        found = np.zeros((len(rows), neighbours.count), np.int32)
+        for block in np.array_split(seen, len(seen) // 50_000 + 1):
+            found[block] = neighbours.of(rows[block], block if role == "pool" else None).cpu().numpy()
+        return found
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,8 @@ class Steps:
         return self.source.after(previous.teacher.round, previous.candidates.pool, previous.selection, previous.answers)
 
     def base_set(self, fold: int = 0) -> TrainingSet:
-        return replace(self.models.inputs.training_set(self._labelled(fold)), withheld=self._held_out(fold))
+        data = self.models.inputs.training_set(self._labelled(fold))
+        return self._without_filtered(replace(data, withheld=self._own_fold(fold)))
 
     def student_set(self, previous: Round, targets: Targets, answers: Feedback, fold: int = 0) -> TrainingSet:
         selection, curve = previous.selection, previous.candidates.curve
@@ -146,16 +147,23 @@ class Steps:
         outliers = (
             self.task.ood_validation if learns_outliers(self.task, self.recipe, self.source.ood_threshold) else None
         )
-        inputs, held_out = self.models.inputs, self._held_out(fold)
-        return with_teacher(inputs, self._labelled(fold), held_out, targets, selected, answers, outliers)
+        inputs, own_fold = self.models.inputs, self._own_fold(fold)
+        data = with_teacher(inputs, self._labelled(fold), own_fold, targets, selected, answers, outliers)
+        return self._without_filtered(data)
 
     def _labelled(self, fold: int) -> Images:
         if fold:
             return self.models.folds.labelled(fold)
         return join([self.task.labelled, self.task.validation]) if self.recipe.learn_validation else self.task.labelled
 
-    def _held_out(self, fold: int) -> np.ndarray:
+    def _own_fold(self, fold: int) -> np.ndarray:
         return self.models.folds.pool_rows(fold) if fold else NOTHING
+
+    def _without_filtered(self, data: TrainingSet) -> TrainingSet:
+        """The pool images that a first look filtered out have no second embedding to learn from."""
+        if (first_look := self.models.first_look) is None:
+            return data
+        return replace(data, withheld=np.union1d(data.withheld, np.flatnonzero(~first_look.passed["pool"])))
 
 
 def _as_rows(chosen: np.ndarray, size: int) -> np.ndarray:

@@ -57,7 +57,8 @@ def _purity_at_the_top(held: HeldOut, curve: PurityCurve) -> float:
 
 def _confusion(held: HeldOut, names: Sequence[str]) -> str:
     """A sentence on the pair of classes that the model mixes up most, if that is a fifth of their images or more."""
-    wrong = np.sort([held.labels[~held.right], held.predicted[~held.right]], axis=0)
+    mixed_up = held.predicted != held.labels
+    wrong = np.sort([held.labels[mixed_up], held.predicted[mixed_up]], axis=0)
     for (first, second), count in Counter(zip(*wrong.tolist(), strict=True)).most_common(1):
         if count >= max(3, np.isin(held.labels, (first, second)).sum() / 5):
             return f" It often confuses {names[first]!r} with {names[second]!r}: making them one class may help."
@@ -120,6 +121,15 @@ def quota_too_high(estimate: Estimate, quota: int) -> str | None:
         f"The quota of {quota:,} a class exceeds what the pool can supply for {which}: it holds about "
         f"{estimate.relevant:,.0f} relevant images in all. Outliers may fill the rest. Try --set purity=0.9, or a "
         "lower quota."
+    )
+
+
+def filtered_too_many(held: HeldOut) -> str | None:
+    if held.known.passed is None or held.known.passed.mean() >= 0.7:
+        return None
+    return (
+        f"The first look passed on only {held.known.passed.mean():.0%} of the held-out labelled images, and so about "
+        "that share of the pool's relevant ones. Raise second_look_share, or use a stronger first model."
     )
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
-from odstkit.stages.scores import Scores
+from odstkit.stages.scores import FILTERED, Scores
 
 FLOOR = 0.05
 """The lowest-scoring share of the right held-out images. The curve fits badly among them, deep in the outliers."""
@@ -43,7 +43,8 @@ class HeldOut(NamedTuple):
 
     @property
     def right(self) -> np.ndarray:
-        return self.predicted == self.labels
+        """One that a first look filtered out is not right. So the count allows for the pool's that it filtered."""
+        return (self.predicted == self.labels) & (self.score > FILTERED)
 
     def passing(self, cut: np.ndarray) -> np.ndarray:
         """Which held-out images a selection with each class's `cut` would take, and rightly."""

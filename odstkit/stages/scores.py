@@ -13,6 +13,8 @@ from odstkit.metrics import log_odds, top_score
 BLOCK = 50_000
 NOTHING = np.empty(0, np.int64)
 COMPACT_FROM = 17
+FILTERED = -1000.0
+"""The score of an image that a first look did not pass on to the second."""
 
 
 def compact(logits: np.ndarray, classes: int) -> np.ndarray:
@@ -33,16 +35,26 @@ class Scores:
     temperature: float = 1.0
     own: np.ndarray | None = None
     """(N,): a user's OOD score, which then takes the place of the log-odds."""
+    passed: np.ndarray | None = None
+    """(N,): with a second look, the images that the first passed on. No other is a candidate for anything."""
 
     @classmethod
-    def of(cls, outputs: np.ndarray, classes: int, temperature: float = 1.0, own_score: bool = False) -> "Scores":
+    def of(
+        cls,
+        outputs: np.ndarray,
+        classes: int,
+        temperature: float = 1.0,
+        own_score: bool = False,
+        passed: np.ndarray | None = None,
+    ) -> "Scores":
         """From a model's outputs as they are stored. With `own_score`, their last column is the user's OOD score."""
         if own_score:
-            return cls(outputs[:, :-1], classes, temperature, outputs[:, -1])
-        return cls(outputs, classes, temperature)
+            return cls(outputs[:, :-1], classes, temperature, outputs[:, -1], passed)
+        return cls(outputs, classes, temperature, None, passed)
 
     def subset(self, rows: np.ndarray) -> "Scores":
-        return Scores(self.logits[rows], self.classes, self.temperature, None if self.own is None else self.own[rows])
+        own, passed = (None if each is None else each[rows] for each in (self.own, self.passed))
+        return Scores(self.logits[rows], self.classes, self.temperature, own, passed)
 
     def __len__(self) -> int:
         return len(self.logits)
@@ -59,19 +71,23 @@ class Scores:
     def log_odds(self) -> Tensor:
         """(N, K): every image's score for every class. A user's score is for the predicted class alone."""
         if self.own is None:
-            return log_odds(self.calibrated())[:, : self.classes]
+            found = log_odds(self.calibrated())[:, : self.classes]
+            return found if self.passed is None else found.where(torch.tensor(self.passed)[:, None], FILTERED)
         label, score = self.top()
         return torch.from_numpy(np.where(label[:, None] == np.arange(self.classes), score[:, None], score.min() - 1))
 
     def top(self, rows: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Each image's predicted class, and its score for that class."""
         score, label = top_score(self.calibrated(rows), self.classes)
-        return label.numpy(), score.numpy() if self.own is None else self.own[rows].astype(np.float64)
+        found = score.numpy() if self.own is None else self.own[rows].astype(np.float64)
+        return label.numpy(), found if self.passed is None else np.where(self.passed[rows], found, FILTERED)
 
     def blocks(self, barred: np.ndarray = NOTHING) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """(rows, predicted class, score), without the rows in `barred`."""
+        """(rows, predicted class, score), without the rows in `barred`, or those that were filtered."""
         for start in range(0, len(self), BLOCK):
             label, score = self.top(slice(start, start + BLOCK))
             rows = np.arange(start, start + len(score))
             allowed = ~np.isin(rows, barred) if len(barred) else slice(None)
+            if self.passed is not None:
+                allowed = self.passed[rows] & ~np.isin(rows, barred)
             yield rows[allowed], label[allowed], score[allowed]

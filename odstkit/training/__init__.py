@@ -1,9 +1,9 @@
 """The one training loop, with its batches, augmentation, device and precision."""
 
+from odstkit.device import Device, choose_device, send
 from odstkit.models.model import Model
 from odstkit.recipe import Recipe
 from odstkit.training.callbacks import Callback
-from odstkit.training.device import Device, choose_device, send
 from odstkit.training.inputs import Inputs
 from odstkit.training.method import Helpers, Method, Relevance
 from odstkit.training.rows import Rows, TrainingSet

@@ -1,18 +1,21 @@
 """From a task and a recipe to what training needs: rows on the device, and fresh models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 import torch
 
 from odstkit.data import Images, Task
+from odstkit.data.originals import with_pixels
+from odstkit.device import Device
+from odstkit.embeddings import Embedder, Features, embedder_for
+from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.models import Network, build_model
-from odstkit.models.backbone import Backbone, find_backbone
+from odstkit.models.backbone import Backbone
+from odstkit.models.encoders import find_backbone
 from odstkit.models.model import Model, Standardise
 from odstkit.recipe import Recipe
-from odstkit.training.device import Device
-from odstkit.training.features import Embedder
 from odstkit.training.loader import INITIALISATION
 from odstkit.training.rows import Rows, TrainingSet
 
@@ -21,34 +24,56 @@ MEAN_OF = 20_000
 
 class Inputs:
     def __init__(
-        self, task: Task, recipe: Recipe, device: Device, backbone_version: str | None, network: Network | None = None
+        self,
+        task: Task,
+        recipe: Recipe,
+        device: Device,
+        backbone_version: str | None,
+        network: Network | None = None,
+        passed: Callable[[str], np.ndarray] | None = None,
     ) -> None:
-        self.task, self.recipe, self.device, self._version, self._network = (
-            task,
-            recipe,
-            device,
-            backbone_version,
-            network,
-        )
+        """For a second look, `passed` gives the mask of a set's images that the first look passed on."""
+        self.task, self.recipe, self.device = task, recipe, device
+        self._version, self._network, self._passed = backbone_version, network, passed
+        self._features: dict[str, Features] = {}
 
     @cached_property
     def backbone(self) -> Backbone | None:
         return None if self.recipe.kind == "scratch" else find_backbone(self.recipe.model, self._version)
 
     @cached_property
-    def embedder(self) -> Embedder:
+    def embedder(self) -> Embedder | GivenEmbeddings:
         assert self.backbone is not None
-        return Embedder(self.backbone, self.recipe.image_size, self.device)
+        return embedder_for(self.backbone, self.recipe.image_size, self.device, self.recipe.int8)
+
+    def looked_at(self, role: str) -> np.ndarray:
+        """The rows of a set that this encoder sees. It sees all the images whose labels are known to training."""
+        if self._passed is None or role in ("labelled", "validation"):
+            return np.arange(len(self.task.sets[role]))
+        return np.flatnonzero(self._passed(role))
+
+    def features(self, role: str) -> Features:
+        if role not in self._features:
+            images, rows = self.task.sets[role], self.looked_at(role)
+            what = "pool" if role == "pool" else f"{role} images"
+            found = self.embedder.embed(images.subset(rows), f"{what} for a second look" if self._passed else what)
+            self._features[role] = found.spread(rows, len(images))
+        return self._features[role]
 
     def rows(self, images: Images, what: str) -> Rows:
-        return Rows(self.embedder.embed(images, what) if self.recipe.kind == "frozen" else images, self.device)
+        frozen = self.recipe.kind == "frozen"
+        return Rows(self.embedder.embed(images, what) if frozen else with_pixels(images), self.device)
 
     @cached_property
     def pool(self) -> Rows:
-        return self.rows(self.task.pool, "pool")
+        return self._rows_of("pool")
 
     def rows_of(self, role: str) -> Rows:
-        return self.pool if role == "pool" else self.rows(self.task.sets[role], f"{role} images")
+        return self.pool if role == "pool" else self._rows_of(role)
+
+    def _rows_of(self, role: str) -> Rows:
+        frozen = self.recipe.kind == "frozen"
+        return Rows(self.features(role) if frozen else with_pixels(self.task.sets[role]), self.device)
 
     def training_set(self, labelled: Images) -> TrainingSet:
         validation = self.task.validation
@@ -75,5 +100,5 @@ class Inputs:
 
     @cached_property
     def _pool_mean(self) -> torch.Tensor:
-        spread = np.unique(np.linspace(0, len(self.pool) - 1, MEAN_OF).astype(np.int64))
-        return self.pool[spread].mean(dim=0)
+        rows = self.looked_at("pool")
+        return self.pool[rows[np.unique(np.linspace(0, len(rows) - 1, MEAN_OF).astype(np.int64))]].mean(dim=0)

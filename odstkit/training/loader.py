@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from torch import Tensor
 
+from odstkit.device import send
+from odstkit.distributed import Process
 from odstkit.models.model import Model
 from odstkit.recipe import Training
 from odstkit.training.augment import Augment, augment, to_inputs
-from odstkit.training.device import send
-from odstkit.training.distributed import Process
 from odstkit.training.rows import TrainingSet
 from odstkit.training.streams import Batch, Part, Sampler, Stream
 

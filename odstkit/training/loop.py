@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from odstkit.distributed import SINGLE, Process
 from odstkit.errors import OdstError
 from odstkit.metrics import accuracy
 from odstkit.models.model import Model
@@ -18,7 +19,6 @@ from odstkit.progress import progress
 from odstkit.recipe import Phase
 from odstkit.training import checkpoint
 from odstkit.training.augment import Augment
-from odstkit.training.distributed import SINGLE, Process
 from odstkit.training.loader import BatchLoader
 from odstkit.training.log import Log
 from odstkit.training.method import Method

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
+from odstkit.device import Device
 from odstkit.models.model import Model
-from odstkit.training.device import Device
 from odstkit.training.method import Method
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from odstkit.device import Device, send
 from odstkit.stages import Targets
-from odstkit.training.device import Device, send
 
 HOST_BYTES = 256 << 20
 MOST_AHEAD = 8

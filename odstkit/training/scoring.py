@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from odstkit.device import Device
+from odstkit.distributed import SINGLE, Process
 from odstkit.errors import OdstError
 from odstkit.files import atomic, map_array, write_array, write_json
 from odstkit.models.model import Model, Pixels
 from odstkit.progress import progress
-from odstkit.training.device import Device
-from odstkit.training.distributed import SINGLE, Process
 from odstkit.training.rows import Rows
 
 CHUNK = 8192

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from odstkit.data.shuffle import shuffled
+from odstkit.device import send
+from odstkit.distributed import SINGLE, Process
 from odstkit.errors import unknown
 from odstkit.stages import NOTHING
-from odstkit.training.device import send
-from odstkit.training.distributed import SINGLE, Process
 from odstkit.training.rows import TrainingSet
 
 SOURCES = ("labelled", "pool", "both", "negatives")

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from odstkit.data.containers import Entry, Listing, Skipped
 from odstkit.data.decode import Framing
-from odstkit.data.images import Images, Skipped, join
-from odstkit.data.pack import Entry, Listing, pack
+from odstkit.data.images import Images, join
+from odstkit.data.pack import pack
 from odstkit.data.readers import archives, cifar
 from odstkit.data.readers.arrays import read_array, read_array_file
 from odstkit.data.readers.columns import split_source

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from odstkit.data.images import Skipped, class_order
-from odstkit.data.pack import MAX_FILE_BYTES, Container, Content, Entry, Listing
+from odstkit.data.containers import MAX_FILE_BYTES, Container, Content, Entry, Listing, Skipped
+from odstkit.data.images import class_order
 from odstkit.data.readers.folders import NOT_AN_IMAGE, TOO_LARGE, is_clutter, is_image
 from odstkit.data.readers.splits import without_splits
 from odstkit.data.shard import as_text

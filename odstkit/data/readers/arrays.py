@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from odstkit.cache import cached_folder
+from odstkit.data.containers import Container, Content, Entry, Listing
 from odstkit.data.decode import Framing
 from odstkit.data.images import UNLABELLED, Images, class_order
-from odstkit.data.pack import Container, Content, Entry, Listing, pack
+from odstkit.data.pack import pack
 from odstkit.data.readers.archives import check_expansion
 from odstkit.data.shard import as_text, map_in_place
 from odstkit.errors import OdstError, some
@@ -149,8 +150,11 @@ Made = tuple[np.ndarray, Any, Sequence[str] | None]
 """Pixels (N, H, W, 3), labels or None, and class names or None."""
 
 
-def made_once(key: object, make: Callable[[], Made], framing: Framing) -> Images:
-    """Images that take work to make or unpack: kept in the cache as an array file, under `key`."""
+def made_once(key: object, make: Callable[[], Made], framing: Framing, files: Sequence[Path] = ()) -> Images:
+    """Images that take work to make or unpack: kept in the cache as an array file, under `key`.
+
+    `files` are those that they are made from. The cache is not trimmed of them once those are gone.
+    """
 
     def fill(folder: Path) -> None:
         pixels, labels, names = make()
@@ -158,6 +162,7 @@ def made_once(key: object, make: Callable[[], Made], framing: Framing) -> Images
         np.save(folder / "pixels.npy", np.ascontiguousarray(pixels))
         np.save(folder / "labels.npy", numbers)
         write_json(folder / "classes.json", classes)
+        write_json(folder / "sources.json", [str(file.absolute()) for file in files])
 
     folder = cached_folder(cache_root() / "arrays-1" / digest(key), fill)
     images = read_array_file(folder / "pixels.npy", framing)

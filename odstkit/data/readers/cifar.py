@@ -109,7 +109,9 @@ def read_official(path: Path, dataset: str, split: str, framing: Framing) -> Ima
     for file in files:
         if not file.exists():
             raise OdstError(f"{file} is missing. Unpack {layout.archive} again.")
-    return made_once([(file.absolute(), stamp(file), split) for file in files], make, framing).prefixed(f"{split}/")
+    return made_once([(file.absolute(), stamp(file), split) for file in files], make, framing, files).prefixed(
+        f"{split}/"
+    )
 
 
 def read_cifar(root: Path, framing: Framing, split: Literal["train", "test"] = "train", *, dataset: str) -> Images:

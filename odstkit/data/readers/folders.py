@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from odstkit.data.containers import MAX_FILE_BYTES, Container, Content, Entry, Listing, Skipped
 from odstkit.data.decode import extensions
-from odstkit.data.images import Skipped, class_order
-from odstkit.data.pack import MAX_FILE_BYTES, Container, Content, Entry, Listing
+from odstkit.data.images import class_order
 from odstkit.data.shard import as_text
 from odstkit.files import cache_root, stamp
 

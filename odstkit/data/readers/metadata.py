@@ -4,8 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from odstkit.data.images import Skipped
-from odstkit.data.pack import Listing
+from odstkit.data.containers import Listing, Skipped
 from odstkit.data.readers.columns import COLUMNS, LABEL_HEADERS, candidates
 from odstkit.data.readers.tables import listing_of_table
 from odstkit.data.tables import MAX_BYTES, Table, match_header, open_table, plain

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from odstkit.data.containers import Container, Content, Entry, Listing
 from odstkit.data.decode import Framing, to_rgb
 from odstkit.data.images import Images
-from odstkit.data.pack import Container, Content, Entry, Listing, pack
+from odstkit.data.pack import pack
 from odstkit.data.readers.arrays import converter, label_name
 from odstkit.data.readers.columns import COLUMNS, label_column, single_labels
 from odstkit.data.readers.folders import Folder
@@ -45,6 +46,7 @@ def content_of(image: Any) -> bytes | np.ndarray:
 class Spool(Container):
     """Items fetched once, since a dataset may give other pixels each time, and held on disk until they are packed."""
 
+    lasting = False
     file: Any = None
     places: dict[str, int | Exception] = field(default_factory=dict)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from odstkit.data.pack import Container, Content, Entry, Listing
+from odstkit.data.containers import Container, Content, Entry, Listing
 from odstkit.data.readers.arrays import label_name
 from odstkit.data.readers.columns import PATH_HEADERS, label_column, single_labels
 from odstkit.data.readers.folders import read_file

@@ -82,7 +82,7 @@ def read_svhn(root: Path, framing: Framing, split: Literal["train", "test", "ext
             table = loadmat(path)
             return table["X"].transpose(3, 0, 1, 2), table["y"].ravel() % 10, DIGITS  # The digit 0 is stored as 10.
 
-    return made_once(_key(path), make, framing)
+    return made_once(_key(path), make, framing, [path])
 
 
 def read_mnist(root: Path, framing: Framing, split: Literal["train", "t10k"] = "train") -> Images:
@@ -101,7 +101,7 @@ def read_mnist(root: Path, framing: Framing, split: Literal["train", "t10k"] = "
             labels = labels if labels.exists() else labels.with_suffix(".gz")
             return values(path, 2051, 3)[..., None].repeat(3, axis=3), values(labels, 2049, 1), DIGITS
 
-    return made_once(_key(path), make, framing)
+    return made_once(_key(path), make, framing, [path])
 
 
 def read_imagenet32(root: Path, framing: Framing, split: Literal["train", "val"] = "train") -> Images:
@@ -114,5 +114,8 @@ def read_imagenet32(root: Path, framing: Framing, split: Literal["train", "val"]
             return pixels, np.asarray(table["labels"]) - 1, [str(number) for number in range(1, 1001)]
 
     files = {path.stem: path for path in locate("imagenet32", root, split)}  # Once, if it is there in both forms.
-    parts = {name: made_once(_key(files[name]), partial(make, files[name]), framing) for name in class_order(files)}
+    parts = {
+        name: made_once(_key(files[name]), partial(make, files[name]), framing, [files[name]])
+        for name in class_order(files)
+    }
     return join([images.prefixed(f"{name}/") for name, images in parts.items()])

@@ -10,9 +10,10 @@ from typing import Any, Literal
 from scipy.io import loadmat
 
 from odstkit.data.catalogue import locate
+from odstkit.data.containers import Container, Content, Entry, Listing, Skipped
 from odstkit.data.decode import Framing
-from odstkit.data.images import Images, Skipped, join
-from odstkit.data.pack import Container, Content, Entry, Listing, pack
+from odstkit.data.images import Images, join
+from odstkit.data.pack import pack
 from odstkit.data.readers.folders import Folder
 from odstkit.data.readers.public_arrays import expecting
 from odstkit.errors import OdstError

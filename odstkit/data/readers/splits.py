@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from odstkit.data.containers import Listing
 from odstkit.data.images import class_order
-from odstkit.data.pack import Listing
 
 ROLES = {
     **dict.fromkeys(("train", "training"), "labelled"),

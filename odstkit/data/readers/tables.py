@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from odstkit.data.containers import Entry, Listing, Skipped
 from odstkit.data.decode import Framing
-from odstkit.data.images import Images, Skipped, class_order
-from odstkit.data.pack import Entry, Listing, pack
+from odstkit.data.images import Images, class_order
+from odstkit.data.pack import pack
 from odstkit.data.readers import columns
 from odstkit.data.readers.folders import Folder, is_clutter, is_image
 from odstkit.data.shard import as_text

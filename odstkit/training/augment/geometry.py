@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from odstkit.training.device import send
+from odstkit.device import send
 
 GREY = 128
 OPERATIONS = ("Rotate", "ShearX", "ShearY", "TranslateX", "TranslateY")

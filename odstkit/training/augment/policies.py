@@ -6,8 +6,8 @@ import numpy as np
 from numpy.random import Generator
 from torch import Tensor
 
+from odstkit.device import send
 from odstkit.training.augment import geometry, tone
-from odstkit.training.device import send
 
 FACTORS = ("Brightness", "Color", "Contrast", "Sharpness")
 RANDAUGMENT = {

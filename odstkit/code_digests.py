@@ -18,9 +18,9 @@ import torch
 
 from odstkit.files import digest
 
-PACKAGE = Path(__file__).parent.parent
+PACKAGE = Path(__file__).parent
 LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-SHARED_FILES = ("training/**/*.py", "models/*.py", "stages/*.py", "metrics.py", "selftrain/*.py")
+SHARED_FILES = ("training/**/*.py", "models/**/*.py", "stages/*.py", "metrics.py", "selftrain/*.py", "device.py")
 SHARED = digest([path.read_text("utf-8") for pattern in SHARED_FILES for path in sorted(PACKAGE.glob(pattern))])
 """What every method runs on. It is read on import, so that it describes the code that is loaded."""
 _LOGS: dict[int, object] = {}
@@ -37,6 +37,17 @@ def code_digests(method: type) -> dict[str, str]:
         "own": parts["own"],
         "odstkit": digest(parts["odstkit"], SHARED),
     }
+
+
+def module_digest(module: torch.nn.Module) -> str:
+    """Of a network's weights, its layers' plain attributes, and the user's code in them."""
+    walk = _Walk()
+    layers = [
+        [type(layer), {name: value for name, value in vars(layer).items() if name[0] != "_"}]
+        for layer in module.modules()
+    ]
+    weights = [[name, walk.describe(value)] for name, value in module.state_dict().items()]
+    return digest(weights, [walk.describe(tuple(layer)) for layer in layers], sorted(walk.parts["own"]))
 
 
 def _owner(module: str | None) -> str | None:

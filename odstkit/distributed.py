@@ -1,7 +1,7 @@
 """Several processes under torchrun.
 
-Rank 0 runs the command as it would alone. When it has a model to train or a set to score, it broadcasts that job, and
-the other ranks join in. They read all finished steps from the run folder, which every rank must be able to reach.
+Rank 0 runs the command as it would alone. When it has a model to train, or a set to embed or score, it broadcasts that
+job, and the other ranks join in. They read all finished steps from the run folder, which each must be able to reach.
 """
 
 import atexit
@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch.distributed as dist
 
+from odstkit.device import choose_device
 from odstkit.errors import OdstError
-from odstkit.training.device import choose_device
 
 T = TypeVar("T")
 IDLE_TIMEOUT = timedelta(days=30)
@@ -63,7 +63,10 @@ def _broadcast(message: Any = None) -> Any:
 
 @contextmanager
 def all_ranks(*job: Any) -> Iterator[Process]:
-    """A block that every rank runs. Rank 0 broadcasts `job`, which leads the workers to the same block."""
+    """A block that every rank runs. Rank 0 broadcasts `job`, which leads the workers to the same block.
+
+    A job is a function and its arguments, or else the arguments for `main_or_worker`'s `do_job`.
+    """
     process = launched() if _active else SINGLE
     if _active and process.rank == 0:
         _broadcast(("job", job))
@@ -83,7 +86,8 @@ def main_or_worker(command: Callable[[], T], do_job: Callable[..., object]) -> T
         if launched().rank == 0:
             return _broadcast(("done", command()))[1]
         while (message := _broadcast())[0] == "job":
-            do_job(*message[1])
+            function, *arguments = message[1] if callable(message[1][0]) else (do_job, *message[1])
+            function(*arguments)
         return message[1]
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and "gloo" not in str(error):

@@ -43,7 +43,8 @@ class Device:
     def describe(self) -> str:
         if self.type == "cuda":
             return torch.cuda.get_device_name(self.name)
-        threads = f", {torch.get_num_threads()} threads" if self.type == "cpu" else ""
+        count = torch.get_num_threads()
+        threads = f", {count} thread{'' if count == 1 else 's'}" if self.type == "cpu" else ""
         return f"{platform.machine()} {self.type.upper()}{threads}"
 
     def reseed(self, *key: int) -> np.random.Generator:

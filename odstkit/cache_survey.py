@@ -1,0 +1,174 @@
+"""What takes the cache's space, and trimming it of what can be rebuilt."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from odstkit.data.containers import Container
+from odstkit.data.readers.folders import Folder
+from odstkit.data.shard import Shard
+from odstkit.errors import Damaged, OdstError
+from odstkit.files import cache_root, read_json, stamp
+from odstkit.keyed import KeyedStore
+
+Rebuilding = Literal["quick", "slow", "impossible"]
+QUICK = {
+    "base-models": "Shared base models",
+    "indexes": "Neighbour indexes",
+    "duplicates": "Duplicate searches",
+    "signatures": "Signatures for finding copies",
+    "backbones": "Descriptions of encoders",
+    "pixels": "Packed pixels",
+}
+"""By the start of a folder's name, which ends with its format."""
+
+
+@dataclass
+class Item:
+    what: str
+    source: str
+    rebuilding: Rebuilding
+    path: Path
+    needed: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
+    """In a keyed store, the keys of images whose originals are gone. Trimming leaves those."""
+
+    @property
+    def size(self) -> int:
+        """What is allocated, since release 0.1 kept sparse files."""
+        states = [file.stat() for file in self.path.rglob("*") if file.is_file()]
+        return sum(min(each.st_size, 512 * getattr(each, "st_blocks", each.st_size)) for each in states)
+
+    def trim(self) -> None:
+        """Whatever another process is writing is left alone."""
+        locked = self.path.parent if self.path.name.startswith(("shard-", ".draft-")) else self.path
+        with suppress(Timeout), FileLock(locked / ".lock", timeout=0):
+            if len(self.needed) and KeyedStore(self.path).keep_only(self.needed):
+                return
+            shutil.rmtree(self.path, ignore_errors=True)
+
+
+class Survey:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._shards = [Shard(file.parent) for file in sorted(root.glob("packed-*/*/shard-*/shard.json"))]
+
+    @cached_property
+    def _present(self) -> dict[Path, np.ndarray]:
+        """For each source, the content hashes of the files that are still as they were read."""
+        found: dict[Path, list[np.ndarray]] = {}
+        for shard in self._shards:
+            if shard.intact and (container := Container.at(shard.meta["origin"])):
+                found.setdefault(container.path, []).append(_hashes(shard)[_unchanged(shard, container)])
+        return {path: np.unique(np.concatenate(parts)) for path, parts in found.items()}
+
+    @cached_property
+    def _lost(self) -> np.ndarray:
+        """The content hashes of images with no packed pixels, whose originals are in no known source."""
+        light = [_hashes(shard) for shard in self._shards if shard.intact and not shard.has_pixels]
+        nothing = np.empty(0, np.uint64)
+        return np.setdiff1d(np.concatenate([nothing, *light]), np.concatenate([nothing, *self._present.values()]))
+
+    def items(self) -> Iterator[Item]:
+        yield from map(self._shard, self._shards)
+        for folder in sorted(path for path in self.root.glob("*-[0-9]*") if path.is_dir()):
+            kind = folder.name.rpartition("-")[0]
+            if kind in QUICK:
+                yield Item(QUICK[kind], "", "quick", folder)
+            elif kind == "thumbnails":
+                yield Item("Thumbnails", "", "slow", folder, self._lost)
+            elif kind == "embeddings":
+                yield from map(self._embeddings, sorted(folder.glob("[!.]*")))
+            elif kind == "arrays":
+                yield from map(_arrays, sorted(folder.glob("[!.]*")))
+            elif kind == "packed":
+                yield from (Item("Unfinished work", "", "quick", path) for path in folder.glob("*/.draft-*"))
+                yield from (
+                    Item("Hashes of arrays", "", _cost(file.parent), file.parent)
+                    for file in folder.glob("*/shard.json")
+                )
+
+    def _shard(self, shard: Shard) -> Item:
+        if not shard.intact:
+            return Item("Damaged", "", "quick", shard.path)
+        what, path = "Packed pixels" if shard.has_pixels else "Lists of files", Path(shard.meta["origin"]["path"])
+        if path.parent.parent == self.root / "arrays-1":
+            return Item(what, "a dataset in the cache", _cost(shard.path), shard.path)
+        if (container := Container.at(shard.meta["origin"])) is None:
+            return Item(what, "a program's memory", "impossible", shard.path)
+        whole = np.isin(_hashes(shard), self._present[path]).all() and not self._outgrown(shard, container)
+        cost = _cost(shard.path) if shard.has_pixels else "slow"
+        return Item(what, str(path), cost if whole else "impossible", shard.path)
+
+    def _outgrown(self, shard: Shard, container: Container) -> bool:
+        """A run of release 0.1 did not record its images, so it cannot pick them out of a folder that has grown."""
+        if shard.path.parents[1].name != "packed-1" or not isinstance(container, Folder):
+            return False
+        siblings = [each for each in self._shards if each.path.parent == shard.path.parent and each.intact]
+        with suppress(OdstError, OSError):
+            return len(container.listing().entries) > sum(len(each) + len(each.meta["broken"]) for each in siblings)
+        return True
+
+    def _embeddings(self, folder: Path) -> Item:
+        try:
+            facts = read_json(folder / "encoder.json")
+        except Damaged:
+            return Item("Embeddings", "an unknown encoder", "impossible" if len(self._lost) else "slow", folder)
+        source = f"{facts['model']} at {facts['image_size']}, {facts['precision']}"
+        return Item("Embeddings", source, "slow", folder, self._lost ^ np.uint64(facts["framing_key"]))
+
+
+def _hashes(shard: Shard) -> np.ndarray:
+    return shard.hashes(np.arange(len(shard)))
+
+
+def _unchanged(shard: Shard, container: Container) -> np.ndarray:
+    def stamp_of(path: Path) -> str | None:
+        with suppress(OSError):
+            return stamp(path)
+        return None
+
+    assert shard.table is not None
+    stamps = np.array(shard.table["stamp"].to_pylist(), object)
+    if not isinstance(container, Folder):
+        return stamps == stamp_of(container.path)
+    return stamps == np.array([stamp_of(container.path / name) for name in shard.names(np.arange(len(shard)))], object)
+
+
+def _cost(folder: Path) -> Rebuilding:
+    """Release 0.1 kept embeddings beside the pixels."""
+    return "slow" if any(folder.glob("features-*.npy")) else "quick"
+
+
+def _arrays(folder: Path) -> Item:
+    try:
+        files = read_json(folder / "sources.json")
+    except Damaged:
+        return Item("Unpacked datasets", "an unknown source", "impossible", folder)
+    whole = all(Path(file).exists() for file in files)
+    return Item(
+        "Unpacked datasets", str(Path(files[0]).parent) if files else "", "quick" if whole else "impossible", folder
+    )
+
+
+def cache_usage(trim: bool = False, *, everything: bool = False) -> pd.DataFrame:
+    """The cache's `what`, `source`, `rebuilding` and `bytes`, the largest first.
+
+    `trim` first removes what is quick to rebuild, and with `everything` also what is slow, such as embeddings. What
+    cannot be rebuilt, because its originals are gone or were only in memory, is never removed.
+    """
+    if trim:
+        for item in list(Survey(cache_root()).items()):
+            if item.rebuilding == "quick" or (everything and item.rebuilding == "slow"):
+                item.trim()
+    rows = [(item.what, item.source, item.rebuilding, item.size) for item in Survey(cache_root()).items()]
+    table = pd.DataFrame(rows, columns=["what", "source", "rebuilding", "bytes"])
+    table = table.groupby(["what", "source", "rebuilding"], as_index=False).sum()
+    return table.sort_values("bytes", ascending=False, ignore_index=True)

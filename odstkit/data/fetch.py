@@ -1,0 +1,74 @@
+"""Back from a shard's rows to the files that they came from."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from itertools import tee
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from odstkit.data.containers import Container, Content
+from odstkit.data.parallel import in_parallel
+from odstkit.data.shard import Shard, content_hash
+from odstkit.errors import OdstError
+
+T = TypeVar("T")
+Part = tuple[Shard, np.ndarray, np.ndarray]
+"""A shard, the places of some images in the caller's order, and their rows in the shard."""
+
+
+class SourceGone(FileNotFoundError):
+    """A whole folder, archive or table is missing, and not just one file in it."""
+
+
+class Original(NamedTuple):
+    places: list[int]
+    """Several if the caller asked for one image several times."""
+    source: str
+    content: Content
+
+
+def fetch(parts: Iterable[Part]) -> Iterator[Original]:
+    """In the order that reads each source once. A file that has changed or gone gives an error as its content."""
+    by_source: dict[tuple[str, ...], list[Part]] = {}
+    for part in sorted(parts, key=lambda part: part[0].path):
+        by_source.setdefault(tuple(part[0].meta["origin"].values()), []).append(part)
+    for group in by_source.values():
+        container = Container.at(group[0][0].meta["origin"])
+        assert container is not None
+        wanted: dict[str, tuple[int, list[int]]] = {}
+        for shard, places, local in group:
+            order = np.argsort(local, kind="stable")
+            rows = local[order]
+            for name, known, place in zip(
+                shard.names(rows), shard.hashes(rows).tolist(), places[order].tolist(), strict=True
+            ):
+                wanted.setdefault(name, (known, []))[1].append(place)
+        path = container.path
+        contents = (
+            container.read(list(wanted)) if path.exists() else [SourceGone(f"{path} is no longer there")] * len(wanted)
+        )
+        for (name, (known, asked)), content in zip(wanted.items(), contents, strict=False):
+            if not isinstance(content, Exception) and content_hash(content) != known:
+                content = ValueError("it has changed since it was read")
+            yield Original(asked, os.path.join(path, name), content)  # noqa: PTH118 (far quicker than a Path)
+
+
+def decoded(parts: Iterable[Part], decode: Callable[[bytes | np.ndarray], T]) -> Iterator[tuple[int, T]]:
+    """Each image's place, and what `decode` makes of its original. One that is lost is an error, after all others."""
+
+    def work(content: Content) -> T | Exception:
+        return content if isinstance(content, Exception) else decode(content)
+
+    originals, ahead = tee(fetch(parts))
+    lost = []
+    for result, original in zip(in_parallel(work, (each.content for each in ahead)), originals, strict=True):
+        if isinstance(result, Exception):
+            lost.append(f"{original.source}: {getattr(result, 'strerror', None) or result}")
+        else:
+            yield from ((place, result) for place in original.places)
+    if lost:
+        raise OdstError(
+            f"{len(lost):,} images cannot be read again, such as {lost[0]}. Put them back, or give the source again "
+            "to go on with what it holds now. What is done so far is kept."
+        )

@@ -1,0 +1,45 @@
+"""The thumbnails of images whose pixels are not kept. They are keyed by content, so each is made once."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from odstkit.data.decode import THUMBNAIL, decode, encode, is_long
+from odstkit.data.shard import FORMAT
+from odstkit.files import cache_root
+from odstkit.keyed import KeyedStore
+
+LONG_NOTE = "A long image was squeezed into the square whole, since a crop would lose most of it"
+
+
+class Thumbnail(NamedTuple):
+    picture: bytes
+    notes: list[str]
+    """The choices that were made in decoding the image."""
+
+    @classmethod
+    def of(cls, image: Image.Image, notes: list[str]) -> "Thumbnail":
+        picture = encode(image, "JPEG" if max(image.size) > 64 else "PNG", THUMBNAIL)
+        return cls(picture, [*notes, LONG_NOTE] if is_long(image) else notes)
+
+    @classmethod
+    def read(cls, content: bytes | np.ndarray) -> "Thumbnail":
+        notes: list[str] = []
+        return cls.of(decode(content, THUMBNAIL, notes), notes)
+
+    @classmethod
+    def parse(cls, value: memoryview) -> "Thumbnail":
+        notes, _, picture = bytes(value).partition(b"\n")
+        return cls(picture, json.loads(notes))
+
+
+def thumbnail_store() -> KeyedStore:
+    return KeyedStore(cache_root() / f"thumbnails-{FORMAT}")
+
+
+def save_thumbnails(hashes: Sequence[int], thumbnails: Sequence[Thumbnail]) -> None:
+    values = [json.dumps(each.notes).encode() + b"\n" + each.picture for each in thumbnails]
+    thumbnail_store().add(np.array(hashes, np.uint64), values)

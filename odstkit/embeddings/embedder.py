@@ -1,0 +1,150 @@
+"""Embed the images that the cache lacks, a batch at a time."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import nn
+
+from odstkit.data import Images
+from odstkit.data.shard import framing_key
+from odstkit.device import Device, choose_device, send
+from odstkit.distributed import all_ranks
+from odstkit.embeddings.features import Features
+from odstkit.embeddings.given import GivenEmbeddings
+from odstkit.errors import Damaged, OdstError, is_out_of_memory, some
+from odstkit.files import cache_root, check_space, digest, map_array, write_json
+from odstkit.keyed import KeyedStore
+from odstkit.models.backbone import Backbone
+from odstkit.models.encoders import find_backbone
+from odstkit.models.encoders.precomputed import Precomputed
+from odstkit.progress import progress, say
+
+
+class Embedder:
+    """An image's embedding is keyed by its content and framing, in a store for each encoder, size and precision."""
+
+    def __init__(self, backbone: Backbone, size: int | None, device: Device, int8: bool = False) -> None:
+        self.backbone, self.size, self.device = backbone, size or backbone.size, device
+        self.int8 = int8 and device.type == "cpu"
+        self.precision = "int8" if self.int8 else device.precision
+        self.key = digest(backbone.version, self.size, self.precision)
+        self.store = KeyedStore(cache_root() / "embeddings-1" / self.key)
+        self.batch = 256 if device.type == "cuda" else max(1, min(256, 400_000 // self.size**2))
+
+    def keys(self, images: Images) -> np.ndarray:
+        return images.reframed(self.backbone.framing(self.size)).pixel_keys(np.arange(len(images)))
+
+    def missing(self, images: Images) -> np.ndarray:
+        """The rows whose embeddings are absent or damaged, with one row for all copies of an image."""
+        keys = self.keys(images)
+        rows = np.flatnonzero(~self.store.snapshot().has(keys))
+        return np.sort(rows[np.unique(keys[rows], return_index=True)[1]])
+
+    def embed(self, images: Images, what: str = "images") -> Features:
+        """Compute the embeddings that the cache lacks. An interrupted call loses one batch's work."""
+        if len(missing := self.missing(images)):
+            facts = {"model": self.backbone.name, "image_size": self.size, "precision": self.precision}
+            facts["framing_key"] = framing_key(self.backbone.framing(self.size).geometry)
+            write_json(self.store.folder / "encoder.json", facts)
+            check_space(self.store.folder, 4 * len(missing) * self.backbone.width, f"Embedding the {what}")
+            self._fill(self._adopt(images.subset(missing)), what, len(images))
+            if len(left := self.missing(images.subset(missing))):  # Other ranks may have caches of their own.
+                self._compute(images.subset(missing[left]), what, len(images))
+        snapshot, width = self.store.snapshot(), self.backbone.width
+        vectors = np.frombuffer(snapshot.values, np.float32, len(snapshot.values) // (4 * width) * width)
+        starts = snapshot.entries(self.keys(images))["start"].astype(np.int64)
+        return Features(vectors.reshape(-1, width), starts // (4 * width))
+
+    def _fill(self, images: Images, what: str, total: int) -> None:
+        """Under torchrun, each rank takes one stretch of the images."""
+        settings = self.backbone.name, self.backbone.version, self.size, self.device.precision, self.int8
+        with all_ranks(_join_in, settings, images) as process:
+            mine = np.array_split(np.arange(len(images)), process.world_size)[process.rank]
+            self._compute(images.subset(mine), what, total // process.world_size)
+
+    def _compute(self, images: Images, what: str, total: int) -> None:
+        keys, framed = self.keys(images), images.reframed(self.backbone.framing(self.size))
+        total = max(total, len(images))
+        with progress(f"Embedding the {what}", total, "images", total - len(images)) as bar:
+            for places, pixels in framed.stream(np.arange(len(images)), self.batch):
+                vectors = self.forward(pixels)
+                if len(bad := places[~np.isfinite(vectors).all(axis=1)]):
+                    raise OdstError(
+                        f"{self.backbone.name} gives numbers that are not finite for {some(images.ids_at(bad), 3)}. "
+                        "Check its weights, or use another model."
+                    )
+                self.store.add(keys[places], vectors)
+                bar.update(len(places))
+
+    @cached_property
+    def network(self) -> nn.Module:
+        """From uint8 (N, H, W, 3) to embeddings."""
+        with self.device.own_randomness():
+            parts = self.backbone.pixels(self.size), self.backbone.trunk(self.size)
+        return nn.Sequential(*parts).eval().requires_grad_(False).to(self.device.name)
+
+    @cached_property
+    def _quantised(self) -> Callable[[np.ndarray], np.ndarray]:
+        from odstkit.embeddings.int8 import Int8Encoder
+
+        return Int8Encoder(self.backbone, self.size, self.store.folder / "network")
+
+    def forward(self, pixels: np.ndarray) -> np.ndarray:
+        """When memory runs out, the batch is halved, and stays so."""
+        parts, start = [], 0
+        while start < len(pixels):
+            try:
+                parts.append(self._forward(pixels[start : start + self.batch]))
+                start += self.batch
+            except (AssertionError, MemoryError, RuntimeError, ValueError) as error:
+                self._back_off(error, min(self.batch, len(pixels) - start))
+        return np.concatenate(parts)
+
+    def _forward(self, pixels: np.ndarray) -> np.ndarray:
+        if self.int8:
+            return self._quantised(pixels)
+        for device in dict.fromkeys([self.device, replace(self.device, precision="float32")]):
+            with torch.no_grad(), self.device.own_randomness(), device.autocast():
+                vectors = self.network(send(pixels, device.name)).float().cpu().numpy()
+            if np.isfinite(vectors).all():  # Half precision can overflow where float32 does not.
+                break
+        return vectors
+
+    def _back_off(self, error: Exception, tried: int) -> None:
+        name, reason = self.backbone.name, str(error).partition("\n")[0]
+        if not is_out_of_memory(error):
+            raise OdstError(f"{name} fails at image_size {self.size} ({reason}). Try another.") from None
+        if tried == 1:
+            raise OdstError(
+                f"{name} runs out of memory on one image. Lower image_size, or use a smaller model."
+            ) from None
+        self.batch = tried // 2
+        say(f"Out of memory, so embedding goes on with batches of {self.batch}.")
+
+    def _adopt(self, images: Images) -> Images:
+        """Take over the embeddings that release 0.1 kept beside its pixels. Returns the images still missing."""
+        missing = np.ones(len(images), bool)
+        for shard, places, local in images.by_shard(np.arange(len(images))):
+            with suppress(Damaged, IndexError):
+                flags, vectors = (map_array(shard.path / f"{name}-{self.key}.npy") for name in ("embedded", "features"))
+                sums = np.abs(vectors[local]).sum(axis=1)
+                sound = flags[local] & (sums > 0) & np.isfinite(sums)
+                self.store.add(shard.pixel_keys(local[sound]), np.array(vectors[local[sound]]))
+                missing[places[sound]] = False
+        return images.subset(missing)
+
+
+def _join_in(settings: tuple[str, str, int, str, bool], images: Images) -> None:
+    """What a rank above 0 does with rank 0's job."""
+    name, version, size, precision, int8 = settings
+    Embedder(find_backbone(name, version), size, choose_device(precision), int8)._fill(images, "images", len(images))
+
+
+def embedder_for(
+    backbone: Backbone, size: int | None, device: Device, int8: bool = False
+) -> Embedder | GivenEmbeddings:
+    return GivenEmbeddings(backbone) if isinstance(backbone, Precomputed) else Embedder(backbone, size, device, int8)

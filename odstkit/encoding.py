@@ -1,0 +1,183 @@
+"""Embed images and words with any encoder, save the embeddings, and find the nearest images."""
+
+import zipfile
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from odstkit.data import Images
+from odstkit.data.readers import read_source
+from odstkit.data.user_task import DEFAULTS
+from odstkit.datasets import tell_skipped
+from odstkit.device import choose_device
+from odstkit.distributed import main_or_worker
+from odstkit.embeddings import embedder_for
+from odstkit.embeddings.index import NeighbourIndex
+from odstkit.errors import OdstError, unknown
+from odstkit.files import atomic, cache_root, digest
+from odstkit.models.encoders import find_backbone, own
+from odstkit.progress import say
+from odstkit.recipe import resolve
+
+FORMAT = 1
+SETTINGS = ("model", "image_size", "precision", "int8")
+
+
+class Encoder:
+    """A model by its hub name or folder, or a module of your own. Give it to a run as `model` or `second_look`.
+
+    Your module gets images (N, 3, image_size, image_size), scaled to 0..1 and then normalised by `mean` and `std`, and
+    gives (N, width). Before that, an image's short side is resized to `image_size / crop`, and its centre is kept.
+    """
+
+    def __init__(
+        self,
+        model: "str | Path | nn.Module | Encoder" = str(DEFAULTS["model"]),
+        image_size: int | None = None,
+        *,
+        mean: Sequence[float] = (0.0, 0.0, 0.0),
+        std: Sequence[float] = (1.0, 1.0, 1.0),
+        crop: float = 1.0,
+        precision: str = "auto",
+        int8: bool = False,
+    ) -> None:
+        if isinstance(model, nn.Module):
+            if image_size is None or not (len(mean) == len(std) == 3 and min(std) > 0 and 0 < crop <= 1):
+                raise OdstError(
+                    "Your own encoder needs an image_size, three means, three stds above 0, and a crop up to 1."
+                )
+            model = own.register(model, image_size, mean=list(mean), std=list(std), crop=crop).name
+        recipe = resolve({}, {"model": model, "image_size": image_size, "precision": precision, "int8": int8})
+        if recipe.kind == "scratch":
+            raise OdstError(f"{recipe.model} has no pretrained weights to embed with. Try facebook/dinov2-small.")
+        self.model_name, self.backbone = recipe.model, find_backbone(recipe.model)
+        self.framing = self.backbone.framing(recipe.image_size)
+        self.embedder = embedder_for(self.backbone, recipe.image_size, choose_device(recipe.precision), recipe.int8)
+
+    def __repr__(self) -> str:
+        return f"<Encoder {self.model_name}: {self.backbone.width} numbers from {self.framing.size} pixels a side>"
+
+    @property
+    def has_text(self) -> bool:
+        return self.backbone.has_text
+
+    def images(self, source: Any) -> "Embeddings":
+        """The embeddings of anything that `read_images` takes. Only those that the cache lacks are computed."""
+        images = read_source(source, self.framing)
+        for note in images.notes:
+            say(note)
+        if not len(images):
+            tell_skipped(images.skipped, None)
+            raise OdstError("Found no images to embed. Check the path.")
+        return Embeddings(self, images)
+
+    def texts(self, texts: str | Sequence[str]) -> np.ndarray:
+        """(texts, width), in the same space as the images. Only a model with a text tower can."""
+        words = [texts] if isinstance(texts, str) else list(texts)
+        with torch.no_grad():
+            parts = [self.backbone.embed_texts(words[start : start + 64]).numpy() for start in range(0, len(words), 64)]
+        return np.concatenate([np.empty((0, self.backbone.width), np.float32), *parts])
+
+
+class Embeddings:
+    """A source's `ids`, and their `vectors`."""
+
+    def __init__(self, encoder: Encoder, images: Images) -> None:
+        self.encoder, self.images, self.features = encoder, images, encoder.embedder.embed(images)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __repr__(self) -> str:
+        return f"<Embeddings: {len(self):,} images by {self.encoder.model_name}>"
+
+    @property
+    def ids(self) -> list[str]:
+        return self.images.ids
+
+    @property
+    def vectors(self) -> np.ndarray:
+        """(images, width) in float32, as the encoder gave them."""
+        return self.features.take(np.arange(len(self)))
+
+    @cached_property
+    def index(self) -> NeighbourIndex:
+        embedder, sources = self.encoder.embedder, sorted({str(shard.path.parent.name) for shard in self.images.shards})
+        return NeighbourIndex(
+            self.features, embedder.keys(self.images), cache_root() / "indexes-1" / digest(embedder.key, sources)
+        )
+
+    def nearest(self, like: Any = None, count: int = 20, *, text: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """The `count` images most like each query, by cosine: `query`, `row`, `id` and `similarity`.
+
+        `like` is an embedding, several, or a source of images. `text` is words.
+        """
+        if (like is None) == (text is None) or count < 1:
+            raise OdstError("Give either `like` or `text`, and a count of at least 1.")
+        if text is not None:
+            queries = self.encoder.texts(text)
+        elif isinstance(like, np.ndarray | torch.Tensor) and like.ndim <= 2:
+            queries = np.atleast_2d(torch.as_tensor(like).detach().cpu().numpy())
+        else:
+            queries = self.encoder.images(like).vectors
+        if not len(queries) or queries.shape[1:] != self.features.shape or not np.isfinite(queries).all():
+            raise OdstError(
+                f"A query must be {self.features.shape[0]} finite numbers. These have the shape {queries.shape}."
+            )
+        rows, cosines = self.index.nearest(queries, count)
+        found = {"query": np.repeat(np.arange(len(rows)), rows.shape[1]), "row": rows.ravel()}
+        return pd.DataFrame(found | {"id": self.images.ids_at(rows.ravel()), "similarity": cosines.ravel()})
+
+    def save(self, out: str | Path) -> None:
+        """An .npz with the arrays `ids` and `embeddings`. It is written a block at a time."""
+        facts = {"ids": np.array(self.ids), "format": np.array(FORMAT), "model": np.array(self.encoder.model_name)}
+        with atomic(checked_out(out)) as draft:
+            np.savez(draft, allow_pickle=False, **facts)
+            with zipfile.ZipFile(draft, "a") as archive, archive.open("embeddings.npy", "w", force_zip64=True) as file:
+                header = {"descr": "<f4", "fortran_order": False, "shape": (len(self), *self.features.shape)}
+                np.lib.format.write_array_header_1_0(file, header)
+                for rows in self.images.blocks(8192):
+                    file.write(self.features.take(rows).tobytes())
+
+
+def checked_out(out: str | Path) -> Path:
+    """Embeddings may replace only earlier ones that odstkit wrote."""
+    path = Path(out).expanduser()
+    if path.suffix != ".npz":
+        raise OdstError(f"Embeddings are saved as NumPy arrays. Choose a name that ends in .npz, not {out}.")
+    if path.exists() and not (zipfile.is_zipfile(path) and _is_ours(path)):
+        raise OdstError(f"{out} holds something else, which would be overwritten. Choose another file.")
+    return path
+
+
+def _is_ours(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return set(archive.namelist()) == {"ids.npy", "embeddings.npy", "format.npy", "model.npy"}
+
+
+def embed(path: Any, out: str | Path | None = None, **settings: Any) -> Embeddings:
+    """Embed a source's images, and perhaps save them. The settings are model, image_size, precision and int8.
+
+    Under torchrun, the ranks share the work, and rank 0 saves.
+    """
+    for name in settings.keys() - set(SETTINGS):
+        raise unknown("setting for embedding", name, SETTINGS)
+    if out is not None:
+        checked_out(out)
+    encoder = Encoder(**settings)
+
+    def work() -> Images:
+        found = encoder.images(path)
+        tell_skipped(found.images.skipped, out)
+        if out is not None:
+            found.save(out)
+            say(f"Embedded {len(found):,} images with {encoder.model_name}: {out}")
+        return found.images
+
+    return Embeddings(encoder, main_or_worker(work, lambda *job: None))

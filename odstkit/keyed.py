@@ -1,0 +1,110 @@
+"""A cache of values by 64-bit key, in two files that are only ever added to. It keeps no file open.
+
+`values.bin` has the values end to end, and `index.bin` an entry for each. A value counts as there only if its checksum
+matches, so whatever a kill or a bad disk has damaged is made again. Of two values for one key, the later holds.
+"""
+
+import shutil
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from odstkit.cache import replace_folder
+from odstkit.files import map_bytes
+
+ENTRY = np.dtype([("key", "<u8"), ("start", "<u8"), ("size", "<u4"), ("checksum", "<u4")])
+
+
+def _checksum(key: int, value: bytes | memoryview) -> int:
+    return zlib.crc32(value, key & 0xFFFFFFFF)
+
+
+class Snapshot:
+    """A store as it was at one moment."""
+
+    def __init__(self, folder: Path) -> None:
+        index, self.values = b"", memoryview(b"")
+        with suppress(FileNotFoundError):
+            index, self.values = (folder / "index.bin").read_bytes(), map_bytes(folder / "values.bin")
+        entries = np.frombuffer(index, ENTRY, len(index) // ENTRY.itemsize)
+        self._entries = np.append(np.zeros(1, ENTRY), entries[np.argsort(entries["key"], kind="stable")])
+        self._keys = np.ascontiguousarray(self._entries["key"])
+
+    def __len__(self) -> int:
+        return len(self._keys) - 1
+
+    def entries(self, keys: np.ndarray) -> np.ndarray:
+        """Each key's entry, unchecked. An absent one has the size 0."""
+        found = self._entries[np.searchsorted(self._keys, keys, side="right") - 1]
+        found["size"][found["key"] != keys] = 0
+        return found
+
+    def read(self, keys: np.ndarray) -> list[memoryview | None]:
+        found: list[memoryview | None] = []
+        for key, start, size, checksum in self.entries(keys).tolist():
+            value = self.values[start : start + size]
+            found.append(value if size and _checksum(key, value) == checksum else None)
+        return found
+
+    def has(self, keys: np.ndarray) -> np.ndarray:
+        """A mask of the keys whose values are there and sound."""
+        blocks = np.array_split(keys, len(keys) // 50_000 + 1)
+        return np.array([value is not None for block in blocks for value in self.read(block)], bool)
+
+
+@lru_cache(8)
+def _snapshot(folder: Path, _state: object) -> Snapshot:
+    return Snapshot(folder)
+
+
+class KeyedStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def snapshot(self) -> Snapshot:
+        """The index is read again only if the store has changed."""
+        states = [file.stat() for file in sorted(self.folder.glob("*.bin"))]
+        return _snapshot(self.folder, tuple((each.st_ino, each.st_size, each.st_mtime_ns) for each in states))
+
+    def add(self, keys: np.ndarray, values: Sequence[bytes] | np.ndarray) -> None:
+        """Several processes may add at once. The rows of an array begin at multiples of their size."""
+        if not len(keys):
+            return
+        multiple = values[0].nbytes if isinstance(values, np.ndarray) else 1
+        parts = [row.tobytes() for row in values] if isinstance(values, np.ndarray) else values
+        entries = np.zeros(len(keys), ENTRY)
+        entries["key"], entries["size"] = keys, list(map(len, parts))
+        entries["checksum"] = list(map(_checksum, keys.tolist(), parts))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / ".lock"):
+            start = _append(self.folder / "values.bin", b"".join(parts), multiple)
+            entries["start"] = start + np.cumsum(entries["size"]) - entries["size"]
+            _append(self.folder / "index.bin", entries.tobytes(), ENTRY.itemsize)
+
+    def keep_only(self, keys: np.ndarray) -> bool:
+        """Write the store again with just these keys, unless it has none of them. Returns whether it had any."""
+        snapshot = self.snapshot()
+        if len(keys := keys[snapshot.has(keys)]):
+
+            def fill(draft: Path) -> None:
+                for block in np.array_split(keys, len(keys) // 10_000 + 1):
+                    KeyedStore(draft).add(block, [bytes(value or b"") for value in snapshot.read(block)])
+                for note in self.folder.glob("*.json"):
+                    shutil.copy(note, draft)
+
+            replace_folder(self.folder, fill)
+        return bool(len(keys))
+
+
+def _append(path: Path, content: bytes, multiple: int) -> int:
+    """Write at the next multiple, which passes over anything that a kill left half written. Returns that place."""
+    with path.open("ab") as file:
+        file.write(bytes(-file.tell() % multiple))
+        start = file.tell()
+        file.write(content)
+    return start

@@ -1,0 +1,89 @@
+"""Find a pretrained encoder by its name: on the hub or in a folder, a user's own module, or a file of embeddings."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from odstkit.cache import cached_folder
+from odstkit.errors import OdstError
+from odstkit.files import cache_root, digest, read_json, stamp, write_json
+from odstkit.models.backbone import Backbone
+from odstkit.models.encoders import hub, own, precomputed
+from odstkit.models.encoders.open_clip import OpenClipBackbone
+from odstkit.models.encoders.timm import TimmBackbone
+from odstkit.models.encoders.transformers import ReleaseOneBackbone, TransformersBackbone
+from odstkit.recipe import SCRATCH_MODELS
+from odstkit.remedies import command
+
+LIBRARIES: dict[str, Any] = {"transformers": TransformersBackbone, "timm": TimmBackbone, "open_clip": OpenClipBackbone}
+CORRECTED = "+2"
+"""Ends the version of a model that release 0.1 preprocessed or pooled otherwise. Its runs keep to that way."""
+
+
+@cache
+def _checksum(file: Path, stamp: str) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def is_on_hub(name: str) -> bool:
+    local = Path(name).expanduser().exists() or name.startswith((".", "/", "~", own.PREFIX))
+    return name.count("/") == 1 and not local and not name.lower().endswith(precomputed.ENDINGS)
+
+
+def find_backbone(name: str, wanted: str | None = None) -> Backbone:
+    """`wanted` is the version that a run was trained with: a commit on the hub, or a digest of the model's files."""
+    if name.startswith(own.PREFIX):
+        return own.find(name)
+    path, wanted_files = Path(name).expanduser().absolute(), wanted and wanted.removesuffix(CORRECTED)
+    if is_on_hub(name):
+        path = hub.download(name.removeprefix("hf-hub:"), wanted_files)
+        version = path.name
+    else:
+        version = _local_version(name, path, wanted_files)
+    if path.is_file():
+        return precomputed.Precomputed.of(name, path, version)
+    backbone, corrected = _from_card(LIBRARIES[hub.library_of(path)], name, path, version)
+    return _from_card(ReleaseOneBackbone, name, path, version)[0] if corrected and wanted == version else backbone
+
+
+def _local_version(name: str, path: Path, wanted: str | None) -> str:
+    if path.is_dir():
+        files = sorted(file for file in path.iterdir() if file.suffix in (".json", ".safetensors", ".bin"))
+    elif path.is_file():
+        files = [path]
+    elif wanted:
+        remedy = command("resume", "RUN", model="PATH")
+        raise OdstError(
+            f"The run's backbone is no longer at {name}. If it has moved, give its new place: {remedy}. "
+            "A second look's is given as --second-look."
+        )
+    else:
+        raise OdstError(
+            f"Unknown model {name!r}. Choose from {', '.join(SCRATCH_MODELS)}, or give a hub name such as "
+            "facebook/dinov2-small or timm/resnet50.a1_in1k, a folder that holds a model, or a file of embeddings."
+        )
+    version = digest([_checksum(file, stamp(file)) for file in files])
+    if wanted not in (None, version):
+        raise OdstError(f"The model in {path} has changed since this run was trained. Restore it, or run anew.")
+    return version
+
+
+def _from_card(kind: Any, name: str, folder: Path, version: str) -> tuple[Backbone, bool]:
+    """The backbone, and whether it was corrected. Its card spares every later run the import of its library."""
+
+    def write(draft: Path) -> None:
+        try:
+            write_json(draft / "card.json", kind.describe(folder))
+        except ModuleNotFoundError as error:
+            raise OdstError(
+                f"{name} needs the package {error.name}. Install it: pip install 'odstkit[encoders]'"
+            ) from None
+        except Exception as error:  # Whatever the folder holds, each library has its own error for it.
+            reason = str(error).strip().partition("\n")[0]
+            raise OdstError(f"Cannot use {name} as an image backbone ({reason}). Try facebook/dinov2-small.") from None
+
+    card = read_json(cached_folder(cache_root() / "backbones-3" / f"{version}-{kind.__name__}", write) / "card.json")
+    corrected = card.pop("corrected", False)
+    return kind(name, str(folder), version + CORRECTED if corrected else version, **card), corrected

@@ -1,0 +1,48 @@
+"""Models from the Hugging Face hub, which is asked only for a missing one. It gives settings and safetensors."""
+
+from functools import cache
+from pathlib import Path
+
+from odstkit.errors import OdstError
+
+SETTINGS = ["*.json", "*.txt", "*.model"]
+WEIGHTS = {
+    "transformers": "model*.safetensors",
+    "timm": "model.safetensors",
+    "open_clip": "open_clip_model.safetensors",
+}
+
+
+def library_of(folder: Path) -> str:
+    """Many repositories serve two libraries. Those that transformers can read are read by it."""
+    config, has_processor = folder / "config.json", (folder / "preprocessor_config.json").exists()
+    if (folder / "open_clip_config.json").exists() and not (has_processor and config.exists()):
+        return "open_clip"
+    return "timm" if config.exists() and b'"pretrained_cfg"' in config.read_bytes() else "transformers"
+
+
+@cache
+def download(name: str, commit: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import GatedRepoError
+
+    for offline in (True, False):
+        try:
+            folder = Path(snapshot_download(name, revision=commit, allow_patterns=SETTINGS, local_files_only=offline))
+            weights = WEIGHTS[library_of(folder)]
+            if not offline:
+                snapshot_download(name, revision=folder.name, allow_patterns=weights)
+            if any(folder.glob(weights)):
+                return folder
+            reason = "it has no safetensors weights"
+        except GatedRepoError:
+            raise OdstError(
+                f"The model {name!r} is gated. Accept its terms on its page on the Hugging Face hub, and log in with "
+                "`hf auth login`. Or give a folder that holds the model."
+            ) from None
+        except Exception as error:  # The hub client raises its own errors, and those of its HTTP library.
+            reason = str(error).strip().partition("\n")[0]
+    raise OdstError(
+        f"Cannot get the model {name!r} from the Hugging Face hub ({reason}). Check the name and the connection, "
+        "or give a folder that holds the model."
+    )

@@ -1,0 +1,49 @@
+"""A user's own module as an encoder. Its name holds a digest of its weights and code, so an edit gives another."""
+
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from odstkit.code_digests import module_digest
+from odstkit.errors import OdstError
+from odstkit.files import digest
+from odstkit.models.backbone import Backbone
+
+PREFIX = "own:"
+GIVEN: dict[str, "OwnBackbone"] = {}
+"""The modules that this process was given, by name."""
+
+
+@dataclass(frozen=True)
+class OwnBackbone(Backbone):
+    module: nn.Module = field(default_factory=nn.Identity, repr=False)
+
+    def trunk(self, size: int | None = None) -> nn.Module:
+        return nn.Sequential(deepcopy(self.module), nn.Flatten())
+
+
+def register(module: nn.Module, size: int, **preprocessing: Any) -> OwnBackbone:
+    module = deepcopy(module).cpu().eval()
+    try:
+        with torch.no_grad():
+            width = module(torch.zeros(2, 3, size, size)).flatten(1).shape[1]
+    except Exception as error:  # It is the user's code, and may raise anything.
+        raise OdstError(
+            f"An encoder must turn a tensor (N, 3, {size}, {size}) into a tensor (N, width). Yours gave: {error}"
+        ) from None
+    version = digest(module_digest(module), size, preprocessing)
+    name = f"{PREFIX}{type(module).__name__}-{version[:12]}"
+    GIVEN[name] = OwnBackbone(name, "", version, width, size, module=module, **preprocessing)
+    return GIVEN[name]
+
+
+def find(name: str) -> OwnBackbone:
+    if name not in GIVEN:
+        raise OdstError(
+            f"The encoder {name} is a module of your own, and a run folder may not choose code to import. "
+            "Make its odstkit.Encoder again first, with the same code, weights and settings."
+        )
+    return GIVEN[name]

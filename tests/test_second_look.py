@@ -1,0 +1,92 @@
+"""A larger encoder on the best candidates only."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import answer
+from PIL import Image
+from torch import nn
+
+import odstkit
+from odstkit import Encoder, OdstError, Run, widgets
+from odstkit.embeddings import Embedder
+from odstkit.stages import HeldOut, Scores, checked_fit, select
+
+
+@pytest.fixture
+def second():
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv2d(3, 48, 3), nn.Tanh(), nn.AdaptiveAvgPool2d(1))
+    return {"second_look": Encoder(module, 12, mean=[0.5] * 3, std=[0.25] * 3, crop=0.8), "second_look_size": 16}
+
+
+@pytest.mark.parametrize("purity", [0.9, None])
+def test_only_the_labelled_and_the_best_are_embedded_again_and_selected(
+    start, second, empty_cache, monkeypatch, purity
+):
+    empty_cache()
+    counts, forward = {28: 0, 16: 0}, Embedder.forward
+
+    def counted(self, pixels):
+        counts[pixels.shape[1]] += len(pixels)
+        return forward(self, pixels)
+
+    monkeypatch.setattr(Embedder, "forward", counted)
+    run = start(**second, rounds=1, purity=purity, alpha=0.8, quota=0.5)
+    passed, ids = run.first_look().passed["pool"], run.task.pool.ids_at(run.select(1).index)
+    assert counts == {28: 348, 16: 148} and passed.sum() == 100 and passed[run.select(1).index].all()
+    assert len(ids) > 12 and np.mean([id[5] != "3" for id in ids]) > 0.8
+    assert "passed 100 of 300 pool images" in odstkit.report(run).read_text()
+    review = widgets.Review(run.path, page_size=200)
+    assert sorted(review.page) == np.flatnonzero(passed).tolist() and widgets.ThresholdExplorer(run).figure().png()
+
+    answer(run, missed := np.flatnonzero(~passed)[:1], "relevant", "red")
+    assert missed[0] in odstkit.resume(run.path, rounds=2).select(2).index and counts[16] == 149
+
+
+def test_predict_and_the_standalone_model_apply_both_looks(start, second):
+    run = start(**second, test=(np.stack([np.full((20, 20, 3), 130, np.uint8)]), ["red"]))
+    assert not run.first_look().passed["test"].any() and run.metrics["test_accuracy"].notna().all()
+    table = odstkit.predict(run, "roll")
+    assert abs(table["second_look"].sum() - 100) <= 1 and not table["accepted"][~table["second_look"]].any()
+    assert 0.5 <= table["accepted"].sum() / len(run.select(0)) <= 1.05
+    assert not odstkit.predict(run, run.task.test, accept="recall")["accepted"].any()
+    model, some = torch.export.load(odstkit.export(run) / "model.pt2").module(), table[::6]
+    images = (torch.tensor(np.asarray(Image.open(f"roll/{id}"))).permute(2, 0, 1) for id in some["id"])
+    probabilities, accepted = map(torch.stack, zip(*map(model, images), strict=True))
+    assert np.mean(accepted.numpy() == some["accepted"]) > 0.95
+    assert np.mean(np.array(run.classes)[probabilities.argmax(dim=1)] == some["label"]) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_count_allows_for_what_the_first_look_filtered(seed):
+    """Of 1,000 relevant images and 2,000 held-out ones, a first look loses 40%."""
+    random = np.random.default_rng(seed)
+
+    def scores(means, passed):
+        return Scores(np.stack([random.normal(means), np.zeros(len(means))], axis=1), 1, passed=passed)
+
+    relevant = np.arange(20_000) < 1000
+    pool = scores(np.where(relevant, 4.0, 0.0), random.random(20_000) < np.where(relevant, 0.6, 0.1))
+    held = HeldOut(pool, scores(np.full(2000, 4.0), random.random(2000) < 0.6), np.zeros(2000, int))
+    assert checked_fit(held, ["a"]).curve.count == pytest.approx(1000, rel=0.15)
+    assert checked_fit(held._replace(known=replace(held.known, passed=None)), ["a"]).curve.count < 750
+    assert select(pool, np.array([-np.inf]), quota=20_000).accepted == pool.passed.sum()
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "message"),
+    [
+        ("fixmatch", {}, "reads the whole pool"),
+        ("odst", {"finetune": True}, "two frozen"),
+        ("odst", {"second_look": None}, "Name that in second_look"),
+        ("odst", {"second_look": "nowhere"}, "Unknown model"),
+        ("odst", {"second_look_share": 0}, "above 0"),
+    ],
+)
+def test_a_second_look_that_cannot_work_is_refused(photos, quick, second, method, settings, message):
+    task = odstkit.load_task(labelled=photos / "birds", pool=photos / "roll", **quick)
+    with pytest.raises(OdstError, match=message):
+        Run(task, method, **second | settings)
