@@ -30,7 +30,11 @@ def read_images(path: Any, size: int = 32) -> Images:
     """
     if not 1 <= size <= 1024:
         raise OdstError(f"The size must be from 1 to 1024, not {size}.")
-    images = read_source(path, Framing(size))
+    return _read(path, Framing(size))
+
+
+def _read(path: Any, framing: Framing) -> Images:
+    images = read_source(path, framing)
     for note in images.notes:
         say(note)
     return images
@@ -38,7 +42,7 @@ def read_images(path: Any, size: int = 32) -> Images:
 
 def inspect(path: Any) -> dict[str, Any]:
     """What a source holds: its number of images, that of each class, and every skipped file with the reason."""
-    images = read_images(path)
+    images = _read(path, Framing(keep_pixels=False))  # A later run on a frozen backbone then finds it read.
     return {"images": len(images), "classes": images.counts(), "skipped": [entry._asdict() for entry in images.skipped]}
 
 

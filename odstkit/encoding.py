@@ -56,7 +56,7 @@ class Encoder:
         recipe = resolve({}, {"model": model, "image_size": image_size, "precision": precision, "int8": int8})
         if recipe.kind == "scratch":
             raise OdstError(f"{recipe.model} has no pretrained weights to embed with. Try facebook/dinov2-small.")
-        self.model_name, self.backbone = recipe.model, find_backbone(recipe.model)
+        self.model_name, self.image_size, self.backbone = recipe.model, recipe.image_size, find_backbone(recipe.model)
         self.framing = self.backbone.framing(recipe.image_size)
         self.embedder = embedder_for(self.backbone, recipe.image_size, choose_device(recipe.precision), recipe.int8)
 

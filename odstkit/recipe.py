@@ -148,8 +148,9 @@ CROSS_FITTING: dict[str, dict[str, Any]] = {
     "finetuned": {"teacher_weight": 0.0},
 }
 """What the purity rule changes in that."""
-SECOND_LOOK: dict[str, Any] = {"selected_share": 0.1}
-"""With more, students rate held-out labelled images above the pool's relevant ones, and their selections shrink."""
+SECOND_LOOK: dict[str, Any] = {"noise": 1.2, "pool_weight": 2.0, "selected_share": 0.05}
+"""What a second look changes. Its heads learn from few pool images, so they overfit sooner, and many of those are
+relevant, so they weigh less as background. With a larger selected share, the students' selections shrink."""
 
 
 def flat(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -181,13 +182,7 @@ def inherit(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[st
 
     A setting for every method also replaces what the defaults have for single ones.
     """
-    defaults, settings = (
-        {
-            key: _model_name(value) if key.endswith(("model", "second_look")) else value
-            for key, value in flat(each).items()
-        }
-        for each in (defaults, settings)
-    )
+    defaults, settings = _with_model_names(flat(defaults)), _with_model_names(flat(settings))
     replaced = set(shared(settings))
     if build(Recipe, shared(defaults | settings)).kind != build(Recipe, shared(defaults)).kind:
         kept = {"model", "augment", "precision", "learn_validation"} | (
@@ -198,12 +193,21 @@ def inherit(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[st
     return {name: value for name, value in merged.items() if name not in settings} | settings
 
 
-def _model_name(model: Any) -> Any:
-    """An `odstkit.Encoder` goes by its name. A path is made absolute, so that its run opens from anywhere."""
-    name = getattr(model, "model_name", model)
-    if not isinstance(name, str | Path) or name in (*SCRATCH_MODELS, "none", ""):
-        return name
-    return str(path.absolute()) if (path := Path(name).expanduser()).exists() else name
+def _with_model_names(settings: dict[str, Any]) -> dict[str, Any]:
+    """An `odstkit.Encoder` becomes its name and size. A path is made absolute, so that its run opens from anywhere."""
+    for key, model in list(settings.items()):
+        if key.endswith(("model", "second_look")):
+            size = key + "_size" if key.endswith("second_look") else key.removesuffix("model") + "image_size"
+            if getattr(model, "image_size", None) and not settings.get(size):
+                settings[size] = model.image_size
+            name = settings[key] = getattr(model, "model_name", model)
+            if (
+                isinstance(name, str | Path)
+                and name not in (*SCRATCH_MODELS, "none", "")
+                and Path(name).expanduser().exists()
+            ):
+                settings[key] = str(Path(name).expanduser().absolute())
+    return settings
 
 
 def resolve(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> Recipe:

@@ -22,7 +22,14 @@ def command(name: str, *arguments: object, **flags: object) -> str:
 def as_python(message: str) -> str:
     """The message with its commands as calls, and its flags as arguments."""
     parts = re.split(r"`odstkit ((?:'[^']*'|\"'\"|[^`'])+)`", message)
-    return "".join(f"`{_call(part)}`" if place % 2 else _arguments(part) for place, part in enumerate(parts))
+    return "".join(f"`{_call_or_command(part)}`" if place % 2 else _arguments(part) for place, part in enumerate(parts))
+
+
+def _call_or_command(line: str) -> str:
+    try:
+        return _call(line)
+    except (IndexError, ValueError):  # It is a user's text that only looks like a command.
+        return f"odstkit {line}"
 
 
 def _call(line: str) -> str:

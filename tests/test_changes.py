@@ -156,6 +156,7 @@ def test_any_other_loss_is_told_what_to_return(task, reduce, message):
         (command("labels", "r", recover=True), "`odstkit.Run.open('r').labels.recover()`"),
         ("Try --set purity=0.9, or --set copies=exact.", "Try `purity=0.9`, or `copies='exact'`."),
         ("Give --ood-validation. `--accept recall` is", "Give `ood_validation`. `accept='recall'` is"),
+        ("`odstkit x --y`.jpg", "`odstkit x --y`.jpg"),
         ("a--out.jpg and --outside", "a--out.jpg and --outside"),
     ],
 )

@@ -117,7 +117,7 @@ def saved(family):
 def images():
     """In the folder `images`, one wide and one tall."""
     Path("images").mkdir()
-    for number, size in enumerate([(98, 49), (49, 98)]):
+    for number, size in enumerate([(97, 49), (49, 99)]):
         photo(number, number, size).save(f"images/{number}.png")
     return [Image.open(f"images/{number}.png") for number in range(2)]
 
@@ -320,3 +320,9 @@ def test_int8_stays_close_to_float32_in_a_cache_of_its_own_and_is_checked(photos
     monkeypatch.setattr("odstkit.embeddings.int8.LEAST_COSINE", 1.1)
     with pytest.raises(OdstError, match="strays from float32"):
         odstkit.embed(photos / "roll", model=backbone, int8=True)
+
+
+def test_an_encoder_brings_its_size_to_a_run(photos, backbone):
+    task = odstkit.load_task(labelled=photos / "birds", pool=photos / "roll", model=Encoder(backbone, 14))
+    recipe = odstkit.Run(task, second_look=Encoder(backbone, 21)).recipe
+    assert (recipe.model, recipe.image_size, recipe.second_look_size, task.framing.size) == (backbone, 14, 21, 14)

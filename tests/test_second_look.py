@@ -16,7 +16,8 @@ from odstkit.stages import HeldOut, Scores, checked_fit, select
 
 
 @pytest.fixture
-def second():
+def second(monkeypatch):
+    monkeypatch.setattr("odstkit.selftrain.first_look.FEWEST", 10)
     torch.manual_seed(0)
     module = nn.Sequential(nn.Conv2d(3, 48, 3), nn.Tanh(), nn.AdaptiveAvgPool2d(1))
     return {"second_look": Encoder(module, 12, mean=[0.5] * 3, std=[0.25] * 3, crop=0.8), "second_look_size": 16}
@@ -36,21 +37,23 @@ def test_only_the_labelled_and_the_best_are_embedded_again_and_selected(
     monkeypatch.setattr(Embedder, "forward", counted)
     run = start(**second, rounds=1, purity=purity, alpha=0.8, quota=0.5)
     passed, ids = run.first_look().passed["pool"], run.task.pool.ids_at(run.select(1).index)
-    assert counts == {28: 348, 16: 148} and passed.sum() == 100 and passed[run.select(1).index].all()
+    assert 100 < passed.sum() < 250, "The pool has 60 relevant images, so 12% of it would be too few."
+    assert counts == {28: 348, 16: 48 + passed.sum()} and passed[run.select(1).index].all()
     assert len(ids) > 12 and np.mean([id[5] != "3" for id in ids]) > 0.8
-    assert "passed 100 of 300 pool images" in odstkit.report(run).read_text()
-    review = widgets.Review(run.path, page_size=200)
+    assert f"passed {passed.sum()} of 300 pool images" in odstkit.report(run).read_text()
+    review = widgets.Review(run.path, page_size=300)
     assert sorted(review.page) == np.flatnonzero(passed).tolist() and widgets.ThresholdExplorer(run).figure().png()
 
     answer(run, missed := np.flatnonzero(~passed)[:1], "relevant", "red")
-    assert missed[0] in odstkit.resume(run.path, rounds=2).select(2).index and counts[16] == 149
+    assert missed[0] in odstkit.resume(run.path, rounds=2).select(2).index and counts[16] == 49 + passed.sum()
 
 
 def test_predict_and_the_standalone_model_apply_both_looks(start, second):
     run = start(**second, test=(np.stack([np.full((20, 20, 3), 130, np.uint8)]), ["red"]))
     assert not run.first_look().passed["test"].any() and run.metrics["test_accuracy"].notna().all()
     table = odstkit.predict(run, "roll")
-    assert abs(table["second_look"].sum() - 100) <= 1 and not table["accepted"][~table["second_look"]].any()
+    assert abs(table["second_look"].sum() - run.first_look().passed["pool"].sum()) <= 1
+    assert not table["accepted"][~table["second_look"]].any()
     assert 0.5 <= table["accepted"].sum() / len(run.select(0)) <= 1.05
     assert not odstkit.predict(run, run.task.test, accept="recall")["accepted"].any()
     model, some = torch.export.load(odstkit.export(run) / "model.pt2").module(), table[::6]
@@ -81,7 +84,7 @@ def test_the_count_allows_for_what_the_first_look_filtered(seed):
     [
         ("fixmatch", {}, "reads the whole pool"),
         ("odst", {"finetune": True}, "two frozen"),
-        ("odst", {"second_look": None}, "Name that in second_look"),
+        ("odst", {"second_look": None, "second_look_size": 16}, "Name that in second_look"),
         ("odst", {"second_look": "nowhere"}, "Unknown model"),
         ("odst", {"second_look_share": 0}, "above 0"),
     ],

@@ -30,6 +30,8 @@ class Framing:
     resample: Resample = "bicubic"
     squash: bool = False
     """Resize both sides to that length, whatever the image's shape."""
+    round_margin: bool = False
+    """An odd margin around the crop is halved as torchvision does it, and not downwards as transformers does."""
     keep_pixels: bool = field(default=True, compare=False)
     """False where only a frozen backbone needs them. They are then decoded from the originals on demand."""
 
@@ -40,7 +42,7 @@ class Framing:
     @property
     def geometry(self) -> list[object]:
         """All that decides the pixels."""
-        return [self.size, float(self.crop), self.resample, self.squash]
+        return [self.size, float(self.crop), self.resample, self.squash, *(["rounded"] if self.round_margin else [])]
 
     def read(self, content: bytes | np.ndarray) -> np.ndarray:
         return self.apply(self.decode(content))
@@ -54,7 +56,7 @@ class Framing:
             return np.asarray(image.resize((self.size, self.size), resample))
         # Resizing only the box that the crop keeps gives the same pixels with less work.
         width, height = (self.short_side * side // (side if self.squash else min(image.size)) for side in image.size)
-        left, top = (width - self.size) // 2, (height - self.size) // 2
+        left, top = ((round if self.round_margin else int)((side - self.size) / 2) for side in (width, height))
         box = (
             left * image.width / width,
             top * image.height / height,

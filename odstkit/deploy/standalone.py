@@ -28,7 +28,10 @@ def frame(images: Tensor, framing: Framing) -> Tensor:
     for position, side in ((positions[1], width), (positions[0], height)):
         resized = torch.where(long, framing.size, (framing.short_side * side).div(shorter, rounding_mode="floor"))
         resized = torch.full_like(resized, framing.short_side) if framing.squash else resized
-        kept = torch.arange(framing.size, device=images.device) + ((resized - framing.size) / 2).floor()
+        margin = (resized - framing.size) / 2
+        kept = torch.arange(framing.size, device=images.device) + (
+            margin.round() if framing.round_margin else margin.floor()
+        )
         gap = (position[:, None] - (kept + 0.5) * side / resized).abs() / (side / resized).clamp(min=1)
         weight = (1 - gap).clamp(min=0)
         if framing.resample == "nearest":

@@ -24,11 +24,12 @@ class Backbone:
     mean: Sequence[float] = (0.0, 0.0, 0.0)
     std: Sequence[float] = (1.0, 1.0, 1.0)
     squash: bool = False
+    round_margin: bool = False
     bgr: bool = False
     has_text: bool = False
 
     def framing(self, size: int | None, keep_pixels: bool = False) -> Framing:
-        return Framing(size or self.size, self.crop, self.resample, self.squash, keep_pixels)
+        return Framing(size or self.size, self.crop, self.resample, self.squash, self.round_margin, keep_pixels)
 
     def pixels(self, size: int | None) -> Pixels:
         return Pixels(size or self.size, self.mean, self.std, self.bgr)

@@ -11,7 +11,7 @@ import numpy as np
 
 from odstkit.data import Images, Task, join
 from odstkit.data.copies import copy_groups
-from odstkit.recipe import CROSS_FITTING, Recipe
+from odstkit.recipe import CROSS_FITTING, SECOND_LOOK, Recipe
 
 
 class Folds:
@@ -19,7 +19,8 @@ class Folds:
 
     def __init__(self, task: Task, recipe: Recipe) -> None:
         self.task, self.frozen = task, recipe.kind == "frozen"
-        self.recipe = recipe if recipe.purity else replace(recipe, neighbours=0, **CROSS_FITTING["frozen"])
+        usual = CROSS_FITTING["frozen"] | (SECOND_LOOK if recipe.second_look else {})
+        self.recipe = recipe if recipe.purity else replace(recipe, neighbours=0, **usual)
 
     @cached_property
     def known(self) -> Images:

@@ -13,14 +13,16 @@ from torch import nn
 
 from odstkit.embeddings import Features
 from odstkit.models.model import Model, Standardise
-from odstkit.stages import Scores
+from odstkit.stages import HeldOut, Scores
+from odstkit.stages.purity import fit_purity
 
-FEWEST = 100
-"""However small the pool, so many of its images get a second look."""
+FEWEST, TIMES_RELEVANT = 1000, 2.5
+"""The second look learns what an outlier is from the images that are passed on. Among few, or among mostly relevant
+ones, it would rank the outliers first. So these many are passed on at least, and these many times the relevant ones."""
 
 
-def shortlist_size(pool: int, share: float) -> int:
-    return min(pool, max(FEWEST, round(share * pool)))
+def shortlist_size(pool: int, share: float, relevant: float = 0) -> int:
+    return min(pool, max(FEWEST, round(share * pool), round(TIMES_RELEVANT * relevant)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +35,13 @@ class FirstLook:
     """A mask for each of the task's sets, and for the "known" images."""
 
     @classmethod
-    def of(
-        cls, heads: Sequence[Model], pool: Scores, known: Scores, sets: Mapping[str, Features], share: float
-    ) -> "FirstLook":
-        """`pool` and `known` are cross-fitted. The known images are the labelled and then the validation ones."""
+    def of(cls, heads: Sequence[Model], held: HeldOut, sets: Mapping[str, Features], share: float) -> "FirstLook":
+        """`held` is cross-fitted. Its known images are the labelled and then the validation ones."""
         states = [head.state_dict() for head in heads]
         weights = {name: torch.stack([each[name] for each in states]).mean(dim=0).cpu().numpy() for name in states[0]}
-        count, look = shortlist_size(len(pool), share), cls(weights, -np.inf, {})
+        (pool, known, labels), look = held, cls(weights, -np.inf, {})
+        curve = fit_purity(pool, held.score[held.right], len(labels))
+        count = shortlist_size(len(pool), share, curve.count if curve else 0)
         scores = {role: _top(look.scores(features)) for role, features in sets.items()}
         cut, held_cut = (
             np.sort(each)[-count] if count < len(pool) else -np.inf for each in (scores["pool"], _top(pool))

@@ -16,9 +16,10 @@ from odstkit.errors import OdstError, some
 from odstkit.methods.outlier_exposure import Oe
 from odstkit.methods.procedure import Procedure
 from odstkit.methods.purity import Background
+from odstkit.recipe import CROSS_FITTING, SECOND_LOOK
 from odstkit.selftrain.crossfit import Folds
 from odstkit.selftrain.first_look import FirstLook
-from odstkit.stages import Scores
+from odstkit.stages import HeldOut, Scores
 from odstkit.stages.scores import NOTHING, compact
 from odstkit.training import Callback, Device, Inputs, Method, Model, Recipe, Rows, TrainingSet, choose_device
 from odstkit.training.loop import Trainer
@@ -89,6 +90,7 @@ class Models:
             "options": {},
             "purity": 0.9,
         }
+        plain |= {name: CROSS_FITTING["frozen"][name] for name in SECOND_LOOK}
         first = Models(self.task, Oe(replace(self.folds.recipe, **plain)), self.seed, self.inputs.device)
         first.inputs = self.first_inputs
         heads = []
@@ -97,7 +99,7 @@ class Models:
             heads.append(first.fit(first.spec(0, fold), replace(data, withheld=first.folds.pool_rows(fold))))
         pool, known = (first.scores(ScoreSpec(0, role, cross_fitted=True), heads) for role in ("pool", "known"))
         sets = {role: first.inputs.features(role) for role in self.task.sets}
-        return FirstLook.of(heads, pool, known, sets, self.recipe.second_look_share)
+        return FirstLook.of(heads, HeldOut(pool, known, first.folds.known.labels), sets, self.recipe.second_look_share)
 
     def _passed(self, role: str) -> np.ndarray:
         assert self.first_look is not None

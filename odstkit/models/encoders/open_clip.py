@@ -35,6 +35,7 @@ class OpenClipBackbone(Backbone):
             "resample": "bilinear" if stated["interpolation"] == "bilinear" else "bicubic",
             "mean": stated["mean"],
             "std": stated["std"],
+            "round_margin": True,
             "squash": stated["resize_mode"] == "squash",
             "has_text": True,
         }

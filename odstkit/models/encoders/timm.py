@@ -32,6 +32,7 @@ class TimmBackbone(Backbone):
             "resample": "bilinear" if stated["interpolation"] == "bilinear" else "bicubic",
             "mean": stated["mean"],
             "std": stated["std"],
+            "round_margin": True,
             "squash": stated["crop_mode"] == "squash",
         }
 
