@@ -33,7 +33,7 @@ class Embedder:
         self.precision = "int8" if self.int8 else device.precision
         self.key = digest(backbone.version, self.size, self.precision)
         self.store = KeyedStore(cache_root() / "embeddings-1" / self.key)
-        self.batch = 256 if device.type == "cuda" else max(1, min(256, 400_000 // self.size**2))
+        self.batch = 256 if device.type == "cuda" else max(1, min(256, 200_000 // self.size**2))  # Larger is slower.
 
     def keys(self, images: Images) -> np.ndarray:
         return images.reframed(self.backbone.framing(self.size)).pixel_keys(np.arange(len(images)))
