@@ -36,7 +36,7 @@ def measure(task: odstkit.Task, seed: int, case: str) -> dict[str, Any]:
         models, row = run.steps.models, {"case": case, "seed": seed}
         for role in task.sets:
             models.first_inputs.features(role)
-        heads = seconds(run.first_look)
+        heads = seconds(lambda: models.first_look)
         for role in task.sets:
             models.inputs.features(role)
         row |= {"heads_seconds": heads + seconds(run.fit)} | measured(run)
