@@ -326,3 +326,11 @@ def test_an_encoder_brings_its_size_to_a_run(photos, backbone):
     task = odstkit.load_task(labelled=photos / "birds", pool=photos / "roll", model=Encoder(backbone, 14))
     recipe = odstkit.Run(task, second_look=Encoder(backbone, 21)).recipe
     assert (recipe.model, recipe.image_size, recipe.second_look_size, task.framing.size) == (backbone, 14, 21, 14)
+
+
+def test_a_squashing_encoder_is_exported_as_it_predicts(start):
+    saved("mae")
+    run = start(model="mae")
+    table, model = odstkit.predict(run, "birds")[::12], torch.export.load(odstkit.export(run) / "model.pt2").module()
+    found = [model(torch.tensor(np.asarray(Image.open(f"birds/{id}"))).permute(2, 0, 1))[0].max() for id in table["id"]]
+    assert found == pytest.approx(table["confidence"].tolist(), abs=0.02)

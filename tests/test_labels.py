@@ -102,7 +102,7 @@ def test_simulated_labels_stay_in_their_run_and_never_mix(task):
     say(task, odstkit.label_store(task), np.arange(50), "random")
     run = odstkit.run(task, "odst+", ood_labels=45, rounds=0)
     assert run.feedback(0).simulated and len(run.feedback(0).ood) == 45 and len(run.labels.labels()) == 50
-    assert "45 simulated labels" in (run.path / "report.html").read_text()
+    assert "45 simulated answers" in (run.path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("purity", [None, 0.8])
@@ -114,7 +114,7 @@ def test_the_next_round_learns_from_a_review(task, purity, drawn, capsys):
     say(run, run.labels, [flagged], "flag", "mistake")
     say(run, run.labels, [corrected, missed], "review", "relevant", "blue")
     odstkit.resume(run)
-    assert "4 labels came after" in capsys.readouterr().out
+    assert "about 4 images came after" in capsys.readouterr().out
 
     run = odstkit.resume(run, rounds=1)
     chosen = dict(zip(run.select(1).index, run.select(1).label, strict=True))

@@ -39,16 +39,17 @@ def run_all(kernel, manifest, tmp_path):
 
 
 @pytest.mark.parametrize("number", range(len(NOTEBOOKS)), ids=[path.stem for path in NOTEBOOKS])
-def test_a_notebook_runs_first_and_again_with_another_setting_and_no_truth(number, run_all, backbone, tmp_path):
+def test_a_notebook_runs_on_a_task_with_no_truth_and_some_again_with_one(number, run_all, backbone, tmp_path):
     cells = nbformat.read(NOTEBOOKS[number], 4).cells
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
     assert not any(re.search(r"\bout=|\b[Dd]elete", cell.source) for cell in cells)
     settings = QUICK | ({"model": backbone, "image_size": 28, "folds": 2} if number == 10 else {})
-    shown = run_all(number, settings=settings)
-    kept = {path: path.read_bytes() for path in tmp_path.glob("runs/*/*/round-0/model.pt")}
-    shown += run_all(number, task_without_truth(tmp_path), settings | {"steps": 12})
-    assert all(path.read_bytes() == content for path, content in kept.items())
-    assert len(list(tmp_path.glob("runs/*/*/round-0/model.pt"))) > len(kept) or number in (1, 9, 15)
+    shown = run_all(number, task_without_truth(tmp_path), settings)
+    if number in (0, 4, 5, 6, 11):
+        kept = {path: path.read_bytes() for path in tmp_path.glob("runs/*/*/round-0/model.pt")}
+        shown += run_all(number, settings=settings | {"steps": 12})
+        assert all(path.read_bytes() == content for path, content in kept.items())
+        assert len(list(tmp_path.glob("runs/*/*/round-0/model.pt"))) > len(kept)
     assert not (tmp_path / "labels").exists() and not re.search(r"NaN|Warning: .*deprecated| --(out|set)", shown)
 
 

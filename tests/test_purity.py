@@ -12,6 +12,7 @@ from odstkit.selftrain.estimate import estimate
 from odstkit.stages import Scores, select
 from odstkit.stages.diagnostics import checked_fit
 from odstkit.stages.purity import HeldOut, pool_cut
+from odstkit.training import Inputs
 from odstkit.training.loop import Trainer
 from odstkit.training.neighbours import Neighbours
 from odstkit.training.streams import Sampler
@@ -23,12 +24,17 @@ def test_no_image_is_scored_by_a_model_that_trained_on_it(task, backbone, empty_
     seen, fetch, fit, current = {}, Sampler.fetch, Trainer.fit, []
 
     def watched(self, rows):
-        known = self.data.labelled.stored
-        images = task.pool if self.stream.source == "pool" else getattr(known, "images", known)
+        images = task.pool if self.stream.source == "pool" else images_of[self.data.labelled]
         if current[-1].startswith("fold"):
             seen.setdefault(current[-1], set()).update(images.hashes_at(rows).tolist())
         return fetch(self, rows)
 
+    def recorded(self, images, what):
+        images_of[found := rows_of(self, images, what)] = images
+        return found
+
+    images_of, rows_of = {}, Inputs.rows
+    monkeypatch.setattr(Inputs, "rows", recorded)
     monkeypatch.setattr(Trainer, "fit", lambda self, what: (current.append(self.folder.name), fit(self, what)))
     monkeypatch.setattr(Sampler, "fetch", watched)
     model = {"model": backbone, "neighbours": 0, "lr": 0.03} if frozen else {}
