@@ -49,19 +49,21 @@ def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
         shutil.rmtree(folder, ignore_errors=True)
     if not folder.exists():
         with atomic(folder) as draft:
-            draft.mkdir()
-            fill(draft)
-            seal(draft)
+            _make_sealed(draft, fill)
     return folder
 
 
 def replace_folder(folder: Path, fill: Callable[[Path], object]) -> None:
     """Write `folder` anew. The caller holds a lock on it."""
     with atomic(folder) as draft:
-        draft.mkdir()
-        fill(draft)
-        seal(draft)
+        _make_sealed(draft, fill)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _make_sealed(folder: Path, fill: Callable[[Path], object]) -> None:
+    folder.mkdir()
+    fill(folder)
+    seal(folder)
 
 
 class Column:

@@ -49,6 +49,11 @@ def some(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 
+def first_line(error: Exception) -> str:
+    """A library's error, cut down to fit inside a message."""
+    return str(error).strip().partition("\n")[0]
+
+
 def is_out_of_memory(error: Exception) -> bool:
     """Torch has an exception class for a lack of memory on CUDA, and only a message on the CPU and MPS."""
     texts = ("DefaultCPUAllocator: ", "MPS backend out of memory", "CUDA error: out of memory")

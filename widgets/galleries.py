@@ -18,7 +18,7 @@ from odstkit.figures.browse import (
     panel_titles,
     run_names,
 )
-from odstkit.figures.galleries import gallery_title
+from odstkit.figures.galleries import HEADINGS, gallery_title
 from odstkit.figures.sheets import contact_sheet, in_rows
 from odstkit.figures.style import Figure
 from odstkit.labels import Feedback
@@ -32,11 +32,6 @@ VIEWS = {
     "only": "Figure 2: what only one selected",
     "counts": "Figure 8: counts by class",
     "selected": "All that each selected",
-}
-HEADINGS = {
-    "above": "Images above the threshold",
-    "only": "Images that only one run selected",
-    "selected": "Selected images",
 }
 
 

@@ -11,6 +11,7 @@ import traitlets
 
 from odstkit.data import Images
 from odstkit.data.originals import picture
+from odstkit.errors import OdstError
 from odstkit.figures.sheets import Tile
 
 from .views import View, explain, source
@@ -121,3 +122,8 @@ class Grid(View):
                 self.zoom(int(message["key"]))
             elif self._on_command and (message["command"] == "mark" or not stale):  # Else it meant an earlier page.
                 self._on_command(message["command"], {int(key): mark for key, mark in message["marks"].items()})
+
+
+def check_page_size(page_size: int) -> None:
+    if not 1 <= page_size <= 1000:
+        raise OdstError(f"A page holds from 1 to 1,000 images, not {page_size}.")

@@ -8,13 +8,13 @@ import numpy as np
 
 from odstkit.data import Task
 from odstkit.data.originals import tiles
-from odstkit.errors import OdstError, unknown
+from odstkit.errors import unknown
 from odstkit.figures.sheets import Tile, contact_sheet, in_rows
 from odstkit.figures.style import Figure
 from odstkit.labels import Answer, Label, LabelStore
 
 from .drafts import Draft
-from .grid import Choice, Command, Controls, Grid, Marks
+from .grid import Choice, Command, Controls, Grid, Marks, check_page_size
 
 CHOICES = (
     Choice("relevant", "r", "✓ Relevant", "✓"),
@@ -43,8 +43,7 @@ class Marking(ipywidgets.VBox):
     """What to do next, once there are as many answers as are wanted."""
 
     def __init__(self, task: Task, store: LabelStore, page_size: int, single: bool) -> None:
-        if not 1 <= page_size <= 1000:
-            raise OdstError(f"A page holds from 1 to 1,000 images, not {page_size}.")
+        check_page_size(page_size)
         self.task, self.store, self.page_size, self._single = task, store, page_size, single
         self.grid = Grid(task.pool, self._command, 56 if task.framing.size <= 64 else 96)
         self.progress = ipywidgets.IntProgress(layout={"width": "auto"})

@@ -4,13 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from odstkit.errors import OdstError
 from odstkit.figures.browse import Order, RankedImages, answers_about
 from odstkit.figures.galleries import ranked_tiles
 from odstkit.labels import Label
 from odstkit.runs.run import Run
 
-from .grid import Choice, Command, Controls, Grid, Marks
+from .grid import Choice, Command, Controls, Grid, Marks, check_page_size
 
 BROWSING = Controls(
     commands=(Command("previous", "p", "‹ Previous"), Command("next", "n", "Next ›"), Command("undo", "z", "Undo")),
@@ -24,8 +23,7 @@ class Pager:
     """A click flags an image, and another takes the flag back."""
 
     def __init__(self, run: Run, page_size: int, named: bool = False) -> None:
-        if not 1 <= page_size <= 1000:
-            raise OdstError(f"A page holds from 1 to 1,000 images, not {page_size}.")
+        check_page_size(page_size)
         self.page_size, self.named, self.number = page_size, named, 0
         self._flags: list[tuple[Run, int, str]] = []
         """For undo: the run whose store was written, the action, and what it was."""

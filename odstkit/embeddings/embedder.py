@@ -15,7 +15,7 @@ from odstkit.device import Device, choose_device, send
 from odstkit.distributed import all_ranks
 from odstkit.embeddings.features import Features
 from odstkit.embeddings.given import GivenEmbeddings
-from odstkit.errors import Damaged, OdstError, is_out_of_memory, some
+from odstkit.errors import Damaged, OdstError, first_line, is_out_of_memory, some
 from odstkit.files import cache_root, check_space, digest, map_array, write_json
 from odstkit.keyed import KeyedStore
 from odstkit.models.backbone import Backbone
@@ -115,7 +115,7 @@ class Embedder:
         return vectors
 
     def _back_off(self, error: Exception, tried: int) -> None:
-        name, reason = self.backbone.name, str(error).partition("\n")[0]
+        name, reason = self.backbone.name, first_line(error)
         if not is_out_of_memory(error):
             raise OdstError(f"{name} fails at image_size {self.size} ({reason}). Try another.") from None
         if tried == 1:

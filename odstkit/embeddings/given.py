@@ -23,9 +23,6 @@ class GivenEmbeddings:
     def keys(self, images: Images) -> np.ndarray:
         return images.hashes_at(np.arange(len(images)))
 
-    def missing(self, images: Images) -> np.ndarray:
-        return np.empty(0, np.int64)
-
     def embed(self, images: Images, what: str = "images") -> Features:
         slots, hashes = np.full(len(images), ABSENT), self.keys(images)
         for shard, places, local in images.by_shard(np.arange(len(images))):

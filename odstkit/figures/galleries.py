@@ -30,6 +30,11 @@ FIRST = {
     "most confident": "most confident first",
     "nearest the threshold": "nearest the threshold first",
 }
+HEADINGS = {
+    "above": "Images above the threshold",
+    "only": "Images that only one run selected",
+    "selected": "Selected images",
+}
 
 
 def percent(confidence: float) -> str:
@@ -81,7 +86,7 @@ def gallery(
         return [first(label, columns) for label in range(len(names))]
 
     panels = list(map(panel, runs, rounds))
-    what = "Images above the threshold" if accepted else "Selected images"
+    what = HEADINGS["above" if accepted else "selected"]
     return contact_sheet(panels, panel_titles(runs, rounds), names, gallery_title(what, runs[0], name, order))
 
 
@@ -108,7 +113,7 @@ def comparison(
             panel += [found[start : start + columns] for start in range(0, rows * columns, columns)]
         panels.append(panel)
     names = [text for each in run_names(runs) for text in [f"only {each}", *[""] * (rows - 1)]]
-    title = gallery_title("Images that only one run selected", runs[0], name, order)
+    title = gallery_title(HEADINGS["only"], runs[0], name, order)
     return contact_sheet(panels, [f"Round {number}" for number in rounds], names, title)
 
 

@@ -43,11 +43,12 @@ class FirstLook:
         curve = fit_purity(pool, held.score[held.right], len(labels))
         count = shortlist_size(len(pool), share, curve.count if curve else 0)
         scores = {role: _top(look.scores(features)) for role, features in sets.items()}
+        held_scores = _top(pool)
         cut, held_cut = (
-            np.sort(each)[-count] if count < len(pool) else -np.inf for each in (scores["pool"], _top(pool))
+            np.sort(each)[-count] if count < len(pool) else -np.inf for each in (scores["pool"], held_scores)
         )
         passed = {role: each >= cut for role, each in scores.items()}
-        passed |= {"pool": _top(pool) >= held_cut, "known": _top(known) >= held_cut}
+        passed |= {"pool": held_scores >= held_cut, "known": _top(known) >= held_cut}
         passed["labelled"], passed["validation"] = np.split(passed["known"], [len(sets["labelled"])])
         return cls(weights, float(cut), passed)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from odstkit.cache import cached_folder
-from odstkit.errors import OdstError
+from odstkit.errors import OdstError, first_line
 from odstkit.files import cache_root, digest, read_json, stamp, write_json
 from odstkit.models.backbone import Backbone
 from odstkit.models.encoders import hub, own, precomputed
@@ -81,7 +81,7 @@ def _from_card(kind: Any, name: str, folder: Path, version: str) -> tuple[Backbo
                 f"{name} needs the package {error.name}. Install it: pip install 'odstkit[encoders]'"
             ) from None
         except Exception as error:  # Whatever the folder holds, each library has its own error for it.
-            reason = str(error).strip().partition("\n")[0]
+            reason = first_line(error)
             raise OdstError(f"Cannot use {name} as an image backbone ({reason}). Try facebook/dinov2-small.") from None
 
     card = read_json(cached_folder(cache_root() / "backbones-3" / f"{version}-{kind.__name__}", write) / "card.json")

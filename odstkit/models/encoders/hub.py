@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from odstkit.errors import OdstError
+from odstkit.errors import OdstError, first_line
 
 SETTINGS = ["*.json", "*.txt", "*.model"]
 WEIGHTS = {
@@ -41,7 +41,7 @@ def download(name: str, commit: str | None) -> Path:
                 "`hf auth login`. Or give a folder that holds the model."
             ) from None
         except Exception as error:  # The hub client raises its own errors, and those of its HTTP library.
-            reason = str(error).strip().partition("\n")[0]
+            reason = first_line(error)
     raise OdstError(
         f"Cannot get the model {name!r} from the Hugging Face hub ({reason}). Check the name and the connection, "
         "or give a folder that holds the model."

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from odstkit.errors import OdstError, some
+from odstkit.errors import OdstError, first_line, some
 from odstkit.models.backbone import Backbone
 
 OPTIONAL = re.compile("pooler|mask_token")
@@ -121,7 +121,7 @@ def _text_tower(folder: str) -> tuple[Any, Any]:
         if len(tokenizer) <= len(tokenizer.all_special_ids):  # Given no files, transformers makes an empty one.
             raise ValueError("it has none")
     except (ImportError, OSError, TypeError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0]
+        reason = first_line(error)
         raise OdstError(
             f"Cannot load a tokenizer from {folder} ({reason}), so it cannot embed words. Save the model's own there."
         ) from None
