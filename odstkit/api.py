@@ -51,6 +51,12 @@ def _names_search(given: object) -> TypeGuard[SearchLike]:
     return isinstance(given, Search) or is_search(given)
 
 
+def _without_rounds(search: SearchLike, round: int | None) -> Search:
+    if round is not None:
+        raise OdstError("Only a run has rounds. Leave the round out for a search.")
+    return Search.of(search)
+
+
 def label_store(task: Task) -> LabelStore:
     """The task's store in the working folder's labels/, which runs under runs/ use."""
     return project_store(task)
@@ -245,22 +251,24 @@ def predict(
     accept: Accept = "selection",
     method: MethodLike | None = None,
     embeddings: str | Path | None = None,
+    round: int | None = None,
 ) -> pd.DataFrame:
-    """Each image's id, label and confidence, and whether it is accepted. `run` may be a search, or its folder.
+    """Each image's id, label, confidence and score, and whether it is accepted. `run` may be a search, or its folder.
 
     An image is accepted as strictly as the run selected. With `accept="recall"`, it is accepted if it scores as high
     as 95% of the validation images do, which keeps more relevant images and far more outliers. A run with your own
     network or OOD score needs its `method` again. A run on a file of embeddings takes new images' as `embeddings`.
+    `round` is one other than the reported round.
     """
     classifier: Classifier | SearchClassifier
     if _names_search(run):
-        search = Search.of(run)
+        search = _without_rounds(run, round)
         check_not_input(out, path, *search.folder.sources())
         classifier = SearchClassifier(search, accept, embeddings)
     else:
         found = as_run(cast(RunLike, run), method)
         check_not_input(out, path, *saved_sources(found.path))
-        classifier = Classifier(found, accept, embeddings)
+        classifier = Classifier(found, accept, embeddings, round)
     images = read_source(path, classifier.framing)
     for note in images.notes:
         say(note)
@@ -281,22 +289,26 @@ def export(
     method: MethodLike | None = None,
     onnx: bool | None = None,
     embeddings: bool = False,
+    round: int | None = None,
+    training_set: bool = False,
 ) -> Path:
     """Write the curated originals in class folders, a table of them, and a model that runs with PyTorch alone.
 
     `run` may be a search, or its folder. Its export also has the whole pool's scores, the report, the model as ONNX
     unless `onnx` is false, and the pool's `embeddings` if asked. A run's has ONNX if `onnx` is true.
 
-    `out` is by default the run's or the search's own name under exports/. `accept` and `method` are as in `predict`.
+    A `training_set` also holds the labelled images, and the rejected ones as the class "none", in split folders.
+
+    `out` is by default the run's or the search's own name under exports/. The other options are as in `predict`.
     """
     from odstkit.deploy.export import export
 
     if _names_search(run):
         from odstkit.figures.searches import search_report
 
-        search = Search.of(run)
+        search = _without_rounds(run, round)
         path = Path(out or Path("exports", file_name(search.name))).expanduser().absolute()
-        export_search(search, path, accept, search_report(search), embeddings, onnx)
+        export_search(search, path, accept, search_report(search), embeddings, onnx, training_set)
         return path
     found = as_run(cast(RunLike, run), method)
     if embeddings:
@@ -304,5 +316,5 @@ def export(
             f"Only a search exports embeddings. For a run's, use {command('embed', 'POOL', out='FILE.npz')}."
         )
     path = Path(out or Path("exports", found.path.parent.name, found.path.name)).expanduser().absolute()
-    export(found, path, accept, bool(onnx))
+    export(found, path, accept, bool(onnx), round, training_set)
     return path

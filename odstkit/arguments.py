@@ -107,10 +107,12 @@ def parser() -> Parser:
     for each, out in ((predict, "FILE"), (export, "DIR")):
         each.add_argument("--out", required=True, metavar=out)
         each.add_argument("--accept", choices=("selection", "recall"), default="selection", help=ACCEPT)
+        each.add_argument("--round", type=int, help="default: the reported round")
     for each in (resume, predict, export):
         each.add_argument("--method", help="a method of your own, if the run asks for it again")
     predict.add_argument("--embeddings", metavar="FILE", help="the new images', if the run learnt from such a file")
     export.add_argument("--embeddings", action="store_true", help="of a search: also the pool's embeddings")
+    export.add_argument("--training-set", action="store_true", help="with labelled and rejected images, in splits")
     export.add_argument("--onnx", action=argparse.BooleanOptionalAction, help="default: for a search, if installed")
     embed = command("embed", "save the embeddings of a source's images", "path")
     embed.add_argument("--out", required=True, metavar="FILE", help="an .npz, with the arrays ids and embeddings")

@@ -55,12 +55,13 @@ def execute(args: argparse.Namespace) -> None:
     elif args.command == "inspect":
         show_source(args.path, args.json)
     elif args.command == "predict":
-        table = odstkit.predict(
-            args.run, args.path, args.out, accept=args.accept, method=args.method, embeddings=args.embeddings
-        )
+        options = {name: getattr(args, name) for name in ("accept", "method", "embeddings", "round")}
+        table = odstkit.predict(args.run, args.path, args.out, **options)
         print(f"Accepted {table['accepted'].sum():,} of {len(table):,} images: {args.out}")
     elif args.command == "export":
-        options = {name: getattr(args, name) for name in ("accept", "method", "onnx", "embeddings")}
+        options = {
+            name: getattr(args, name) for name in ("accept", "method", "onnx", "embeddings", "round", "training_set")
+        }
         print(f"Exported to {odstkit.export(args.run, args.out, **options)}")
     elif args.command == "embed":
         odstkit.embed(args.path, args.out, **settings_of(args.set))

@@ -45,8 +45,7 @@ def load_task(
             raise OdstError("Give either a manifest or your own sources (--labelled, --pool and so on), not both.")
         if labelled is None or pool is None:
             raise OdstError("A task of your own needs both labelled images (--labelled) and a pool (--pool).")
-        framing, wants_purity = framing_for(inherit(DEFAULTS, settings), None), bool(resolve({}, settings).purity)
-        task = user_task(sources, framing, copies or "near", always_split=wants_purity)
+        task = user_task(sources, framing_for(inherit(DEFAULTS, settings), None), copies or "near")
         defaults = inherit(task.defaults, settings)
     elif copies:
         raise OdstError("The setting 'copies' is for your own sources. A manifest leaves out only exact copies.")

@@ -23,8 +23,14 @@ def log_odds(logits: Tensor) -> Tensor:
 
 def top_score(logits: Tensor, classes: int | None = None) -> tuple[Tensor, Tensor]:
     """The log-odds of the predicted class, and that class. Columns after the first `classes` are never predicted."""
-    top, label = logits[:, :classes].max(dim=1)
-    return top.double() - logits.double().scatter(1, label[:, None], -math.inf).logsumexp(dim=1), label
+    label = logits[:, :classes].argmax(dim=1)
+    return log_odds_of(logits, label), label
+
+
+def log_odds_of(logits: Tensor, label: Tensor) -> Tensor:
+    """The log-odds of one class for each row."""
+    logits, place = logits.double(), label[:, None]
+    return logits.gather(1, place)[:, 0] - logits.scatter(1, place, -math.inf).logsumexp(dim=1)
 
 
 def accuracy(logits: Tensor, labels: Tensor) -> float:

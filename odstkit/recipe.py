@@ -86,6 +86,7 @@ class Recipe(Training):
     ood_validation_size: AtLeastOne | None = None
     learn_outliers: bool | None = None
     purity: Level | None = None
+    train_on: Literal["selection", "quota"] = "selection"
     selected_share: UnderOne = 0.5
     neighbours: Count = 5
     review: Count = 0
@@ -107,6 +108,11 @@ class Recipe(Training):
     def models_a_round(self) -> int:
         """The round's own model and, under the purity rule, its fold models."""
         return 1 + self.folds if self.purity else 1
+
+    @property
+    def smooths(self) -> bool:
+        """Whether cross-fitted scores take in each image's nearest pool images."""
+        return self.kind == "frozen" and self.neighbours > 0
 
     @property
     def last_look(self) -> "Recipe":

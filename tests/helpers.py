@@ -131,4 +131,4 @@ def training_set(run, round):
         return run.steps.base_set()
     run.select(round - 1)
     previous = next(run.steps.resume(round - 1))
-    return run.steps.student_set(previous, run.targets(round - 1), run.steps.training_answers(previous))
+    return run.steps.student_set(round, run.targets(round - 1), run.steps.training_answers(previous))

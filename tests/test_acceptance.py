@@ -6,10 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from helpers import answer
 
 import odstkit
 from odstkit import OdstError
-from odstkit.stages import Scores
+from odstkit.deploy.acceptance import Decide
+from odstkit.labels.sampling import review_order
+from odstkit.stages import Acceptance, Scores
 from odstkit.stages.selection import cut_for_counts
 
 
@@ -25,28 +28,54 @@ def test_under_the_papers_rule_the_pool_images_that_are_accepted_are_the_selecti
     assert odstkit.predict(run, task.pool, accept="recall")["accepted"].sum() > accepted.sum()
 
 
-def test_under_the_purity_rule_about_as_many_are_accepted_as_were_selected(start):
-    run = start(rounds=1, steps=100, hidden=64)
-    selection, table = run.select(run.best), odstkit.predict(run, "roll")
-    accepted, names = table[table["accepted"]], {"0": "red", "1": "=green", "2": "blue"}
-    ids = run.task.pool.ids_at(selection.index)
-    purity = np.mean([names.get(id[5]) == run.classes[label] for id, label in zip(ids, selection.label, strict=True)])
-    assert np.mean(accepted["id"].str[5].map(names) == accepted["label"]) > purity - 0.05
-    assert 0.8 * len(selection) <= len(accepted) <= len(selection)
+def right(table):
+    return table["id"].str[5].map({"0": "red", "1": "=green", "2": "blue"}) == table["label"]
 
 
-def test_a_model_that_ranks_worse_than_the_selection_accepts_half_and_says_so(start, capsys):
-    run = start(rounds=1, steps=100)  # On these features, a linear head cannot stay undecided on grey.
-    assert "what `predict` accepts may be less pure" in capsys.readouterr().out
-    table = odstkit.predict(run, "roll")
-    counts = table["label"][table["accepted"]].value_counts()[list(run.classes)].to_numpy()
-    assert (counts >= run.select(run.best).counts / 2).all() and counts.sum() < 0.7 * len(run.select(run.best))
+@pytest.mark.parametrize("hidden", [0, 64])
+def test_under_the_purity_rule_what_is_accepted_meets_the_purity_whatever_the_rounds_own_model(start, hidden):
+    table = odstkit.predict(start(rounds=1, steps=100, hidden=hidden), "roll")
+    assert table["accepted"].sum() > 40
+    assert right(table)[table["accepted"]].mean() > 0.85
+    assert table["confidence"].sum() == pytest.approx(right(table).sum(), rel=0.2)
+
+
+def test_true_answers_never_make_the_model_accept_fewer_right_images(start):
+    run = start(rounds=1)
+    truth = [{"0": "red", "1": "=green", "2": "blue"}.get(id[5]) for id in run.task.pool.ids]
+    recalls = []
+    for count in (0, 40, 40, 40, 300):
+        for row in review_order(run.ranking(run.best), run.select(run.best), run.answers.people(), count):
+            answer(run, [row], "relevant" if truth[row] else "ood", truth[row])
+        table = odstkit.predict(run := start(rounds=1), "roll")
+        recalls.append(np.sum(right(table) & table["accepted"]) / 60)
+        assert right(table)[table["accepted"]].mean() > 0.85
+    assert len(run.answers.people()) == 300
+    assert np.diff(recalls).min() >= -0.05
+    assert recalls[-1] > 0.9
+
+
+def test_a_method_without_a_selection_accepts_nothing_unless_asked(task, capsys):
+    run = odstkit.Run(task, "supervised", steps=10).fit()
+    assert not odstkit.predict(run, task.pool)["accepted"].any()
+    assert "supervised makes no selection" in capsys.readouterr().out
+    assert odstkit.predict(run, task.validation, accept="recall")["accepted"].mean() >= 0.95
+
+
+def test_the_probabilities_by_hand():
+    """The folds' log-odds are 1 and 3, so the curve gives 0.6. The own model's other class gets 0.6 * 0.2 / 0.8."""
+    decide = Decide(Acceptance(np.array([2.0, 9.0]), True, np.array([[0, 4], [0.2, 1]])), 1.0, own_score=False)
+    folds = [torch.tensor([[score, -99.0, 0.0]]) for score in (1, 3)]
+    label, score, probabilities, accepted = decide(torch.tensor([[0.8, 0.2]]).log(), folds)
+    assert (label.item(), accepted.item()) == (0, True)
+    assert score.item() == pytest.approx(2)
+    assert probabilities[0].tolist() == pytest.approx([0.6, 0.15])
 
 
 def test_an_empty_selection_accepts_nothing_and_says_why(task, capsys):
     run = odstkit.run(task, purity=0.9, steps=1, lr=1e-9, rounds=0)
     assert not odstkit.predict(run, task.pool)["accepted"].any()
-    assert "because the run selected none" in capsys.readouterr().out
+    assert "no score is known to be safe" in capsys.readouterr().out
     out = odstkit.export(run, "out")
     model = torch.export.load(out / "model.pt2").module()
     assert not model(torch.tensor(task.labelled[0]).permute(2, 0, 1))[1]

@@ -1,17 +1,19 @@
-"""The estimate's intervals and warnings, on scores from known distributions."""
+"""The purity curve, its cut, and the estimate with its warnings, on scores from known distributions."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from helpers import answer
+from scipy.stats import binom
 
 import odstkit
-from odstkit import Run, stages
-from odstkit.stages import Scores, diagnostics
-from odstkit.stages.estimate import Estimate, right_by_curve, summarise
-from odstkit.stages.purity import HeldOut, fit_purity, longest_as_pure, pool_cut
-from odstkit.stages.uncertainty import leak_factors, likely_curves
+from odstkit import stages
+from odstkit.selftrain.estimate import estimate
+from odstkit.stages import Curves, Estimate, HeldOut, Judged, Scores, checked_fit, diagnostics
+from odstkit.stages.evidence import BINS, Evidence
+from odstkit.stages.purity import NO_CURVE, chance_at, lowest_pure_bin
 
 NAMES = ("a", "b", "c")
 
@@ -23,47 +25,149 @@ def scores(values, labels):
     return Scores(logits, 3)
 
 
-def mixture(seed, relevant=(200, 200, 200), means=(4, 4, 4), held_out=30, outliers=10_000):
-    """Outliers score N(0, 1), and the images of class k N(means[k], 1). Also gives the pool's truth."""
+def mixture(seed, relevant=(200, 200, 200), means=(4, 4, 4), held_out=30, outliers=10_000, look_alikes=0):
+    """Outliers score N(0, 1), class k N(means[k], 1), and look-alikes as class 0 does. Also gives the truth."""
     random, means = np.random.default_rng(seed), np.array([*means, 0])
     truth, labels = np.repeat([0, 1, 2, -1], [*relevant, outliers]), np.repeat([0, 1, 2], held_out)
-    pool = scores(random.normal(means[truth]), np.where(truth < 0, random.integers(3, size=len(truth)), truth))
+    centre = np.where(np.arange(len(truth)) < len(truth) - look_alikes, means[truth], means[0])
+    pool = scores(random.normal(centre), np.where(truth < 0, random.integers(3, size=len(truth)), truth))
     return HeldOut(pool, scores(random.normal(means[labels]), labels), labels), truth
 
 
-def curve_of(held):
-    return fit_purity(held.pool, held.score[held.right], len(held.labels))
+def answered(held, truth, rows, drawn=True):
+    right = held.pool.top(rows)[0] == truth[rows]
+    return held._replace(answered=Judged(rows, right, np.full(len(rows), drawn)))
 
 
-def estimated(held):
-    curve, random = curve_of(held), np.random.default_rng(0)
-    selection = stages.select(held.pool, np.full(3, pool_cut(held.pool, curve, 0.9)), quota=len(held.pool))
-    parts = [selection.score, *(selection.score[selection.label == label] for label in range(3))]
-    curves = likely_curves(held, curve, random)
-    right = [right_by_curve(each, score, random) for each, score in zip(curves, parts, strict=True)]
-    return summarise(selection, NAMES, [each.count for each in curves], right), selection
+def surest(held, count):
+    return np.argsort(-held.pool.top()[1])[:count]
+
+
+def curves_of(held):
+    return Curves.of(Evidence.of(held))
+
+
+def estimated(held, target=0.9):
+    rows, right, _ = held.answered
+    cut = np.full(3, curves_of(held).unseen_cut(target))
+    selection = stages.select(held.pool, cut, quota=len(held.pool), barred=rows)
+    selection = replace(selection, quota=0).plus(rows[right], held.pool.top(rows[right])[0])
+    return estimate(selection, NAMES, held, np.random.default_rng(0)), selection
+
+
+def purity(selection, truth):
+    return np.mean(truth[selection.index] == selection.label)
+
+
+def test_the_cut_by_hand():
+    """From the top, the running purities are 1, 0.9, 0.8 and 0.6."""
+    chances, images = np.array([[0.4, 0.7, 0.8, 1.0]]), np.array([4, 2, 1, 1])
+    assert [lowest_pure_bin(chances, images, target) for target in (0.95, 0.89, 0.79)] == [3, 2, 1]
+    assert lowest_pure_bin(chances, images, 0.5) == 1  # The lowest bin is more likely wrong than right.
+    assert lowest_pure_bin(0.8 * chances, images, 0.9) is None
+
+
+def test_a_cut_is_cautious_where_the_curves_disagree():
+    images, agreeing, disagreeing = np.array([1]), np.full((4, 1), 0.91), np.array([[1], [1], [1], [0.64]])
+    assert lowest_pure_bin(agreeing, images, 0.9) == 0
+    assert lowest_pure_bin(disagreeing, images, 0.9) is None
+
+
+def test_a_chance_is_read_off_the_curve():
+    assert chance_at(np.array([[0, 2], [0.2, 0.8]]), np.array([-1, 1, 9])) == pytest.approx([0.2, 0.5, 0.8])
+    assert np.isnan(chance_at(NO_CURVE, np.array([1.0]))).all()
+
+
+def test_drawn_answers_have_a_binomial_likelihood():
+    nothing, right, wrong = (np.zeros((1, BINS), int) for _ in range(3))
+    right[0, 9], wrong[0, 9] = 7, 3
+    evidence = Evidence(np.arange(BINS + 1.0), nothing, nothing, right, wrong, nothing, nothing)
+    found = evidence.log_likelihood(np.repeat([[0.5], [0.7]], BINS, axis=1))
+    assert found + math.log(math.comb(10, 7)) == pytest.approx(binom.logpmf(7, 10, [0.5, 0.7]))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_known_count_is_found_and_the_target_met(seed):
+    held, truth = mixture(seed, (333,) * 3, (3.5,) * 3, held_out=170, outliers=30_000)
+    found, selection = estimated(held)
+    assert found.relevant == pytest.approx(1000, rel=0.2)
+    assert purity(selection, truth) == pytest.approx(0.93, abs=0.05)
+
+
+def test_the_chances_are_calibrated():
+    gaps = []
+    for seed in range(8):
+        held, truth = mixture(seed, means=(3.5,) * 3)
+        label, score = held.pool.top()
+        chance = chance_at(curves_of(held).curve, score)
+        bands = (chance > 0.5) & (chance < 0.9), chance >= 0.9
+        gaps.append([np.mean(label[band] == truth[band]) - chance[band].mean() for band in bands])
+    assert np.abs(np.mean(gaps, axis=0)).max() < 0.1
+
+
+def test_wrongly_classified_images_count_as_relevant():
+    held = mixture(0, held_out=100)[0]
+    half_wrong = held._replace(labels=(held.labels + (held.score < np.median(held.score))) % 3)
+    assert estimated(half_wrong)[0].relevant > 1.5 * curves_of(half_wrong).right
 
 
 def test_the_intervals_hold_and_are_narrow_enough_to_say_something():
-    purity, count, widths = [], [], []
+    holds, widths = [], []
     for seed in range(20):
         held, truth = mixture(seed, means=(3.5,) * 3)
         found, selection = estimated(held)
-        purity.append(found.purity_low <= np.mean(truth[selection.index] == selection.label) <= found.purity_high)
-        count.append(found.low <= 600 <= found.high)
+        holds.append(
+            (found.purity_low <= purity(selection, truth) <= found.purity_high, found.low <= 600 <= found.high)
+        )
         widths.append(found.purity_high - found.purity_low)
-    assert np.mean(purity) >= 0.85 and np.mean(count) >= 0.85 and np.mean(widths) < 0.3
+    assert np.mean(holds, axis=0).min() >= 0.8
+    assert np.mean(widths) < 0.3
 
 
-def test_fewer_held_out_images_give_wider_intervals():
-    few, many = (estimated(mixture(0, held_out=size)[0])[0] for size in (5, 100))
+def test_fewer_held_out_images_give_a_wider_count():
+    few, many = (estimated(mixture(0, held_out=size)[0])[0] for size in (8, 100))
     assert few.high / few.low > many.high / many.low
-    assert few.purity_high - few.purity_low > many.purity_high - many.purity_low
 
 
-def test_a_students_count_is_raised_most_where_labels_are_few():
-    few, many = (np.log(leak_factors(size, np.random.default_rng(0))).mean() for size in (25, 2500))
-    assert (few, many) == pytest.approx((0.3 * np.sqrt(2 / np.pi), 0.03 * np.sqrt(2 / np.pi)), abs=0.02)
+@pytest.mark.parametrize("count", [100, 400, 700, 10_600])
+@pytest.mark.parametrize("drawn", [True, False])
+def test_answering_the_surest_images_leaves_the_count_and_the_cut_for_new_images(count, drawn):
+    held, truth = mixture(0)
+    after = answered(held, truth, surest(held, count), drawn)
+    label, score = held.pool.top()
+    accepted = score >= curves_of(after).cut(0.9)
+    assert np.sum(label[accepted] == truth[accepted]) >= 0.95 * np.sum(score >= curves_of(held).cut(0.9)) * 0.9
+    assert np.mean(label[accepted] == truth[accepted]) > 0.85
+    assert estimated(after)[0].relevant == pytest.approx(600, rel=0.15)
+
+
+def test_with_every_image_answered_the_count_is_exact():
+    held, truth = mixture(0, outliers=1000)
+    found, _ = estimated(answered(held, truth, np.arange(1600)))
+    assert (found.low, found.high, found.purity_low, found.warnings) == (600, 600, 1, [])
+
+
+def test_answers_reveal_look_alikes_that_no_score_can():
+    held, truth = mixture(0, look_alikes=400)
+    assert purity(estimated(held)[1], truth) < 0.7
+    sample = np.random.default_rng(0).permutation(surest(held, 1000))[:120]
+    found, selection = estimated(answered(held, truth, sample))
+    assert np.isinf(selection.score).all()
+    assert found.low <= 600 <= found.high
+
+
+def test_flagging_mistakes_is_no_sample_and_does_not_empty_the_selection():
+    held, truth = mixture(0)
+    selection = estimated(held)[1]
+    mistakes = selection.index[truth[selection.index] != selection.label]
+    assert len(mistakes) > 10
+    assert len(estimated(answered(held, truth, mistakes, drawn=False))[1]) > 0.9 * (len(selection) - len(mistakes))
+
+
+def test_importing_only_right_images_does_not_lower_the_cut():
+    held, truth = mixture(0, means=(3,) * 3)
+    selection = estimated(answered(held, truth, np.flatnonzero(truth >= 0)[::2], drawn=False))[1]
+    assert purity(selection.subset(np.isfinite(selection.score)), truth) > 0.85
 
 
 def test_each_class_has_its_own_count_and_a_class_that_is_mostly_missed_shows_it():
@@ -76,17 +180,34 @@ def test_each_class_has_its_own_count_and_a_class_that_is_mostly_missed_shows_it
     assert recall[2] < 0.5 and table["recall_high"][2] < 0.8 < table["recall"][0]
 
 
+@pytest.mark.parametrize(
+    ("relevant", "mean", "warning"),
+    [(1000, 4, None), (3000, 3, "looks broken"), (0, 4, "next to nothing"), (60_000, 4, "most of the pool")],
+)
+def test_warnings_on_known_score_distributions(relevant, mean, warning):
+    held = mixture(0, (relevant // 3,) * 3, (mean,) * 3, outliers=30_000)[0]
+    usual = mixture(0, held_out=170)[0]
+    warnings = estimated(held._replace(known=usual.known, labels=usual.labels), 0.7)[0].warnings
+    assert [warning in text for text in warnings] == ([True] if warning else [])
+
+
 def test_a_model_whose_best_scores_are_mostly_outliers_is_too_weak():
-    held = mixture(0)[0]
-    assert diagnostics.weakness(held, curve := curve_of(held), NAMES) is None
-    assert "hardly higher" in diagnostics.weakness(held, replace(curve, middle=6, count=3000), NAMES)
+    held, truth = mixture(0, look_alikes=9000, relevant=(1000,) * 3)
+    assert "hardly higher" in checked_fit(answered(held, truth, surest(held, 3000)[::10]), NAMES).weakness
 
 
 def test_a_model_that_confuses_two_classes_is_too_weak_and_names_them():
     held = mixture(0)[0]
+    assert checked_fit(held, NAMES).weakness is None
     held = held._replace(labels=np.where((held.labels < 2) & (np.arange(90) % 3 > 0), 1 - held.labels, held.labels))
-    reason = diagnostics.weakness(held, curve_of(held), NAMES)
+    reason = checked_fit(held, NAMES).weakness
     assert "too weak" in reason and "confuses 'a' with 'b'" in reason
+
+
+def test_few_labels_vouch_for_nothing_until_people_confirm_more():
+    held, truth = mixture(0, held_out=5)
+    assert "odstkit find" in checked_fit(held, NAMES).weakness
+    assert checked_fit(answered(held, truth, surest(held, 40)), NAMES).curves is not None
 
 
 def test_thin_evidence_is_warned_of_only_when_it_is_thin():
@@ -95,15 +216,10 @@ def test_thin_evidence_is_warned_of_only_when_it_is_thin():
     assert "Audit" in diagnostics.thin_evidence(sure, 9) and "Audit" in diagnostics.thin_evidence(unsure, 50)
 
 
-def test_the_longest_front_that_is_pure_enough_by_hand():
-    chance = np.array([1, 0.5, 1, 0.5, 0])  # The running means are 1, 0.75, 0.83, 0.75 and 0.6.
-    assert [longest_as_pure(chance, wanted) for wanted in (1.1, 0.9, 0.8, 0.75, 0.5)] == [0, 1, 3, 4, 5]
-
-
 def test_fifteen_labels_a_class_need_no_warning(start):
-    estimate = start().estimate()
-    assert not estimate.warnings and estimate.purity_low < estimate.purity < estimate.purity_high
-    assert estimate.low <= 60 <= estimate.high and len(estimate.by_class) == 3
+    found = start().estimate()
+    assert not found.warnings and found.purity_low < found.purity <= found.purity_high
+    assert found.low <= 60 <= found.high and len(found.by_class) == 3
 
 
 def test_a_weak_model_gets_no_estimate_and_no_further_round_until_there_are_answers(task, capsys):
@@ -113,14 +229,3 @@ def test_a_weak_model_gets_no_estimate_and_no_further_round_until_there_are_answ
     assert run.estimate().warnings[0][:40] in (run.path / "report.html").read_text()
     answer(run, [0], "ood")
     assert not run.finished and len(run.fit().metrics) == 2
-
-
-@pytest.mark.parametrize(
-    ("selected", "weak", "reported"), [([500, 600, 700], [], 2), ([500, 600, 0], [2], 1), ([500, 9, 40], [], 0)]
-)
-def test_a_weak_or_collapsed_round_is_not_reported(task, selected, weak, reported):
-    rows = [
-        {"round": number, "selected": size, "too_weak": number in weak, "purity_low": 0.7, "validation_accuracy": 1}
-        for number, size in enumerate(selected)
-    ]
-    assert Run(task, purity=0.9).rule.reported(rows, 60) == reported

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import pictures, training_set
+from helpers import answer, pictures, training_set
 from scipy.special import softmax
 
 import odstkit
@@ -27,23 +27,27 @@ def test_without_validation_images_the_quota_alone_selects_and_the_last_round_is
     assert run.calibrate(0).temperature == 1 and run.select(1).counts.tolist() == [24] * 3
     assert WhatIf(run, 1).at(0.9, 24, False).accepted.sum() == len(task.pool)
     assert run.estimate().purity is None and "No labelled image is held out" in (run.path / "report.html").read_text()
-    with pytest.raises(OdstError, match="purity rule needs validation images"):
-        odstkit.Run(task, purity=0.9)
+    assert odstkit.predict(run, task.test)["confidence"].isna().all()
 
 
-def test_two_of_your_own_images_a_class_are_all_learnt(photos, quick):
+@pytest.mark.parametrize("labels", [1, 3])
+def test_very_few_labels_train_on_a_quota_and_export_only_what_is_confirmed(photos, quick, labels, capsys):
     for folder in (photos / "birds").iterdir():
-        (Path("two") / folder.name).mkdir(parents=True)
-        for name in ("0.jpg", "1.jpg"):
-            (Path("two") / folder.name / name).write_bytes((folder / name).read_bytes())
-    task = odstkit.load_task(labelled="two", pool=photos / "roll", **quick | {"rounds": 1, "quota": 4})
-    assert len(task.labelled) == 6 and not task.held_out and "none is held out" in task.notes[0]
-    run = odstkit.Run.open(odstkit.Run(task).fit().path)
-    found = pd.read_csv(run.path / "selection.csv")
-    truth = found["id"].str.extract(r"/(\d)-")[0].map({"0": "red", "1": "'=green", "2": "blue"})
-    assert run.rule.name == "quota" and len(found) > 30 and np.mean(truth == found["label"]) > 0.6
-    assert odstkit.predict(run, "two")["accepted"].all()
-    assert len(odstkit.load_task(labelled="two", pool=photos / "roll", **quick, purity=0.9).validation) == 3
+        (Path("few") / folder.name).mkdir(parents=True)
+        for name in (f"{number}.jpg" for number in range(labels)):
+            (Path("few") / folder.name / name).write_bytes((folder / name).read_bytes())
+    run = odstkit.run(labelled="few", pool=photos / "roll", **quick | {"rounds": 1, "quota": 4})
+    assert "odstkit find" in capsys.readouterr().out
+    assert len(run.task.labelled) == 3 * labels
+    assert run.best == 1
+    assert run.targets(0).selection.counts.tolist() == [4 * labels] * 3
+    assert len(training_set(run, 1).selected) == 12 * labels
+    table = odstkit.predict(run, photos / "birds")
+    assert np.mean(table["label"] == table["id"].str.partition("/")[0]) > 0.8
+    assert not table["accepted"].any()
+    assert table["confidence"].isna().all()
+    answer(run, [0], "relevant", "red")
+    assert pd.read_csv(odstkit.export(run) / "selection.csv")["origin"].tolist() == ["confirmed"]
 
 
 def test_labelled_images_keep_their_share_of_a_students_batch_and_targets_their_temperature(task):
@@ -55,12 +59,14 @@ def test_labelled_images_keep_their_share_of_a_students_batch_and_targets_their_
     assert np.allclose(data.targets[data.selected], wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize(("counts", "held_out"), [([4] * 4, False), ([7, 7], False), ([5] * 3, True), ([3], True)])
+@pytest.mark.parametrize(("counts", "held_out"), [([4] * 4, False), ([7, 7], False), ([8] * 3, True), ([3], True)])
 def test_your_own_images_are_split_once_there_are_enough_for_an_estimate(counts, held_out):
     labels = np.repeat(range(len(counts)), counts)
     sources = {"labelled": (pictures(labels), labels), "pool": pictures([3] * 9, 1)}
     task = odstkit.load_task(**sources, model="small-cnn", copies="exact")
-    assert task.held_out == held_out == (task.defaults["purity"] == 0.9) and len(task.known) == sum(counts)
+    assert task.held_out == held_out == ("train_on" not in task.defaults)
+    assert task.defaults["purity"] == 0.9
+    assert len(task.known) == sum(counts)
 
 
 def test_a_lower_relevant_share_keeps_every_relevant_image_and_adds_outliers():

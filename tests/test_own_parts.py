@@ -18,7 +18,6 @@ from odstkit.methods import METHODS, user_methods
 from odstkit.selftrain import self_train
 from odstkit.selftrain.models import Models
 from odstkit.selftrain.steps import Steps
-from odstkit.stages import diagnostics
 from odstkit.training import checkpoint, loop
 
 SHORT = {"rounds": 1, "steps": 20}
@@ -120,9 +119,14 @@ def test_an_ood_score_ranks_the_pool_and_decides_what_is_accepted(task, settings
     monkeypatch.setattr(user_methods, "GIVEN", {})
     with pytest.raises(OdstError, match="Name it again"):
         odstkit.predict(run.path, task.pool)
-    accepted = odstkit.predict(run.path, task.pool, method=Energy)["accepted"].to_numpy()
-    label, score = scores.top()
-    assert np.array_equal(accepted, score >= run.accepts_from(0)[label])
+    table = odstkit.predict(run.path, task.pool, method=Energy)
+    models = [run.steps.model(0, fold) for fold in ((1, 2) if settings else (0,))]
+    images = run.steps.models.inputs.pool[np.arange(720)]
+    score = (
+        torch.stack([model(model.prepare(images)).logsumexp(dim=1) for model in models]).mean(dim=0).detach().numpy()
+    )
+    assert table["score"].to_numpy() == pytest.approx(score, abs=1e-4)
+    assert np.array_equal(table["accepted"], score >= run.acceptance(0).cut[scores.top()[0]] - 1e-4)
 
 
 def test_a_network_and_an_ood_score_go_into_the_standalone_model(task):
@@ -162,13 +166,12 @@ def test_the_algorithm_needs_no_folder_and_gives_what_a_run_does(task, usual, tm
     assert same_weights(rounds[1].teacher.models[0], usual.train(1)) and not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("settings", "models", "fits"), [({}, 1, 1), ({"purity": 0.8}, 3, 2)], ids=["quota", "purity"])
-def test_each_round_loads_its_models_and_fits_its_estimate_once(task, settings, models, fits, monkeypatch):
-    loaded, fitted, load, fit = Counter(), [], checkpoint.load, diagnostics.fit_purity
+@pytest.mark.parametrize(("settings", "models"), [({}, 1), ({"purity": 0.8}, 3)], ids=["quota", "purity"])
+def test_each_round_loads_its_models_once(task, settings, models, monkeypatch):
+    loaded, load = Counter(), checkpoint.load
     monkeypatch.setattr(checkpoint, "load", lambda path: (loaded.update([path]), load(path))[1])
-    monkeypatch.setattr(diagnostics, "fit_purity", lambda *given: (fitted.append(1), fit(*given))[1])
     odstkit.run(task, rounds=1, **settings)
-    assert list(loaded.values()) == [1] * 2 * models and len(fitted) == fits
+    assert list(loaded.values()) == [1] * 2 * models
 
 
 def test_training_logs_to_tensorboard(manifest, empty_cache):

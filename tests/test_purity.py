@@ -8,10 +8,6 @@ from helpers import tiny_task
 
 import odstkit
 from odstkit import Run
-from odstkit.selftrain.estimate import estimate
-from odstkit.stages import Scores, select
-from odstkit.stages.diagnostics import checked_fit
-from odstkit.stages.purity import HeldOut, pool_cut
 from odstkit.training import Inputs
 from odstkit.training.loop import Trainer
 from odstkit.training.neighbours import Neighbours
@@ -57,13 +53,6 @@ def test_the_rule_meets_its_target_and_names_itself(tmp_path):
     assert row["rule"] == "purity" and "purity rule, target 0.9" in (run.path / "report.html").read_text()
 
 
-def test_the_last_round_is_reported_unless_accuracy_has_clearly_fallen(task):
-    rule = Run(task, purity=0.9).rule
-    for accuracies, wanted in (([0.9, 0.92, 0.88], 2), ([0.9, 0.89, 0.7], 1), ([None] * 3, 2)):
-        rows = [{"round": n, "validation_accuracy": each, "selected": 9} for n, each in enumerate(accuracies)]
-        assert rule.reported(rows, 60) == wanted
-
-
 def test_a_quota_beyond_the_pools_supply_is_warned_of(task, finished):
     greedy = odstkit.run(task, quota=20, rounds=0)
     assert "exceeds what the pool can supply" in (greedy.path / "report.html").read_text()
@@ -71,32 +60,22 @@ def test_a_quota_beyond_the_pools_supply_is_warned_of(task, finished):
     assert not any("exceeds" in warning for warning in finished["odst"].estimate(0).warnings)
 
 
-def test_an_estimate_from_a_model_that_never_saw_outliers_is_doubted(finished):
-    doubted = {name: "never taught" in str(run.estimate().warnings) for name, run in finished.items()}
-    assert not doubted["odst"] and (doubted["nsst"] or "looks broken" in str(finished["nsst"].estimate().warnings))
+def test_a_model_that_never_saw_outliers_gives_no_estimate(finished):
+    assert finished["odst"].estimate().purity is not None
+    assert finished["nsst"].estimate().purity is None
+    assert finished["nsst"].metrics["estimated_purity"].isna().all()
+    assert "never taught outliers" in finished["nsst"].estimate().warnings[0]
 
 
-@pytest.mark.parametrize(
-    ("relevant", "mean", "warning"),
-    [(1000, 4, None), (3000, 3.5, "looks broken"), (0, 4, "next to nothing"), (60_000, 4, "most of the pool")],
-)
-def test_warnings_on_known_score_distributions(relevant, mean, warning):
-    random = np.random.default_rng(0)
-
-    def scores(values):
-        return Scores(np.stack([values, values - 50, values - 50, 0 * values], axis=1), 3)
-
-    pool = scores(np.concatenate([random.normal(0, 1, 30_000), random.normal(mean, 1, relevant)]))
-    known = scores(random.normal(4, 1, 500))
-    fit = checked_fit(held := HeldOut(pool, known, np.zeros(500, int)), "abc")
-    selection = select(pool, np.full(3, pool_cut(pool, fit.curve, 0.7)), quota=len(pool))
-    warnings = estimate(replace(selection, quota=0), "abc", held, fit, random).warnings
-    assert [warning in text for text in warnings] == ([True] if warning else [])
+def test_the_purity_of_such_a_method_is_judged_by_models_that_have_seen_them(task):
+    row = odstkit.Run(task, "nsst", purity=0.9, rounds=0).evaluate(0)
+    assert row["selected"] > 20
+    assert row["precision"] > 0.85
 
 
 def test_too_little_validation_data_gives_no_estimate_and_no_selection(task):
     run = odstkit.run(replace(task, validation=task.validation.subset(np.arange(9))), purity=0.9, rounds=0)
-    assert run.estimate().relevant is None and "too scant" in run.estimate().warnings[0] and not len(run.select(0))
+    assert run.estimate().relevant is None and "too few" in run.estimate().warnings[0] and not len(run.select(0))
 
 
 def test_neighbours_agree_with_scikit_learn(task, backbone):

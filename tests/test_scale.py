@@ -93,7 +93,7 @@ def test_work_in_blocks_equals_sorting_at_once(seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("odstkit.stages.scores.BLOCK", 8)
         ranking = Ranking.of(scores, barred)
-        assert np.array_equal(top_of(scores, -np.inf, 11)[0], order[:11])
+        assert np.array_equal(top_of(scores, 11)[0], order[:11])
     for k in range(3):
         wanted = order[(label[order] == k) & ~np.isin(order, barred)]
         assert np.array_equal(ranking.top(k, 90), (wanted, score[wanted]))

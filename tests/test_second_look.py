@@ -12,7 +12,8 @@ from torch import nn
 import odstkit
 from odstkit import Encoder, OdstError, Run, widgets
 from odstkit.embeddings import Embedder
-from odstkit.stages import HeldOut, Scores, checked_fit, select
+from odstkit.selftrain.estimate import estimate
+from odstkit.stages import HeldOut, Scores, select
 
 
 @pytest.fixture
@@ -74,8 +75,9 @@ def test_the_count_allows_for_what_the_first_look_filtered(seed):
     relevant = np.arange(20_000) < 1000
     pool = scores(np.where(relevant, 4.0, 0.0), random.random(20_000) < np.where(relevant, 0.6, 0.1))
     held = HeldOut(pool, scores(np.full(2000, 4.0), random.random(2000) < 0.6), np.zeros(2000, int))
-    assert checked_fit(held, ["a"]).curve.count == pytest.approx(1000, rel=0.15)
-    assert checked_fit(held._replace(known=replace(held.known, passed=None)), ["a"]).curve.count < 750
+    nothing, unfiltered = select(pool, np.array([np.inf]), quota=1), replace(held.known, passed=None)
+    assert estimate(nothing, ["a"], held, random).relevant == pytest.approx(1000, rel=0.15)
+    assert estimate(nothing, ["a"], held._replace(known=unfiltered), random).relevant < 750
     assert select(pool, np.array([-np.inf]), quota=20_000).accepted == pool.passed.sum()
 
 

@@ -6,11 +6,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import expit
 
 from odstkit import metrics, stages
 from odstkit.stages import Scores
-from odstkit.stages.purity import PurityCurve, fit_purity, purity_cut, top_of
 
 seeds = st.integers(0, 10_000)
 alphas = st.sampled_from([0.5, 0.75, 0.9, 0.98])
@@ -99,38 +97,3 @@ def test_perfect_accuracy_does_not_make_targets_hard(margin):
     found = stages.calibrate(logits, labels)
     assert found.on_edge
     assert metrics.ece(logits / found.temperature, labels) == pytest.approx(1 / 100, abs=0.002)
-
-
-def mixture(seed, relevant):
-    random = np.random.default_rng(seed)
-    score = np.concatenate([random.normal(0, 1, 30_000), random.normal(3.5, 1, relevant)])
-    return Scores(np.stack([score, 0 * score], axis=1), 1), random.normal(3.5, 1, 500)
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_the_purity_fit_finds_a_known_count_and_meets_its_target(seed):
-    pool, right = mixture(seed, 1000)
-    curve = fit_purity(pool, right, held_out=500)
-    rows, _, score = top_of(pool, curve.floor, len(pool))
-    assert curve.count == pytest.approx(1000, rel=0.15)
-    assert np.mean(rows[score >= purity_cut(score, curve, 0.9)] >= 30_000) == pytest.approx(0.93, abs=0.05)
-
-
-def test_wrongly_classified_images_count_as_relevant():
-    pool, right = mixture(0, 1000)
-    assert fit_purity(pool, right, 1000).count == pytest.approx(2 * fit_purity(pool, right, 500).count)
-
-
-def test_a_pool_of_outliers_yields_next_to_nothing():
-    pool, right = mixture(0, 0)
-    curve = fit_purity(pool, right, 500)
-    score = top_of(pool, curve.floor, len(pool))[2]
-    assert np.sum(score >= purity_cut(score, curve, 0.9)) <= 5
-    assert fit_purity(pool, right[:5], 5) is None
-
-
-def test_the_cut_by_hand():
-    curve = PurityCurve(count=1, error=0, slope=1, middle=0, floor=-9)
-    score = np.array([4.0, 2, 2, -1])
-    assert expit(score[:2]).mean() > 0.92 > expit(score[:3]).mean() > 0.9
-    assert [purity_cut(score, curve, target) for target in (0.99, 0.92, 0.9, 0.5)] == [math.inf, 4, 2, -1]

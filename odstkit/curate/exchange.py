@@ -11,7 +11,6 @@ import numpy as np
 from odstkit.curate.examples import copy_originals
 from odstkit.curate.folder import SearchFolder, is_search
 from odstkit.curate.materials import Materials
-from odstkit.curate.settings import Settings
 from odstkit.curate.standing import Standing
 from odstkit.curate.start import start
 from odstkit.data import Task
@@ -70,9 +69,7 @@ def task_of(materials: Materials, standing: Standing, name: str, options: Mappin
     lines = [{"file_name": files[each].name, "label": named[each]} for each in sorted(named) if named[each] not in few]
     write_text(folder / "metadata.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
     ours = materials.settings
-    given: dict[str, Any] = {"labelled": folder, "pool": materials.source, "name": name}
-    if ours.purity != Settings().purity:  # Otherwise a run on very few images takes the recipe that suits it.
-        given |= {"purity": ours.purity}
+    given: dict[str, Any] = {"labelled": folder, "pool": materials.source, "name": name, "purity": ours.purity}
     if "model" not in options:
         given |= {"model": ours.model, "image_size": ours.image_size, "int8": ours.int8}
         given |= {"precision": materials.device.precision}

@@ -21,8 +21,9 @@ from odstkit.errors import OdstError, some, unknown
 
 DEFAULTS = {"model": "facebook/dinov2-small", "purity": 0.9}
 VALIDATION_SHARE = 0.25
-FEWEST_A_CLASS, FEWEST_IN_ALL = 5, 15
-"""With fewer labelled images, the purity rule seldom finds the ten right answers that its estimate needs."""
+FEWEST_A_CLASS = 8
+FEW_LABELS = {"purity": DEFAULTS["purity"], "train_on": "quota", "teacher_weight": 0.5}
+"""With fewer, the model is trained by the paper's quota. What is exported still has to meet the purity."""
 
 
 def name_of(source: Any) -> str:
@@ -54,14 +55,15 @@ def split(images: Images, share: float = VALIDATION_SHARE, copies: Rule = "near"
     if small := [name for name, count in zip(images.classes, taken, strict=True) if not count]:
         raise OdstError(
             f"The class {some(small)} is too small to spare a validation image: it needs two photos that are not "
-            "copies of each other. Add images to it, give --validation, or use --set copies=exact."
+            "copies of each other. Add images to it, give --validation, or use --set copies=exact. The live search, "
+            "`odstkit find`, needs only one."
         )
     return np.isin(group, chosen)
 
 
 def too_few_to_split(images: Images) -> bool:
-    """Whether a run does better to learn them all, under the paper's rule. That rule needs two classes."""
-    return len(images.classes) > 1 and len(images) < max(FEWEST_IN_ALL, FEWEST_A_CLASS * len(images.classes))
+    """Whether a run does better to learn them all, and a quota of the pool. That needs two classes."""
+    return len(images.classes) > 1 and len(images) < FEWEST_A_CLASS * len(images.classes)
 
 
 def state_of(images: Images) -> list[int]:
@@ -153,10 +155,10 @@ def _by_split(images: Images) -> dict[str, Images]:
     return {role: images.subset(mask) for role, mask in found.items()}
 
 
-def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near", always_split: bool = True) -> Task:
+def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near") -> Task:
     """`sources` has a labelled set and a pool, and may have validation, test, ood_validation and ood_test.
 
-    Unless `always_split`, none of very few labelled images is held out, and the task's default is the paper's rule.
+    Of very few labelled images, none is kept back for validation.
     """
     if copies not in get_args(Rule):
         raise unknown("rule for copies", str(copies), get_args(Rule))
@@ -172,12 +174,9 @@ def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near
     keep_apart("labelled", "test")
     keep_apart("validation", "test")
     keep_apart("labelled", "validation")
-    few = "validation" not in sets and not always_split and too_few_to_split(sets["labelled"])
+    few = "validation" not in sets and too_few_to_split(sets["labelled"])
     if few:
-        builder.notes.append(
-            f"With only {len(sets['labelled'])} labelled images, none is held out, and the run selects by the paper's "
-            f"quota. From {FEWEST_A_CLASS} a class and {FEWEST_IN_ALL} in all, it aims at a purity and estimates it."
-        )
+        builder.notes.append(f"With only {len(sets['labelled'])} labelled images, the model learns from them all.")
     elif "validation" not in sets:
         held = split(sets["labelled"], copies=copies)
         sets |= {"labelled": sets["labelled"].subset(~held), "validation": sets["labelled"].subset(held)}
@@ -201,7 +200,7 @@ def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near
         test=sets.get("test"),
         ood_validation=sets.get("ood_validation"),
         framing=framing,
-        defaults=DEFAULTS | (read_manifest("parts/few-labels")["recipe"] if few else {}),
+        defaults=DEFAULTS | (read_manifest("parts/few-labels")["recipe"] | FEW_LABELS if few else {}),
         notes=(*builder.notes, *reading_notes),
         origin=origin if len(builder.paths) == len(sources) else None,
         copies=copies,

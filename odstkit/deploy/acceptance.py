@@ -1,46 +1,85 @@
-"""Which new images a run's model accepts as one of its classes."""
+"""From the outputs of a round's models to a class, a confidence, and whether the image is accepted."""
 
 from dataclasses import replace
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
-from odstkit.errors import OdstError, some, unknown
-from odstkit.metrics import threshold95
+from odstkit.errors import some, unknown
+from odstkit.metrics import log_odds_of, threshold95
 from odstkit.progress import say
 from odstkit.runs.run import Run
+from odstkit.stages import Acceptance
 
 Accept = Literal["selection", "recall"]
 ROUNDING = 1e-4
 """An image's score differs by about this much from one batch to another."""
+LEAST_PROBABILITY = 1e-6
+"""The predicted class keeps this much, so that it stays the likeliest."""
 
 
-def thresholds(run: Run, accept: Accept) -> np.ndarray:
-    """For each class, the log-odds from which the reported model accepts an image. Infinity accepts none."""
+def acceptance_of(run: Run, round: int, accept: Accept) -> Acceptance:
+    """The round's own acceptance, which says what it leaves out, or the lenient one of "recall"."""
     if accept not in get_args(Accept):
         raise unknown("way to accept", accept, get_args(Accept))
-    found = _as_selected(run) if accept == "selection" else None
-    if found is None:
-        scores = torch.from_numpy(replace(run.score(run.best, "validation"), passed=None).top()[1])
-        found = np.full(len(run.classes), threshold95(scores))
-    return found - ROUNDING
-
-
-def _as_selected(run: Run) -> np.ndarray | None:
-    lenient = "So `accepted` keeps 95% of the validation images, and may keep many outliers too."
-    if not run.rule.selects:
-        say(f"{run.method} makes no selection to be as strict as. {lenient}")
-        return None
-    try:
-        found = run.accepts_from(run.best)
-    except (OdstError, OSError) as error:  # Only a run of format 1 still needs its pool for this.
-        say(f"Warning: the selection's strictness cannot be worked out. {error} {lenient}")
-        return None
-    if empty := [name for name, threshold in zip(run.classes, found, strict=True) if threshold == np.inf]:
-        which = "any class" if len(empty) == len(found) else f"the class {some(empty)}"
-        say(
-            f"No image is accepted for {which}, because the run selected none. Its report says why, and what would "
-            "help. `--accept recall` is far more lenient."
-        )
+    found = run.acceptance(round)
+    if accept == "recall":
+        scores = run.held_out(round, alone=True).known if found.by_folds else run.model_scores(round, "validation")
+        cut = threshold95(torch.from_numpy(replace(scores, passed=None).top()[1]))
+        return replace(found, cut=np.full(len(run.classes), cut))
+    if empty := [name for name, cut in zip(run.classes, found.cut, strict=True) if cut == np.inf]:
+        which = "any class" if len(empty) == len(run.classes) else f"the class {some(empty)}"
+        why = "no score is known to be safe. The run's report says why, and what would help"
+        why = why if run.rule.selects else f"{run.method} makes no selection, and so has no threshold"
+        say(f"No image is accepted for {which}, because {why}. `--accept recall` accepts many, outliers too.")
     return found
+
+
+def interpolate(values: Tensor, knots: Tensor, levels: Tensor) -> Tensor:
+    """`numpy.interp` along the last axis of `knots` and `levels`, in operations that can be exported."""
+    steps = ((values[..., None] - knots[..., :-1]) / knots.diff().clamp(min=1e-9)).clamp(0, 1)
+    return levels[..., 0] + (steps * levels.diff()).sum(dim=-1)
+
+
+class Decision(NamedTuple):
+    label: Tensor
+    score: Tensor
+    probabilities: Tensor
+    """(N, K). With a purity curve they allow for outliers, and so sum to less than 1."""
+    accepted: Tensor
+
+
+class Decide(nn.Module):
+    """The round's own model names the class. Under the purity rule, the fold models say how sure that is."""
+
+    knots: Tensor
+    levels: Tensor
+
+    def __init__(self, acceptance: Acceptance, temperature: float, own_score: bool) -> None:
+        """With `own_score`, the last column of every model's outputs is a user's OOD score."""
+        super().__init__()
+        self.classes, self.temperature, self.own_score = len(acceptance.cut), temperature, own_score
+        self.cut = nn.Buffer(torch.tensor(acceptance.cut - ROUNDING))
+        self.knots, self.levels = (nn.Buffer(torch.tensor(row, dtype=torch.float32)) for row in acceptance.curve)
+
+    def forward(self, own: Tensor, folds: list[Tensor]) -> Decision:
+        logits = (own[:, :-1] if self.own_score else own) / self.temperature
+        label, probabilities = logits[:, : self.classes].argmax(dim=1), logits.softmax(dim=1)[:, : self.classes]
+        if self.own_score:
+            scores = [outputs[:, -1].double() for outputs in folds or [own]]
+        else:
+            scores = [log_odds_of(outputs, label) for outputs in folds or [logits]]
+        score = torch.stack(scores).mean(dim=0)
+        if len(self.knots):
+            chance = interpolate(score.float(), self.knots, self.levels).clamp(min=LEAST_PROBABILITY)
+            probabilities = _with_top(logits[:, : self.classes].softmax(dim=1), label[:, None], chance[:, None])
+        return Decision(label, score, probabilities, score >= self.cut[label])
+
+
+def _with_top(probabilities: Tensor, label: Tensor, chance: Tensor) -> Tensor:
+    """The predicted class gets `chance`. The others keep their ratios, under it and within what it leaves of 1."""
+    top = probabilities.gather(1, label)
+    scale = torch.minimum(chance / top, (1 - chance) / (1 - top).clamp(min=LEAST_PROBABILITY))
+    return (probabilities * scale).scatter(1, label, chance)

@@ -1,15 +1,15 @@
-"""A run's reported model, for new images. It needs no task, and a user's code only for their network or OOD score."""
+"""One round's models, for new images. It needs no task, and a user's code only for their network or OOD score."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import expit
 
 from odstkit.data import Framing, Images
 from odstkit.data.originals import with_pixels
-from odstkit.deploy.acceptance import Accept, thresholds
+from odstkit.deploy.acceptance import Accept, Decide, acceptance_of
 from odstkit.embeddings import Features, embedder_for
 from odstkit.errors import OdstError
 from odstkit.methods import find_method
@@ -20,18 +20,22 @@ from odstkit.models.encoders.precomputed import Precomputed
 from odstkit.progress import progress
 from odstkit.remedies import command
 from odstkit.runs.run import Run
-from odstkit.stages import Scores
-from odstkit.training import Rows, checkpoint, choose_device, logits_of
+from odstkit.selftrain.first_look import FirstLook
+from odstkit.training import Model, Rows, checkpoint, choose_device, logits_of
 
 
 class Classifier:
     """With a second look, `backbone` is the second encoder, and `first_backbone` the one that filters."""
 
-    def __init__(self, run: Run, accept: Accept = "selection", embeddings: str | Path | None = None) -> None:
+    def __init__(
+        self, run: Run, accept: Accept = "selection", embeddings: str | Path | None = None, round: int | None = None
+    ) -> None:
         """`embeddings` is a file for new images, where the run learnt from such a file."""
-        if run.metrics.empty:
+        if not (finished := len(run.metrics)):
             raise OdstError(f"{run.path} has no finished model yet. Go on with: {command('resume', run.path)}")
-        self.round, self.recipe, self.classes = run.best, run.recipe, run.classes
+        if round is not None and not 0 <= round < finished:
+            raise OdstError(f"{run.path} has finished the rounds 0 to {finished - 1}, and no round {round}.")
+        self.round, self.recipe, self.classes = run.best if round is None else round, run.recipe, run.classes
         self.framing, self.first_look = Framing(**run.info["framing"]), run.first_look()
         self.device = choose_device("auto", run.info["device"])
         self.first_backbone = self.backbone = run.info["backbone"] and find_backbone(
@@ -41,47 +45,65 @@ class Classifier:
             self.backbone = find_backbone(self.recipe.second_look, run.info["second_backbone"])
         if embeddings:
             self.backbone = other_embeddings(self.backbone, embeddings)
-        validation = run.score(self.round, "validation")
-        self.temperature = validation.temperature
-        self.thresholds: np.ndarray = thresholds(run, accept)
-        network, self.ood_score = (
-            getattr(find_method(run.method)(self.recipe), part) if part in run.outline.replaced else None
-            for part in ("network", "ood_score")
-        )
-        weights = checkpoint.load(run.folder.round(self.round) / "model.pt")
+        self.ood_score = _own_part(run, "ood_score")
+        self.acceptance, validation = acceptance_of(run, self.round, accept), run.model_scores(self.round, "validation")
+        self.decide = Decide(self.acceptance, validation.temperature, bool(self.ood_score))
+        self.calibrated = self._is_calibrated(run)
+        self.models = [self._load(run, "", validation.logits.shape[1])]
+        """The round's own model, and then the fold models if they decide."""
+        for fold in range(1, 1 + self.recipe.folds) if self.acceptance.by_folds else ():
+            self.models.append(self._load(run, f"fold-{fold}", run.score(self.round).logits.shape[1]))
+
+    def _is_calibrated(self, run: Run) -> bool:
+        """Whether its confidences rest on held-out images: by a purity curve, or else by the paper's temperature."""
+        if self.acceptance.by_folds:
+            return self.acceptance.curve.size > 0
+        fingerprint = run.info["fingerprint"]
+        return fingerprint["validation"] != fingerprint["labelled"] and not self.recipe.learn_validation
+
+    def _load(self, run: Run, folder: str, outputs: int) -> Model:
+        weights = checkpoint.load(run.folder.round(self.round) / folder / "model.pt")
         with self.device.own_randomness():
-            outputs = validation.logits.shape[1]
-            self.model = build_model(self.recipe, self.backbone, self.framing.size, outputs, network).eval()
+            model = build_model(self.recipe, self.backbone, self.framing.size, outputs, _own_part(run, "network"))
             if any(name.startswith("detector.") for name in weights):
-                find_method(run.method)(self.recipe).with_heads(self.model).eval()
-        self.model.load_state_dict(weights)
+                find_method(run.method)(self.recipe).with_heads(model)
+        model.load_state_dict(weights)
+        return model.eval()
 
     def _embed(self, backbone: Backbone, size: int | None, images: Images, what: str) -> Features:
         return embedder_for(backbone, size, self.device, self.recipe.int8).embed(images, what)
 
-    def _outputs(self, images: Images, what: str = "images") -> np.ndarray:
+    def _decided(self, images: Images, what: str = "images") -> pd.DataFrame:
         size, frozen = self.recipe.last_look.image_size, self.recipe.kind == "frozen"
         stored = self._embed(self.backbone, size, images, what) if frozen else with_pixels(images)
-        model, rows, parts = self.device.place(self.model), Rows(stored, self.device), []
+        models, rows, parts = list(map(self.device.place, self.models)), Rows(stored, self.device), []
         with progress("Predicting", len(images), "images") as bar:
             for block in np.array_split(np.arange(len(images)), len(images) // 1024 + 1):
-                parts.append(logits_of(model, rows, block, self.ood_score))
+                own, *folds = (logits_of(model, rows, block, self.ood_score) for model in models)
+                label, score, probabilities, accepted = self.decide(own, folds)
+                parts.append((label, probabilities.amax(dim=1), accepted, score))
                 bar.update(len(block))
-        return torch.cat(parts).numpy()
+        columns = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
+        return pd.DataFrame(dict(zip(("label", "confidence", "accepted", "score"), columns, strict=True)))
+
+    def _after_first_look(self, first_look: FirstLook, images: Images) -> pd.DataFrame:
+        """An image that is filtered out has the first look's class, and no score or confidence."""
+        features = self._embed(self.first_backbone, self.recipe.image_size, images, "images")
+        passed = first_look.passes(features)
+        second = self._decided(images.subset(passed), "images for a second look").set_index(np.flatnonzero(passed))
+        first = pd.DataFrame({"label": first_look.scores(features).top()[0], "accepted": False})
+        return pd.concat([second, first[~passed]]).sort_index().assign(second_look=passed)
 
     def predict(self, images: Images) -> pd.DataFrame:
-        if self.first_look:
-            features = self._embed(self.first_backbone, self.recipe.image_size, images, "images")
-            passed = self.first_look.passes(features)
-            second = self._outputs(images.subset(passed), "images for a second look")
-            outputs = self.first_look.merged(second, passed, features, np.arange(len(images)))
-        else:
-            outputs, passed = self._outputs(images), None
-        label, score = Scores.of(outputs, len(self.classes), self.temperature, bool(self.ood_score), passed).top()
-        accepted = (score >= self.thresholds[label]) & (True if passed is None else passed)
-        names = [self.classes[number] for number in label]
-        table = pd.DataFrame({"id": images.ids, "label": names, "confidence": expit(score), "accepted": accepted})
-        return table if passed is None else table.assign(second_look=passed)
+        table = self._after_first_look(self.first_look, images) if self.first_look else self._decided(images)
+        table.insert(0, "id", images.ids)
+        confidence = table["confidence"].astype(float) if self.calibrated else np.nan
+        return table.assign(label=[self.classes[number] for number in table["label"]], confidence=confidence)
+
+
+def _own_part(run: Run, part: str) -> Any:
+    """A part of a user's method, if they have replaced it."""
+    return getattr(find_method(run.method)(run.recipe), part) if part in run.outline.replaced else None
 
 
 def other_embeddings(trained_on: Backbone | None, file: str | Path) -> Precomputed:

@@ -8,17 +8,18 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from odstkit.data import Images
 from odstkit.data.fetch import SourceGone
 from odstkit.data.originals import as_file, originals
 from odstkit.data.shard import content_hash
 from odstkit.data.snapshot import saved_sources
+from odstkit.deploy import contents
 from odstkit.deploy.acceptance import Accept
 from odstkit.deploy.classifier import Classifier
+from odstkit.deploy.contents import Contents
 from odstkit.deploy.export_folder import MODEL, ONNX, TABLE, ExportFolder
-from odstkit.deploy.growth import with_added
+from odstkit.deploy.growth import added_photos
 from odstkit.deploy.onnx_file import check_onnx_packages, write_onnx
 from odstkit.deploy.standalone import Batches, batch_program, inputs_of, standalone_file
 from odstkit.errors import OdstError
@@ -27,11 +28,10 @@ from odstkit.labels.audit import finished_audit
 from odstkit.progress import progress, say
 from odstkit.remedies import command
 from odstkit.runs.run import Run
-from odstkit.stages import Selection
+from odstkit.runs.tables import finite
 
-COLUMNS = ["id", "label", "confidence", "file", "source", "problem"]
-
-
+COLUMNS = ["id", "label", "confidence", "file", "source", "problem", "score", "origin", "split"]
+NEGATIVES = "none"
 Writer = Callable[[Path], object]
 
 
@@ -42,7 +42,7 @@ class Result:
     kind: str
     pool: Images
     classes: tuple[str, ...]
-    selection: Selection
+    contents: Contents
     needs: list[Path]
     """Its folder and its sources."""
     if_moved: str
@@ -53,19 +53,28 @@ class Result:
     """For export.json, which is written last."""
 
 
-def export(run: Run, out: Path, accept: Accept, onnx: bool = False) -> None:
-    classifier, curated = Classifier(run, accept), run.curated()
+def export(run: Run, out: Path, accept: Accept, onnx: bool, round: int | None, training_set: bool) -> None:
+    classifier, task = Classifier(run, accept, round=round), run.task
+    curated = run.curated(classifier.round)
     files: dict[str, Writer] = {MODEL: lambda path: path.write_bytes(standalone_file(classifier))}
     if onnx:
         check_onnx_packages()
         files[ONNX] = lambda path: _write_onnx(run, classifier, path)
     needs, if_moved = [*saved_sources(run.path), run.path], command("resume", run.path, pool="PATH")
-    pool, selection = with_added(run, classifier, curated.selection)
-    new = {"new": len(selection) - len(curated.selection)} if len(pool) > len(run.task.pool) else {}
-    facts = _facts(run, classifier, accept) | {"counts": curated.counts() | new}
-    write(Result("run", pool, run.classes, selection, needs, if_moved, files, facts), out)
-    if new:
-        say(f"Of the {len(pool) - len(run.task.pool):,} photos that were added later, it holds {new['new']:,}.")
+    parts, counts = [contents.selected(task.pool, curated.selection, curated.selection.chance)], curated.counts()
+    negatives = [contents.rejected(task.pool, run.verdicts(classifier.round))]
+    if added := added_photos(run, classifier):
+        parts.append(added.selected)
+        negatives.append(added.rejected)
+        counts["new"] = len(added.selected.images)
+    held = contents.together(parts)
+    if training_set:
+        roles = [role for role in contents.SPLITS if role in task.sets and (role != "validation" or task.held_out)]
+        held = contents.training_set(contents.together([held, *negatives]), {role: task.sets[role] for role in roles})
+    facts = _facts(run, classifier, accept) | {"counts": counts}
+    write(Result("run", task.pool, run.classes, held, needs, if_moved, files, facts), out)
+    if added:
+        say(f"Of the {added.photos:,} photos that were added later, it holds {counts['new']:,}.")
     if curated.changed:
         say(str(curated))
 
@@ -80,11 +89,11 @@ def write(result: Result, out: Path) -> None:
     with ExportFolder.opened(out, in_pool) as folder:
         for name in (TABLE, *result.files):
             folder.check_unedited(name)
-        table = _copy_images(result, folder)
+        table, homes = _copy_images(result, folder)
         write_csv(folder.draft / TABLE, COLUMNS, (list(row.values()) for row in table))
         for name, writer in result.files.items():
             writer(folder.draft / name)
-        folder.publish(result.facts, [row["file"] for row in table if row["file"]])
+        folder.publish(result.facts, [row["file"] for row in table if row["file"]], homes)
     if missing := sum(not row["file"] for row in table):
         say(f"{missing:,} originals could not be copied. The column 'problem' of {TABLE} says why.")
     if others := len(folder.others() - {row["file"] for row in table}):
@@ -106,32 +115,36 @@ def _write_onnx(run: Run, classifier: Classifier, path: Path) -> None:
 
 
 def _facts(run: Run, classifier: Classifier, accept: Accept) -> dict[str, Any]:
-    audit, feedback, confidence = finished_audit(run), run.feedback(run.best), expit(classifier.thresholds).tolist()
+    round, confidence = classifier.round, classifier.acceptance.confidence.tolist()
+    audit, feedback = finished_audit(run) if round == run.best else None, run.feedback(round)
     return {
         "classes": run.classes,
         "method": run.method,
-        "round": run.best,
+        "round": round,
         "rule": str(run.rule),
         "accept": accept,
         "accepts_from_confidence": min(confidence),
         "accepts_from_confidence_by_class": confidence,
-        "estimate": asdict(run.estimate()),
+        "calibrated": classifier.calibrated,
+        "estimate": asdict(run.estimate(round)),
         "audit": audit and {"summary": str(audit), "table": audit.records()},
         "simulated_labels": feedback.simulated and len(feedback) > 0,
         "versions": run.info["versions"],
     }
 
 
-def _copy_images(result: Result, folder: ExportFolder) -> list[dict[str, Any]]:
-    """Write the originals into the draft, and give the table's rows."""
-    pool, selection, taken = result.pool, result.selection, set[str]()
-    homes = [_unique("images/", name, "", taken) + "/" for name in result.classes]
-    taken |= {name.casefold() for name in folder.others() - folder.changed}
-    ids, hashes, table = pool.ids_at(selection.index), pool.hashes_at(selection.index), {}
+def _copy_images(result: Result, folder: ExportFolder) -> tuple[list[dict[str, Any]], list[str]]:
+    """Write the originals into the draft. Gives the table's rows, and the class folders of a training set."""
+    held, taken, places = result.contents, set[str](), np.arange(len(result.contents.images))
+    homes = [_unique("", name, "", taken) for name in (*result.classes, NEGATIVES)]
+    names = [*result.classes, homes[contents.NEGATIVE]]
+    taken = {name.casefold() for name in folder.others() - folder.changed}
+    ids, hashes, table = held.images.ids_at(places), held.images.hashes_at(places), {}
+    confidence, score = finite(held.confidence), finite(held.score)
     earlier = cache(lambda: {content_hash((folder.path / name).read_bytes()): name for name in folder.untouched})
-    with progress("Copying the selection", len(selection), "images") as bar:
-        for place, source, content in originals(pool, selection.index):
-            label, name, problem = selection.label[place], "", ""
+    with progress("Copying the images", len(places), "images") as bar:
+        for place, source, content in originals(held.images, places):
+            label, split, name, problem = held.label[place], str(held.split[place]), "", ""
             if isinstance(content, SourceGone):
                 raise _unreadable(result, str(content))
             if isinstance(content, Exception):
@@ -140,15 +153,17 @@ def _copy_images(result: Result, folder: ExportFolder) -> list[dict[str, Any]]:
                     content = (folder.path / earlier()[hashes[place]]).read_bytes()
             if not isinstance(content, Exception):
                 data, ending = as_file(ids[place], content)
-                name = _unique(homes[label], PurePosixPath(ids[place]).stem, ending, taken)
+                home = PurePosixPath("images", split, homes[label])
+                name = _unique(f"{home}/", PurePosixPath(ids[place]).stem, ending, taken)
                 folder.write(name, data)
-            values = [ids[place], result.classes[label], float(expit(selection.score[place])), name, source, problem]
-            table[place] = dict(zip(COLUMNS, values, strict=True))
+            values = [ids[place], names[label], confidence[place], name, source, problem, score[place]]
+            table[place] = dict(zip(COLUMNS, [*values, str(held.origin[place]), split], strict=True))
             bar.update()
     rows = [table[place] for place in sorted(table)]
-    if rows and all(row["problem"] for row in rows):
-        raise _unreadable(result, f"none of the {len(rows):,} is as it was ({rows[0]['problem']})")
-    return rows
+    from_pool = [row for row in rows if row["origin"] != "labelled"]
+    if from_pool and all(row["problem"] for row in from_pool):
+        raise _unreadable(result, f"none of the {len(from_pool):,} is as it was ({from_pool[0]['problem']})")
+    return rows, [f"images/{split}/{homes[label]}" for split in set(held.split) - {""} for label in set(held.label)]
 
 
 def _unreadable(result: Result, reason: str) -> OdstError:

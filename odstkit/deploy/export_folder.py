@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from odstkit.errors import OdstError
 from odstkit.files import check_format, read_json, write_json
 
-FORMAT = 2
+FORMAT = 3
 RECORD, TABLE, MODEL = "export.json", "selection.csv", "model.pt2"
 ONNX, SCORES, EMBEDDINGS, REPORT = "model.onnx", "scores.csv", "embeddings.npz", "report.html"
 BESIDE_IMAGES = {TABLE, MODEL, ONNX, SCORES, EMBEDDINGS, REPORT}
@@ -35,7 +35,7 @@ def checksum(path: Path) -> str:
 def _is_export_file(name: str) -> bool:
     """A record is only text, so it is not trusted to name any other file."""
     parts = PurePosixPath(name).parts
-    return name in BESIDE_IMAGES or (len(parts) == 3 and parts[0] == "images" and ".." not in parts)
+    return name in BESIDE_IMAGES or (len(parts) in (3, 4) and parts[0] == "images" and ".." not in parts)
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,9 @@ class ExportFolder:
 
     def others(self) -> set[str]:
         """The images here that are a person's own, or that a person has changed."""
-        present = {file.relative_to(self.path).as_posix() for file in self.path.glob("images/*/*")}
+        present = {
+            file.relative_to(self.path).as_posix() for file in self.path.glob("images/*/**/*") if not file.is_dir()
+        }
         return present - self.untouched.keys()
 
     def check_unedited(self, name: str) -> None:
@@ -109,16 +111,22 @@ class ExportFolder:
         (self.draft / name).parent.mkdir(parents=True, exist_ok=True)
         (self.draft / name).write_bytes(content)
 
-    def publish(self, facts: dict[str, Any], images: list[str]) -> None:
-        """Move the draft into place. Meanwhile the record names both exports' files, so a kill leaves no strays."""
+    def publish(self, facts: dict[str, Any], images: list[str], folders: list[str]) -> None:
+        """Move the draft into place. Meanwhile the record names both exports' files, so a kill leaves no strays.
+
+        The `folders` are made even if they stay empty, so that every split of a training set lists the same classes.
+        """
         beside = [name for name in sorted(BESIDE_IMAGES) if (self.draft / name).exists()]
         sums = {name: checksum(self.draft / name) for name in [*images, *beside]}
         record = {"format": FORMAT} | facts | {"files": images, "checksums": sums}
         write_json(self.path / RECORD, record | {"replacing": self.untouched})
         for name in sorted(self.untouched.keys() - sums.keys()):  # First, since a new name may differ only in case.
             (self.path / name).unlink(missing_ok=True)
-            with suppress(OSError):  # Its folder goes too, if that is now empty.
-                (self.path / name).parent.rmdir()
+        for folder in sorted(self.path.glob("images/**/"), reverse=True):
+            with suppress(OSError):  # Only an empty one goes.
+                folder.rmdir()
+        for name in folders:
+            (self.path / name).mkdir(parents=True, exist_ok=True)
         for name in sums:
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (self.draft / name).replace(self.path / name)

@@ -1,22 +1,22 @@
 """Photos that came to a run's pool after it was trained. Its reported model scores them, and its export holds them."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
 
 from odstkit.data import Images
 from odstkit.data.copies import copies_of
 from odstkit.data.images import join
 from odstkit.data.readers import read_source
+from odstkit.deploy import contents
 from odstkit.deploy.classifier import Classifier
+from odstkit.deploy.contents import Contents
 from odstkit.errors import OdstError
 from odstkit.files import check_format, read_json, write_csv, write_json
 from odstkit.labels import Curated, Feedback
 from odstkit.runs.run import Run
-from odstkit.stages import Selection
 
 FORMAT = 1
 RECORD, TABLE = "added.json", "added.csv"
@@ -38,30 +38,38 @@ def grow_run(run: Run) -> pd.DataFrame:
     if len(new):  # As at the start, no copy of a labelled, validation or test image joins the pool.
         known = join([task.sets[role] for role in ("labelled", "validation", "test") if role in task.sets])
         new = new.subset(copies_of(known, new, task.copies) < 0)
-    table = classifier.predict(new) if len(new) else pd.DataFrame(columns=["id", "label", "confidence", "accepted"])
+    table = (
+        classifier.predict(new)
+        if len(new)
+        else pd.DataFrame(columns=["id", "label", "confidence", "accepted", "score"])
+    )
     write_csv(run.path / TABLE, list(table), table.itertuples(index=False))
     added = [f"{content:016x}" for content in new.hashes_at(np.arange(len(new))).tolist()]
     write_json(run.path / RECORD, {"format": FORMAT, "hashes": added})
     return table
 
 
-def with_added(run: Run, classifier: Classifier, selection: Selection) -> tuple[Images, Selection]:
-    """The pool and its selection, followed by the added photos and those of them that are accepted or confirmed."""
-    pool, path = run.task.pool, run.path / RECORD
+class Added(NamedTuple):
+    photos: int
+    selected: Contents
+    """Those that the model accepts, or that people confirmed."""
+    rejected: Contents
+
+
+def added_photos(run: Run, classifier: Classifier) -> Added | None:
+    path = run.path / RECORD
     record: dict[str, Any] = read_json(path) if path.exists() else {"format": FORMAT, "hashes": []}
     check_format(path, record.get("format"), FORMAT)
     if not record["hashes"]:
-        return pool, selection
+        return None
     present = _source(run)
     added = present.subset(present.find(np.array([int(each, 16) for each in record["hashes"]], np.uint64)))
     if not len(added):
-        return pool, selection
+        return None
     table = classifier.predict(added).query("accepted")
     labels = np.array([run.classes.index(name) for name in table["label"]], np.int64)
-    scores = logit(table["confidence"].to_numpy(float).clip(max=1 - 1e-9))
-    accepted = replace(selection, index=table.index.to_numpy(), label=labels, score=scores)
-    new = Curated.of(accepted, Feedback.of(run.labels.history(), replace(run.task, pool=added, truth=None))).selection
-    index, label = np.append(selection.index, len(pool) + new.index), np.append(selection.label, new.label)
-    return join([pool, added]), replace(
-        selection, index=index, label=label, score=np.append(selection.score, new.score)
-    )
+    columns = {"index": table.index.to_numpy(), "label": labels, "score": table["score"].to_numpy()}
+    accepted = replace(run.select(classifier.round), **columns, curve=classifier.acceptance.curve)
+    answers = Feedback.of(run.labels.history(), replace(run.task, pool=added, truth=None))
+    new = Curated.of(accepted, answers).selection
+    return Added(len(added), contents.selected(added, new, new.chance), contents.rejected(added, answers))

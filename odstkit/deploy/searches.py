@@ -2,7 +2,7 @@
 
 import io
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from odstkit.curate.search import Search
 from odstkit.curate.standing import Standing
 from odstkit.data import Images
-from odstkit.deploy.acceptance import ROUNDING, Accept
+from odstkit.deploy import contents
+from odstkit.deploy.acceptance import ROUNDING, Accept, interpolate
 from odstkit.deploy.classifier import other_embeddings
 from odstkit.deploy.export import Result, Writer, write
 from odstkit.deploy.export_folder import EMBEDDINGS, MODEL, ONNX, REPORT, SCORES
@@ -58,8 +59,7 @@ class SearchHeads(nn.Module):
 
     def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         scores = nn.functional.normalize(vectors - self.centre) @ self.weight.T + self.bias
-        steps = ((scores[..., None] - self.knots[:, :-1]) / self.knots.diff().clamp(min=1e-9)).clamp(0, 1)
-        log_odds = self.levels[:, 0] + (steps * self.levels.diff()).sum(dim=2)
+        log_odds = interpolate(scores, self.knots, self.levels)
         passes = scores >= self.thresholds - ROUNDING
         return log_odds, passes.gather(1, log_odds.argmax(dim=1, keepdim=True))[:, 0]
 
@@ -95,8 +95,9 @@ class SearchClassifier:
         features = self.embedder.embed(images)
         parts = [self.heads(torch.from_numpy(features.take(rows))) for rows in images.blocks(1024)]
         log_odds, accepted = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
-        labels, confidence = np.array(self.classes, object)[log_odds.argmax(axis=1)], expit(log_odds.max(axis=1))
-        return pd.DataFrame({"id": images.ids, "label": labels, "confidence": confidence, "accepted": accepted})
+        labels, score = np.array(self.classes, object)[log_odds.argmax(axis=1)], log_odds.max(axis=1)
+        columns = {"id": images.ids, "label": labels, "confidence": expit(score), "accepted": accepted, "score": score}
+        return pd.DataFrame(columns)
 
 
 class Models:
@@ -124,7 +125,18 @@ class Models:
         self.differences[ONNX] = write_onnx(self.program, self.samples, path)
 
 
-def export_search(search: Search, out: Path, accept: Accept, report: str, embeddings: bool, onnx: bool | None) -> None:
+def _examples(search: Search, standing: Standing, exported: Images) -> Images:
+    """The search's examples with their classes, apart from those that are `exported` from the pool already."""
+    present = set(exported.hashes_at(np.arange(len(exported))).tolist())
+    named = {content: name for content, name in standing.leads.examples.items() if content not in present}
+    images = search.materials.examples.images(list(named)) if named else exported.subset(np.arange(0))
+    labels = np.array([standing.classes.index(name) for name in named.values()], np.int32)
+    return replace(images, labels=labels, classes=standing.classes)
+
+
+def export_search(
+    search: Search, out: Path, accept: Accept, report: str, embeddings: bool, onnx: bool | None, training_set: bool
+) -> None:
     """`report` is the page to put beside the images. If `onnx` is None, that is written if it is installed."""
     standing = search.complete_standing()
     if onnx:
@@ -157,4 +169,8 @@ def export_search(search: Search, out: Path, accept: Accept, report: str, embedd
         "versions": versions(),
     }
     needs, if_moved = [search.path, *search.folder.sources()], command("find", "POOL", out=search.path)
-    write(Result("search", pool.images, standing.classes, standing.curated, needs, if_moved, files, facts), out)
+    held = contents.selected(pool.images, standing.curated, standing.curated.confidence)
+    if training_set:
+        held = contents.together([held, contents.rejected(pool.images, standing.feedback)])
+        held = contents.training_set(held, {"labelled": _examples(search, standing, held.images)})
+    write(Result("search", pool.images, standing.classes, held, needs, if_moved, files, facts), out)

@@ -18,6 +18,8 @@ from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.metrics import top_score
 from odstkit.models.backbone import Backbone
 from odstkit.models.encoders.precomputed import Precomputed
+from odstkit.training import Model
+from odstkit.training.scoring import OodScore
 
 
 def frame(images: Tensor, framing: Framing) -> Tensor:
@@ -64,6 +66,19 @@ def encoder_of(framing: Framing, backbone: Backbone | None, size: int | None) ->
     return nn.Identity() if isinstance(backbone, Precomputed) else Encode(framing, backbone, size)
 
 
+class Outputs(nn.Module):
+    """A model's logits, with a user's OOD score as one more column."""
+
+    def __init__(self, model: Model, ood_score: OodScore | None) -> None:
+        super().__init__()
+        model = deepcopy(model).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.network, self.head, self.ood_score = nn.Sequential(model.prepare, model.trunk), model.head, ood_score
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logits = self.head(features := self.network(inputs))
+        return torch.cat([logits, self.ood_score(logits, features)[:, None]], dim=1) if self.ood_score else logits
+
+
 class Batches(nn.Module):
     """Upright uint8 RGB images (N, 3, H, W), of any size, to each class's probability and whether they are accepted.
 
@@ -72,26 +87,20 @@ class Batches(nn.Module):
 
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
-        self.classes, self.temperature, recipe = len(classifier.classes), classifier.temperature, classifier.recipe
-        self.thresholds = nn.Buffer(torch.tensor(classifier.thresholds, dtype=torch.float32))
+        self.classes, self.decide, recipe = len(classifier.classes), classifier.decide, classifier.recipe
         frozen = classifier.backbone if recipe.kind == "frozen" else None
         self.encode = encoder_of(classifier.framing, frozen, recipe.last_look.image_size)
-        model = deepcopy(classifier.model).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-        self.network = nn.Sequential(model.prepare, model.trunk)
-        self.head, self.ood_score, self.first_look = model.head, classifier.ood_score, None
+        self.networks = nn.ModuleList(Outputs(model, classifier.ood_score) for model in classifier.models)
+        self.first_look = None
         if first_look := classifier.first_look:
             first, self.cut = first_look.head(), first_look.cut
             encode = Encode(classifier.framing, classifier.first_backbone, recipe.image_size)
             self.first_look = nn.Sequential(encode, first.prepare, first.head)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.network(self.encode(images))
-        uncalibrated = self.head(features)
-        logits = uncalibrated / self.temperature
-        score, label = top_score(logits, self.classes)
-        if self.ood_score:
-            score = self.ood_score(uncalibrated, features)
-        probabilities, accepted = logits.softmax(dim=1)[:, : self.classes], score >= self.thresholds[label]
+        inputs = self.encode(images)
+        own, *folds = (network(inputs) for network in self.networks)
+        _, _, probabilities, accepted = self.decide(own, folds)
         if self.first_look is None:
             return probabilities, accepted
         first = self.first_look(images)

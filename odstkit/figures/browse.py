@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 import numpy as np
-from scipy.special import expit
 
 from odstkit.data.shuffle import shuffled
 from odstkit.errors import OdstError, unknown
 from odstkit.labels import Answer, Feedback
 from odstkit.metrics import UNKNOWN
 from odstkit.runs.run import Run, RunLike
+from odstkit.stages.purity import confidence_at
 
 Order = Literal["most confident", "random", "nearest the threshold"]
 ORDERS = get_args(Order)
@@ -25,13 +25,15 @@ class RankedImages:
     rows: np.ndarray
     label: np.ndarray
     score: np.ndarray
+    curve: np.ndarray
+    """The round's purity curve."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @property
     def confidence(self) -> np.ndarray:
-        return expit(self.score)
+        return confidence_at(self.curve, self.score)
 
     def page(self, start: int, count: int, order: Order = "most confident") -> "RankedImages":
         """`count` images from the place `start` on. The cost does not grow with the list."""
@@ -42,7 +44,7 @@ class RankedImages:
             places = shuffled(places, len(self), key=0)
         if order == "nearest the threshold":
             places = len(self) - 1 - places
-        return RankedImages(self.rows[places], self.label[places], self.score[places])
+        return RankedImages(self.rows[places], self.label[places], self.score[places], self.curve)
 
 
 def class_number(run: Run, name: str | int) -> int:
@@ -55,17 +57,17 @@ def class_number(run: Run, name: str | int) -> int:
 def class_images(run: Run, round: int, label: int | None, accepted: bool = False) -> RankedImages:
     """A class's selection or, with `accepted`, all of its images above the threshold. None is every class."""
     if label is None:
-        each = [vars(class_images(run, round, label, accepted)).values() for label in range(len(run.classes))]
-        rows, labels, score = map(np.concatenate, zip(*each, strict=True))
+        each = [class_images(run, round, label, accepted) for label in range(len(run.classes))]
+        rows, labels, score = map(np.concatenate, zip(*((one.rows, one.label, one.score) for one in each), strict=True))
         order = np.argsort(-score, kind="stable")
-        return RankedImages(rows[order], labels[order], score[order])
+        return RankedImages(rows[order], labels[order], score[order], run.select(round).curve)
     selection = run.select(round)
     if accepted and run.rule.name != "own":
         rows, score = run.ranking(round).top(label, selection.accepted[label])
     else:
         span = slice(*np.searchsorted(selection.label, [label, label + 1]))
         rows, score = selection.index[span], selection.score[span]
-    return RankedImages(rows, np.broadcast_to(label, len(rows)), score)
+    return RankedImages(rows, np.broadcast_to(label, len(rows)), score, selection.curve)
 
 
 def exclusive_images(run: Run, other: Run, round: int, label: int | None = None) -> RankedImages:
@@ -75,7 +77,7 @@ def exclusive_images(run: Run, other: Run, round: int, label: int | None = None)
     mine, theirs = (each.select(min(round, each.rounds)) for each in (run, other))
     places = np.flatnonzero(~np.isin(mine.index, theirs.index) & (label is None or mine.label == label))
     places = places[np.argsort(-mine.score[places], kind="stable")]
-    return RankedImages(mine.index[places], mine.label[places], mine.score[places])
+    return RankedImages(mine.index[places], mine.label[places], mine.score[places], mine.curve)
 
 
 def answers_about(run: Run, rows: np.ndarray) -> Feedback:

@@ -35,8 +35,9 @@ from odstkit.figures.style import (
 from odstkit.figures.whatif import Outcome, WhatIf
 from odstkit.files import read_json
 from odstkit.runs.run import Run, RunLike
+from odstkit.stages import checked_fit
 from odstkit.stages.calibration import GRID, ece_curve
-from odstkit.stages.purity import top_of
+from odstkit.stages.purity import chance_at, top_of
 
 TITLES = {
     "validation_accuracy": "Validation accuracy",
@@ -254,10 +255,11 @@ def purity(run: RunLike, round: int | None = None) -> Figure:
     run = Run.of(run)
     number = (run.best if round is None else round) if run.rule.cross_fitted else 0
     figure, [axes] = panels_of(1, 4.8, 3, f"{_named(run, number)}: purity of the best images")
-    if (curve := run.purity_fit(number).curve) is not None:
-        rows, label, score = top_of(run.held_out(number).pool, curve.floor, max(100, int(2 * curve.count)))
+    held = run.held_out(number)
+    if run.estimate(number).relevant is not None and (curves := checked_fit(held, run.classes).curves):
+        rows, label, score = top_of(held.pool, max(100, int(2 * curves.right)))
         taken = np.arange(1, len(rows) + 1)
-        axes.plot(taken, 100 * np.cumsum(curve.at(score)) / taken, color=BLUE, label="estimated, with no extra labels")
+        axes.plot(taken, 100 * np.cumsum(chance_at(curves.curve, score)) / taken, color=BLUE, label="estimated")
         if run.task.truth is not None and not np.any(run.task.truth[rows] == metrics.UNKNOWN):
             axes.plot(taken, 100 * np.cumsum(run.task.truth[rows] == label) / taken, "--", color=ORANGE, label="true")
         if run.recipe.purity:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from odstkit.data.corruptions import EXTRA, dataset_of
 from odstkit.figures import plots
@@ -21,6 +20,7 @@ from odstkit.notices import about_first_look, notices
 from odstkit.runs.run import Run
 from odstkit.runs.tables import corrupted_accuracies, work_done
 from odstkit.selftrain.evaluation import by_truth
+from odstkit.stages.purity import confidence_at
 from odstkit.version import __version__
 
 MOST_TILES = 1500
@@ -33,7 +33,9 @@ def stops_table(run: Run, round: int) -> tuple[list[str], list[list[str]]]:
     confirmed = np.bincount(selection.label[np.isinf(selection.score)], minlength=len(run.classes))
 
     def level(score: float) -> str:
-        return "none reaches it" if score == np.inf else "" if score == -np.inf else f"{expit(score):.4f}"
+        if np.isinf(score):
+            return "none reaches it" if score > 0 else ""
+        return f"{confidence_at(selection.curve, np.array(score)):.4f}"
 
     columns = {
         "Class": run.classes,
@@ -180,7 +182,7 @@ def write_report(run: Run) -> Path:
         plots={
             "curves": plots.curves(run, curves) if run.rounds else plots.training(run),
             "bars": plots.class_bars(run) if run.rule.selects else None,
-            "purity": None if own or estimate.too_weak else plots.purity(run),
+            "purity": None if estimate.relevant is None else plots.purity(run),
             "view": [relevance_scores(run), accepted_confidences(run)] if compared and run.rule.selects else [],
             "reliability": plots.reliability(run) if len(run.classes) > 1 else None,
         },

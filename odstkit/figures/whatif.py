@@ -39,9 +39,11 @@ class WhatIf:
 
     def __init__(self, run: Run, round: int) -> None:
         self.run, self.round, self.ranking = run, round, run.ranking(round)
+        self.curve = run.select(round).curve
         known, labels = run.score(round, "validation"), run.task.validation.labels
         if run.rule.cross_fitted:
-            _, known, labels = run.held_out(round)
+            held = run.held_out(round)
+            known, labels = held.known, held.labels
         given = None
         with suppress(MethodNotGiven):  # That set may not be scored yet.
             given = run.score(round, "ood_validation") if run.task.ood_validation else None
@@ -104,5 +106,5 @@ class WhatIf:
     def around_cut(self, label: int, selected: int, count: int) -> tuple[RankedImages, RankedImages]:
         """The last `count` images that are selected, and the first `count` that are not."""
         rows, score = self.ranking.top(label, selected + count)
-        ranked = RankedImages(rows, np.broadcast_to(label, len(rows)), score)
+        ranked = RankedImages(rows, np.broadcast_to(label, len(rows)), score, self.curve)
         return ranked.page(max(0, selected - count), min(count, selected)), ranked.page(selected, count)

@@ -14,7 +14,10 @@ from odstkit.labels.answers import Answer, Label, as_answer
 from odstkit.labels.subject import Subject
 from odstkit.labels.verdict import Verdict, verdict
 from odstkit.metrics import OUTLIER, UNKNOWN
-from odstkit.stages import Ranking, Scores
+from odstkit.stages import Judged, Ranking, Scores
+
+DRAWN_BY_THE_KIT = ("random", "review", "audit")
+"""These are drawn by chance or by score. An image that is flagged or imported may have been picked for its answer."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +149,20 @@ class Feedback:
             found, name = self.verdicts[rows[place]], self.classes[labels[place]]
             wrong[place] = name in found.barred or found.name not in (None, name)
         return wrong
+
+    def judged(self, scores: Scores) -> Judged:
+        """The rows whose answers say whether the class that `scores` predicts is right.
+
+        An image that was only called relevant counts as right, or a random draw would give nothing but wrong ones.
+        """
+        rows = self._where(lambda each: each.name or each.one_of or each.barred)
+        labels = scores.top(rows)[0]
+        wrong = self.overrules(rows, labels)
+        known = wrong | np.isin(rows, self._where(lambda each: each.name or (each.one_of and not each.unsure)))
+        drawn = np.isin(rows, [row for row, answer in self.answers if answer.label.drawn in DRAWN_BY_THE_KIT])
+        if self.simulated:  # A simulated OOD-validation set passes over the relevant images.
+            drawn &= ~np.isin(rows, self.ood)
+        return Judged(rows[known], ~wrong[known], drawn[known])
 
     @property
     def negatives(self) -> tuple[np.ndarray, np.ndarray]:

@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from odstkit.data import Task
+from odstkit.data import Images, Task
 from odstkit.errors import OdstError
-from odstkit.labels.feedback import Feedback
+from odstkit.labels.feedback import DRAWN_BY_THE_KIT, Feedback
 from odstkit.labels.sampling import review_order
 from odstkit.labels.store import LabelStore
 from odstkit.metrics import OUTLIER
 from odstkit.progress import say
 from odstkit.recipe import Recipe
-from odstkit.stages import Scores, Selection, ood_labels_needed
+from odstkit.stages import HeldOut, Judged, Scores, Selection, ood_labels_needed
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,20 @@ class AnswerSource:
         count = (self.recipe.review - len(reviews)) // max(1, self.recipe.rounds - round)
         rows = review_order(used.ranking(pool), selection, answers, count)
         return answers + Feedback.simulate(rows, "review", self.task)
+
+    def held_out(self, pool: Scores, known: Scores, images: Images, answers: Feedback) -> HeldOut:
+        """Held-out scores with all that is known of them. `known` are those of the labelled `images`.
+
+        A labelled image that came out of the pool still tells of it. One that a search found was drawn by its score.
+        """
+        in_pool = {copy.match for copy in self.task.left_out if copy.set == "pool"}
+        rows = np.flatnonzero([id in in_pool for id in images.ids]) if in_pool else np.empty(0, np.int64)
+        hashes = images.hashes_at(rows).tolist()
+        history = self.store.history(hashes) if self.store and hashes else ()
+        drawn = {answer.label.hash for answer in history if answer.label.drawn in DRAWN_BY_THE_KIT}
+        right = known.top(rows)[0] == images.labels[rows]
+        from_pool = Judged(rows, right, np.array([each in drawn for each in hashes], bool))
+        return HeldOut(pool, known, images.labels, answers.judged(pool), from_pool)
 
     def outliers(self, pool: Scores, given: Scores | None, answers: Feedback) -> Scores | None:
         """The OOD-validation set's scores: of the labelled random draws if there are enough, else of the task's set."""

@@ -39,7 +39,7 @@ class Procedure:
     student: type[Method] | None = None
     """None for a procedure without rounds."""
     with_background: type[Method] | None = None
-    """Takes the place of both in cross-fitting, and where there is a single class."""
+    """Takes the place of both where there is a single class."""
     ood_threshold: bool = False
     sees_outliers: bool = True
     """Whether its models learn that most of the pool is of no class."""

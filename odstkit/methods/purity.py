@@ -1,7 +1,7 @@
 """The purity rule, which is ours and not the paper's: its cut, and the models that rank the pool for it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,17 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from odstkit import stages
-from odstkit.errors import some
-from odstkit.methods.negatives import NEGATIVES, negatives_weight
-from odstkit.methods.rules import Candidates, QuotaRule, latest_as_accurate
-from odstkit.progress import say
-from odstkit.stages import Scores, Selection
-from odstkit.stages.purity import PurityCurve, longest_as_pure, pool_cut
-from odstkit.stages.selection import OOD_THRESHOLD, cut_for_counts
+from odstkit.methods.rules import Candidates, QuotaRule
+from odstkit.stages import Acceptance, HeldOut, Selection, checked_fit
+from odstkit.stages.selection import OOD_THRESHOLD
 from odstkit.training import Batch, Method, Model, Recipe, Stream, TrainingSet, send
 
-ACCEPTED_SLACK = 0.05
-"""How much less pure than the selection, by estimate, the pool images that a round's model accepts may be."""
+MOST_FOR_NEGATIVES = 0.5
 
 
 class Background(Method):
@@ -45,9 +40,13 @@ class Background(Method):
                 "labelled": Stream("labelled", ratio=1 - share),
                 "selected": Stream("pool", ratio=share, rows=data.selected),
                 "rest": Stream("pool"),
-                "negatives": NEGATIVES,
+                "negatives": Stream("negatives", ratio=1 / 4),
             }
-            self.weights |= {"labelled": 1 - share, "selected": share, "negatives": negatives_weight(data)}
+            # A negative keeps the weight that it had in the pool, and counts as a labelled image on top.
+            count = len(data.excluded)
+            negatives = recipe.pool_weight * min(1, count / len(data.pool))
+            negatives += min(MOST_FOR_NEGATIVES, count / len(data.labelled))
+            self.weights |= {"labelled": 1 - share, "selected": share, "negatives": negatives}
 
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
         terms, outputs = {}, model.together(*(part.strong for part in batch.values()))
@@ -59,7 +58,7 @@ class Background(Method):
                 continue
             wanted = part.labels if name == "labelled" else torch.full_like(part.labels, self.classes)
             if name == "selected" and self.targets is not None:
-                wanted = send(self.targets.scores.logits[part.rows].argmax(axis=1), logits.device)
+                wanted = send(self.targets.labels(part.rows), logits.device)
             terms[name] = self.weights[name] * F.cross_entropy(logits, wanted)
         return terms
 
@@ -73,46 +72,21 @@ class PurityRule(QuotaRule):
         return f"odstkit's purity rule, target {self.recipe.purity:g}"
 
     def select(self, found: Candidates) -> Selection:
-        """The cut is placed as if nothing were reviewed, so reviews add to the purity and never lower the bar."""
+        """The unseen images meet the purity by themselves, so confirmed ones add to it and never lower the bar."""
         assert self.recipe.purity is not None
         pool, outside = found.pool, self.ood_threshold(found)
-        cut = math.inf if found.curve is None else pool_cut(pool, found.curve, self.recipe.purity)
+        cut = found.curves.unseen_cut(self.recipe.purity) if found.curves else math.inf
         selection = stages.select(pool, np.full(pool.classes, cut), outside, quota=len(pool) + 1, barred=found.barred)
         reasons = np.where(selection.stopped_by == OOD_THRESHOLD, OOD_THRESHOLD, "purity target")
         return replace(selection, stopped_by=reasons, quota=0)
 
-    def accepts_from(
-        self, selection: Selection, pool: Scores, own: Scores, curve: PurityCurve | None, names: Sequence[str]
-    ) -> np.ndarray:
-        """The cut is on the fold models' scores. The round's model gets one that as many pool images pass, or fewer
-        where it ranks them so much worse that they would be less pure. That judgement is rough, so half always pass.
-        """
-        if curve is None:
-            return np.full(pool.classes, np.inf)
-        selected = stages.select(pool, selection.cut, quota=len(pool) + 1)
-        accepted = stages.select(own, cut_for_counts(own, selected.counts), quota=len(pool) + 1)
-        label, score = pool.top(accepted.index)
-        chance, counts = curve.at(score) * (label == accepted.label), selected.counts
-        for each in np.flatnonzero(counts):
-            wanted = curve.at(selected.score[selected.label == each]).mean() - ACCEPTED_SLACK
-            counts[each] = longest_as_pure(chance[accepted.label == each], wanted)
-        half = (selected.counts + 1) // 2
-        if poor := [name for name, short in zip(names, counts < half, strict=True) if short]:
-            say(
-                f"Warning: this round's model ranks the pool worse than the selection does for {some(poor)}, so "
-                "what `predict` accepts may be less pure. Look it over, or label more images."
-            )
-        return cut_for_counts(own, np.maximum(counts, half))
+    def acceptance(self, selection: Selection, scores: Callable[[], HeldOut], names: Sequence[str]) -> Acceptance:
+        """New images get a curve and a cut of their own, since they are scored without neighbours."""
+        assert self.recipe.purity is not None
+        if not selection.curve.size or (curves := checked_fit(scores(), names).curves) is None:
+            return Acceptance(np.full(len(names), np.inf), by_folds=True)
+        return Acceptance(np.maximum(curves.cut(self.recipe.purity), selection.ood_threshold), True, curves.curve)
 
     def reported(self, rows: list[dict[str, Any]], validation_images: int) -> int:
-        """The last round whose validation accuracy is within two standard errors of the best.
-
-        Rounds are passed over that are too weak, or whose selection has collapsed to a tenth of an earlier one's.
-        """
-        usable, largest = [], 0
-        for row in rows:
-            if not row.get("too_weak") and row["selected"] >= largest / 10:
-                usable.append(row)
-            if row.get("purity_low") is not None:
-                largest = max(largest, row["selected"])
-        return latest_as_accurate(usable or rows, validation_images)
+        """The last round that was better than the one before it to be reported."""
+        return max(row["round"] for row in rows if row["improves"])

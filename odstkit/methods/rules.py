@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from odstkit import stages
-from odstkit.stages import NOTHING, PurityCurve, Scores, Selection, cut_for_counts, select_rows
+from odstkit.stages import NOTHING, Acceptance, Curves, HeldOut, Scores, Selection, cut_for_counts, select_rows
 from odstkit.training import Recipe, Relevance
 
 
@@ -28,7 +28,7 @@ class Candidates:
     """Of the OOD-validation set, for a + method."""
     barred: np.ndarray = field(default_factory=lambda: NOTHING)
     """Pool rows that people have already decided."""
-    curve: PurityCurve | None = None
+    curves: Curves | None = None
     """With the setting `purity`, unless the model is too weak."""
     relevance: Relevance | None = None
     """A compared method's own view of the pool."""
@@ -62,14 +62,9 @@ class QuotaRule:
             return None
         return stages.ood_thresholds(found.outliers.log_odds(), self.recipe.alpha).numpy()
 
-    def accepts_from(
-        self, selection: Selection, pool: Scores, own: Scores, curve: PurityCurve | None, names: Sequence[str]
-    ) -> np.ndarray:
-        """For each class, the score from which the round's model is as strict as the selection.
-
-        The selection was made on the scores `pool`, and `own` are the model's. They differ if they are cross-fitted.
-        """
-        return selection.cut
+    def acceptance(self, selection: Selection, scores: Callable[[], HeldOut], names: Sequence[str]) -> Acceptance:
+        """Which new images the round accepts. `scores` gives the pool's, as they would be for new images."""
+        return Acceptance(selection.cut)
 
     def reported(self, rows: list[dict[str, Any]], validation_images: int) -> int:
         """From the rows of metrics.csv: the round with the best validation accuracy, and the later one on a tie."""
@@ -109,8 +104,6 @@ class OwnRule(QuotaRule):
         labels = None if view is None or view.label is None else view.label[rows]
         return select_rows(replace(found.pool, temperature=1), rows, labels)
 
-    def accepts_from(
-        self, selection: Selection, pool: Scores, own: Scores, curve: PurityCurve | None, names: Sequence[str]
-    ) -> np.ndarray:
+    def acceptance(self, selection: Selection, scores: Callable[[], HeldOut], names: Sequence[str]) -> Acceptance:
         """The rule may not apply to a new image. So the model gets a cut that as many pool images pass."""
-        return cut_for_counts(own, selection.counts)
+        return Acceptance(cut_for_counts(scores().pool, selection.counts))

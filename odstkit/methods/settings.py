@@ -68,8 +68,6 @@ def check_compatible(task: Task, name: str, recipe: Recipe) -> None:
             "use the method odst with --set purity=0.9."
         )
     _check_second_look(name, recipe)
-    if recipe.purity and recipe.kind != "frozen" and not task.held_out:
-        raise OdstError("On pixels, the purity rule needs validation images. Add some, or use --set purity=none.")
     if recipe.learn_validation and procedure.student:
         raise OdstError(f"{name} sets its thresholds on held-out images. Use --set learn_validation=false.")
     if procedure.ood_threshold and 0 < (outliers := len(task.ood_validation or ())) < (recipe.ood_validation_size or 0):

@@ -22,7 +22,7 @@ from odstkit.runs.round_files import METRICS, File
 from odstkit.selftrain.models import ScoreSpec
 from odstkit.version import __version__
 
-FORMAT = 2
+FORMAT = 3
 T = TypeVar("T")
 
 
@@ -53,9 +53,8 @@ class RunFolder:
     def scores(self, spec: ScoreSpec) -> Path:
         """A user's name for an OOD-test set may not be fit for a file, so such a set goes by its number."""
         name = spec.role if spec.role.isidentifier() else f"set-{list(self.info()['fingerprint']).index(spec.role) - 1}"
-        return (
-            self.round(spec.round) / ("cross-fitted" if spec.cross_fitted else spec.helper or "scores") / f"{name}.npy"
-        )
+        kind = "cross-fitted-alone" if spec.alone else "cross-fitted" if spec.cross_fitted else spec.helper or "scores"
+        return self.round(spec.round) / kind / f"{name}.npy"
 
     def info(self) -> dict[str, Any]:
         if not (self.path / "run.json").is_file():

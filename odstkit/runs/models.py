@@ -14,6 +14,7 @@ from odstkit.data.shard import content_hash
 from odstkit.distributed import SINGLE, Process, all_ranks, launched
 from odstkit.errors import Damaged
 from odstkit.files import atomic, cache_root, digest, map_array, stamp, write_array
+from odstkit.runs import earlier_formats
 from odstkit.runs.folder import RunFolder, versions
 from odstkit.runs.round_files import FIRST_LOOK
 from odstkit.selftrain.first_look import FirstLook
@@ -26,8 +27,11 @@ from odstkit.training.scoring import ScoreFile
 class SavedModels(Models):
     def __init__(self, folder: RunFolder, *given: Any) -> None:
         super().__init__(*given)
-        self.folder = folder
+        self.folder, self._format = folder, folder.info()["format"]
         self._loaded: dict[tuple[int, str, str], Model] = {}
+
+    def spec(self, round: int, fold: int = 0) -> ModelSpec:
+        return earlier_formats.model_spec(super().spec(round, fold), self.procedure, self._format)
 
     def look_first(self) -> FirstLook:
         return self.folder.saved(0, FIRST_LOOK, super().look_first)
@@ -84,7 +88,7 @@ class SavedModels(Models):
             self._shared(base, write, path, "pool.json", content_hash(self.weights(base).read_bytes()))
 
         path = self.folder.scores(spec)
-        return self.folder.ensure(path, write_or_copy if spec == (0, "pool", False, "") else write)
+        return self.folder.ensure(path, write_or_copy if spec == ScoreSpec(0, "pool") else write)
 
     def nearest(self, role: str, rows: Rows, neighbours: Neighbours) -> np.ndarray:
         path, find = self.folder.path / "neighbours" / f"{role}.npy", super().nearest

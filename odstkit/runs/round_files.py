@@ -6,12 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
-
-from odstkit.files import map_array, read_arrays, read_json, write_array, write_arrays, write_json
+from odstkit.files import read_arrays, read_json, write_arrays, write_json
 from odstkit.labels import Feedback
 from odstkit.selftrain.first_look import FirstLook
-from odstkit.stages import Calibration, PurityCurve, PurityFit, Selection
+from odstkit.stages import Acceptance, Calibration, Selection
 from odstkit.training import Relevance
 
 T = TypeVar("T")
@@ -28,9 +26,9 @@ def _read_selection(path: Path) -> Selection:
     return Selection(quota=int(saved.pop("quota")), **saved)
 
 
-def _read_fit(path: Path) -> PurityFit:
-    curve, weakness = read_json(path)
-    return PurityFit(curve and PurityCurve(**curve), weakness)
+def _read_acceptance(path: Path) -> Acceptance:
+    saved = read_arrays(path)
+    return Acceptance(by_folds=bool(saved.pop("by_folds")), **saved)
 
 
 def _write_relevance(path: Path, found: tuple[Relevance | None, str | None]) -> None:
@@ -54,9 +52,6 @@ def answers(classes: tuple[str, ...], name: str = "labels.json") -> File[Feedbac
 CALIBRATION = File[Calibration](
     "calibration.json", lambda path, found: write_json(path, asdict(found)), lambda path: Calibration(**read_json(path))
 )
-PURITY_FIT = File[PurityFit](
-    "purity-fit.json", lambda path, fit: write_json(path, [fit.curve and asdict(fit.curve), fit.weakness]), _read_fit
-)
 FIRST_LOOK = File[FirstLook](
     "first-look.npz",
     lambda path, found: write_arrays(path, found.arrays()),
@@ -65,7 +60,7 @@ FIRST_LOOK = File[FirstLook](
 RELEVANCE = File("relevance.json", _write_relevance, _read_relevance)
 OWN_RULE = File[Any](RELEVANCE.name, _write_relevance, lambda path: read_json(path)["rule"])
 SELECTION = File[Selection]("selection.npz", lambda path, found: write_arrays(path, vars(found)), _read_selection)
-ACCEPTS_FROM = File[np.ndarray]("accepts-from.npy", write_array, lambda path: np.array(map_array(path)))
+ACCEPTANCE = File[Acceptance]("acceptance.npz", lambda path, found: write_arrays(path, vars(found)), _read_acceptance)
 ESTIMATE, METRICS = (File[Any](name, write_json, read_json) for name in ("estimate.json", "metrics.json"))
-AFTER_SCORING = ("labels.json", SELECTION.name, ACCEPTS_FROM.name, ESTIMATE.name, METRICS.name)
+AFTER_SCORING = ("labels.json", SELECTION.name, ACCEPTANCE.name, ESTIMATE.name, METRICS.name)
 """The files that depend on the selection rule or on people's answers."""

@@ -24,18 +24,18 @@ from odstkit.methods.procedure import Outline, standard_rule
 from odstkit.methods.rules import OwnRule, QuotaRule
 from odstkit.methods.settings import recipe_for, short
 from odstkit.progress import progress, say
+from odstkit.runs import earlier_formats, setup, siblings, tables
 from odstkit.runs import round_files as files
-from odstkit.runs import setup, siblings, tables
 from odstkit.runs.folder import RunFolder
 from odstkit.runs.models import SavedModels
 from odstkit.runs.steps import SavedSteps
-from odstkit.selftrain import cost, evaluation, stopping
+from odstkit.selftrain import cost, evaluation, handover, stopping
 from odstkit.selftrain.crossfit import Folds
 from odstkit.selftrain.estimate import estimate
 from odstkit.selftrain.first_look import FirstLook
 from odstkit.selftrain.models import ScoreSpec
-from odstkit.stages import Calibration, Estimate, HeldOut, PurityFit, Ranking, Scores, Selection, Targets, checked_fit
-from odstkit.stages.diagnostics import NOTHING_HELD_OUT
+from odstkit.stages import Acceptance, Calibration, Estimate, HeldOut, Ranking, Scores, Selection, Targets
+from odstkit.stages.diagnostics import NOTHING_HELD_OUT, never_taught_outliers
 from odstkit.training import Callback, Method, Model, Recipe, Relevance, choose_device
 from odstkit.validation import build
 
@@ -230,7 +230,8 @@ class Run:
 
     def targets(self, round: int = 0) -> Targets:
         """Step D: this round's soft labels for the pool."""
-        return self.steps.targets(self.score(round), self.select(round))
+        self.select(round)
+        return self.steps.targets(next(self.steps.resume(round)))
 
     def fit(self, callback: Callback | None = None) -> Run:
         """Step F: every round in turn. `callback` is called at each logged step of each model that trains."""
@@ -242,7 +243,7 @@ class Run:
                     self._write_tables()
                 else:
                     self._train_to_the_end(callback)
-                self.accepts_from(self.best)  # Now, so that predicting never needs the pool.
+                self.acceptance(self.best)  # Now, so that predicting never needs the pool.
             finally:
                 self.notify()
         return self
@@ -283,40 +284,59 @@ class Run:
             self._rankings[round] = self.feedback(round).ranking(self.score(round))
         return self._rankings[round]
 
-    def curated(self) -> Curated:
-        """The reported selection after every answer that people have given so far. It is what an export holds."""
-        simulated = self.feedback(self.best) if self.recipe.simulates else Feedback((), self.classes)
-        return Curated.of(self.select(self.best), simulated + self.answers.people())
+    def curated(self, round: int | None = None) -> Curated:
+        """A round's selection, by default the reported one, after every answer so far. It is what an export holds."""
+        number = self.best if round is None else round
+        return Curated.of(self.select(number), self.verdicts(number))
+
+    def verdicts(self, round: int) -> Feedback:
+        """People's answers as they are now, after any simulated ones that the round used."""
+        simulated = self.feedback(round) if self.recipe.simulates else Feedback((), self.classes)
+        return simulated + self.answers.people()
+
+    def _learnt(self, round: int) -> Feedback:
+        """The answers that the round's models were trained on."""
+        return (
+            self._step(round, files.answers(self.classes, "training-labels.json"))
+            if round
+            else Feedback((), self.classes)
+        )
 
     def late_answers(self, round: int) -> int:
         """How many images' verdicts have changed since the round's model was trained."""
         if self.recipe.simulates:
             return 0
-        used = self._step(round, files.answers(self.classes, "training-labels.json")) if round else self.feedback(0)
-        return self.answers.people().differences(used)
+        return self.answers.people().differences(self._learnt(round) if round else self.feedback(0))
 
-    def accepts_from(self, round: int = 0) -> np.ndarray:
-        """For each class, the score from which this round's model is as strict with a new image as its selection."""
+    def acceptance(self, round: int = 0) -> Acceptance:
+        """Which new images this round accepts."""
 
-        def make() -> np.ndarray:
-            curve = self.purity_fit(round).curve if self.rule.cross_fitted else None
-            pool, own = self.score(round), self.model_scores(round)
-            return self.rule.accepts_from(self.select(round), pool, own, curve, self.classes)
+        def make() -> Acceptance:
+            selection, purity = self.select(round), self.rule.name == "purity"
+            if purity and "improves" not in self.evaluate(round):
+                return earlier_formats.acceptance(
+                    self.folder.round(round), selection, partial(self.model_scores, round)
+                )
+            scores = partial(self.held_out, round, alone=True) if purity else partial(self._on_validation, round)
+            return self.rule.acceptance(selection, scores, self.classes)
 
-        return self.folder.saved(self._checked(round), files.ACCEPTS_FROM, make)
+        return self.folder.saved(self._checked(round), files.ACCEPTANCE, make)
 
-    def held_out(self, round: int = 0) -> HeldOut:
-        """The scores that an estimate rests on. Heads on frozen features are cheap enough to cross-fit for it alone."""
+    def held_out(self, round: int = 0, answers: Feedback | None = None, alone: bool = False) -> HeldOut:
+        """The scores that an estimate rests on, with the round's answers or others. `alone` leaves out the neighbours.
+
+        Heads on frozen features are cheap enough to cross-fit for the estimate alone.
+        """
+        answers = self.feedback(round) if answers is None else answers
         if not self.rule.cross_fitted and (round or self.recipe.kind != "frozen"):
-            return self._on_validation(round)
-        pool, known = (self._scores(ScoreSpec(round, role, cross_fitted=True)) for role in ("pool", "known"))
-        return HeldOut(pool, known, Folds(self.task, self.recipe).known.labels)
+            pool, known = self.score(round), self.score(round, "validation")
+            return self.answers.held_out(pool, known, self.task.validation, answers)
+        specs = (ScoreSpec(round, role, True, alone=alone and self.recipe.smooths) for role in ("pool", "known"))
+        pool, known = map(self._scores, specs)
+        return self.answers.held_out(pool, known, Folds(self.task, self.recipe).known, answers)
 
     def _on_validation(self, round: int) -> HeldOut:
-        return HeldOut(self.score(round), self.score(round, "validation"), self.task.validation.labels)
-
-    def purity_fit(self, round: int = 0) -> PurityFit:
-        return self.folder.saved(round, files.PURITY_FIT, lambda: checked_fit(self.held_out(round), self.classes))
+        return HeldOut(self.model_scores(round), self.model_scores(round, "validation"), self.task.validation.labels)
 
     def estimate(self, round: int | None = None) -> Estimate:
         """How many relevant images the pool holds, and how pure the selection is, without its hidden labels."""
@@ -333,11 +353,11 @@ class Run:
             return Estimate()
         if not (self.task.held_out or self.rule.cross_fitted):
             return Estimate(warnings=[NOTHING_HELD_OUT], too_weak=True)
+        if not (self.outline.sees_outliers or self.rule.cross_fitted or self.recipe.kind == "frozen"):
+            return Estimate(warnings=[never_taught_outliers(self.method)])
         source, validation = (round, None) if self.rule.cross_fitted else (0, self._on_validation(round))
-        untaught = None if self.outline.sees_outliers or (validation and self.recipe.kind == "frozen") else self.method
-        fit, held, random = self.purity_fit(source), self.held_out(source), np.random.default_rng([self.seed, round])
-        leaked = source > 0 and self.recipe.kind == "frozen"
-        return estimate(self.select(round), self.classes, held, fit, random, validation, untaught, leaked)
+        held, random = self.held_out(source, self.feedback(round)), np.random.default_rng([self.seed, round])
+        return estimate(self.select(round), self.classes, held, random, validation)
 
     def evaluate(self, round: int = 0) -> dict[str, Any]:
         """This round's row of metrics.csv."""
@@ -360,11 +380,23 @@ class Run:
                 self.estimate(round).measures(),
                 evaluation.provenance(self.rule.name, answers, read_json(self.folder.round(round) / "training.json")),
             )
+            if self.rule.name == "purity":
+                row["improves"] = int(not round or self._improves(row))
             say(evaluation.summary(row))
             return row
 
         self.folder.saved(round, files.METRICS, make)
         self._write_tables()
+
+    def _improves(self, row: dict[str, Any]) -> bool:
+        round, rows = row["round"], [self.evaluate(earlier) for earlier in range(row["round"])]
+        old = self._reported(rows)
+
+        def rankings(round: int) -> list[HeldOut]:
+            return [self.held_out(round, alone=alone) for alone in {False, self.recipe.smooths}]
+
+        newer, confirmed = self._learnt(round).differences(self._learnt(old)) > 0, self.feedback(round).confirmed
+        return handover.improves(row, rows[old], rankings, confirmed, newer, len(self.task.validation))
 
     def _detector_measures(self) -> dict[str, float]:
         return evaluation.detector_measures(self.trained_method(), self.steps.model(0), self.steps.models.inputs)
@@ -400,8 +432,12 @@ class Run:
     @property
     def best(self) -> int:
         """The round to report, among those evaluated so far. Neither the test set nor the pool's truth decides."""
-        rows = self._rows()
-        return self.rule.reported(rows, self.info["fingerprint"]["validation"]["images"]) if rows else 0
+        return self._reported(rows) if (rows := self._rows()) else 0
+
+    def _reported(self, rows: list[dict[str, Any]]) -> int:
+        images = self.info["fingerprint"]["validation"]["images"]
+        judged = earlier_formats.with_improves(rows, images) if self.rule.name == "purity" else rows
+        return self.rule.reported(judged, images)
 
     @property
     def finished(self) -> bool:

@@ -11,7 +11,7 @@ from odstkit.runs.models import SavedModels
 from odstkit.selftrain import self_train
 from odstkit.selftrain.models import ScoreSpec
 from odstkit.selftrain.steps import Round, Steps, Teacher
-from odstkit.stages import Calibration, HeldOut, PurityFit, Scores, Selection
+from odstkit.stages import Calibration, Scores, Selection
 from odstkit.training import Model, Relevance
 
 
@@ -25,9 +25,6 @@ class SavedSteps(Steps):
 
     def calibrate(self, teacher: Teacher) -> Calibration:
         return self.folder.saved(teacher.round, files.CALIBRATION, partial(super().calibrate, teacher))
-
-    def fit_purity(self, round: int, held: HeldOut) -> PurityFit:
-        return self.folder.saved(round, files.PURITY_FIT, partial(super().fit_purity, round, held))
 
     def relevance(self, teacher: Teacher, pool: Scores) -> tuple[Relevance | None, str | None]:
         return self.folder.saved(0, files.RELEVANCE, partial(super().relevance, teacher, pool))

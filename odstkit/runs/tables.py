@@ -46,13 +46,18 @@ def work_done(folder: Path, with_folds: bool) -> dict[str, float]:
     }
 
 
+def finite(values: np.ndarray) -> list[float | None]:
+    """A column's cells, which are empty where there is no finite number."""
+    return [value if math.isfinite(value) else None for value in values.tolist()]
+
+
 def write_tables(folder: RunFolder, task: Task, metrics: pd.DataFrame, selection: Selection) -> None:
     """The CSV files at the top of the folder."""
     cells = metrics.astype(object).where(metrics.notna(), None)
     write_csv(folder.path / "metrics.csv", list(metrics.columns), cells.itertuples(index=False))
     names = (task.classes[label] for label in selection.label)
-    rows = zip(task.pool.ids_at(selection.index), names, selection.confidence.tolist(), strict=True)
-    write_csv(folder.path / "selection.csv", ["id", "label", "confidence"], rows)
+    rows = zip(task.pool.ids_at(selection.index), names, finite(selection.chance), finite(selection.score), strict=True)
+    write_csv(folder.path / "selection.csv", ["id", "label", "confidence", "score"], rows)
     corrupted = [
         (round, name, severity, accuracy)
         for round in metrics["round"].tolist()

@@ -19,5 +19,5 @@ def self_train(steps: Steps, teacher: Teacher | None = None) -> Iterator[Round]:
         yield (finished := Round(teacher, candidates, answers, selection))
         if teacher.round == steps.rounds:
             return
-        targets = steps.targets(candidates.pool, selection)  # D. Soft labels: Eq. 2 outside the selection.
+        targets = steps.targets(finished)  # D. Soft labels: Eq. 2 outside the selection.
         teacher = steps.train_student(finished, targets)  # E. Eq. 3.

@@ -13,6 +13,7 @@ import numpy as np
 from odstkit.embeddings import Embedder
 from odstkit.files import cache_root, check_space, size_text
 from odstkit.methods.supervised import Plain
+from odstkit.recipe import Recipe
 from odstkit.selftrain.first_look import shortlist_size
 from odstkit.selftrain.models import Models
 from odstkit.stages.scores import COMPACT_FROM
@@ -54,6 +55,11 @@ def _unembedded(models: Models, rounds: list[int]) -> list[tuple[Embedder, int]]
     return [(embedder, count) for embedder, count in found if count]
 
 
+def _passes(recipe: Recipe) -> int:
+    """How often a round scores the pool: for its selection, for new images without neighbours, and for a quota."""
+    return 1 + recipe.smooths + (recipe.train_on == "quota") if recipe.purity else 1
+
+
 def disk_need(models: Models, rounds: list[int]) -> tuple[int, int]:
     """The bytes that scoring these rounds adds to the run's folder, and to the cache."""
     inputs, recipe, pool, classes = models.inputs, models.recipe, len(models.task.pool), len(models.task.classes)
@@ -61,7 +67,7 @@ def disk_need(models: Models, rounds: list[int]) -> tuple[int, int]:
         value.nbytes for value in models.with_heads(inputs.blank_model(recipe, classes)).state_dict().values()
     )
     scores = pool * (classes + bool(recipe.purity)) * (2 if classes >= COMPACT_FROM else 4)
-    a_round = scores + weights * recipe.models_a_round
+    a_round = scores * _passes(recipe) + weights * recipe.models_a_round
     # Scores exist twice while their chunks are joined. A checkpoint holds five sets of weights, and is written anew.
     temporary = scores + 10 * weights + 3 * pool * models.procedure.base.state_bytes(recipe, classes)
     features = sum(4 * embedder.backbone.width * count for embedder, count in _unembedded(models, rounds))
@@ -111,5 +117,5 @@ def estimate_cost(models: Models, training: list[int], scoring: list[int]) -> Co
     planned = sum(recipe.planned_steps(round, len(task.labelled)) for round in training)
     seconds["training"] = a_step * planned * recipe.models_a_round
     an_image = timed(partial(logits_of, model, data.pool)) / len(pool)
-    seconds["scoring"] = an_image * len(scoring) * sum(map(len, task.sets.values()))
+    seconds["scoring"] = an_image * len(scoring) * _passes(recipe) * sum(map(len, task.sets.values()))
     return Cost(seconds, sum(disk_need(models, scoring)) if scoring else 0)

@@ -1,7 +1,7 @@
 """Cross-fitting: split the pool into folds, and score each with a model that did not train on it.
 
-A student scores its own selection too highly, which would make every estimate drift upward. With frozen features the
-labelled and validation images are split as well, so that each of them also has a held-out score.
+A student scores its own selection too highly, which would make every estimate drift upward. With frozen features, or
+with no validation set, the labelled images are split as well, so that each of them also has a held-out score.
 """
 
 from dataclasses import replace
@@ -19,18 +19,19 @@ class Folds:
 
     def __init__(self, task: Task, recipe: Recipe) -> None:
         self.task, self.frozen = task, recipe.kind == "frozen"
+        self.splits_labels = self.frozen or not task.held_out
         usual = CROSS_FITTING["frozen"] | (SECOND_LOOK if recipe.second_look else {})
         self.recipe = recipe if recipe.purity else replace(recipe, neighbours=0, **usual)
 
     @cached_property
     def known(self) -> Images:
         """The labelled images that get a held-out score."""
-        return self.task.known if self.frozen else self.task.validation
+        return self.task.known if self.splits_labels else self.task.validation
 
     @cached_property
     def _of_known(self) -> np.ndarray:
         """The fold of each known image. Each class is split evenly, and copies of one photo stay together."""
-        group = copy_groups(self.known, self.task.copies) if self.frozen else np.arange(len(self.known))
+        group = copy_groups(self.known, self.task.copies) if self.splits_labels else np.arange(len(self.known))
         _, first, place = np.unique(group, return_index=True, return_inverse=True)
         order = np.lexsort((self.known.hashes_at(first), self.known.labels[first]))
         return 1 + np.argsort(order)[place] % self.recipe.folds
@@ -46,4 +47,4 @@ class Folds:
 
     def labelled(self, fold: int) -> Images:
         """The labelled images that a fold's model may learn."""
-        return self.known.subset(self._of_known != fold) if self.frozen else self.task.labelled
+        return self.known.subset(self._of_known != fold) if self.splits_labels else self.task.labelled

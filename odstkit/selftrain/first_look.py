@@ -13,8 +13,8 @@ from torch import nn
 
 from odstkit.embeddings import Features
 from odstkit.models.model import Model, Standardise
-from odstkit.stages import HeldOut, Scores
-from odstkit.stages.purity import fit_purity
+from odstkit.stages import Curves, HeldOut, Scores
+from odstkit.stages.evidence import Evidence
 
 FEWEST, TIMES_RELEVANT = 1000, 2.5
 """The second look learns what an outlier is from the images that are passed on. Among few, or among mostly relevant
@@ -39,9 +39,8 @@ class FirstLook:
         """`held` is cross-fitted. Its known images are the labelled and then the validation ones."""
         states = [head.state_dict() for head in heads]
         weights = {name: torch.stack([each[name] for each in states]).mean(dim=0).cpu().numpy() for name in states[0]}
-        (pool, known, labels), look = held, cls(weights, -np.inf, {})
-        curve = fit_purity(pool, held.score[held.right], len(labels))
-        count = shortlist_size(len(pool), share, curve.count if curve else 0)
+        pool, known, look, evidence = held.pool, held.known, cls(weights, -np.inf, {}), Evidence.of(held)
+        count = shortlist_size(len(pool), share, Curves.of(evidence).right / held.right.mean() if evidence else 0)
         scores = {role: _top(look.scores(features)) for role, features in sets.items()}
         held_scores = _top(pool)
         cut, held_cut = (

@@ -20,7 +20,7 @@ from odstkit.recipe import CROSS_FITTING, SECOND_LOOK
 from odstkit.selftrain.crossfit import Folds
 from odstkit.selftrain.first_look import FirstLook
 from odstkit.stages import HeldOut, Scores
-from odstkit.stages.scores import NOTHING, compact
+from odstkit.stages.scores import BLOCK, NOTHING, compact
 from odstkit.training import Callback, Device, Inputs, Method, Model, Recipe, Rows, TrainingSet, choose_device
 from odstkit.training.loop import Trainer
 from odstkit.training.neighbours import Neighbours
@@ -52,6 +52,8 @@ class ScoreSpec(NamedTuple):
     role: str
     cross_fitted: bool = False
     helper: str = ""
+    alone: bool = False
+    """Whether cross-fitted scores leave out the neighbours, as the score of a new image must."""
 
 
 class Models:
@@ -107,9 +109,9 @@ class Models:
 
     def spec(self, round: int, fold: int = 0) -> ModelSpec:
         method = self.procedure.student if round and self.procedure.student else self.procedure.base
-        if fold and not self.recipe.purity:
+        if fold:
             method = Background
-        elif fold or len(self.task.classes) == 1:
+        elif len(self.task.classes) == 1:
             method = self.procedure.with_background or method
         return ModelSpec(round, fold, method, self.folds.recipe if fold else self.recipe)
 
@@ -164,6 +166,12 @@ class Models:
         passed = self._passed(spec.role) if self.first_look else None
         return Scores.of(self.outputs(spec, models), len(self.task.classes), 1.0, self.ood_score is not None, passed)
 
+    def scores_by(self, model: Model, round: int, rows: np.ndarray) -> Scores:
+        """One fold model's scores for some pool rows, whichever folds they are in."""
+        _, score = self.scorer(ScoreSpec(round, "pool", cross_fitted=True), [model] * self.recipe.folds)
+        outputs = [score(block) for block in np.array_split(rows, len(rows) // BLOCK + 1)]
+        return Scores.of(np.concatenate(outputs), len(self.task.classes), 1.0, self.ood_score is not None)
+
     def outputs(self, spec: ScoreSpec, models: list[Model]) -> np.ndarray:
         count, score = self.scorer(spec, models)
         return score(np.arange(count))
@@ -172,7 +180,7 @@ class Models:
         """The size of the set, and a function from some of its rows to their outputs."""
         role, classes = spec.role, len(self.task.classes)
         rows = self.inputs.rows(self.folds.known, "known images") if role == "known" else self.inputs.rows_of(role)
-        smoothed = spec.cross_fitted and self.folds.frozen and self.folds.recipe.neighbours
+        smoothed = spec.cross_fitted and not spec.alone and self.folds.recipe.smooths
         neighbours = self._neighbours if smoothed else None
         nearest = self.nearest(role, rows, neighbours) if neighbours else NOTHING
 

@@ -14,22 +14,15 @@ from odstkit.methods.rules import Candidates
 from odstkit.progress import say
 from odstkit.selftrain.models import Models, ScoreSpec
 from odstkit.selftrain.training_sets import learns_outliers, with_teacher
-from odstkit.stages import (
-    NOTHING,
-    Calibration,
-    HeldOut,
-    PurityFit,
-    Scores,
-    Selection,
-    Targets,
-    checked_fit,
-    select_rows,
-)
+from odstkit.stages import NOTHING, Calibration, Curves, HeldOut, Scores, Selection, Targets, checked_fit, select_rows
+from odstkit.stages.purity import chance_at, top_of
 from odstkit.training import Model, Relevance, TrainingSet
 
-SURE = 0.97
-"""Fold models learn only the selected images that are this likely to be right. Each look-alike outlier that they learnt
-would lift others of its kind, in every fold."""
+SURE = 0.8
+"""Fold models learn as many pool images as are this likely to be right. Each look-alike outlier that they learnt would
+lift others of its kind, in every fold."""
+SHORTLIST = 3
+"""Each picks its own from this many times as many."""
 
 
 class Teacher(NamedTuple):
@@ -87,16 +80,21 @@ class Steps:
             held = HeldOut(scores("pool"), scores("validation"), self.task.validation.labels)
         return Candidates(
             teacher.round,
-            *held,
+            held.pool,
+            held.known,
+            held.labels,
             quota=stages.quota(len(self.task.labelled), len(self.task.classes), teacher.round + 1, self.recipe.quota),
             outliers=scores("ood_validation") if self.procedure.ood_threshold and self.task.ood_validation else None,
-            curve=self.fit_purity(teacher.round, held).curve if self.recipe.purity else None,
             relevance=None if self.procedure.outline().self_training else self.relevance(teacher, held.pool)[0],
             held_out=self.task.held_out,
         )
 
-    def fit_purity(self, round: int, held: HeldOut) -> PurityFit:
-        return checked_fit(held, self.task.classes)
+    def fit_purity(self, candidates: Candidates, answers: Feedback) -> Curves | None:
+        """The likely purity curves of cross-fitted scores. None under the paper's rule, or if the model is too weak."""
+        if not self.recipe.purity:
+            return None
+        held = self.source.held_out(candidates.pool, candidates.validation, self.models.folds.known, answers)
+        return checked_fit(held, self.task.classes).curves
 
     def relevance(self, teacher: Teacher, pool: Scores) -> tuple[Relevance | None, str | None]:
         """A compared method's own view of the pool, and its rule in words."""
@@ -117,23 +115,63 @@ class Steps:
     def select(self, candidates: Candidates, answers: Feedback) -> Selection:
         """Whatever the rule chooses, images that people rejected stay out, and those that they confirmed come in."""
         pool, barred = candidates.pool, answers.barred_under(candidates.pool)
-        outliers = self.source.outliers(pool, candidates.outliers, answers)
-        chosen = self.procedure.select(replace(candidates, outliers=outliers, barred=barred))
+        outliers, curves = (
+            self.source.outliers(pool, candidates.outliers, answers),
+            self.fit_purity(candidates, answers),
+        )
+        chosen = self.procedure.select(replace(candidates, outliers=outliers, barred=barred, curves=curves))
         if not isinstance(chosen, Selection):
             chosen = select_rows(pool, np.setdiff1d(_as_rows(np.asarray(chosen), len(pool)), barred))
+        if curves:
+            chosen = replace(chosen, curve=curves.unseen_curve)
         return chosen.subset(~np.isin(chosen.index, barred)).plus(*answers.confirmed)
 
-    def targets(self, pool: Scores, selection: Selection) -> Targets:
+    def targets(self, finished: Round) -> Targets:
+        pool, selection = finished.candidates.pool, finished.selection
+        if self.recipe.purity and self.recipe.train_on == "quota":
+            pool, selection = self._filled_quota(finished)
         temperature = self.recipe.target_temperature or max(pool.temperature, self.recipe.min_target_temperature)
         teacher = Scores(pool.logits[:, : pool.classes], pool.classes, temperature)
         return Targets(teacher, selection, self.recipe.teacher_weight, self.procedure.targets)
 
+    def _filled_quota(self, finished: Round) -> tuple[Scores, Selection]:
+        """The scores of the round's own model, and each class's quota by them. It serves for training alone."""
+        teacher, no_threshold = finished.teacher, np.full(len(self.task.classes), -np.inf)
+        pool = self.models.scores(ScoreSpec(teacher.round, "pool"), teacher.models[:1])
+        barred = finished.answers.barred_under(pool)
+        return pool, stages.select(pool, no_threshold, quota=finished.candidates.quota, barred=barred)
+
     def train_student(self, previous: Round, targets: Targets) -> Teacher:
         round, answers, models = previous.teacher.round + 1, self.training_answers(previous), []
+        shortlist = self._shortlist(previous, answers)
         for fold, parent in enumerate(previous.teacher.models):
-            data = self.student_set(previous, targets, answers, fold)
-            models.append(self.models.fit(self.models.spec(round, fold), data, parent))
+            own = replace(targets, selection=self._sure(previous, parent, shortlist)) if fold else targets
+            models.append(
+                self.models.fit(self.models.spec(round, fold), self.student_set(round, own, answers, fold), parent)
+            )
         return Teacher(round, models, answers)
+
+    def _shortlist(self, previous: Round, answers: Feedback) -> np.ndarray:
+        """The unanswered pool rows from which fold models pick what to learn, the most confident first."""
+        pool = previous.candidates.pool
+        if (curves := self.fit_purity(previous.candidates, answers)) is None:
+            return NOTHING
+        barred, curve = answers.barred_under(pool), curves.unseen_curve
+        sure = sum(int(np.sum(chance_at(curve, score) >= SURE)) for _, _, score in pool.blocks(barred))
+        return top_of(pool, SHORTLIST * sure, barred)[0] if sure else NOTHING
+
+    def _sure(self, previous: Round, parent: Model, shortlist: np.ndarray) -> Selection:
+        """What a fold model learns from the pool.
+
+        The other folds' models have learnt its held-out labelled images, and favour their look-alikes. Learning those
+        would make the held-out images score too well. So its own parent ranks the shortlist again.
+        """
+        pool, count = previous.candidates.pool, len(shortlist) // SHORTLIST
+        if not (count and self.models.folds.splits_labels):
+            return select_rows(pool, shortlist[:count])
+        label, score = self.models.scores_by(parent, previous.teacher.round, shortlist).top()
+        best = np.argsort(-score, kind="stable")[:count]
+        return select_rows(pool, shortlist[best], label[best])
 
     def training_answers(self, previous: Round) -> Feedback:
         return self.source.after(previous.teacher.round, previous.candidates.pool, previous.selection, previous.answers)
@@ -142,11 +180,8 @@ class Steps:
         data = self.models.inputs.training_set(self._labelled(fold))
         return self._without_filtered(replace(data, withheld=self._own_fold(fold)))
 
-    def student_set(self, previous: Round, targets: Targets, answers: Feedback, fold: int = 0) -> TrainingSet:
-        selection, curve = previous.selection, previous.candidates.curve
-        selected = stages.balance(selection, np.random.default_rng([self.models.seed, previous.teacher.round + 1]))
-        if fold and curve is not None:
-            selected = selection.index[curve.at(selection.score) >= SURE]
+    def student_set(self, round: int, targets: Targets, answers: Feedback, fold: int = 0) -> TrainingSet:
+        selected = stages.balance(targets.selection, np.random.default_rng([self.models.seed, round]))
         outliers = (
             self.task.ood_validation if learns_outliers(self.task, self.recipe, self.source.ood_threshold) else None
         )

@@ -13,8 +13,9 @@ def accuracy_fell(rows: list[dict[str, Any]], recipe: Recipe) -> bool:
 
 
 def too_weak(rows: list[dict[str, Any]], recipe: Recipe) -> bool:
-    """Whether the purity rule could select nothing in the last round, and no simulated review is to come."""
-    return bool(rows and recipe.purity and rows[-1].get("too_weak") and not recipe.review)
+    """Whether the purity rule could select nothing in the last round, and nothing else is to teach the next."""
+    taught = recipe.review or recipe.train_on == "quota"
+    return bool(rows and recipe.purity and rows[-1].get("too_weak") and not taught)
 
 
 def has_extra_labels(source: AnswerSource) -> bool:

@@ -9,45 +9,53 @@ from scipy.stats import binom
 
 from odstkit.errors import some
 from odstkit.stages.estimate import Estimate
-from odstkit.stages.purity import TOO_FEW, HeldOut, PurityCurve, fit_purity
+from odstkit.stages.evidence import FEWEST_RIGHT, Evidence, HeldOut
+from odstkit.stages.purity import Curves, chance_at
 
 STRONGER = "Label more images, or use a stronger model: a larger backbone or image_size, or more steps."
+SEARCH = "Label or review more, or use the live search, which needs one image a class: `odstkit find`."
 NOTHING_HELD_OUT = (
     "No labelled image is held out, so the selection has no threshold and no estimate: it fills its quota whatever the "
     "pool holds. Look it over, or label more images."
 )
+FEWEST_A_CLASS, ENOUGH_IN_ALL = 8, 40
+"""With fewer labelled and confirmed images than both, a cut for 90% purity is too often far less pure."""
 FEW_PASSING = 10
 WIDEST = 0.3
 """How far below the estimated purity its interval may reach without a warning."""
 
 
 class PurityFit(NamedTuple):
-    """A purity curve, or else the reason why the model is too weak for one."""
+    """The likely purity curves, or else the reason why nothing can be vouched for."""
 
-    curve: PurityCurve | None
+    curves: Curves | None
     weakness: str | None
 
 
 def checked_fit(held: HeldOut, names: Sequence[str]) -> PurityFit:
-    curve = fit_purity(held.pool, held.score[held.right], len(held.labels))
-    reason = weakness(held, curve, names)
-    return PurityFit(None if reason else curve, reason)
-
-
-def weakness(held: HeldOut, curve: PurityCurve | None, names: Sequence[str]) -> str | None:
-    """Why the model is too weak for an estimate, or None if it is not."""
-    if curve is None:
-        return (
-            f"Validation data is too scant for an estimate: {held.right.sum()} held-out images were classified "
-            f"rightly, and it needs {TOO_FEW}. Label more images.{_confusion(held, names)}"
+    known, needed = len(held.labels) + held.answered.right.sum(), min(FEWEST_A_CLASS * len(names), ENOUGH_IN_ALL)
+    if known < needed:
+        return PurityFit(
+            None, f"{known} labelled images are too few to vouch for any other: it takes {needed}. {SEARCH}"
         )
+    if (evidence := Evidence.of(held)) is None:
+        right = f"{len(held.right_scores)} were classified rightly when held out, and it takes {FEWEST_RIGHT}"
+        return PurityFit(
+            None, f"The labelled images are too few to vouch for any other: {right}. {SEARCH}{_confusion(held, names)}"
+        )
+    reason = weakness(held, curves := Curves.of(evidence), names)
+    return PurityFit(None if reason else curves, reason)
+
+
+def weakness(held: HeldOut, curves: Curves, names: Sequence[str]) -> str | None:
+    """Why the model is too weak for an estimate, or None if it is not."""
     surest = held.right[held.score >= np.quantile(held.score, 0.75)]
     if surest.mean() < 0.85 and binom.cdf(surest.sum(), len(surest), 0.9) < 0.05:
         return (
             "The model is too weak for an estimate: even of the quarter of held-out images that it is surest of, it "
             f"gets only {surest.mean():.0%} right. {STRONGER}{_confusion(held, names)}"
         )
-    if _purity_at_the_top(held, curve) < 0.5 and curve.count > len(held.pool) / 5:
+    if _purity_at_the_top(held, curves) < 0.5 and curves.right > len(held.pool) / 5:
         return (
             "The model is too weak for an estimate: it scores the labelled images hardly higher than the pool's. "
             + STRONGER
@@ -55,8 +63,8 @@ def weakness(held: HeldOut, curve: PurityCurve | None, names: Sequence[str]) -> 
     return None
 
 
-def _purity_at_the_top(held: HeldOut, curve: PurityCurve) -> float:
-    return float(curve.at(np.quantile(held.score[held.right], 0.75)))
+def _purity_at_the_top(held: HeldOut, curves: Curves) -> float:
+    return float(chance_at(curves.curve, np.quantile(held.right_scores, 0.75)))
 
 
 def _confusion(held: HeldOut, names: Sequence[str]) -> str:
@@ -80,8 +88,8 @@ def next_to_nothing(held: HeldOut, selected: int, names: Sequence[str]) -> str |
     )
 
 
-def no_plateau(held: HeldOut, curve: PurityCurve) -> str | None:
-    if _purity_at_the_top(held, curve) >= 0.6:
+def no_plateau(held: HeldOut, curves: Curves) -> str | None:
+    if _purity_at_the_top(held, curves) >= 0.6:
         return None
     return (
         "The estimate's assumption looks broken: even at the highest scores, the pool does not thin out as the "
@@ -139,6 +147,6 @@ def filtered_too_many(held: HeldOut) -> str | None:
 
 def never_taught_outliers(method: str) -> str:
     return (
-        f"{method} is never taught outliers, and may score many as highly as relevant images. So the count and the "
-        "purity may be far off. Audit the selection, or use odst."
+        f"{method} is never taught outliers, and may score many as highly as relevant images. So its scores give no "
+        "count and no purity. Audit the selection, or use odst."
     )

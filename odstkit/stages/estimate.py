@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from odstkit.stages.selection import Selection
-from odstkit.stages.uncertainty import DRAWS, Curves
 
 FIGURES = ("purity", "relevant", "recall")
 COLUMNS = ["class", "selected", *(figure + end for figure in FIGURES for end in ("", "_low", "_high"))]
@@ -61,16 +60,6 @@ class Estimate:
 
         rows = [[row["class"], f"{row['selected']:,}", *(cell(row, name) for name in FIGURES)] for row in self.classes]
         return ["Class", "Selected", "Right", "In the pool", "Share found"], rows
-
-
-def right_by_curve(curves: Curves, score: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Draws of how many selected images are right, from the scores that `curves` were fitted to."""
-    return random.binomial(len(score), curves.purity(score)) if len(score) else np.zeros(DRAWS)
-
-
-def right_by_validation(curves: Curves, score: np.ndarray, passing: np.ndarray, confirmed: int) -> np.ndarray:
-    """The same for another model's scores. `passing` draws the share of relevant images that its selection keeps."""
-    return np.clip(curves.count * passing - confirmed, 0, len(score))
 
 
 def summarise(

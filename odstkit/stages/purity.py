@@ -1,76 +1,137 @@
-"""How many relevant images a pool holds, and how pure a cut through its ranking is, with no extra labels.
+"""The chance that a pool image with a given score is right, and the cut that meets a purity. It is ours, not ODST's.
 
-This is our addition to ODST, a form of mixture proportion estimation; docs/purity.md derives it. If relevant pool
-images score like held-out labelled ones, then at any score s
-
-    (labelled images that are right) / (pool images)  =  purity(s) x labelled / relevant
-
-where purity(s) is the share of pool images at s that are right. It levels off at 1 for high scores, and that plateau
-reveals the count. Taking purity(s) to be a logistic curve lets every held-out image help to place the plateau.
+The chance is taken to be a logistic curve of the score that levels off near 1. Held-out labelled images place the
+curve with no answers at all, because they pile up against the pool in proportion to it: this is mixture proportion
+estimation. Answers measure it directly. Every curve of a grid is weighed by both, so a few images more or less move
+the result only a little. docs/purity.md has the method, and how well it does.
 """
+
+from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit, log_expit
+from scipy.special import betainc, expit, logit, softmax
 
-from odstkit.stages.scores import FILTERED, Scores
+from odstkit.stages.evidence import BINS, REACH, Evidence
+from odstkit.stages.scores import NOTHING, Scores
 
-FLOOR = 0.05
-"""The lowest-scoring share of the right held-out images. The curve fits badly among them, deep in the outliers."""
-MOST_MARGIN = 0.2
-BINS = 2000
-TOO_FEW = 10
+DRAWS = 1000
+LOG_SLOPE, MIDDLE = (1.15, 0.2), (-0.5, 0.6)
+"""The centre and scale of two Student's t priors, in standard deviations of the right images' scores."""
+CEILINGS = np.array([0.3, 0.55, 0.72, 0.83, 0.9, 0.94, 0.97, 0.99, 0.998])
+CEILING_PRIOR = (12, 60)
+"""Outliers that look exactly like a class lower the plateau, which only answers can show. Its height is Beta(a, 1/2),
+where a is half of the labelled images that are right, kept within this range."""
+CAUTION, SLACK = 0.15, 0.05
+"""A cut meets its target by the mean curve, and by all but CAUTION of the curves it comes within SLACK of it."""
+LEAST_CHANCE = 0.5
+"""No image that is more likely wrong than right is taken, however pure the rest is."""
+POSITIONS = np.linspace(-REACH, REACH, 2 * BINS + 1)[1::2]
+NO_CURVE = np.empty((2, 0))
 
 
-class HeldOut(NamedTuple):
-    """Comparable scores for the pool and for held-out labelled images, and those images' labels."""
+def chance_at(curve: np.ndarray, score: np.ndarray) -> np.ndarray:
+    """The chance that an image with this score is of its predicted class. NaN without a curve.
 
-    pool: Scores
-    known: Scores
-    labels: np.ndarray
+    A curve is two rows: rising scores, and the chance at each.
+    """
+    return np.interp(score, *curve) if curve.size else np.full(np.shape(score), np.nan)
+
+
+def confidence_at(curve: np.ndarray, score: np.ndarray) -> np.ndarray:
+    """That chance. Without a curve it is the model's own, which takes the image to be of one of the classes."""
+    return np.where(score == np.inf, 1, chance_at(curve, score)) if curve.size else expit(score)
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """Equally likely curves for the `evidence`. Each array has an entry a curve."""
+
+    evidence: Evidence
+    slope: np.ndarray
+    middle: np.ndarray
+    ceiling: np.ndarray
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> Curves:
+        grid = np.meshgrid(np.linspace(-0.2, 3, 17), np.linspace(1 - REACH, REACH - 2, 91), np.arange(len(CEILINGS)))
+        log_slope, middle, level = (axis.ravel() for axis in grid)
+        strength = np.clip(evidence.labelled.sum() / 2, *CEILING_PRIOR)
+        shares = np.diff(betainc(strength, 0.5, [0, *(CEILINGS[1:] + CEILINGS[:-1]) / 2, 1])) + 1e-3
+        prior = _log_t(log_slope, *LOG_SLOPE) + _log_t(middle, *MIDDLE) + np.log(shares[level])
+        return cls(evidence, np.exp(log_slope), middle, CEILINGS[level]).resampled(prior)
+
+    def resampled(self, log_prior: np.ndarray | float = 0.0) -> Curves:
+        """DRAWS of these curves, evenly from the posterior and with no randomness."""
+        total = np.cumsum(softmax(log_prior + self.evidence.log_likelihood(self.chances)))
+        kept = np.searchsorted(total, np.linspace(0, total[-1], 2 * DRAWS + 1)[1::2])
+        return replace(self, slope=self.slope[kept], middle=self.middle[kept], ceiling=self.ceiling[kept])
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        """(curves, bins), for images like the pool's. The lowest bin holds all that scores lower, and gets none."""
+        found = self.ceiling[:, None] * expit(self.slope[:, None] * (POSITIONS - self.middle[:, None]))
+        found[:, 0] = 0
+        return found
+
+    @cached_property
+    def unseen_chances(self) -> np.ndarray:
+        """The same for the pool's unseen images. If people picked out many right ones, fewer remain."""
+        evidence = self.evidence
+        picked, unseen = (evidence.picked_right + evidence.picked_wrong).sum(axis=0), evidence.unseen.sum(axis=0)
+        surplus = evidence.picked_right.sum() - self.chances.mean(axis=0) @ picked
+        if surplus <= 0:
+            return self.chances
+        shifts, typical = np.linspace(0, 8, 81), logit(self.chances.mean(axis=0))
+        left = expit(typical - shifts[:, None]) @ unseen
+        return expit(logit(self.chances) - np.interp(surplus, left[0] - left, shifts))
 
     @property
-    def predicted(self) -> np.ndarray:
-        return self.known.top()[0]
+    def curve(self) -> np.ndarray:
+        """Their mean, for new images that are mixed as the pool was."""
+        return np.stack([self.evidence.scores, self.chances.mean(axis=0)])
 
     @property
-    def score(self) -> np.ndarray:
-        return self.known.top()[1]
+    def unseen_curve(self) -> np.ndarray:
+        return np.stack([self.evidence.scores, self.unseen_chances.mean(axis=0)])
 
     @property
-    def right(self) -> np.ndarray:
-        """One that a first look filtered out is not right. So the count allows for the pool's that it filtered."""
-        return (self.predicted == self.labels) & (self.score > FILTERED)
+    def right(self) -> float:
+        """How many of the pool's images are expected to be of their predicted class, at any score."""
+        return float(self.curve[1] @ self.evidence.population)
 
-    def passing(self, cut: np.ndarray) -> np.ndarray:
-        """Which held-out images a selection with each class's `cut` would take, and rightly."""
-        return self.right & (self.score >= cut[self.labels])
+    def cut(self, purity: float) -> float:
+        """The lowest score from which new images meet the purity, or infinity. Answers take no image out of these."""
+        return self._cut(self.chances, self.evidence.population, purity)
 
+    def unseen_cut(self, purity: float) -> float:
+        """The same for the pool's unseen images. They meet the purity by themselves, without the confirmed ones."""
+        return max(self.cut(purity), self._cut(self.unseen_chances, self.evidence.unseen.sum(axis=0), purity))
 
-@dataclass(frozen=True)
-class PurityCurve:
-    count: float
-    """Relevant images in the pool, whether or not the model classifies them rightly."""
-    error: float
-    """The standard error of log(count)."""
-    slope: float
-    middle: float
-    """The score at which half of the pool's images are right."""
-    floor: float
-    margin: float = 0.0
-    """How far the cut moves `middle` up, to be on the safe side: its standard error, within a limit."""
-
-    def at(self, score: np.ndarray) -> np.ndarray:
-        """The chance that a pool image with this score is of its predicted class."""
-        return np.where(score >= self.floor, expit(self.slope * (score - self.middle)), 0)
+    def _cut(self, chances: np.ndarray, images: np.ndarray, purity: float) -> float:
+        bin = lowest_pure_bin(chances, images, purity)
+        return math.inf if bin is None else float(self.evidence.edges[bin])
 
 
-def top_of(pool: Scores, floor: float, most: int) -> list[np.ndarray]:
-    """Rows, predicted classes and scores of the `most` confident pool images at or above `floor`, in that order."""
+def _log_t(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
+    """Student's t with five degrees of freedom, up to a constant."""
+    return -3 * np.log1p(((values - centre) / scale) ** 2 / 5)
+
+
+def lowest_pure_bin(chances: np.ndarray, images: np.ndarray, purity: float) -> int | None:
+    """The lowest bin from which upwards the `images` meet the purity. `chances` is (curves, bins)."""
+    taken = np.cumsum(images[::-1])[::-1]
+    shares = np.cumsum((chances * images)[:, ::-1], axis=1)[:, ::-1] / taken.clip(min=1)
+    enough = (shares.mean(axis=0) >= purity) & (np.quantile(shares, CAUTION, axis=0) >= purity - SLACK)
+    enough &= chances.mean(axis=0) >= LEAST_CHANCE
+    return int(np.argmax(enough)) if enough.any() else None
+
+
+def top_of(pool: Scores, most: int, barred: np.ndarray = NOTHING) -> list[np.ndarray]:
+    """Rows, predicted classes and scores of the `most` confident pool images, in that order."""
 
     def best(blocks: list[list[np.ndarray]]) -> list[np.ndarray]:
         whole = [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
@@ -78,82 +139,10 @@ def top_of(pool: Scores, floor: float, most: int) -> list[np.ndarray]:
         return [part[order] for part in whole]
 
     kept: list[list[np.ndarray]] = []
-    for block in pool.blocks():
+    floor = -np.inf
+    for block in pool.blocks(barred):
         kept.append([part[block[2] >= floor] for part in block])
         if sum(len(each[0]) for each in kept) > 2 * most:
             kept = [best(kept)]
             floor = kept[0][2][-1]
     return best(kept)
-
-
-def expected_right(pool: Scores, curve: PurityCurve) -> np.ndarray:
-    """For each class, how many of the images predicted as it are right, by the curve."""
-    return np.sum([np.bincount(label, curve.at(score), pool.classes) for _, label, score in pool.blocks()], axis=0)
-
-
-def pool_cut(pool: Scores, curve: PurityCurve, target: float) -> float:
-    """`purity_cut` for a whole pool. No selection larger than its right images over the target can reach that."""
-    most = int(expected_right(pool, curve).sum() / target) + 2
-    return purity_cut(top_of(pool, curve.floor, most)[2], curve, target)
-
-
-def fit_purity(scores: Scores, right: np.ndarray, held_out: int) -> PurityCurve | None:
-    """Fit by maximum likelihood on telling held-out images from pool images. None if too few are there to tell.
-
-    scores: the pool's. right: the scores of those of the `held_out` labelled images that the model got right.
-    """
-    if len(right) < TOO_FEW or not right.std() > 0:
-        return None
-    curve = _fit(scores, right, held_out, float(np.quantile(right, FLOOR)))
-    if curve.middle < curve.floor:  # The pool is still mostly right down there, so go on to the last held-out image.
-        return _fit(scores, right, held_out, float(right.min()))
-    return curve
-
-
-def _fit(scores: Scores, right: np.ndarray, held_out: int, floor: float) -> PurityCurve:
-    centre, spread = np.median(right), right.std()
-    edges = np.linspace(floor, right.max() + spread, BINS + 1)
-    blocks = (score[score >= floor].clip(max=edges[-1]) for _, _, score in scores.blocks())
-    pool = np.sum([np.histogram(block, edges)[0] for block in blocks], axis=0)
-    known = np.histogram(right, edges)[0]
-    if not pool.any():
-        return PurityCurve(0.0, 0.0, 1.0, math.inf, floor)
-    position = ((edges[1:] + edges[:-1]) / 2 - centre) / spread
-
-    def cost(guess: np.ndarray) -> float:
-        log_slope, middle, log_ratio = guess
-        odds = log_ratio + log_expit(np.exp(log_slope) * (position - middle))
-        # Weak priors settle the fit when held-out images are few, or the pool's top is all relevant or all not.
-        return ((log_slope - 1) ** 2 + (middle + 1) ** 2) / 2 - known @ log_expit(odds) - pool @ log_expit(-odds)
-
-    start = math.log(known.sum() / pool.sum())
-    bounds = [(-2, 4), (-20, position[-1]), (-30, 15)]
-    fits = [minimize(cost, [1, middle, start + more], bounds=bounds) for middle, more in ((-3, 0), (0, 2), (1, 5))]
-    best = min(fits, key=lambda fit: fit.fun).x
-    steps = 1e-3 * np.eye(3)
-    curvature = [
-        [cost(best + a + b) - cost(best + a - b) - cost(best - a + b) + cost(best - a - b) for a in steps]
-        for b in steps
-    ]
-    errors = np.sqrt(np.abs(np.linalg.pinv(np.array(curvature) / 4e-6, hermitian=True).diagonal()))
-    return PurityCurve(
-        count=min(held_out / math.exp(best[2]), float(len(scores))),
-        error=float(errors[2]),
-        slope=math.exp(best[0]) / spread,
-        middle=centre + spread * best[1],
-        floor=floor,
-        margin=spread * min(MOST_MARGIN, errors[1]),
-    )
-
-
-def purity_cut(score: np.ndarray, curve: PurityCurve, target: float) -> float:
-    """The lowest of the descending scores above which `target` is expected to be right; else infinity."""
-    expected = np.cumsum(replace(curve, middle=curve.middle + curve.margin).at(score)) / np.arange(1, len(score) + 1)
-    enough = (expected >= target) & np.append(score[:-1] > score[1:], True)[: len(score)]
-    return float(score[enough][-1]) if enough.any() else math.inf
-
-
-def longest_as_pure(chance: np.ndarray, wanted: float) -> int:
-    """The most images from the front of a ranking whose mean `chance` of being right is at least `wanted`."""
-    enough = np.cumsum(chance) / np.arange(1, len(chance) + 1) >= wanted
-    return int(np.flatnonzero(enough)[-1]) + 1 if enough.any() else 0

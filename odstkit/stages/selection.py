@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
 
 import numpy as np
-from scipy.special import expit
 
+from odstkit.stages.purity import NO_CURVE, chance_at, confidence_at
 from odstkit.stages.scores import BLOCK, NOTHING, Scores
 
 QUOTA, IN_THRESHOLD, OOD_THRESHOLD = "quota", "in-distribution threshold", "OOD threshold"
@@ -17,7 +17,7 @@ QUOTA, IN_THRESHOLD, OOD_THRESHOLD = "quota", "in-distribution threshold", "OOD 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection:
-    """Chosen pool rows, class by class and the most confident first. The last four arrays have an entry a class."""
+    """Chosen pool rows, class by class and the most confident first. From `accepted` on, an entry is a class."""
 
     index: np.ndarray
     label: np.ndarray
@@ -29,10 +29,17 @@ class Selection:
     in_threshold: np.ndarray
     ood_threshold: np.ndarray
     stopped_by: np.ndarray
+    curve: np.ndarray = field(default_factory=lambda: NO_CURVE)
+    """The purity curve of these scores, if there is one."""
+
+    @property
+    def chance(self) -> np.ndarray:
+        """How likely each image is to be right: 1 if it is confirmed, and otherwise NaN without a purity curve."""
+        return np.where(self.score == np.inf, 1, chance_at(self.curve, self.score))
 
     @property
     def confidence(self) -> np.ndarray:
-        return expit(self.score)
+        return confidence_at(self.curve, self.score)
 
     @property
     def threshold(self) -> np.ndarray:

@@ -30,6 +30,14 @@ class Targets:
     def _selected(self) -> np.ndarray:
         return np.append(np.sort(self.selection.index), -1)  # The last entry answers for rows past the highest.
 
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        return self.selection.label[np.argsort(self.selection.index)]
+
+    def labels(self, selected: np.ndarray) -> np.ndarray:
+        """The classes that these rows were selected as."""
+        return self._labels[np.searchsorted(self._selected[:-1], selected)]
+
     def __len__(self) -> int:
         return len(self.scores)
 
