@@ -63,12 +63,12 @@ def test_the_cut_by_hand():
     """From the top, the running purities are 1, 0.9, 0.8 and 0.6."""
     chances, images = np.array([[0.4, 0.7, 0.8, 1.0]]), np.array([4, 2, 1, 1])
     assert [lowest_pure_bin(chances, images, target) for target in (0.95, 0.89, 0.79)] == [3, 2, 1]
-    assert lowest_pure_bin(chances, images, 0.5) == 1  # The lowest bin is more likely wrong than right.
+    assert lowest_pure_bin(chances, np.array([1, 0, 0, 99]), 0.9) == 1  # The lowest bin is too far under the target.
     assert lowest_pure_bin(0.8 * chances, images, 0.9) is None
 
 
 def test_a_cut_is_cautious_where_the_curves_disagree():
-    images, agreeing, disagreeing = np.array([1]), np.full((4, 1), 0.91), np.array([[1], [1], [1], [0.64]])
+    images, agreeing, disagreeing = np.array([1]), np.full((4, 1), 0.91), np.array([[1], [1], [1], [0.3]])
     assert lowest_pure_bin(agreeing, images, 0.9) == 0
     assert lowest_pure_bin(disagreeing, images, 0.9) is None
 

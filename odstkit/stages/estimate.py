@@ -86,4 +86,6 @@ def _figures(selected: int, count: np.ndarray, right: np.ndarray) -> dict[str, A
     for figure, values in draws.items():
         for end, level in (("", 0.5), ("_low", 0.05), ("_high", 0.95)):
             row[figure + end] = None if values is None else float(np.quantile(values, level))
+    if selected:  # Look-alikes give the purity a long lower tail, so its median would claim too much.
+        row["purity"] = float(np.clip(right.mean() / selected, row["purity_low"], row["purity_high"]))
     return row

@@ -19,16 +19,16 @@ from odstkit.stages.evidence import BINS, REACH, Evidence
 from odstkit.stages.scores import NOTHING, Scores
 
 DRAWS = 1000
-LOG_SLOPE, MIDDLE = (1.15, 0.2), (-0.5, 0.6)
+LOG_SLOPE, MIDDLE = (1.25, 0.22), (-0.4, 0.7)
 """The centre and scale of two Student's t priors, in standard deviations of the right images' scores."""
 CEILINGS = np.array([0.3, 0.55, 0.72, 0.83, 0.9, 0.94, 0.97, 0.99, 0.998])
 CEILING_PRIOR = (12, 60)
-"""Outliers that look exactly like a class lower the plateau, which only answers can show. Its height is Beta(a, 1/2),
-where a is half of the labelled images that are right, kept within this range."""
-CAUTION, SLACK = 0.15, 0.05
-"""A cut meets its target by the mean curve, and by all but CAUTION of the curves it comes within SLACK of it."""
-LEAST_CHANCE = 0.5
-"""No image that is more likely wrong than right is taken, however pure the rest is."""
+"""The plateau's height is Beta(a, 1/2), where a is half of the labelled images that are right, within this range."""
+LOOK_ALIKES = np.array([0.006, 0.02, 0.06, 0.09, 0.06, 0, 0, 0, 0])
+"""More prior weight for the low plateaus. Outliers that look exactly like a class cause them, and only answers tell."""
+CAUTION, SLACK = 0.1, 0.3
+"""However pure the rest is, an image is taken only if all but CAUTION of the curves put it within SLACK of the target.
+So the cut is stricter while the curves disagree, and eases as answers come in."""
 POSITIONS = np.linspace(-REACH, REACH, 2 * BINS + 1)[1::2]
 NO_CURVE = np.empty((2, 0))
 
@@ -60,7 +60,7 @@ class Curves:
         grid = np.meshgrid(np.linspace(-0.2, 3, 17), np.linspace(1 - REACH, REACH - 2, 91), np.arange(len(CEILINGS)))
         log_slope, middle, level = (axis.ravel() for axis in grid)
         strength = np.clip(evidence.labelled.sum() / 2, *CEILING_PRIOR)
-        shares = np.diff(betainc(strength, 0.5, [0, *(CEILINGS[1:] + CEILINGS[:-1]) / 2, 1])) + 1e-3
+        shares = np.diff(betainc(strength, 0.5, [0, *(CEILINGS[1:] + CEILINGS[:-1]) / 2, 1])) + LOOK_ALIKES
         prior = _log_t(log_slope, *LOG_SLOPE) + _log_t(middle, *MIDDLE) + np.log(shares[level])
         return cls(evidence, np.exp(log_slope), middle, CEILINGS[level]).resampled(prior)
 
@@ -122,11 +122,10 @@ def _log_t(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
 
 
 def lowest_pure_bin(chances: np.ndarray, images: np.ndarray, purity: float) -> int | None:
-    """The lowest bin from which upwards the `images` meet the purity. `chances` is (curves, bins)."""
+    """The lowest bin from which upwards the `images` meet the purity, by most curves. `chances` is (curves, bins)."""
     taken = np.cumsum(images[::-1])[::-1]
     shares = np.cumsum((chances * images)[:, ::-1], axis=1)[:, ::-1] / taken.clip(min=1)
-    enough = (shares.mean(axis=0) >= purity) & (np.quantile(shares, CAUTION, axis=0) >= purity - SLACK)
-    enough &= chances.mean(axis=0) >= LEAST_CHANCE
+    enough = (np.median(shares, axis=0) >= purity) & (np.quantile(chances, CAUTION, axis=0) >= purity - SLACK)
     return int(np.argmax(enough)) if enough.any() else None
 
 
