@@ -156,11 +156,15 @@ def after_search(data: Path, seed: int) -> Row:
             break
         page = search.page(search.progress.query("not done")["answers"].idxmin(), size=20)
         search.answer({id: truth[row] or None for id, row in page[["id", "row"]].values})
+    run, (right, accepted) = odstkit.run(search), photos.accepted(search)
+    ranked = odstkit.predict(run, photos.new).assign(truth=photos.truth(photos.new)).sort_values("confidence")[::-1]
+    found = np.cumsum((ranked["label"] == ranked["truth"]).to_numpy())
     return {
         "classes": " ".join(like),
         "relevant": int(np.sum(photos.truth(photos.new) != "")),
-        "search": photos.accepted(search),
-        "run": photos.accepted(odstkit.run(search)),
+        "search": (right, accepted),
+        "run": photos.accepted(run),
+        "as_precise": int(found[found * accepted >= right * np.arange(1, len(found) + 1)].max(initial=0)),
     }
 
 
@@ -218,6 +222,7 @@ def search_lines(table: pd.DataFrame) -> Iterator[str]:
     search, run = (np.array(table[name].tolist()) for name in ("search", "run"))
     for name, (right, accepted) in (("The search", search.sum(axis=0)), ("The run", run.sum(axis=0))):
         yield f"{name} accepts {right} of {table['relevant'].sum()} relevant photos, among {accepted}."
+    yield f"Cut in hindsight at the search's precision, the run's ranking holds {table['as_precise'].sum()}."
     yield f"The run accepts at least as many right ones in {np.sum(run[:, 0] >= search[:, 0])} of {len(table)}."
 
 

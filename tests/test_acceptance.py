@@ -37,7 +37,7 @@ def test_under_the_purity_rule_what_is_accepted_meets_the_purity_whatever_the_ro
     table = odstkit.predict(start(rounds=1, steps=100, hidden=hidden), "roll")
     assert table["accepted"].sum() > 40
     assert right(table)[table["accepted"]].mean() > 0.85
-    assert table["confidence"].sum() == pytest.approx(right(table).sum(), rel=0.2)
+    assert (table["confidence"] - right(table))[table["accepted"]].mean() == pytest.approx(0, abs=0.1)
 
 
 def test_true_answers_never_make_the_model_accept_fewer_right_images(start):

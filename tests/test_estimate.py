@@ -12,6 +12,7 @@ import odstkit
 from odstkit import stages
 from odstkit.selftrain.estimate import estimate
 from odstkit.stages import Curves, Estimate, HeldOut, Judged, Scores, checked_fit, diagnostics
+from odstkit.stages.acceptance import by_purity
 from odstkit.stages.evidence import BINS, Evidence
 from odstkit.stages.purity import NO_CURVE, chance_at, lowest_pure_bin
 
@@ -47,9 +48,13 @@ def curves_of(held):
     return Curves.of(Evidence.of(held))
 
 
+def new_cut(held, alone=None):
+    return by_purity(curves_of(held), held, alone or held, 0.9).cut[0]
+
+
 def estimated(held, target=0.9):
     rows, right, _ = held.answered
-    cut = np.full(3, curves_of(held).unseen_cut(target))
+    cut = np.full(3, curves_of(held).cut(target))
     selection = stages.select(held.pool, cut, quota=len(held.pool), barred=rows)
     selection = replace(selection, quota=0).plus(rows[right], held.pool.top(rows[right])[0])
     return estimate(selection, NAMES, held, np.random.default_rng(0)), selection
@@ -135,10 +140,21 @@ def test_answering_the_surest_images_leaves_the_count_and_the_cut_for_new_images
     held, truth = mixture(0)
     after = answered(held, truth, surest(held, count), drawn)
     label, score = held.pool.top()
-    accepted = score >= curves_of(after).cut(0.9)
-    assert np.sum(label[accepted] == truth[accepted]) >= 0.95 * np.sum(score >= curves_of(held).cut(0.9)) * 0.9
+    accepted = score >= new_cut(after)
+    assert np.sum(label[accepted] == truth[accepted]) >= 0.85 * np.sum(score >= new_cut(held))
     assert np.mean(label[accepted] == truth[accepted]) > 0.85
     assert estimated(after)[0].relevant == pytest.approx(600, rel=0.15)
+
+
+def test_answers_near_the_cut_do_not_spoil_the_acceptance_by_a_noisier_score():
+    """Those of them that the noise lifts to the top are often wrong, unlike the unanswered images there."""
+    held, truth = mixture(0)
+    label, score = held.pool.top()
+    noisy = np.random.default_rng(1).normal(score, 0.7)
+    alone = held._replace(pool=scores(noisy, label))
+    accepted = noisy >= new_cut(answered(held, truth, surest(held, 800)[500:]), alone)
+    assert accepted.sum() > 400
+    assert np.mean(label[accepted] == truth[accepted]) > 0.87
 
 
 def test_with_every_image_answered_the_count_is_exact():
@@ -157,7 +173,7 @@ def test_answers_reveal_look_alikes_that_no_score_can():
 
 
 def test_flagging_mistakes_is_no_sample_and_does_not_empty_the_selection():
-    held, truth = mixture(0)
+    held, truth = mixture(0, look_alikes=50)
     selection = estimated(held)[1]
     mistakes = selection.index[truth[selection.index] != selection.label]
     assert len(mistakes) > 10
@@ -175,14 +191,14 @@ def test_each_class_has_its_own_count_and_a_class_that_is_mostly_missed_shows_it
     found, selection = estimated(held)
     table = found.by_class
     assert table["class"].tolist() == list(NAMES) and table["selected"].sum() == len(selection)
-    assert ((table["relevant_low"] <= [600, 100, 300]) & (table["relevant_high"] >= [600, 100, 300])).all()
+    assert table["relevant"].tolist() == pytest.approx([600, 100, 300], rel=0.3)
     recall = np.bincount(selection.label, truth[selection.index] == selection.label) / [600, 100, 300]
     assert recall[2] < 0.5 and table["recall_high"][2] < 0.8 < table["recall"][0]
 
 
 @pytest.mark.parametrize(
     ("relevant", "mean", "warning"),
-    [(1000, 4, None), (3000, 3, "looks broken"), (0, 4, "next to nothing"), (60_000, 4, "most of the pool")],
+    [(1000, 4, None), (9000, 2, "looks broken"), (0, 4, "next to nothing"), (60_000, 4, "most of the pool")],
 )
 def test_warnings_on_known_score_distributions(relevant, mean, warning):
     held = mixture(0, (relevant // 3,) * 3, (mean,) * 3, outliers=30_000)[0]

@@ -13,6 +13,7 @@ from torch import Tensor
 from odstkit import stages
 from odstkit.methods.rules import Candidates, QuotaRule
 from odstkit.stages import Acceptance, HeldOut, Selection, checked_fit
+from odstkit.stages.acceptance import by_purity
 from odstkit.stages.selection import OOD_THRESHOLD
 from odstkit.training import Batch, Method, Model, Recipe, Stream, TrainingSet, send
 
@@ -75,17 +76,17 @@ class PurityRule(QuotaRule):
         """The unseen images meet the purity by themselves, so confirmed ones add to it and never lower the bar."""
         assert self.recipe.purity is not None
         pool, outside = found.pool, self.ood_threshold(found)
-        cut = found.curves.unseen_cut(self.recipe.purity) if found.curves else math.inf
+        cut = found.curves.cut(self.recipe.purity) if found.curves else math.inf
         selection = stages.select(pool, np.full(pool.classes, cut), outside, quota=len(pool) + 1, barred=found.barred)
         reasons = np.where(selection.stopped_by == OOD_THRESHOLD, OOD_THRESHOLD, "purity target")
         return replace(selection, stopped_by=reasons, quota=0)
 
-    def acceptance(self, selection: Selection, scores: Callable[[], HeldOut], names: Sequence[str]) -> Acceptance:
-        """New images get a curve and a cut of their own, since they are scored without neighbours."""
+    def acceptance(self, selection: Selection, scores: Callable[[bool], HeldOut], names: Sequence[str]) -> Acceptance:
         assert self.recipe.purity is not None
-        if not selection.curve.size or (curves := checked_fit(scores(), names).curves) is None:
+        if (curves := checked_fit(held := scores(False), names).curves) is None:
             return Acceptance(np.full(len(names), np.inf), by_folds=True)
-        return Acceptance(np.maximum(curves.cut(self.recipe.purity), selection.ood_threshold), True, curves.curve)
+        found = by_purity(curves, held, scores(True), self.recipe.purity)
+        return replace(found, cut=np.maximum(found.cut, selection.ood_threshold))
 
     def reported(self, rows: list[dict[str, Any]], validation_images: int) -> int:
         """The last round that was better than the one before it to be reported."""

@@ -62,8 +62,8 @@ class QuotaRule:
             return None
         return stages.ood_thresholds(found.outliers.log_odds(), self.recipe.alpha).numpy()
 
-    def acceptance(self, selection: Selection, scores: Callable[[], HeldOut], names: Sequence[str]) -> Acceptance:
-        """Which new images the round accepts. `scores` gives the pool's, as they would be for new images."""
+    def acceptance(self, selection: Selection, scores: Callable[[bool], HeldOut], names: Sequence[str]) -> Acceptance:
+        """Which new images the round accepts. `scores(alone)` gives the round's, with neighbours or alone."""
         return Acceptance(selection.cut)
 
     def reported(self, rows: list[dict[str, Any]], validation_images: int) -> int:
@@ -104,6 +104,6 @@ class OwnRule(QuotaRule):
         labels = None if view is None or view.label is None else view.label[rows]
         return select_rows(replace(found.pool, temperature=1), rows, labels)
 
-    def acceptance(self, selection: Selection, scores: Callable[[], HeldOut], names: Sequence[str]) -> Acceptance:
+    def acceptance(self, selection: Selection, scores: Callable[[bool], HeldOut], names: Sequence[str]) -> Acceptance:
         """The rule may not apply to a new image. So the model gets a cut that as many pool images pass."""
-        return Acceptance(cut_for_counts(scores().pool, selection.counts))
+        return Acceptance(cut_for_counts(scores(True).pool, selection.counts))

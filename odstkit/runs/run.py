@@ -317,8 +317,10 @@ class Run:
                 return earlier_formats.acceptance(
                     self.folder.round(round), selection, partial(self.model_scores, round)
                 )
-            scores = partial(self.held_out, round, alone=True) if purity else partial(self._on_validation, round)
             return self.rule.acceptance(selection, scores, self.classes)
+
+        def scores(alone: bool) -> HeldOut:
+            return self.held_out(round, alone=alone) if self.rule.name == "purity" else self._on_validation(round)
 
         return self.folder.saved(self._checked(round), files.ACCEPTANCE, make)
 

@@ -3,8 +3,14 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
-from odstkit.stages.purity import NO_CURVE, confidence_at
+from odstkit.stages.evidence import BINS, HeldOut
+from odstkit.stages.purity import NO_CURVE, Curves, confidence_at, lowest_pure_bin
+from odstkit.stages.scores import FILTERED, Scores
+
+BANDWIDTH = 8
+"""The bins over which a new image's chance is averaged: a quarter of the right images' standard deviation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,3 +26,36 @@ class Acceptance:
     def confidence(self) -> np.ndarray:
         """The cut as a confidence, which is 1 where nothing is accepted."""
         return confidence_at(self.curve, self.cut)
+
+
+def by_purity(curves: Curves, held: HeldOut, alone: HeldOut, purity: float) -> Acceptance:
+    """For new images that are mixed as the pool was before anything was answered or taken out.
+
+    The `curves` are of `held`'s scores, by which answers were drawn. A new image has no neighbours, and is scored as
+    in `alone`. So each pool image counts at that score, with its answer if it has one, and otherwise with its chance.
+    """
+    evidence, pairs, right, images = curves.evidence, np.zeros((BINS, BINS)), np.zeros(BINS), np.zeros(BINS)
+
+    def placed(fitted: Scores, new: Scores, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's bin by both scores, and whether they give it the same class."""
+        (label, score), (new_label, new_score) = fitted.top(rows), new.top(rows)
+        return evidence.bins(score), evidence.bins(new_score), (label == new_label) & (score > FILTERED)
+
+    unseen = [(held.pool, alone.pool, rows, 1.0) for rows, _, _ in held.pool.blocks(held.answered.rows)]
+    # One more image is spread like the labelled ones, so that a pool with no relevant image left is no obstacle.
+    unseen.append((held.known, alone.known, np.flatnonzero(held.right), 1 / max(1, held.right.sum())))
+    for fitted, new, rows, weight in unseen:
+        before, after, same = placed(fitted, new, rows)
+        np.add.at(pairs, (before[same], after[same]), weight)
+        np.add.at(images, after, weight)
+    for fitted, new, judged in ((held.pool, alone.pool, held.answered), (held.known, alone.known, held.from_pool)):
+        _, after, same = placed(fitted, new, judged.rows)
+        np.add.at(right, after[same & judged.right], 1)
+        np.add.at(images, after, 1)
+
+    expected = curves.unseen_chances @ pairs + right
+    nearby = gaussian_filter1d(expected, BANDWIDTH) / gaussian_filter1d(images, BANDWIDTH).clip(min=1e-9)
+    chances = np.maximum.accumulate(nearby.clip(max=1), axis=1)
+    lowest = lowest_pure_bin(chances, images, purity)
+    cut = np.full(held.pool.classes, np.inf if lowest is None else evidence.edges[lowest])
+    return Acceptance(cut, True, np.stack([evidence.scores, chances.mean(axis=0)]))

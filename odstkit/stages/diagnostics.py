@@ -78,8 +78,8 @@ def _confusion(held: HeldOut, names: Sequence[str]) -> str:
 
 
 def next_to_nothing(held: HeldOut, selected: int, names: Sequence[str]) -> str | None:
-    """So few images at the very top may well be outliers that look the part."""
-    if selected > min(25, len(held.pool) / 1000):
+    """So few images at the very top may well be outliers that look the part. After a search, few are to be left."""
+    if selected + held.from_pool.drawn.sum() > min(25, len(held.pool) / 1000):
         return None
     return (
         f"Found next to nothing: {selected} of {len(held.pool):,} images reach the purity target. The pool may hold no "

@@ -21,12 +21,12 @@ from odstkit.stages.scores import NOTHING, Scores
 DRAWS = 1000
 LOG_SLOPE, MIDDLE = (1.25, 0.22), (-0.4, 0.7)
 """The centre and scale of two Student's t priors, in standard deviations of the right images' scores."""
-CEILINGS = np.array([0.3, 0.55, 0.72, 0.83, 0.9, 0.94, 0.97, 0.99, 0.998])
+CEILINGS = np.array([0.3, 0.48, 0.6, 0.7, 0.78, 0.85, 0.9, 0.94, 0.97, 0.99, 0.998])
 CEILING_PRIOR = (12, 60)
 """The plateau's height is Beta(a, 1/2), where a is half of the labelled images that are right, within this range."""
-LOOK_ALIKES = np.array([0.006, 0.02, 0.06, 0.09, 0.06, 0, 0, 0, 0])
+LOOK_ALIKES = np.array([0.006, 0.01, 0.02, 0.04, 0.05, 0.06, 0.05, 0, 0, 0, 0])
 """More prior weight for the low plateaus. Outliers that look exactly like a class cause them, and only answers tell."""
-CAUTION, SLACK = 0.1, 0.3
+CAUTION, SLACK = 0.04, 0.4
 """However pure the rest is, an image is taken only if all but CAUTION of the curves put it within SLACK of the target.
 So the cut is stricter while the curves disagree, and eases as answers come in."""
 POSITIONS = np.linspace(-REACH, REACH, 2 * BINS + 1)[1::2]
@@ -91,7 +91,7 @@ class Curves:
 
     @property
     def curve(self) -> np.ndarray:
-        """Their mean, for new images that are mixed as the pool was."""
+        """Their mean, for the pool as it was before any answer."""
         return np.stack([self.evidence.scores, self.chances.mean(axis=0)])
 
     @property
@@ -104,16 +104,9 @@ class Curves:
         return float(self.curve[1] @ self.evidence.population)
 
     def cut(self, purity: float) -> float:
-        """The lowest score from which new images meet the purity, or infinity. Answers take no image out of these."""
-        return self._cut(self.chances, self.evidence.population, purity)
-
-    def unseen_cut(self, purity: float) -> float:
-        """The same for the pool's unseen images. They meet the purity by themselves, without the confirmed ones."""
-        return max(self.cut(purity), self._cut(self.unseen_chances, self.evidence.unseen.sum(axis=0), purity))
-
-    def _cut(self, chances: np.ndarray, images: np.ndarray, purity: float) -> float:
-        bin = lowest_pure_bin(chances, images, purity)
-        return math.inf if bin is None else float(self.evidence.edges[bin])
+        """The lowest score from which the unseen images meet the purity by themselves. Infinity if there is none."""
+        lowest = lowest_pure_bin(self.unseen_chances, self.evidence.unseen.sum(axis=0), purity)
+        return math.inf if lowest is None else float(self.evidence.edges[lowest])
 
 
 def _log_t(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
