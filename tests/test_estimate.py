@@ -198,13 +198,20 @@ def test_each_class_has_its_own_count_and_a_class_that_is_mostly_missed_shows_it
 
 @pytest.mark.parametrize(
     ("relevant", "mean", "warning"),
-    [(1000, 4, None), (9000, 2, "looks broken"), (0, 4, "next to nothing"), (60_000, 4, "most of the pool")],
+    [(1000, 4, None), (0, 4, "next to nothing"), (60_000, 4, "most of the pool")],
 )
 def test_warnings_on_known_score_distributions(relevant, mean, warning):
     held = mixture(0, (relevant // 3,) * 3, (mean,) * 3, outliers=30_000)[0]
     usual = mixture(0, held_out=170)[0]
     warnings = estimated(held._replace(known=usual.known, labels=usual.labels), 0.7)[0].warnings
     assert [warning in text for text in warnings] == ([True] if warning else [])
+
+
+def test_a_pool_that_scores_far_under_the_labelled_images_looks_broken():
+    held = mixture(0)[0]
+    assert diagnostics.no_plateau(held, curves_of(held)) is None
+    held = held._replace(pool=mixture(0, means=(2,) * 3)[0].pool)
+    assert "looks broken" in diagnostics.no_plateau(held, curves_of(held))
 
 
 def test_a_model_whose_best_scores_are_mostly_outliers_is_too_weak():

@@ -25,8 +25,9 @@ CEILINGS = np.array([0.3, 0.48, 0.6, 0.7, 0.78, 0.85, 0.9, 0.94, 0.97, 0.99, 0.9
 CEILING_PRIOR = (12, 60)
 """The plateau's height is Beta(a, 1/2), where a is half of the labelled images that are right, within this range."""
 LOOK_ALIKES = np.array([0.006, 0.01, 0.02, 0.04, 0.05, 0.06, 0.05, 0, 0, 0, 0])
-"""More prior weight for the low plateaus. Outliers that look exactly like a class cause them, and only answers tell."""
-CAUTION, SLACK = 0.04, 0.4
+"""More prior weight for the low plateaus. Outliers that look exactly like a class cause them, and only answers tell.
+It shrinks from four classes on, since most of them would have to have such look-alikes."""
+CAUTION, SLACK = 0.05, 0.4
 """However pure the rest is, an image is taken only if all but CAUTION of the curves put it within SLACK of the target.
 So the cut is stricter while the curves disagree, and eases as answers come in."""
 POSITIONS = np.linspace(-REACH, REACH, 2 * BINS + 1)[1::2]
@@ -60,7 +61,8 @@ class Curves:
         grid = np.meshgrid(np.linspace(-0.2, 3, 17), np.linspace(1 - REACH, REACH - 2, 91), np.arange(len(CEILINGS)))
         log_slope, middle, level = (axis.ravel() for axis in grid)
         strength = np.clip(evidence.labelled.sum() / 2, *CEILING_PRIOR)
-        shares = np.diff(betainc(strength, 0.5, [0, *(CEILINGS[1:] + CEILINGS[:-1]) / 2, 1])) + LOOK_ALIKES
+        shares = np.diff(betainc(strength, 0.5, [0, *(CEILINGS[1:] + CEILINGS[:-1]) / 2, 1]))
+        shares += LOOK_ALIKES * min(1, 3 / len(evidence.unseen)) ** 2
         prior = _log_t(log_slope, *LOG_SLOPE) + _log_t(middle, *MIDDLE) + np.log(shares[level])
         return cls(evidence, np.exp(log_slope), middle, CEILINGS[level]).resampled(prior)
 
