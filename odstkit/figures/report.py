@@ -167,6 +167,7 @@ def write_report(run: Run) -> Path:
         tile=96 if _of_photos(run) else 60,
         selected=len(run.select(best)),
         estimate=estimate,
+        calibrated=run.select(best).curve.size > 0,
         notes=_notes(run),
         rounds=(list(rounds), rounds.to_numpy().tolist()),
         truth=by_truth(run.evaluate(best)),
