@@ -21,7 +21,7 @@ from odstkit.loading import framing_for
 STRONG = {"model": "facebook/dinov2-small", "purity": 0.9}
 WARNINGS = {
     "weak": "too weak",
-    "scant": "too scant",
+    "few": "too few",
     "thin": "may be far below",
     "broken": "looks broken",
     "most": "most of the pool",
