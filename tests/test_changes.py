@@ -60,11 +60,14 @@ def test_a_continued_run_stays_continued_and_exports(start, no_model):
     answer(run, flagged := run.select(1).index[:1], "ood")
     odstkit.resume(run, rounds=2)
     again = start(rounds=1)
-    assert (again.path, again.rounds, again.best) == (run.path, 2, 2) and start(rounds=1, out=run.path).rounds == 2
+    assert (again.path, again.rounds, len(again.metrics)) == (run.path, 2, 3)
+    assert start(rounds=1, out=run.path).rounds == 2
     assert odstkit.resume(again, rounds=2).finished
     out = odstkit.export(again)
     exported = set(pd.read_csv(out / "selection.csv")["id"])
-    assert exported == set(run.task.pool.ids_at(run.select(2).index)) and run.task.pool.ids[flagged[0]] not in exported
+    assert exported == set(run.task.pool.ids_at(again.curated().selection.index))
+    assert len(exported) > 20
+    assert run.task.pool.ids[flagged[0]] not in exported
     assert out == Path("exports/birds/odst-0").absolute()
     with pytest.raises(OdstError, match="can only add"):
         odstkit.resume(run, rounds=0)

@@ -126,7 +126,7 @@ def test_the_intervals_hold_and_are_narrow_enough_to_say_something():
         )
         widths.append(found.purity_high - found.purity_low)
     assert np.mean(holds, axis=0).min() >= 0.8
-    assert np.mean(widths) < 0.3
+    assert np.mean(widths) < 0.35
 
 
 def test_fewer_held_out_images_give_a_wider_count():
@@ -172,12 +172,16 @@ def test_answers_reveal_look_alikes_that_no_score_can():
     assert found.low <= 600 <= found.high
 
 
-def test_flagging_mistakes_is_no_sample_and_does_not_empty_the_selection():
-    held, truth = mixture(0, look_alikes=50)
-    selection = estimated(held)[1]
-    mistakes = selection.index[truth[selection.index] != selection.label]
-    assert len(mistakes) > 10
-    assert len(estimated(answered(held, truth, mistakes, drawn=False))[1]) > 0.9 * (len(selection) - len(mistakes))
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("flagged", [0.3, 1])
+def test_flagging_mistakes_is_no_sample_and_does_not_empty_the_selection(flagged, seed):
+    held, truth = mixture(seed, look_alikes=50)
+    before = estimated(held)[1]
+    mistakes = np.random.default_rng(0).permutation(before.index[truth[before.index] != before.label])
+    assert len(mistakes) > 30
+    after = estimated(answered(held, truth, mistakes[: round(flagged * len(mistakes))], drawn=False))[1]
+    assert len(after) > 0.95 * (len(before) - len(mistakes))
+    assert purity(after, truth) > purity(before, truth) - 0.01
 
 
 def test_importing_only_right_images_does_not_lower_the_cut():

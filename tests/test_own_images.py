@@ -47,7 +47,8 @@ def test_one_command_from_folders_to_a_report(own):
 def test_predict_can_keep_95_percent_of_validation_images(own):
     assert main(["predict", str(own.path), "roll", "--out", "new/roll.csv", "--accept", "recall"]) == 0
     table = pd.read_csv("new/roll.csv")
-    assert list(table) == ["id", "label", "confidence", "accepted"] and len(table) == 300
+    assert list(table) == ["id", "label", "confidence", "accepted", "score"]
+    assert len(table) == 300
     assert table["accepted"][table["id"].str[5] == "3"].mean() < 0.3 and Path("new/roll.skipped.csv").exists()
     known = odstkit.predict(own, "birds", accept="recall").set_index("id").loc[own.task.validation.ids]
     assert known["accepted"].all()
@@ -164,6 +165,7 @@ def test_the_report_can_be_read_alone(own):
     page = (own.path / "report.html").read_text()
     assert f"The pool is from {Path('roll').absolute()}. Begun on {date.today()}" in page
     assert "<td></td>" not in page.split("<h2>Rounds")[1].split("</table>")[0] and "FPR95" not in page
-    assert "follows 3 saved answers" in page and "Confirmed by answers" in page and "not calibrated" in page
+    assert "follows 3 saved answers" in page and "Confirmed by answers" in page
+    assert "Thresholds are the chance that an image there is right" in page
     assert "confirmed</figure>" in page and "udit the selection" not in page and "<h2>Audit" in page
     assert _after_audit("It is unsure. Audit the selection, or label.") == "It is unsure. Go by the audit above."

@@ -171,7 +171,7 @@ def test_known_negatives_from_outside_the_pool_teach_or_are_named(start):
     without, given = (
         start(out=name, rounds=1, **more) for name, more in [("without", {}), ("given", {"ood_validation": "blue"})]
     )
-    scores = [odstkit.predict(run, "blue")["confidence"].mean() for run in (without, given)]
+    scores = [odstkit.predict(run, "blue")["score"].mean() for run in (without, given)]
     assert len(training_set(given, 1).excluded) == 16 and scores[1] < scores[0] and not notices(given)
     assert "16 images of --ood-validation are not used" in notices(start(out="unused", ood_validation="blue"))[0]
     assert "--ood-test are not used" in notices(start(out="untested", ood_test="blue"))[0]

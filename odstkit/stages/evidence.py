@@ -17,6 +17,8 @@ BINS, REACH = 400, 6.0
 """Scores are counted in bins that reach this many standard deviations from the right images' median."""
 STRETCH = 16
 """The bins that make one stretch of the ranking, in which picked answers bound the number of right images."""
+FEWEST_LEFT = 0.25
+"""However many mistakes were picked out of a stretch, this share of those that a curve expects may remain."""
 FEWEST_RIGHT = 10
 ODD = 0.03
 """The share of labelled images that may score like any pool image: odd photos, and wrong labels."""
@@ -128,6 +130,22 @@ class Evidence:
     def bins(self, score: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.edges[1:-1], score, side="right")
 
+    def without_picked_mistakes(self, chances: np.ndarray) -> np.ndarray:
+        """Each curve's chances for the unseen images, where people picked more than their share of a stretch's mistakes."""
+        right, wrong, unseen = self._stretches
+        stretches = chances.reshape(len(chances), -1, STRETCH).copy()
+        for stretch in np.flatnonzero(wrong.any(axis=1) & unseen.any(axis=1)):
+            errors = 1 - stretches[:, stretch]
+            left = errors @ (right + wrong + unseen)[stretch] - wrong[stretch].sum()
+            share = (left / (errors @ unseen[stretch])).clip(FEWEST_LEFT, 1)
+            stretches[:, stretch] = 1 - errors * share[:, None]
+        return stretches.reshape(chances.shape)
+
+    @property
+    def _stretches(self) -> list[np.ndarray]:
+        """The picked right, the picked wrong and the unseen images, each as (stretch, bin in it)."""
+        return [each.sum(axis=0).reshape(-1, STRETCH) for each in (self.picked_right, self.picked_wrong, self.unseen)]
+
     def log_likelihood(self, chances: np.ndarray) -> np.ndarray:
         """How well each curve explains all this. `chances` is (curves, bins): the share of a bin that is right."""
         return self._of_labelled(chances) + self._of_drawn(chances) + self._of_picked(chances)
@@ -148,10 +166,12 @@ class Evidence:
         return hits + np.log1p(-chances[:, wrong > 0]) @ wrong[wrong > 0]
 
     def _of_picked(self, chances: np.ndarray) -> np.ndarray:
-        """Picked answers are no sample. They only put a least and a most on the right images of their stretch."""
-        right, wrong, unseen = (
-            each.sum(axis=0).reshape(-1, STRETCH) for each in (self.picked_right, self.picked_wrong, self.unseen)
-        )
+        """Picked answers are no sample. They put a least and a most on the right images of their stretch.
+
+        A person is taken to have picked an unknown share of its mistakes, so any number up to all is as likely.
+        Without that, a few flags would fit best with a selection that is mostly wrong.
+        """
+        right, wrong, unseen = self._stretches
         found = np.zeros(len(chances))
         for stretch in np.flatnonzero((right + wrong).any(axis=1)):
             images = right[stretch] + wrong[stretch] + unseen[stretch]
@@ -159,4 +179,6 @@ class Evidence:
             share = chances[:, stretch * STRETCH : (stretch + 1) * STRETCH] @ images / total
             within = binom.cdf(total - wrong[stretch].sum(), total, share) - binom.cdf(least - 1, total, share)
             found += np.log(within.clip(min=1e-12 if share.max() > 0.01 else 1))
+            if wrong[stretch].any():
+                found -= np.log1p(np.maximum(wrong[stretch].sum(), total * (1 - share)))
         return found

@@ -81,12 +81,12 @@ class Curves:
 
     @cached_property
     def unseen_chances(self) -> np.ndarray:
-        """The same for the pool's unseen images. If people picked out many right ones, fewer remain."""
+        """The same for the pool's unseen images. Of the kind that people picked out, fewer remain."""
         evidence = self.evidence
         picked, unseen = (evidence.picked_right + evidence.picked_wrong).sum(axis=0), evidence.unseen.sum(axis=0)
         surplus = evidence.picked_right.sum() - self.chances.mean(axis=0) @ picked
         if surplus <= 0:
-            return self.chances
+            return evidence.without_picked_mistakes(self.chances)
         shifts, typical = np.linspace(0, 8, 81), logit(self.chances.mean(axis=0))
         left = expit(typical - shifts[:, None]) @ unseen
         return expit(logit(self.chances) - np.interp(surplus, left[0] - left, shifts))
