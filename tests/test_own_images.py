@@ -52,9 +52,8 @@ def test_predict_can_keep_95_percent_of_validation_images(own):
     assert table["accepted"][table["id"].str[5] == "3"].mean() < 0.3 and Path("new/roll.skipped.csv").exists()
     known = odstkit.predict(own, "birds", accept="recall").set_index("id").loc[own.task.validation.ids]
     assert known["accepted"].all()
-    assert known["confidence"].to_numpy() == pytest.approx(
-        own.score(own.best, "validation").probabilities().max(1), abs=1e-4
-    )
+    curve = own.acceptance(own.best).curve
+    assert known["confidence"].to_numpy() == pytest.approx(np.interp(known["score"], *curve), abs=1e-4)
 
 
 def test_the_recall_threshold_rejects_the_lowest_twentieth(finished, task):

@@ -131,7 +131,7 @@ class Evidence:
         return np.searchsorted(self.edges[1:-1], score, side="right")
 
     def without_picked_mistakes(self, chances: np.ndarray) -> np.ndarray:
-        """Each curve's chances for the unseen images, where people picked more than their share of a stretch's mistakes."""
+        """Each curve's chances for the unseen images, which hold the mistakes that people did not pick out."""
         right, wrong, unseen = self._stretches
         stretches = chances.reshape(len(chances), -1, STRETCH).copy()
         for stretch in np.flatnonzero(wrong.any(axis=1) & unseen.any(axis=1)):
