@@ -59,7 +59,7 @@ class Curves:
     @classmethod
     def of(cls, evidence: Evidence) -> Curves:
         grid = np.meshgrid(np.linspace(-0.2, 3, 17), np.linspace(1 - REACH, REACH - 2, 91), np.arange(len(CEILINGS)))
-        log_slope, middle, level = (axis.ravel() for axis in grid)
+        log_slope, middle, level = grid[0].ravel(), grid[1].ravel(), grid[2].ravel().astype(int)
         strength = np.clip(evidence.labelled.sum() / 2, *CEILING_PRIOR)
         shares = np.diff(betainc(strength, 0.5, [0, *(CEILINGS[1:] + CEILINGS[:-1]) / 2, 1]))
         shares += LOOK_ALIKES * min(1, 3 / len(evidence.unseen)) ** 2
