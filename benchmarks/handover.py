@@ -176,7 +176,7 @@ def tasks(part: str, first: int) -> Iterator[tuple[str, Callable[[Path], Row]]]:
         for seed in range(first + 100 * labels, first + 100 * labels + (12 if labels == 5 else 4)):
             yield f"{labels}-{seed}", partial(photos_task, seed=seed, labels=labels, fewest_classes=2)
     if part in ("answers", "search"):
-        measure = answering if part == "answers" else after_search
+        measure, first = (answering, first + 1000) if part == "answers" else (after_search, first)
         yield from ((str(seed), partial(measure, seed=seed)) for seed in range(first, first + 9))
 
 

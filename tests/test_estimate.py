@@ -157,6 +157,21 @@ def test_answers_near_the_cut_do_not_spoil_the_acceptance_by_a_noisier_score():
     assert np.mean(label[accepted] == truth[accepted]) > 0.87
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_mistakes_near_the_cut_do_not_condemn_the_surest_images(seed):
+    """The look-alikes score a little lower than the class, and the answers are those of a review."""
+    held, truth = mixture(seed, relevant=(45, 45, 45), held_out=15, outliers=1000)
+    label, score = held.pool.top()
+    score[-60:] = np.random.default_rng(seed).normal(2.8, 0.8, 60)
+    held = held._replace(pool=scores(score, label))
+    before = estimated(held)[1]
+    after = answered(held, truth, surest(held, len(before) + 20)[-40:])
+    selection = estimated(after)[1]
+    assert np.isfinite(selection.score).sum() > 30
+    assert purity(selection, truth) > 0.85
+    assert np.sum(score >= new_cut(after)) > 50
+
+
 def test_with_every_image_answered_the_count_is_exact():
     held, truth = mixture(0, outliers=1000)
     found, _ = estimated(answered(held, truth, np.arange(1600)))

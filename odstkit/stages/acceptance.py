@@ -11,6 +11,9 @@ from odstkit.stages.scores import FILTERED, Scores
 
 BANDWIDTH = 8
 """The bins over which a new image's chance is averaged: a quarter of the right images' standard deviation."""
+AGREEING = 0.25
+"""The share of the curves that must find the accepted images pure enough. It is under a half, because a new image is
+scored by all the fold models, and so more exactly than the pool's images, which have one each."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,6 @@ def by_purity(curves: Curves, held: HeldOut, alone: HeldOut, purity: float) -> A
     expected = curves.unseen_chances @ pairs + right
     nearby = gaussian_filter1d(expected, BANDWIDTH) / gaussian_filter1d(images, BANDWIDTH).clip(min=1e-9)
     chances = np.maximum.accumulate(nearby.clip(max=1), axis=1)
-    lowest = lowest_pure_bin(chances, images, purity)
+    lowest = lowest_pure_bin(chances, images, purity, AGREEING)
     cut = np.full(held.pool.classes, np.inf if lowest is None else evidence.edges[lowest])
     return Acceptance(cut, True, np.stack([evidence.scores, chances.mean(axis=0)]))

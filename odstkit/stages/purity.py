@@ -27,6 +27,9 @@ CEILING_PRIOR = (12, 60)
 LOOK_ALIKES = np.array([0.006, 0.01, 0.02, 0.04, 0.05, 0.06, 0.05, 0, 0, 0, 0])
 """More prior weight for the low plateaus. Outliers that look exactly like a class cause them, and only answers tell.
 It shrinks from four classes on, since most of them would have to have such look-alikes."""
+TILTS, TILT_PRIOR = np.array([0.0, 1.5]), np.array([0.1, 0.9])
+"""How fast the plateau's log-odds rise, by standard deviation. Most look-alikes thin out towards the top, so mistakes
+near the cut do not condemn the surest images. Only wrong answers show that, and without any the plateau is level."""
 CAUTION, SLACK = 0.05, 0.4
 """However pure the rest is, an image is taken only if all but CAUTION of the curves put it within SLACK of the target.
 So the cut is stricter while the curves disagree, and eases as answers come in."""
@@ -55,27 +58,32 @@ class Curves:
     slope: np.ndarray
     middle: np.ndarray
     ceiling: np.ndarray
+    tilt: np.ndarray
 
     @classmethod
     def of(cls, evidence: Evidence) -> Curves:
-        grid = np.meshgrid(np.linspace(-0.2, 3, 17), np.linspace(1 - REACH, REACH - 2, 91), np.arange(len(CEILINGS)))
-        log_slope, middle, level = grid[0].ravel(), grid[1].ravel(), grid[2].ravel().astype(int)
+        tilts = len(TILTS) if evidence.drawn_wrong.any() else 1
+        axes = np.linspace(-0.2, 3, 17), np.linspace(1 - REACH, REACH - 2, 91), range(len(CEILINGS)), range(tilts)
+        log_slope, middle, level, tilt = (axis.ravel() for axis in np.meshgrid(*axes))
         strength = np.clip(evidence.labelled.sum() / 2, *CEILING_PRIOR)
         shares = np.diff(betainc(strength, 0.5, [0, *(CEILINGS[1:] + CEILINGS[:-1]) / 2, 1]))
         shares += LOOK_ALIKES * min(1, 3 / len(evidence.unseen)) ** 2
-        prior = _log_t(log_slope, *LOG_SLOPE) + _log_t(middle, *MIDDLE) + np.log(shares[level])
-        return cls(evidence, np.exp(log_slope), middle, CEILINGS[level]).resampled(prior)
+        prior = _log_t(log_slope, *LOG_SLOPE) + _log_t(middle, *MIDDLE) + np.log(shares[level] * TILT_PRIOR[tilt])
+        return cls(evidence, np.exp(log_slope), middle, CEILINGS[level], TILTS[tilt]).resampled(prior)
 
     def resampled(self, log_prior: np.ndarray | float = 0.0) -> Curves:
         """DRAWS of these curves, evenly from the posterior and with no randomness."""
         total = np.cumsum(softmax(log_prior + self.evidence.log_likelihood(self.chances)))
         kept = np.searchsorted(total, np.linspace(0, total[-1], 2 * DRAWS + 1)[1::2])
-        return replace(self, slope=self.slope[kept], middle=self.middle[kept], ceiling=self.ceiling[kept])
+        return replace(
+            self, slope=self.slope[kept], middle=self.middle[kept], ceiling=self.ceiling[kept], tilt=self.tilt[kept]
+        )
 
     @cached_property
     def chances(self) -> np.ndarray:
         """(curves, bins), for images like the pool's. The lowest bin holds all that scores lower, and gets none."""
-        found = self.ceiling[:, None] * expit(self.slope[:, None] * (POSITIONS - self.middle[:, None]))
+        plateau = expit(logit(self.ceiling)[:, None] + self.tilt[:, None] * POSITIONS.clip(min=-1))
+        found = plateau * expit(self.slope[:, None] * (POSITIONS - self.middle[:, None]))
         found[:, 0] = 0
         return found
 
@@ -116,11 +124,15 @@ def _log_t(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
     return -3 * np.log1p(((values - centre) / scale) ** 2 / 5)
 
 
-def lowest_pure_bin(chances: np.ndarray, images: np.ndarray, purity: float) -> int | None:
-    """The lowest bin from which upwards the `images` meet the purity, by most curves. `chances` is (curves, bins)."""
+def lowest_pure_bin(chances: np.ndarray, images: np.ndarray, purity: float, agreeing: float = 0.5) -> int | None:
+    """The lowest bin from which upwards the `images` meet the purity, by the share `agreeing` of the curves.
+
+    `chances` is (curves, bins).
+    """
     taken = np.cumsum(images[::-1])[::-1]
     shares = np.cumsum((chances * images)[:, ::-1], axis=1)[:, ::-1] / taken.clip(min=1)
-    enough = (np.median(shares, axis=0) >= purity) & (np.quantile(chances, CAUTION, axis=0) >= purity - SLACK)
+    enough = np.quantile(shares, 1 - agreeing, axis=0) >= purity
+    enough &= np.quantile(chances, CAUTION, axis=0) >= purity - SLACK
     return int(np.argmax(enough)) if enough.any() else None
 
 
