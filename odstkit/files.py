@@ -182,13 +182,13 @@ def write_array(path: Path, array: np.ndarray) -> None:
 
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
     with atomic(path) as draft:
-        np.savez(draft, allow_pickle=False, **arrays)
+        np.savez(draft, **arrays)
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
-    """The whole of an `.npz` file that odstkit wrote."""
+    """The whole of an `.npz` file that odstkit wrote. With NumPy under 2.2, release 0.2 added a stray array."""
     with _reading(path), path.open("rb") as file:
-        return dict(np.load(file))
+        return {name: array for name, array in np.load(file).items() if name != "allow_pickle"}
 
 
 def check_format(what: object, found: object, newest: int) -> None:
