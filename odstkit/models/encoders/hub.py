@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from odstkit.errors import OdstError, first_line
+from odstkit.files import read_json
 
 SETTINGS = ["*.json", "*.txt", "*.model"]
 WEIGHTS = {
@@ -21,8 +22,20 @@ def library_of(folder: Path) -> str:
     return "timm" if config.exists() and b'"pretrained_cfg"' in config.read_bytes() else "transformers"
 
 
+def _is_whole(folder: Path) -> bool:
+    """Whether the model's settings and all of its weights are there. The hub's client keeps a file only once whole."""
+    library, index = library_of(folder), folder / "model.safetensors.index.json"
+    if library != "transformers":
+        return (folder / WEIGHTS[library]).exists()
+    weights = read_json(index)["weight_map"].values() if index.exists() else ["model.safetensors"]
+    return any(folder.glob("*processor_config.json")) and all(
+        (folder / name).exists() for name in {"config.json", *weights}
+    )
+
+
 @cache
 def download(name: str, commit: str | None) -> Path:
+    """The model's folder. What an interrupted download left out is fetched."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import GatedRepoError
 
@@ -32,7 +45,7 @@ def download(name: str, commit: str | None) -> Path:
             weights = WEIGHTS[library_of(folder)]
             if not offline:
                 snapshot_download(name, revision=folder.name, allow_patterns=weights)
-            if any(folder.glob(weights)):
+            if _is_whole(folder) if offline else any(folder.glob(weights)):
                 return folder
             reason = "it has no safetensors weights"
         except GatedRepoError:
