@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 import torch
 from torch import Tensor
 
-from odstkit.errors import first_line
+from odstkit.errors import first_line, is_out_of_memory
 from odstkit.progress import say
 
 DROPPED: dict[str, str] = {}
@@ -48,6 +48,7 @@ def passes(path: str, trial: Callable[[], object]) -> bool:
         try:
             trial()
         except Exception as error:  # Drivers and compilers raise every kind.
-            DROPPED[path] = (first_line(error) or type(error).__name__)[:200].rstrip(".:")
+            reason = "it needs more memory than is free" if is_out_of_memory(error) else first_line(error)
+            DROPPED[path] = (reason or type(error).__name__)[:200].rstrip(".:")
             say(f"Going on without {path}, which fails here: {DROPPED[path]}.")
     return path not in DROPPED

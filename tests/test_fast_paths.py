@@ -1,5 +1,7 @@
 """Each fast path gives the plain one's results, and one that does not is dropped with a line that says why."""
 
+import gc
+import weakref
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -139,6 +141,38 @@ def test_a_faulty_path_is_dropped_in_one_line_and_leaves_no_trace(faulty, reason
         assert same_weights(plain.model, (trainer := trained(small())).model) and trainer.fast_trunk.path is None
     [line] = capsys.readouterr().out.splitlines()
     assert line.startswith(f"Going on without the shortcut, which fails here: {reason}")
+
+
+def test_a_path_that_fills_a_small_gpu_gives_its_memory_back_to_the_plain_pass(monkeypatch, capsys):
+    class Hungry:
+        """Like a compiled network, it is part of a cycle."""
+
+        def __init__(self, trunk, _):
+            self.trunk, self.itself = trunk, self
+            held.add(self)
+
+        def __call__(self, inputs):
+            return self.trunk.forward(inputs)
+
+    def needs_room(*_):
+        if held:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    held, plain = weakref.WeakSet(), trained(small())
+    offer(monkeypatch, {"the shortcut": Hungry})
+    trainer = small()
+    trainer.model.trunk.register_forward_pre_hook(needs_room)
+    assert same_weights(plain.model, trained(trainer).model)
+    assert "it needs more memory than is free" in capsys.readouterr().out
+
+
+def test_no_garbage_is_collected_during_a_capture(monkeypatch):
+    imitations.cuda_graphs(monkeypatch)
+    trunk, collecting = small().model.trunk, []
+    trunk.register_forward_hook(lambda *_: collecting.append(gc.isenabled()))
+    GraphedTrunk(trunk, torch.randn(4, 3, 8, 8))
+    assert set(collecting) == {False}
+    assert gc.isenabled()
 
 
 def test_without_triton_compiling_gives_way_to_graphs(monkeypatch, capsys):

@@ -4,8 +4,10 @@ Unlike `torch.cuda.make_graphed_callables`, this lets other threads pin memory m
 works under DistributedDataParallel, since it captures on aliases of the weights.
 """
 
+import gc
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -33,7 +35,7 @@ class GraphedTrunk:
         stream = torch.cuda.Stream()
         options: dict[str, Any] = {"stream": stream, "capture_error_mode": "thread_local"}
         torch.cuda.synchronize()
-        with torch.cuda.stream(stream):  # This also puts the usual stream back after a failed capture.
+        with _no_collection(), torch.cuda.stream(stream):  # This puts the usual stream back after a failed capture too.
             for _ in range(WARM_UP):
                 outputs = functional_call(trunk, aliases, (self.inputs,))
                 gradients(outputs, torch.zeros_like(outputs))
@@ -51,6 +53,19 @@ class GraphedTrunk:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return _Replay.apply(self, inputs, *self.weights)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Collect garbage now, and not in the block. Freeing an earlier model's graph during a capture aborts it."""
+    enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _end_failed_capture() -> None:

@@ -3,6 +3,7 @@
 The head, the loss and the optimiser stay outside, so a method may compute with the step's number or on the host.
 """
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -83,10 +84,18 @@ class FastTrunk:
             return self.model.trunk(inputs)
         self._free, self._shape = False, inputs.shape
         while self._checked < self.checked_steps and self.path and not passes(self.path, partial(self._check, inputs)):
-            del self.paths[self.path]
-            self._built, self._checked = None, 0
+            self._drop(self.path)
         self._checked += 1
         return (self._built or self.model.trunk)(inputs)
+
+    def _drop(self, path: str) -> None:
+        """Give back all the memory that the path took, since a small GPU needs it for the plain pass."""
+        del self.paths[path]
+        self._built, self._checked = None, 0
+        if path == COMPILED:
+            torch.compiler.reset()  # The compiler keeps its own graphs.
+        gc.collect()
+        torch.cuda.empty_cache()
 
     def _check(self, inputs: Tensor) -> None:
         trunk = self.model.trunk
