@@ -20,6 +20,9 @@ from odstkit.errors import OdstError
 T = TypeVar("T")
 IDLE_TIMEOUT = timedelta(days=30)
 """The other ranks wait while rank 0 packs images or selects, which can take hours."""
+STEP_TIMEOUT = timedelta(hours=1)
+JOIN_TIMEOUT = timedelta(minutes=5)
+"""All ranks are started together, so one that is this late has died."""
 _active = False
 
 
@@ -43,9 +46,28 @@ def _control_group() -> Any:
     """Tensors travel by NCCL between GPUs. Jobs always travel by gloo, in this group."""
     atexit.register(_shut_down)
     if not dist.is_initialized():
-        backend = "nccl" if choose_device("float32").type == "cuda" else "gloo"
-        dist.init_process_group(backend, timeout=timedelta(hours=1))
+        store, rank, size = next(dist.rendezvous("env://", timeout=JOIN_TIMEOUT))
+        store = dist.PrefixStore(f"odstkit-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+        backend = _roll_call(store, rank, size)
+        store.set_timeout(STEP_TIMEOUT)
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=STEP_TIMEOUT)
     return dist.new_group(backend="gloo", timeout=IDLE_TIMEOUT)
+
+
+def _roll_call(store: dist.Store, rank: int, size: int) -> str:
+    """Wait until every rank has a device, and return the backend. One that has none tells the others why."""
+    try:
+        device = choose_device("float32")
+        if device.type == "mps":
+            raise OdstError("A Mac has one GPU, which ranks cannot share. Run the command without torchrun.")
+    except OdstError as error:
+        store.set(f"fault-{rank}", str(error))
+        raise
+    store.set(f"fault-{rank}", "")
+    for other in range(size):
+        if fault := store.get(f"fault-{other}").decode():
+            raise OdstError(f"Rank {other} cannot start. {fault}")
+    return "nccl" if device.type == "cuda" else "gloo"
 
 
 def _shut_down() -> None:

@@ -84,3 +84,32 @@ def test_a_method_that_cannot_be_distributed_says_so(task, method, monkeypatch):
     monkeypatch.setenv("RANK", "0"), monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(odstkit.OdstError, match="cannot be distributed"):
         odstkit.Run(task, method)
+
+
+STARTING = """
+import datetime, os, sys
+from odstkit import cli, distributed
+from odstkit.device import Device
+
+distributed.JOIN_TIMEOUT = datetime.timedelta(seconds={seconds})
+last = os.environ["RANK"] == "1"
+{fault}
+sys.exit(cli.main())
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "seconds", "message"),
+    [
+        ("distributed.choose_device = lambda _: Device('mps')", 60, "Run the command without torchrun"),
+        ("if last: os.environ['ODSTKIT_DEVICE'] = 'cuda:99'", 60, "Rank 1 cannot start. ODSTKIT_DEVICE is 'cuda:99'"),
+        ("if last: os._exit(1)", 1, "Another process of this job has ended"),
+    ],
+    ids=["mac", "no device", "dead"],
+)
+def test_ranks_that_cannot_all_start_end_soon_and_say_why(manifest, fault, seconds, message):
+    first, second = two_ranks(STARTING.format(fault=fault, seconds=seconds), "run", manifest)
+    assert first.wait() == 1
+    assert message in first.output
+    assert "Traceback" not in first.output
+    second.kill()  # It may still be trying to reach the first.
