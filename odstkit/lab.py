@@ -7,7 +7,20 @@ from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 
+from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
+
 from odstkit.processes import become
+
+
+class ThisPython(KernelSpecManager):
+    """Jupyter's kernels, of which "python3" is always the Python that odstkit runs in, whatever else has that name."""
+
+    def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
+        found = super().get_kernel_spec(kernel_name)
+        if kernel_name == "python3":
+            found.argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+            found.env, found.display_name = {}, "Python 3 (odstkit)"
+        return found
 
 
 def copy_notebooks(folder: Path) -> None:
@@ -25,4 +38,5 @@ def open_lab(folder: Path, options: Sequence[str]) -> None:
         os.environ["ODSTKIT_DATA"] = str(Path(os.environ.get("ODSTKIT_DATA") or "data").expanduser().absolute())
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     os.chdir(folder)
-    become([sys.executable, "-P", "-m", "jupyterlab", "--ip=127.0.0.1", *as_root, *options])
+    kernels = f"--ServerApp.kernel_spec_manager_class={__name__}.{ThisPython.__name__}"
+    become([sys.executable, "-P", "-m", "jupyterlab", "--ip=127.0.0.1", kernels, *as_root, *options])

@@ -2,7 +2,10 @@
 
 import logging
 import os
+import platform
 import secrets
+import shutil
+import subprocess
 import tempfile
 import webbrowser
 from pathlib import Path
@@ -13,6 +16,7 @@ import nbformat
 from odstkit.curate.folder import SearchFolder, is_search
 from odstkit.errors import OdstError
 from odstkit.files import write_text
+from odstkit.lab import ThisPython
 from odstkit.progress import say
 from odstkit.runs.folder import RunFolder
 
@@ -29,6 +33,25 @@ POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob: ws:; fram
 """The page loads nothing from elsewhere, although Voilà's template asks for icons."""
 IDLE_SECONDS = 120
 """A page load starts a kernel. One whose page is closed ends after this long."""
+LONGEST_SOCKET_FOLDER = 36
+"""A socket's path may have 103 bytes on macOS, and Jupyter's own names take up to 67 of them."""
+
+
+def socket_folder() -> str | None:
+    """Where the kernels' sockets can lie, on which other users cannot listen in. None if they must use TCP."""
+    for folder in () if os.name == "nt" else map(os.path.realpath, (tempfile.gettempdir(), "/tmp")):
+        if len(os.fsencode(folder)) <= LONGEST_SOCKET_FOLDER and os.access(folder, os.W_OK):
+            return folder
+    return None
+
+
+def open_in_browser(page: Path) -> None:
+    """Under WSL the browser is Windows', which knows the file by another path."""
+    if "microsoft" in platform.release().lower() and shutil.which("wslpath") and shutil.which("explorer.exe"):
+        path = subprocess.run(["wslpath", "-w", page], capture_output=True, text=True).stdout.strip()
+        subprocess.run(["explorer.exe", path])  # Its status is 1 even when it succeeds.
+    else:
+        webbrowser.open(page.as_uri())
 
 
 def serve(folder: str | Path, port: int | None = None, browser: bool = True) -> None:
@@ -64,7 +87,7 @@ def serve(folder: str | Path, port: int | None = None, browser: bool = True) -> 
             say(f"Open {address}\nEvery confirmed page is saved at once. Press Ctrl+C here to stop.")
             if browser:  # Through a private file, since other users of this machine can read a command line.
                 write_text(start := Path(home, "open.html"), f'<meta http-equiv="refresh" content="0;url={address}">')
-                Thread(target=webbrowser.open, args=[start.as_uri()], daemon=True).start()
+                Thread(target=open_in_browser, args=[start], daemon=True).start()
 
         def load_config_file(self, *_args: object, **_options: object) -> None:
             """A file in the working folder must not run code, or open the page to other machines."""
@@ -82,10 +105,11 @@ def serve(folder: str | Path, port: int | None = None, browser: bool = True) -> 
         config = Config()
         config.Voila.update(ip=HOST, port=port or PORT, port_retries=0 if port else 50, token=token, auto_token=False)
         config.Voila.update(open_browser=True, log_level="ERROR")
-        config.Voila.tornado_settings = {"headers": {"Content-Security-Policy": POLICY}}
-        config.KernelManager.transport = "tcp" if os.name == "nt" else "ipc"  # Other users cannot listen in on that.
+        config.Voila.tornado_settings = {"headers": {"Content-Security-Policy": POLICY}, "allow_remote_access": False}
+        if sockets := socket_folder():
+            config.Voila.connection_dir_root, config.KernelManager.transport = sockets, "ipc"
         logging.getLogger("tornado").setLevel(logging.ERROR)
-        config.VoilaConfiguration.update(file_allowlist=[], show_tracebacks=True)
+        config.VoilaConfiguration.update(file_allowlist=[], show_tracebacks=True, kernel_spec_manager_class=ThisPython)
         config.MappingKernelManager.update(cull_idle_timeout=IDLE_SECONDS, cull_interval=30)
         server = Page.instance(config=config)
         server.initialize([str(Path(home, "page.ipynb"))])

@@ -65,11 +65,13 @@ def test_all_that_is_imported_is_declared(monkeypatch):
 
 
 def test_a_plain_install_takes_colabs_versions_and_no_mlxtend_that_upgrades_numpy():
-    colab = {"anywidget": "0.9.21", "ipywidgets": "7.7.1", "matplotlib": "3.10.0", "mlxtend": "0.23.4"}
+    """Its ipywidgets 7.7 is the exception, since JupyterLab 4 cannot draw that."""
+    colab = {"anywidget": "0.9.21", "matplotlib": "3.10.0", "mlxtend": "0.23.4"}
     colab |= {"numpy": "2.1.3", "pandas": "2.2.3", "pillow": "11.3.0", "plotly": "5.24.1", "psutil": "5.9.5"}
     colab |= {"scikit-learn": "1.6.1", "torch": "2.11.0", "torchvision": "0.26.0", "traitlets": "5.7.1"}
     wanted = {each.name: each.specifier for each in requirements()[0]}
     assert [name for name in colab if colab[name] not in wanted[name]] == [] and "0.24.0" not in wanted["mlxtend"]
+    assert "7.8.5" not in wanted["ipywidgets"]
 
 
 def test_a_missing_extra_is_named(monkeypatch):

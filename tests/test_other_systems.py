@@ -1,4 +1,4 @@
-"""The rules of Windows and Colab, imitated."""
+"""The rules of Windows, Colab and clusters, imitated."""
 
 import json
 import ntpath
@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from children import Child
 from helpers import answer
 from imitations import windows_files
 
@@ -118,3 +119,23 @@ def test_the_monitor_answers_the_browser_where_a_threads_news_is_dropped(run, mo
     assert (
         shown["state"] == "finished" and shown["polls"] == 1 and "Round 2" in shown["text"] and shown["figure"]["data"]
     )
+
+
+WITHOUT_FLOCK = """
+import errno, fcntl, os, sys
+from odstkit.runs.folder import RunFolder
+
+def flock(*_):
+    raise OSError(errno.ENOSYS, "Function not implemented")
+
+fcntl.flock = flock
+with RunFolder("run").locked():
+    os._exit(7)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has its own locks")
+def test_without_flock_a_killed_runs_lock_is_taken_over():
+    assert Child(WITHOUT_FLOCK).wait() == 7
+    assert Path("run/.lock").read_text()
+    assert Child(WITHOUT_FLOCK).wait() == 7
