@@ -6,8 +6,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 endif
 READY := .venv/.ready
+OLD_BIN := $(BIN:.venv/%=.venv-oldest/%)
+# Parts of test names: a little of each library's use.
+QUICK := test_files or test_download or test_read_ or test_metrics or test_release_0_2 or test_serving \
+	or scientific_tiff or test_timm or test_open_clip or text_tower or int8_stays or large_index or tensorboard \
+	or two_models_that_agree or every_figure_saves or compare_prints or without_flock or replayed_graph \
+	or widgets_are_drawn
 
-.PHONY: install demo lab test lint notebooks benchmarks
+.PHONY: install demo lab test test-oldest lint notebooks benchmarks
 
 install: $(READY)
 
@@ -24,6 +30,15 @@ lab: $(READY)
 
 test: $(READY)
 	"$(BIN)/pytest" -n 2 --dist loadfile --no-loadscope-reorder
+
+# Each requirement at the lowest version that pyproject.toml allows. The test tools then change none of them.
+test-oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	"$(OLD_BIN)/python" -m pip install -q uv
+	"$(OLD_BIN)/uv" pip compile -q pyproject.toml --python "$(OLD_BIN)/python" --resolution lowest-direct \
+		--only-binary :all: --extra encoders --extra onnx --extra tensorboard -o .venv-oldest/versions.txt
+	"$(OLD_BIN)/uv" pip install -q --python "$(OLD_BIN)/python" -c .venv-oldest/versions.txt -e ".[dev]"
+	"$(OLD_BIN)/pytest" -q -k "$(QUICK)" $(ARGS)
 
 lint: $(READY)
 	"$(BIN)/ruff" check .

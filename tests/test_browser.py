@@ -60,6 +60,13 @@ def test_the_lab_has_the_notebooks_keeps_its_token_and_stays_local(lab):
         lab.api("contents", token=False)
 
 
+def test_widgets_are_drawn_and_reach_their_kernel(lab):
+    """The oldest JupyterLab and ipywidgets run this too."""
+    page = lab.open("drawn", lab.start + "OodLabeller(task, page_size=10)")
+    confirm(page, labeller_in(page), 10)
+    assert len(lab.store.labels()) == 10
+
+
 def test_label_undo_kill_the_kernel_reopen_and_run_odst_plus(lab):
     train = "run = odstkit.run(task, 'odst+', rounds=1)\nprint('used', run.metrics.ood_labels.tolist())"
     page = lab.open(

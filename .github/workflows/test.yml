@@ -26,11 +26,11 @@ jobs:
         python: ["3.12"]
         torch: [torch torchvision]
         include:
-          # The oldest that the package takes, with Colab's NumPy, ipywidgets and Plotly.
+          # Colab's torch, NumPy and Plotly.
           - os: ubuntu-latest
             python: "3.11"
             torch: torch==2.11.* torchvision==0.26.*
-            older: numpy==2.1.3 ipywidgets==7.7.1 plotly==5.24.1
+            older: numpy==2.1.3 plotly==5.24.1
     defaults:
       run:
         shell: bash
@@ -57,3 +57,14 @@ jobs:
         with:
           name: check-${{ matrix.os }}-${{ matrix.python }}
           path: check.json
+
+  oldest:
+    name: A quick part, on the oldest versions
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: make test-oldest
