@@ -1,14 +1,15 @@
 """Digests of the code that makes a run, so that edited code is never handed the old code's results."""
 
+import ast
 import dis
 import hashlib
 import inspect
 import sys
 import sysconfig
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import is_dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -20,26 +21,65 @@ from odstkit.files import digest
 
 PACKAGE = Path(__file__).parent
 LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-SHARED_FILES = (
-    *("training/**/*.py", "models/**/*.py", "stages/*.py", "metrics.py", "selftrain/*.py"),
-    *("device.py", "probes.py"),
-)
-SHARED = digest([path.read_text("utf-8") for pattern in SHARED_FILES for path in sorted(PACKAGE.glob(pattern))])
-"""What every method runs on. It is read on import, so that it describes the code that is loaded."""
+SOURCES = {
+    ".".join(("odstkit", *path.relative_to(PACKAGE).with_suffix("").parts)).removesuffix(".__init__"): path.read_bytes()
+    for pattern in ("*.py", "*/**/*.py")
+    for path in PACKAGE.glob(pattern)
+}
+"""By module. They are read on import, so that they describe the code that is loaded."""
+ENGINE = "odstkit.runs.run"
+"""Every method runs on this module, and on all that it imports."""
+INDEXES = ("odstkit", "odstkit.methods")
+"""They list all commands and all methods. A run does not depend on those, so their imports are not followed."""
 _LOGS: dict[int, object] = {}
 """Containers that were empty when they were first seen. The code fills them, so they are none of its constants."""
 
 
 def code_digests(method: type) -> dict[str, str]:
-    """Of the user's part and of odstkit's. They come from bytecode, and so compare under one Python version only."""
+    """Of the user's part and of odstkit's. They compare under one Python version only."""
     walk = _Walk()
     walk.describe(method)
-    parts = {owner: digest(sorted(found)) for owner, found in walk.parts.items()}
     return {
         "python": str(sys.implementation.cache_tag),
-        "own": parts["own"],
-        "odstkit": digest(parts["odstkit"], SHARED),
+        "own": digest(sorted(walk.own)),
+        "odstkit": digest(_with_imports([ENGINE, *walk.methods])),
     }
+
+
+def _with_imports(modules: Iterable[str]) -> dict[str, str]:
+    """The digests of these modules of odstkit, and of all that they import from it."""
+    found: dict[str, str] = {}
+    waiting = list(modules)
+    while waiting:
+        name = waiting.pop()
+        if name in SOURCES and name not in found:
+            found[name], imported = _parse(SOURCES[name])
+            waiting += [] if name in INDEXES else imported
+    return found
+
+
+@cache
+def _parse(source: bytes) -> tuple[str, list[str]]:
+    """A digest that ignores comments, docstrings and layout, and the names that the module imports, at any depth."""
+    imported: list[str] = []
+
+    def visit(statements: list[Any]) -> None:
+        statements[:] = [each for each in statements if not _is_docstring(each)]
+        for each in statements:
+            if isinstance(each, ast.Import):
+                imported.extend(alias.name for alias in each.names)
+            elif isinstance(each, ast.ImportFrom):
+                imported.extend([str(each.module), *(f"{each.module}.{alias.name}" for alias in each.names)])
+            for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+                visit(getattr(each, block, []))
+
+    tree = ast.parse(source)
+    visit(tree.body)
+    return digest(ast.dump(tree)), imported
+
+
+def _is_docstring(statement: ast.AST) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def module_digest(module: torch.nn.Module) -> str:
@@ -50,7 +90,7 @@ def module_digest(module: torch.nn.Module) -> str:
         for layer in module.modules()
     ]
     weights = [[name, walk.describe(value)] for name, value in module.state_dict().items()]
-    return digest(weights, [walk.describe(tuple(layer)) for layer in layers], sorted(walk.parts["own"]))
+    return digest(weights, [walk.describe(tuple(layer)) for layer in layers], sorted(walk.own))
 
 
 def _owner(module: str | None) -> str | None:
@@ -67,7 +107,10 @@ class _Walk:
     """Follows classes and functions to the helpers and constants that they name."""
 
     def __init__(self) -> None:
-        self.parts: dict[str, list[str]] = {"own": [], "odstkit": []}
+        self.own: list[str] = []
+        """A digest of each of the user's classes and functions."""
+        self.methods: set[str] = set()
+        """The modules of odstkit's methods that were reached."""
         self._seen: dict[int, object] = {}
 
     def describe(self, value: Any, depth: int = 0) -> Any:
@@ -117,7 +160,11 @@ class _Walk:
         else:
             cells = tuple(inspect.getclosurevars(code).nonlocals.values())
             content = [code.__code__, code.__defaults__, code.__kwdefaults__, cells, *_named(code)]
-        self.parts[owner].append(digest(code.__qualname__, self.describe(tuple(content))))
+        described = self.describe(tuple(content))
+        if owner == "own":
+            self.own.append(digest(code.__qualname__, described))
+        else:
+            self.methods.add(code.__module__)
 
 
 def _named(function: FunctionType) -> Iterator[Any]:

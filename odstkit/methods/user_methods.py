@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -67,8 +68,11 @@ def import_path(name: str) -> str:
     return name if "." in name else f"{file}:{name.rpartition(':')[2]}"
 
 
-def code_digest(method: UserClass) -> str:
-    """Of the class's own text. Unlike those of `code_digests`, it compares across versions of Python and of odstkit."""
+def text_digests(method: UserClass) -> tuple[str, str]:
+    """Of the class's own text: without its comments, and with them, as runs up to release 0.2 record it.
+
+    Unlike those of `code_digests`, they compare across versions of Python.
+    """
     parts = []
     for each in (each for each in method.__mro__ if not each.__module__.startswith(("odstkit.", "torch.", "builtins"))):
         for name, value in vars(each).items():
@@ -77,4 +81,4 @@ def code_digest(method: UserClass) -> str:
                     parts.append(inspect.getsource(value))
                 elif not name.startswith("_") and not isinstance(value, Tensor) and " at 0x" not in repr(value):
                     parts.append(f"{name} = {value!r}")
-    return digest(parts)
+    return digest([re.sub(r"\s*#.*", "", part) for part in parts]), digest(parts)

@@ -28,7 +28,12 @@ BACKBONES = {"backbone": "model", "second_backbone": "second_look"}
 
 
 def default_folder(task: Task, method: str, seed: int) -> Path:
-    return Path("runs") / file_name(task.name) / f"{file_name(method)}-{seed}"
+    return Path("runs") / file_name(task.name) / folder_name(method, seed)
+
+
+def folder_name(method: str, seed: int) -> str:
+    """A class of a notebook or a script goes by its name alone."""
+    return f"{file_name(method.removeprefix('__main__:'))}-{seed}"
 
 
 def _as_json(value: Any) -> Any:
@@ -51,13 +56,17 @@ class Request:
         check_compatible(self.task, self.method, self.recipe)
 
     @cached_property
+    def _text_digests(self) -> tuple[str | None, ...]:
+        return user_methods.text_digests(user_methods.find(self.method)) if ":" in self.method else (None,)
+
+    @cached_property
     def facts(self) -> dict[str, Any]:
         """What run.json records of it, apart from its encoders' versions."""
-        method, procedure = self.method, find_method(self.method)
+        procedure = find_method(self.method)
         facts = {
             "task": self.task.name,
-            "method": method,
-            "code": user_methods.code_digest(user_methods.find(method)) if ":" in method else None,
+            "method": self.method,
+            "code": self._text_digests[0],
             "code_digests": code_digests(procedure),
             "outline": procedure.outline()._asdict(),
             "seed": self.seed,
@@ -85,6 +94,9 @@ class Request:
             recipe["rounds"] = rounds
         if "report" not in saved["recipe"]:  # A run from before that setting keeps the round that it reported.
             del recipe["report"]
+        if recipe["purity"] or recipe["target_temperature"] or not self.facts["outline"]["student"]:
+            # No calibrated temperature reaches a student, so the floor under it makes no other run.
+            recipe["min_target_temperature"] = saved["recipe"]["min_target_temperature"]
         return recipe
 
     def changes(self, saved: dict[str, Any]) -> dict[str, str]:
@@ -114,7 +126,7 @@ class Request:
         comparable = was.get("python") == now["python"]
         if saved["method"] != self.method:
             return ""
-        if saved["code"] != self.facts["code"] or (comparable and was["own"] != now["own"]):
+        if saved["code"] not in self._text_digests or (comparable and was["own"] != now["own"]):
             return "the method's code was edited, or a helper or constant that it uses"
         if comparable and was != now and saved["versions"]["odstkit"] == __version__ and not self.resuming:
             return "odstkit's own code was edited (`odstkit resume` goes on regardless)"
