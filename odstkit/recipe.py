@@ -77,7 +77,7 @@ class Recipe(Training):
     alpha: Level = 0.98
     quota: Positive = 5.0
     teacher_weight: Share = 0.5
-    min_target_temperature: NotNegative = 0.0
+    min_target_temperature: NotNegative = 0.6
     student_schedules: tuple[Phases, ...] = ()
     warm_start: bool = False
     stop_early: bool = False

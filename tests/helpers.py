@@ -26,7 +26,14 @@ pool = [{ source = "other", count = 600 }, { source = "known", count = "$relevan
 ood_test.grey = [{ source = "other", count = 40 }]
 sources.known.path = "./known.npz"
 sources.other.path = "./other.npz"
-recipe = { steps = 30, batch_size = 16, rounds = 2, alpha = 0.9, augment = "none", quota = 2, precision = "float32" }
+recipe.steps = 30
+recipe.batch_size = 16
+recipe.rounds = 2
+recipe.alpha = 0.9
+recipe.augment = "none"
+recipe.quota = 2
+recipe.precision = "float32"
+recipe.min_target_temperature = 0
 """
 
 
