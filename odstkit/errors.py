@@ -39,7 +39,9 @@ class Damaged(OdstError):
 def unknown(kind: str, name: str, known: Iterable[str]) -> OdstError:
     """The error for a misspelt name, with the nearest known one."""
     names = list(known)
-    hint = "".join(f" Did you mean {match!r}?" for match in get_close_matches(name, names, n=1))
+    by_lower_case = {each.lower(): each for each in names}
+    nearest = get_close_matches(name.lower(), by_lower_case, n=1)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
     return OdstError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
 
 

@@ -1,13 +1,17 @@
 """Load a task at the size that its model wants."""
 
+import glob
 from collections.abc import Mapping
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from odstkit.data import Framing, Task
 from odstkit.data.copies import Rule
 from odstkit.data.manifest import data_root, parse, read_manifest
+from odstkit.data.readers.columns import split_source
+from odstkit.data.sources import check_present
 from odstkit.data.splits import draw_task
 from odstkit.data.user_task import DEFAULTS, user_task
 from odstkit.errors import OdstError, unknown
@@ -45,6 +49,7 @@ def load_task(
             raise OdstError("Give either a manifest or your own sources (--labelled, --pool and so on), not both.")
         if labelled is None or pool is None:
             raise OdstError("A task of your own needs both labelled images (--labelled) and a pool (--pool).")
+        check_paths(*sources.values())
         task = user_task(sources, framing_for(inherit(DEFAULTS, settings), None), copies or "near")
         defaults = inherit(task.defaults, settings)
     elif copies:
@@ -61,6 +66,7 @@ def load_task(
         defaults = inherit(stated.recipe, settings)
         if seed < 0:
             raise OdstError(f"The seed must be 0 or more, not {seed}.")
+        check_present(stated, data_root(data))  # Before a model is downloaded for it.
         task = draw_task(table, data_root(data), framing_for(defaults, stated.size), seed)
     for note in task.notes:
         say(note)
@@ -68,6 +74,13 @@ def load_task(
         path, reason = task.skipped[0]
         say(f"Files skipped: {len(task.skipped):,}, such as {path} ({reason}). A run lists them all in skipped.csv.")
     return replace(task, defaults=defaults, name=name or task.name)
+
+
+def check_paths(*sources: Any) -> None:
+    """Refuse a path that is not there. Reading it needs the model's image size, and so perhaps a long download."""
+    for path in (split_source(source)[0] for source in sources if isinstance(source, str | PathLike)):
+        if not path.exists() and not any(glob.iglob(str(path))):  # noqa: PTH207 (the pattern may be absolute)
+            raise OdstError(f"{path} does not exist. Check the path.")
 
 
 def framing_for(settings: Mapping[str, Any], fixed_size: int | None) -> Framing:

@@ -26,10 +26,13 @@ class Log:
         self.device: dict[str, Any] = {}
         """Where and how the latest steps ran."""
         self._started, self._written = time.monotonic(), 0.0
+        self._recent: list[dict[str, Tensor]] = []
+        """The terms of each step of this interval. They are read only if the loss goes wrong."""
 
     def add(self, terms: dict[str, Tensor], images: int) -> None:
-        for name, term in terms.items():
-            self.sums[name] = self.sums.get(name, 0) + term.detach().float()
+        self._recent.append({name: term.detach().float() for name, term in terms.items()})
+        for name, term in self._recent[-1].items():
+            self.sums[name] = self.sums.get(name, 0) + term
         self.count += 1
         self.images += images
 
@@ -37,20 +40,33 @@ class Log:
         means = {name: float(total) / self.count for name, total in self.sums.items()}
         loss = sum(means.values())
         if not abs(loss) < self.limit or not all(map(math.isfinite, more.values())):
-            raise OdstError(
-                f"Training diverged: by step {step} the loss was {loss:.3g}. Lower the learning rate, say with "
-                f"--set lr={min(self.lr / 10, 0.05):g}, or try --set precision=float32."
-            )
+            raise self._failure(step, loss)
         self.limit = min(self.limit, EXPLOSION * (1 + abs(loss))) if not self.rows else self.limit
         seconds = time.monotonic() - self._started
         self.rows.append({"step": step, "loss": loss, **means, **more, "images": self.images, "seconds": seconds})
-        self.sums, self.count = {}, 0
+        self.sums, self.count, self._recent = {}, 0, []
         if self.path and (step == self.steps or time.monotonic() - self._written > 1):
             facts = {"steps": self.steps, "warmup_steps": self.warmup, "device": self.device}
             with suppress(*() if step == self.steps else [PermissionError]):  # On Windows, a viewer may hold the file.
                 write_json(self.path, facts | {"rows": self.rows})
             self._written = time.monotonic()
         return self.rows[-1]
+
+    def _failure(self, step: int, loss: float) -> OdstError:
+        """Name the cause by the first step that went wrong. Weights that diverge spoil every term, or swell the sum."""
+        lower = f"say with --set lr={min(self.lr / 10, 0.05):g}, or try --set precision=float32."
+        for at, terms in enumerate(self._recent, step - len(self._recent) + 1):
+            undefined = [name for name, term in terms.items() if term.isnan()]
+            if abs(sum(float(term) for name, term in terms.items() if name not in undefined)) >= self.limit:
+                break
+            if undefined:
+                sure = len(undefined) < len(terms) or at == 1 - self.warmup
+                return OdstError(
+                    f"The loss term {undefined[0]!r} was NaN at step {at}. A mean over no images gives that, as when "
+                    "a mask is empty, and so does 0 / 0. Multiply by the mask, and take the mean over the whole batch."
+                    + ("" if sure else f" If the loss is sound, training diverged: lower the learning rate, {lower}")
+                )
+        return OdstError(f"Training diverged: by step {step} the loss was {loss:.3g}. Lower the learning rate, {lower}")
 
     def state_dict(self) -> dict[str, Any]:
         state = {"rows": self.rows, "count": self.count, "images": self.images, "limit": self.limit}
