@@ -1,6 +1,7 @@
 """Static galleries of a task's images, and of what runs selected."""
 
 from collections.abc import Sequence
+from decimal import Context, Decimal
 
 import numpy as np
 
@@ -35,18 +36,27 @@ HEADINGS = {
     "only": "Images that only one run selected",
     "selected": "Selected images",
 }
+ACROSS = 16
+"""With more tiles across, a figure is shrunk to fit a page, and its captions cannot be read."""
 
 
-def percent(confidence: float) -> str:
-    return f"{confidence:.1%}" if confidence < 0.999 else f"{confidence:.2%}".replace("100.00", "100")
+def _caption(score: float, confidence: float, estimated: bool) -> str:
+    """A model's own confidence is often too near 100% to tell images apart, and is then written as 1 less the rest."""
+    if score == np.inf:
+        return "confirmed"
+    if estimated or confidence < 0.999:
+        return f"{confidence:.1%}"
+    return f"1−{1 / (1 + Decimal(float(score)).exp(Context(traps=[]))):.0e}"
+
+
+def _columns(columns: int | None, panels: int) -> int:
+    return columns or max(3, min(10, ACROSS // panels))
 
 
 def ranked_tiles(run: Run, ranked: RankedImages, named: bool = False, by_truth: bool = True) -> list[Tile]:
     """Tiles whose captions give the confidence, or a person's confirmation, and if `named` the class."""
-    captions = [
-        "confirmed" if score == np.inf else percent(sure)
-        for score, sure in zip(ranked.score, ranked.confidence, strict=True)
-    ]
+    pairs = zip(ranked.score, ranked.confidence, strict=True)
+    captions = [_caption(score, confidence, estimated=bool(ranked.curve.size)) for score, confidence in pairs]
     if named:
         captions = [f"{run.classes[label]}\n{caption}" for label, caption in zip(ranked.label, captions, strict=True)]
     return list(map(Tile, tiles(run.task.pool, ranked.rows), captions, mistakes(run, ranked, by_truth).tolist()))
@@ -66,7 +76,7 @@ def gallery(
     runs: Runs,
     round: int | None = None,
     order: Order = "random",
-    columns: int = 10,
+    columns: int | None = None,
     accepted: bool = False,
     name: str | int | None = None,
 ) -> Figure:
@@ -76,24 +86,26 @@ def gallery(
     """
     runs = as_list(runs)
     rounds, names = rounds_of(runs, round), runs[0].classes[:MOST_CLASSES] if name is None else ()
+    across = _columns(columns, len(runs))
 
     def panel(run: Run, round: int) -> list[Sequence[Tile]]:
         def first(label: int, count: int) -> list[Tile]:
             return ranked_tiles(run, class_images(run, round, label, accepted).page(0, count, order))
 
         if name is not None:
-            return in_rows(first(class_number(run, name), 4 * columns), columns)
-        return [first(label, columns) for label in range(len(names))]
+            return in_rows(first(class_number(run, name), 4 * across), across)
+        return [first(label, across) for label in range(len(names))]
 
     panels = list(map(panel, runs, rounds))
     what = HEADINGS["above" if accepted else "selected"]
-    return contact_sheet(panels, panel_titles(runs, rounds), names, gallery_title(what, runs[0], name, order))
+    title, note = gallery_title(what, runs[0], name, order), "Captions are confidences: 1−3e-5 is 99.997%."
+    return contact_sheet(panels, panel_titles(runs, rounds), names, title, note)
 
 
 def comparison(
     first: RunLike,
     second: RunLike,
-    columns: int = 6,
+    columns: int | None = None,
     rows: int = 2,
     *,
     round: int | None = None,
@@ -103,6 +115,7 @@ def comparison(
     """Figure 2: images that one run selected and the other did not, with a panel for each round or for one."""
     runs = as_list([first, second])
     rounds = range(max(run.rounds for run in runs) + 1) if round is None else [round]
+    columns = _columns(columns, len(rounds))
     label, panels = None if name is None else class_number(runs[0], name), []
     for number in rounds:
         panel: list[Sequence[Tile]] = []

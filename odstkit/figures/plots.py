@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from scipy.stats import beta
 
 from odstkit import metrics
 from odstkit.figures.browse import (
@@ -90,14 +91,18 @@ def reliability(run: RunLike, round: int | None = None) -> Figure:
     role = "test" if run.task.test else "validation"
     round = run.best if round is None else round
     scores, labels = run.score(round, role), torch.tensor(run.task.sets[role].labels)
-    figure, panels = panels_of(2, title=f"{_named(run, round)}: before and after calibration", sharey=True)
+    figure, panels = panels_of(2, 3.3, 3, f"{_named(run, round)}: before and after calibration", sharey=True)
     for axes, temperature in zip(panels, (1, scores.temperature), strict=True):
         logits = torch.tensor(scores.logits[:, : scores.classes]) / temperature
         count, confidence, right = (part.numpy() for part in metrics.reliability(logits, labels))
         axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
-        axes.scatter(confidence, right, 8 + 200 * count / count.sum(), color=BLUE, alpha=0.8, clip_on=False)
+        hits = np.round(right * count)
+        low, high = (beta.ppf(level, hits + 0.5, count - hits + 0.5) for level in (0.025, 0.975))
+        axes.vlines(confidence, low, high, color=BLUE, alpha=0.25, linewidth=1)
+        axes.scatter(confidence, right, 400 * count / count.sum(), color=BLUE, linewidths=0, clip_on=False)
         axes.set(title=f"T = {temperature:.2f}, ECE {metrics.ece(logits, labels):.1%}", xlim=(0, 1.04), ylim=(0, 1.06))
-        axes.set_xlabel("Confidence (area: images in the bin)")
+        axes.set_xlabel("Confidence")
+    figure.supxlabel("A dot's area is the images in its bin. Its line is the accuracy's 95% interval.", fontsize=8)
     panels[0].set_ylabel(f"Accuracy on the {role} set")
     return figure
 
@@ -148,13 +153,15 @@ def class_bars(runs: Runs, round: int | None = None, name: str | int | None = No
     runs = as_list(runs)
     first = 0 if name is None else class_number(runs[0], name)
     shown = slice(first, None if name is None else first + 1)
-    classes, heading = runs[0].classes[shown], f"Images above the threshold on {runs[0].info['task']}, by class"
+    classes, which = runs[0].classes[shown], "by class" if name is None else f"class {name}"
+    heading = f"Images above the threshold on {runs[0].info['task']}, {which}"
     figure, panels = panels_of(len(runs), max(3.6, min(9, 0.3 * len(classes))), 3, heading, sharey=True)
     rounds = rounds_of(runs, round)
     for axes, run, number, title in zip(panels, runs, rounds, panel_titles(runs, rounds), strict=True):
         relevant = _accepted_relevant(run, number)
         _bars(axes, classes, run.select(number).accepted[shown], None if relevant is None else relevant[shown])
         axes.set_title(title)
+    figure.name_after(panel_titles(runs, rounds))
     panels[0].set_ylabel("Images above the threshold")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
@@ -198,22 +205,25 @@ def thresholds(run: RunLike, round: int = 0, name: str | int | None = None) -> F
 
 @styled
 def confidences(runs: Runs, round: int | None = None) -> Figure:
-    """How confident each run's model is on the test set, or the validation set, and on each set of outliers."""
+    """How confident each run's model is on the test set, or the validation set, and on each set of outliers.
+
+    The axis is log-odds, since calibrated confidences crowd at 100%. What passes the vertical line is a set's FPR95.
+    """
     runs = as_list(runs)
-    figure, panels = panels_of(len(runs), 3.8, 2.8, "Confidence on relevant images and on outliers", sharey=True)
+    figure, panels = panels_of(len(runs), 3.8, 3.1, "Confidence on relevant images and on outliers", sharey=True)
     rounds = rounds_of(runs, round)
     for axes, run, shown, name in zip(panels, runs, rounds, panel_titles(runs, rounds), strict=True):
         roles = ["test" if run.task.test else "validation", *(role for role in run.task.sets if role.startswith("ood"))]
-        for number, role in enumerate(roles):
-            score = run.score(shown, role).top()[1]
-            counts, edges = np.histogram(torch.from_numpy(score).sigmoid().numpy(), 25, (0, 1))
+        scores = [run.score(shown, role).top()[1] for role in roles]
+        for number, (role, score) in enumerate(zip(roles, scores, strict=True)):
             label = role.replace("ood_", "OOD ").replace(":", ": ")
-            axes.stairs(
-                100 * counts / len(score), edges, label=label, color=COLOURS[number % 7], linestyle=DASHES[number % 4]
-            )
-        axes.set(title=name, xlabel="Calibrated confidence")
-    panels[0].set_ylabel("Share of the set (%)")
-    panels[0].legend(loc="upper left")
+            shares = np.linspace(0, 1, 201)
+            look: dict[str, Any] = {"color": COLOURS[number % 7], "linestyle": DASHES[number % 4]}
+            axes.plot(np.quantile(score, shares), 100 * (1 - shares), label=label, **look)
+        axes.axvline(np.quantile(scores[0], 0.05), color=GREY, linewidth=1, label=f"keeps 95% of {roles[0]}")
+        axes.set(title=name, xlabel=score_name(run))
+    panels[0].set_ylabel("Share of the set above it (%)")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=min(5, 2 * len(runs) + 1))
     return figure
 
 
@@ -240,7 +250,7 @@ def training(run: RunLike) -> Figure:
             }
             axes.plot(
                 *zip(*points, strict=True),
-                label=f"student {round}" if round else "base" if run.rounds else run.method,
+                label=f"student {round}" if round else "base" if run.rounds else method_title(run),
                 **look,
             )
         axes.set(title=title, xlabel="Step")

@@ -1,6 +1,7 @@
 """Pictures laid out in rows and panels. A mistake has a red frame and a cross, so that colour alone never marks it."""
 
 import io
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,8 +12,10 @@ from PIL import Image
 
 from odstkit.figures.style import RED, Figure, styled
 
-CELL = 0.46
+CELL = 0.56
 """A tile's side, in inches. It is the unit of a sheet's layout."""
+
+RED_FRAME = "A red frame with × is a mistake, by the dataset's truth or a person's answer."
 
 
 class Tile(NamedTuple):
@@ -40,7 +43,7 @@ class Sheet:
     @property
     def _row_height(self) -> float:
         captions = [tile.caption for panel in self.panels for row in panel for tile in row]
-        return 1.62 if any("\n" in caption for caption in captions) else 1.42 if any(captions) else 1.08
+        return 1.66 if any("\n" in caption for caption in captions) else 1.42 if any(captions) else 1.08
 
     @property
     def _corner(self) -> tuple[float, float]:
@@ -54,7 +57,7 @@ class Sheet:
     def draw(self, axes: Axes) -> None:
         (left, top), step = self._corner, self._row_height
         for number, name in enumerate(self.row_names):
-            axes.text(left - 0.15, top + step * number + 0.5, name[:20], ha="right", va="center", fontsize=8)
+            axes.text(left - 0.15, top + step * number + 0.5, name[:20], ha="right", va="center", fontsize=9)
         for place, panel in enumerate(self.panels):
             start = left + place * self._panel_width
             if self.titles:
@@ -75,17 +78,23 @@ def _draw_tile(axes: Axes, tile: Tile, x: float, y: float) -> None:
     if tile.wrong:
         frame = Rectangle((x + 0.02, y + 0.02), 0.96, 0.96, fill=False, color=RED, linewidth=1.8, in_layout=False)
         axes.add_patch(frame)
-    caption = "\n".join(line[:11] for line in (f"× {tile.caption}" if tile.wrong else tile.caption).splitlines())
+    caption = "\n".join(line[:10] for line in (f"× {tile.caption}" if tile.wrong else tile.caption).splitlines())
     colour = RED if tile.wrong else "black"
-    axes.text(x + 0.5, y + 1.05, caption, ha="center", va="top", size=5.5, color=colour, in_layout=False)
+    axes.text(x + 0.5, y + 1.05, caption, ha="center", va="top", size=7.5, color=colour, in_layout=False)
 
 
 @styled
 def contact_sheet(
-    panels: Sequence[Panel], titles: Sequence[str] = (), row_names: Sequence[str] = (), title: str = ""
+    panels: Sequence[Panel], titles: Sequence[str] = (), row_names: Sequence[str] = (), title: str = "", note: str = ""
 ) -> Figure:
     sheet = Sheet(panels, titles, row_names)
-    figure = Figure(max(3, CELL * sheet.size[0] + 0.1), CELL * sheet.size[1] + 0.1, title)
+    width = max(3, CELL * sheet.size[0] + 0.1)
+    notes = [note, RED_FRAME if any(tile.wrong for panel in panels for row in panel for tile in row) else ""]
+    lines = textwrap.wrap(" ".join(notes).strip(), int(16 * width))
+    figure = Figure(width, CELL * sheet.size[1] + 0.1 + 0.16 * len(lines), title)
+    figure.name_after(titles)
+    if lines:
+        figure.supxlabel("\n".join(lines), fontsize=8, color="dimgrey")
     sheet.draw(figure.add_subplot())
     return figure
 

@@ -3,7 +3,7 @@
 import base64
 import io
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -40,6 +40,10 @@ class Figure(PlainFigure):
         self.title = title
         if lines:
             self.suptitle("\n".join(lines), fontsize=10, fontweight="bold", parse_math=False)
+
+    def name_after(self, panels: Iterable[str]) -> None:
+        """Put the panels' titles in front of `title`, which names a saved figure's file. A long name loses its end."""
+        self.title = " - ".join(filter(None, [" and ".join(each.partition(":")[0] for each in panels), self.title]))
 
     def savefig(self, *args: Any, **options: Any) -> None:
         with matplotlib.rc_context(STYLE | {"pdf.fonttype": 42}):
