@@ -215,20 +215,26 @@ def compare(
     Each comparison has files of its own, and compare.csv and compare.html are copies of the latest.
 
     `sweep` gives settings several values each, and every method runs with every combination. Returns a row for each,
-    with each column's mean and, under `<column>_std`, its standard deviation over the seeds.
+    with each column's mean and, under `<column>_std`, its standard deviation over the seeds. `folder` is the first
+    seed's run.
+
+    Nobody's answers are used, unless `labels` names their store. `answers` then counts the images that they are about.
     """
     variants = comparison.variants(methods.split(",") if isinstance(methods, str) else methods, sweep or {})
     numbers = range(seeds) if isinstance(seeds, int) else seeds
 
     def work() -> pd.DataFrame:
-        from odstkit.figures.table import summarise, write_comparison
+        from odstkit.figures.table import announce, summarise, write_comparison
 
         root, runs = comparison.open_runs(task, variants, numbers, out, labels, options)
         for variant, found in runs.items():
             for place, each in enumerate(found):
-                say(f"{variant}, seed {each.seed}" + (": already finished" if each.finished else ""))
+                say(
+                    f"{variant.removeprefix('__main__:')}, seed {each.seed}"
+                    + (": already finished" if each.finished else "")
+                )
                 if each.pending or not (each.path / "report.html").exists():
-                    _update_report(each.fit(callback))
+                    _update_report(Run.reopened(each.fit(callback)))
                 for warning in notices.notices(each):
                     say(f"Warning: {warning}")
                 found[place] = each.reopened()  # Lets go of its pool on the device.
@@ -237,7 +243,7 @@ def compare(
         write_text(root / "compare.html", page.read_text(encoding="utf-8"))
         for path in (page.with_suffix(".csv"), root / "compare.csv"):
             write_csv(path, list(table), table.itertuples(index=False))
-        say(f"Comparison: {page}")
+        announce(page)
         return table
 
     return on_every_rank(work)

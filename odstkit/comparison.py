@@ -1,7 +1,9 @@
 """The runs of a comparison: each method, with each combination of swept settings, under each seed."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -9,10 +11,13 @@ from typing import Any
 from odstkit.data import Task
 from odstkit.errors import OdstError
 from odstkit.files import digest, file_name
+from odstkit.labels import Answer, RunLabels
 from odstkit.loading import load_task
 from odstkit.methods import MethodLike, name_of
-from odstkit.methods.settings import RECIPE_FIELDS, TASK_WIDE, short
+from odstkit.methods.settings import RECIPE_FIELDS, TASK_WIDE, recipe_for, short
 from odstkit.recipe import addressed_to
+from odstkit.runs import setup, siblings
+from odstkit.runs.folder import RunFolder
 from odstkit.runs.run import Run
 
 
@@ -29,13 +34,58 @@ class Variant:
         return " ".join([self.method, *(f"{key}={value}" for key, value in values.items())])
 
 
+class _NoAnswers(RunLabels):
+    def history(self, among: Iterable[int] | None = None) -> list[Answer]:
+        return []
+
+
+class RunWithoutAnswers(Run):
+    """Reads nobody's answers. Its folder is an ordinary run's, and keeps its link to the project's label store."""
+
+    def __init__(self, task: Task, method: str, *, seed: int, out: Path | None, variant: str, **settings: Any) -> None:
+        request = setup.Request(task, method, recipe_for(method, task.defaults, settings, len(task.labelled)), seed)
+        if out:
+            setup.prepare(folder := RunFolder(out), request)
+        else:
+            folder = siblings.folder_for(setup.default_folder(task, variant, seed), request, answers=False)
+        self._attach(folder)
+        self.task = task
+        if answers_used(self):
+            raise OdstError(
+                f"{self.path} has learnt from people's answers. Choose another --out, or name their store as --labels."
+            )
+
+    def _attach(self, folder: RunFolder) -> None:
+        super()._attach(folder)
+        self.labels = _NoAnswers(folder.path, lambda: self.task, self.notify)
+
+    def notify(self) -> None:
+        """The run's own report does tell of the answers."""
+        super().reopened().notify()
+
+    def reopened(self) -> Run:
+        run = self.open(self.path)
+        run.task = self.task
+        return run
+
+
+def answers_used(run: Run) -> int:
+    """About how many images the run has used people's answers, in any of its rounds."""
+    rounds = [siblings.answers_used(run.folder, round, run.classes) for round in range(run.rounds + 1)]
+    return len({row for snapshots in rounds for each in snapshots for row in each.verdicts})
+
+
 def variants(methods: Sequence[MethodLike], sweep: Mapping[str, Sequence[Any]]) -> list[Variant]:
     """A setting that is addressed to one method is swept for that one alone."""
     for key, values in sweep.items():
         if isinstance(values, str) or not isinstance(values, Sequence) or not values:
             raise OdstError(f"The sweep of {key!r} needs a list of values, such as [0, 0.5, 1].")
-    found = {}
-    for name in map(name_of, methods):
+    found, names = {}, list(map(name_of, methods))
+    classes = [each for each in dict.fromkeys(methods) if isinstance(each, type)]
+    for name, count in Counter(f"{each.__module__}:{each.__name__}" for each in classes).items():
+        if count > 1:
+            raise OdstError(f"{count} of these methods are called {short(name)}. Give each class a name of its own.")
+    for name in names:
         keys = [key for key in sweep if "." not in key or addressed_to(short(name), {key: None})]
         for values in product(*(sweep[key] for key in keys)):
             variant = Variant(name, dict(zip(keys, values, strict=True)))
@@ -53,7 +103,10 @@ def open_runs(
     labels: str | Path | None,
     options: Mapping[str, Any],
 ) -> tuple[Path, dict[str, list[Run]]]:
-    """Their common folder, and the runs. All are opened first, so that a clash shows before hours of training."""
+    """Their common folder, and the runs. All are opened first, so that a clash shows before hours of training.
+
+    They use people's answers only from a store that is named in `labels`.
+    """
     if not variants or not seeds:
         raise OdstError("A comparison needs at least one method and one seed.")
     runs: dict[str, list[Run]] = {str(variant): [] for variant in variants}
@@ -71,8 +124,9 @@ def open_runs(
                     {key: variant.settings[key] for key in variant.settings.keys() - of_task},
                 )
             name = str(variant).replace(" ", "-")
-            folder = out and Path(out) / f"{file_name(name)}-{seed}"
-            run = Run(loaded, variant.method, seed=seed, out=folder, labels=labels, variant=name, **settings)
+            folder = Path(out, setup.folder_name(name, seed)) if out else None
+            kind = partial(Run, labels=labels) if labels else RunWithoutAnswers
+            run = kind(loaded, variant.method, seed=seed, out=folder, variant=name, **settings)
             runs[str(variant)].append(run)
     return run.path.parent, runs
 

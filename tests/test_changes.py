@@ -111,11 +111,46 @@ def test_an_explicit_out_still_refuses(manifest, capsys):
     assert "holds another run: steps was 2" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("method", "purity", "same"), [("odst", None, False), ("odst", 0.9, True), ("oe", None, True)])
+def test_a_stored_run_keeps_its_floor_which_makes_a_new_run_only_where_it_acts(task, method, purity, same):
+    old = Run(task, method, steps=2, purity=purity, min_target_temperature=0)
+    old.train(0)
+    assert (Run(task, method, steps=2, purity=purity, min_target_temperature=0.6).path == old.path) == same
+    assert Run.open(old.path).recipe.min_target_temperature == 0
+
+
 def test_each_comparison_keeps_its_own_page(task):
     for methods in (["plain"], ["oe"], ["plain"]):
         table = odstkit.compare(task, methods, seeds=1, steps=3)
     assert len(list(Path("runs/tiny").glob("compare-*.html"))) == 2
     assert table[["round", "total_steps"]].to_numpy().tolist() == [[0, 3]] and table["round"].dtype.kind == "i"
+
+
+def test_a_comparison_uses_answers_only_if_asked_and_then_says_so(task, trained):
+    def compare(**options):
+        return odstkit.compare(task, ["odst"], seeds=1, steps=5, rounds=1, **options)
+
+    flagged = Run(task, steps=5, rounds=1)
+    row = flagged.select(0).index[0]
+    answer(flagged, [row], "ood")
+    plain = compare()
+    assert plain["answers"][0] == 0
+    assert row in Run.open(plain["folder"][0]).select(0).index
+    assert not Run.open(plain["folder"][0]).feedback(1)
+    assert Run.open(plain["folder"][0]).labels.labels()
+    assert "Nobody's answers were used" in Path("runs/tiny/compare.html").read_text()
+
+    asked = compare(labels=flagged.labels.path)
+    assert row not in Run.open(asked["folder"][0]).select(0).index
+    assert odstkit.figures.summary(asked, ["selected"])["Answers used"].tolist() == ["1"]
+    assert "used people's answers about up to 1 " in Path("runs/tiny/compare.html").read_text()
+
+    trained.clear()
+    assert compare().equals(plain)
+    assert not trained
+    shutil.copytree(asked["folder"][0], "runs/mine/odst-0")
+    with pytest.raises(OdstError, match="has learnt from people's answers"):
+        compare(out="runs/mine")
 
 
 def method_with(reduce):
@@ -133,6 +168,39 @@ def test_an_edit_goes_beside_and_a_bare_loss_is_the_same_as_a_named_one(task):
     bare, named, again = (Run(task, method_with(edit), steps=3).fit() for edit in edits)
     assert again.path == bare.path != named.path
     assert same_weights(*(torch.load(run.path / "round-0/model.pt") for run in (bare, named)))
+
+
+def test_versions_of_a_notebooks_method_have_plain_folders_and_names_of_their_own(task):
+    first, second = method_with(lambda each: each.mean()), method_with(lambda each: each.sum())
+    first.__module__ = second.__module__ = "__main__"
+    tables = [odstkit.compare(task, [method], seeds=1, steps=2) for method in (first, second)]
+    assert [table["folder"][0] for table in tables] == ["runs/tiny/Mine-0", "runs/tiny/Mine-0-v2"]
+    assert [odstkit.figures.summary(table).index[0] for table in tables] == ["Mine", "Mine v2"]
+    assert odstkit.figures.training("runs/tiny/Mine-0").axes[0].get_legend_handles_labels()[1] == ["Mine"]
+    with pytest.raises(OdstError, match="2 of these methods are called Mine"):
+        odstkit.compare(task, [first, second])
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [lambda each: each[each < 0].mean(), lambda each: {"a": each.mean(), "b": (0 * each).sum() / (each < 0).sum()}],
+)
+def test_a_nan_from_an_empty_mask_is_not_blamed_on_the_learning_rate(task, reduce):
+    with pytest.raises(OdstError, match=r"term '(loss|b)' was NaN at step 1\. .* mask is empty") as caught:
+        Run(task, method_with(reduce)).fit()
+    assert "learning rate" not in str(caught.value)
+
+
+def test_a_name_in_other_letters_is_given_its_own_spelling(task):
+    with pytest.raises(OdstError, match="Did you mean 'fixmatch'"):
+        Run(task, "FixMatch")
+
+
+@pytest.mark.parametrize("given", [{"manifest": "cifar10-haystack"}, {"labelled": ".", "pool": "absent"}])
+def test_absent_data_is_reported_before_a_model_is_downloaded(given, monkeypatch):
+    monkeypatch.setattr("odstkit.models.encoders.hub.download", lambda *_: pytest.fail("A model was downloaded."))
+    with pytest.raises(OdstError, match=r"download cifar10|absent does not exist"):
+        odstkit.load_task(**given)
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,24 @@
 """The paper's Table 1: methods side by side, over seeds."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 import pandas as pd
 
+from odstkit.comparison import answers_used
 from odstkit.data.manifest import Published, parse
 from odstkit.errors import unknown
 from odstkit.figures import plots
 from odstkit.figures.galleries import gallery
 from odstkit.figures.pages import cell, column_groups, render, shown_columns, title_of
 from odstkit.figures.sweeps import sweep, swept_number
-from odstkit.files import atomic
+from odstkit.files import atomic, relative_path
 from odstkit.methods.settings import short
 from odstkit.progress import say
+from odstkit.remedies import in_notebook
 from odstkit.runs.run import Run, RunLike
 from odstkit.runs.tables import work_done
 
@@ -38,16 +42,19 @@ def summarise(runs: dict[str, list[Run]]) -> pd.DataFrame:
         spread = {
             name + end: getattr(best[name], how)() for name in best for end, how in (("", "mean"), ("_std", "std"))
         }
-        rows.append({"method": variant, "seeds": len(seeds), "rule": seeds[0].rule.name} | spread)
+        origin = {"answers": max(map(answers_used, seeds)), "folder": relative_path(seeds[0].path, Path.cwd())}
+        rows.append({"method": variant, "seeds": len(seeds), "rule": seeds[0].rule.name} | spread | origin)
         figures = paper.figures.get(variant, {}) if (paper := published_for(seeds[0])) else {}
         theirs.append({PUBLISHED + name: value / 100 for name, value in figures.items()})
     found = pd.concat([pd.DataFrame(rows), pd.DataFrame(theirs)], axis=1)
     return found.astype({name: int for name in WHOLE if (found[name] % 1 == 0).all()})
 
 
-def _without_module(variant: str) -> str:
+def _title(variant: str, folder: str) -> str:
+    """A user's own method changes from one edit to the next, so it carries its folder's version, such as v2."""
     method, *settings = variant.split(" ")
-    return " ".join([short(method), *settings])
+    version = re.findall(r"-(v\d+)$", folder) if ":" in method else []
+    return " ".join([short(method), *version, *settings])
 
 
 def _columns(table: pd.DataFrame) -> list[str]:
@@ -56,7 +63,7 @@ def _columns(table: pd.DataFrame) -> list[str]:
 
 def readable(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.DataFrame:
     """`summarise`'s table as text, without the columns that no row knows. A paper's figures stand right of ours."""
-    text = {"Method": [_without_module(name) for name in table["method"]]}
+    text = {"Method": list(map(_title, table["method"], table.get("folder", [""] * len(table))))}
     for name in shown_columns(_columns(table)) if columns is None else columns:
         if name in table and table[name].notna().any():
             spread = table.get(f"{name}_std", [math.nan] * len(table))
@@ -67,6 +74,8 @@ def readable(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.Da
             ]
         if PUBLISHED + name in table:
             text[f"{title_of(name)}, published"] = [cell(name, value) for value in table[PUBLISHED + name]]
+    if "answers" in table and table["answers"].any():
+        text["Answers used"] = [f"{count:,}" for count in table["answers"]]
     return pd.DataFrame(text)
 
 
@@ -89,7 +98,9 @@ def write_comparison(runs: dict[str, list[Run]], table: pd.DataFrame, path: Path
             draft.write_bytes(swept.png())
         say(f"Figure: {path.with_suffix('.png')}")
     first = [seeds[0] for seeds in runs.values()]
-    parts = {subject: readable(table, names) for subject, names in column_groups(_columns(table)).items()}
+    measures = table.drop(columns="answers")
+    parts = {subject: readable(measures, names) for subject, names in column_groups(_columns(table)).items()}
+    parts["People's answers"] = readable(table, [])
     run, seeds = first[0], ", ".join(str(each.seed) for each in next(iter(runs.values())))
     selecting, with_rounds = [each for each in first if each.rule.selects], [each for each in first if each.rounds]
     threes = [selecting[start : start + 3] for start in range(0, len(selecting), 3)]
@@ -99,10 +110,20 @@ def write_comparison(runs: dict[str, list[Run]], table: pd.DataFrame, path: Path
         title=f"Methods compared on {run.info['task']}",
         subtitle=f"{run.task.description} {run.recipe.model}. Seeds {seeds}, on {run.info['device']['hardware']}.",
         tables=[(name, list(text), text.to_numpy().tolist()) for name, text in parts.items() if text.shape[1] > 1],
-        rules=[(_without_module(name), str(seeds[0].rule)) for name, seeds in runs.items()],
+        rules=[(_title(name, seeds[0].path.name), str(seeds[0].rule)) for name, seeds in runs.items()],
+        answers=table["answers"].max(),
         published=published_for(run),
         seed=run.seed,
         sweep=swept,
         curves=with_rounds and plots.curves(with_rounds, ("test_accuracy", "fpr95", "precision")),
-        selections=[(gallery(some, columns=7), plots.class_bars(some)) for some in threes],
+        selections=[(gallery(some), plots.class_bars(some)) for some in threes],
     )
+
+
+def announce(page: Path) -> None:
+    """Say where the page is: in a notebook, by a link."""
+    if not in_notebook():
+        return say(f"Comparison: {page}")
+    from IPython.display import Markdown, display
+
+    display(Markdown(f"[Open the comparison's page]({quote(relative_path(page, Path.cwd()))})"))

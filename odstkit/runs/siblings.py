@@ -36,7 +36,8 @@ class Sibling:
 
     folder: RunFolder
     request: Request
-    store: LabelStore
+    store: LabelStore | None
+    """None if the request is for a run without anyone's answers."""
 
     @cached_property
     def saved(self) -> dict[str, Any]:
@@ -55,20 +56,20 @@ class Sibling:
         """Answers count from the round at which the run was last continued. Older runs did not record that."""
         found = self.request.changes(self.saved)
         if "data" not in found:
-            first = self.saved.get("answers_from", max(0, self.folder.finished_rounds - 1))
+            first = self.saved.get("answers_from", max(0, self.folder.finished_rounds - 1)) if self.store else 0
             if changed := max(map(self.changed_answers, range(first, self.rounds + 1)), default=0):
                 found["answers"] = f"the answers about {changed:,} of the pool's images have changed"
         return found
 
     @cached_property
     def _answers(self) -> Feedback:
-        return Feedback.of(self.store.history(), self.request.task).without("audit")
+        return Feedback.of(self.store.history() if self.store else (), self.request.task).without("audit")
 
     def changed_answers(self, round: int) -> int:
         """How many verdicts differ from those that a round used. An audit measures a run, and so is no change to it."""
-        files = () if self.request.recipe.simulates else self.folder.round(round).glob("*labels.json")
-        used = (Feedback.load(file, self.request.task.classes).without("audit") for file in files)
-        return max((self._answers.differences(each) for each in used), default=0)
+        used = [] if self.request.recipe.simulates else answers_used(self.folder, round, self.request.task.classes)
+        counted = [each.without("audit") if self.store else each for each in used]
+        return max(map(self._answers.differences, counted), default=0)
 
     def reusable(self, new: dict[str, Any]) -> int | None:
         """How many whole rounds the `new` run would repeat. 0 is only the base model, and None is not even that."""
@@ -83,11 +84,20 @@ class Sibling:
         return len(list(takewhile(lambda round: not self.changed_answers(round), rounds)))
 
 
-def folder_for(usual: Path, request: Request, labels: str | Path | None = None) -> RunFolder:
-    """The prepared folder of this very run. `labels` is a label store other than the project's own."""
+def answers_used(folder: RunFolder, round: int, classes: tuple[str, ...]) -> list[Feedback]:
+    """People's answers as a round's training had them, and as its selection had them."""
+    snapshots = (Feedback.load(file, classes) for file in folder.round(round).glob("*labels.json"))
+    return [each for each in snapshots if not each.simulated]
+
+
+def folder_for(usual: Path, request: Request, labels: str | Path | None = None, answers: bool = True) -> RunFolder:
+    """The prepared folder of this very run. `labels` is a label store other than the project's own.
+
+    Without `answers`, it is a run that has used nobody's.
+    """
     usual.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(usual.parent / ".choosing"):
-        siblings = _siblings(usual, request, labels)
+        siblings = _siblings(usual, request, labels, answers)
         same = _same_run(siblings)
         folder = same.folder if same else _free_folder(usual)
         prepare(folder, request)
@@ -102,21 +112,21 @@ def folder_for(usual: Path, request: Request, labels: str | Path | None = None) 
     return folder
 
 
-def _siblings(usual: Path, request: Request, labels: str | Path | None) -> list[Sibling]:
+def _siblings(usual: Path, request: Request, labels: str | Path | None, answers: bool) -> list[Sibling]:
     def store(path: Path) -> LabelStore:
         return LabelStore(labels, Project.of(task)) if labels else RunLabels(path, lambda: task, lambda: None)
 
     task, pattern = request.task, re.escape(usual.name) + r"(-v\d+)?"
     paths = sorted(usual.absolute().parent.iterdir(), key=lambda path: (len(path.name), path.name))
     found = [path for path in paths if re.fullmatch(pattern, path.name) and (path / "run.json").exists()]
-    return [Sibling(RunFolder(path), request, store(path)) for path in found]
+    return [Sibling(RunFolder(path), request, store(path) if answers else None) for path in found]
 
 
 def _same_run(siblings: list[Sibling]) -> Sibling | None:
     """Other answers make another run, unless rounds that can learn from them are under way or are being added."""
     same = [each for each in siblings if not each.changes]
     if not same:
-        behind = [each for each in siblings if each.changes.keys() == {"answers"}]
+        behind = [each for each in siblings if each.store and each.changes.keys() == {"answers"}]
         extending = all(each.too_short for each in behind)
         same = [
             each for each in behind if each.folder.busy or (extending and each.folder.finished_rounds > each.rounds)
