@@ -3,8 +3,7 @@
 python tests/run_notebooks.py [--manifest NAME] [--folder DIR] [NUMBER ...]
 
 Each runs twice in the same folder, in a fresh kernel: as it is, and then with a changed setting. Without numbers it
-runs them all, and passes over those that need CIFAR if it is not under ODSTKIT_DATA. The executed copies are left in
-the folder.
+runs them all. Some download CIFAR if it is not under ODSTKIT_DATA. The executed copies are left in the folder.
 """
 
 import argparse
@@ -16,23 +15,22 @@ import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
-import odstkit
-
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 SEARCH = 16
-NEED_CIFAR = (10, 11, 15, SEARCH)
 CHANGED = {"steps": 100}
 
 
-def execute(path, folder, kernel=None, **parameters):
-    """In a new kernel, or in a running one with its names cleared. `parameters` replace those of the first cell."""
+def execute(path, folder, kernel=None, allow_errors=False, **parameters):
+    """In a new kernel, or in a running one. `parameters` replace those of the first cell."""
     notebook = nbformat.read(path, 4)
     for cell in notebook.cells:
         if "parameters" in cell.metadata.get("tags", ()):
             cell.source += "".join(f"\n{name} = {value!r}" for name, value in parameters.items())
     if kernel:
-        notebook.cells.insert(0, nbformat.v4.new_code_cell(f"%reset -f\n__import__('os').chdir({str(folder)!r})"))
-    client = NotebookClient(notebook, kernel, timeout=3600, resources={"metadata": {"path": str(folder)}})
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(f"__import__('os').chdir({str(folder)!r})"))
+    client = NotebookClient(
+        notebook, kernel, timeout=3600, allow_errors=allow_errors, resources={"metadata": {"path": str(folder)}}
+    )
     client.execute()
     if kernel:
         client.kc.stop_channels()
@@ -47,13 +45,9 @@ def main():
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     os.environ["ODSTKIT_DATA"] = str(Path(os.environ.get("ODSTKIT_DATA", "data")).absolute())
-    has_cifar = all(need["present"] for need in odstkit.list_manifests("cifar10-haystack")[0]["needs"])
     first, failed = {"MANIFEST": args.manifest} if args.manifest else {}, []
     for number in args.numbers:
         path = NOTEBOOKS[number]
-        if number in NEED_CIFAR and not (has_cifar or args.manifest):
-            print(f"{path.name}: passed over, since it needs CIFAR")
-            continue
         changed = first | {"SETTINGS": {"purity": 0.8} if number == SEARCH else CHANGED}
         for name, parameters in ((path.name, first), (f"{path.stem}-changed.ipynb", changed)):
             start = time.monotonic()

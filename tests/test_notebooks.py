@@ -39,7 +39,8 @@ def run_all(kernel, manifest, tmp_path):
         executed = execute(NOTEBOOKS[number], tmp_path, kernel, MANIFEST=str(manifest), SETTINGS=settings, **parameters)
         outputs = [output for cell in executed.cells for output in cell.get("outputs", ())]
         assert any("image/png" in output.get("data", ()) or "widget" in str(output.get("data")) for output in outputs)
-        return "\n".join(output.get("text") or output.get("data", {}).get("text/plain", "") for output in outputs)
+        shown = [{"text/plain": output.get("text", "")} | output.get("data", {}) for output in outputs]
+        return "\n".join(data.get("text/markdown") or data["text/plain"] for data in shown)
 
     return run_all
 
@@ -60,7 +61,7 @@ def test_a_notebook_runs_on_a_task_with_no_truth_and_some_again_with_one(number,
     if number == SEARCH:
         assert "simulated answers" in run_all(number, settings=settings)
     assert not any(odstkit.LabelStore(store).history() for store in tmp_path.glob("labels/*"))
-    assert not re.search(r"NaN|Warning: .*deprecated| --(out|set)", shown)
+    assert not re.search(r"NaN|UserWarning|Warning: .*deprecated| --(out|set)", shown)
 
 
 def test_a_label_corrected_without_changing_the_count_is_used(run_all, manifest):
@@ -88,8 +89,40 @@ def test_an_audit_is_answered_in_two_sittings_on_a_task_with_no_truth(run_all, t
 
 
 def test_only_the_named_methods_train(run_all, tmp_path):
-    run_all(12, METHODS=["oe", "fixmatch"])
+    shown = run_all(12, METHODS=["oe", "fixmatch"])
+    assert Path(re.findall(r"\[Open the comparison's page\]\((.*)\)", shown)[0]).exists()
     assert {path.parent.name for path in tmp_path.glob("runs/tiny/*/run.json")} == {"oe-0", "fixmatch-0"}
+
+
+def test_nothing_of_the_last_task_shows_after_a_manifest_whose_data_is_absent(run_all, kernel, tmp_path):
+    run_all(3)
+    executed = execute(NOTEBOOKS[3], tmp_path, kernel, allow_errors=True, MANIFEST="svhn-4k-ti1m")
+    assert {output.output_type for cell in executed.cells for output in cell.get("outputs", ())} == {"error"}
+    assert all("%reset -f" in nbformat.read(path, 4).cells[1].source for path in NOTEBOOKS)
+
+
+@pytest.mark.parametrize("number", [10, 11, 15, SEARCH])
+def test_a_notebook_fetches_the_data_of_its_example(number, monkeypatch):
+    fetched, names = [], {}
+    monkeypatch.setattr("odstkit.data.download.fetch", lambda remote, root: fetched.append(remote.url.split("/")[-1]))
+    cells = [cell.source for cell in nbformat.read(NOTEBOOKS[number], 4).cells if cell.cell_type == "code"]
+    with pytest.raises(odstkit.OdstError):  # Nothing arrives.
+        exec("\n".join(cells[:3]).replace("%reset -f", ""), names)
+    assert fetched == ["cifar-10-python.tar.gz", "cifar-100-python.tar.gz"]
+    needs = odstkit.list_manifests(names["MANIFEST"])[0]["needs"]
+    assert {need["dataset"] for need in needs if not need["optional"]} == {"cifar10", "cifar100"}
+
+
+def test_notebook_11_goes_on_from_a_run_on_ones_own_folders(run_all, start, quick):
+    earlier = start()
+    shown = run_all(11, settings=quick, LABELLED="birds", POOL="roll")
+    assert f"{earlier.path} is already finished" in shown
+    assert {Run.open(path).rule.name for path in Path("runs/birds").glob("odst-*")} == {"purity", "quota"}
+    assert list(Path("exports").rglob("selection.csv"))
+
+
+def test_the_notebook_whose_method_is_edited_asserts_nothing():
+    assert not any("assert" in cell.source for cell in nbformat.read(NOTEBOOKS[14], 4).cells)
 
 
 def test_a_mistake_shows_as_its_message_with_a_remedy_in_python(run_all):
