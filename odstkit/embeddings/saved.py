@@ -15,7 +15,7 @@ FORMAT = 1
 def write_embeddings(path: Path, images: Images, features: Features, model: str) -> None:
     """An .npz with the arrays `ids` and `embeddings`. It is written a block at a time."""
     with atomic(path) as draft:
-        np.savez(draft, allow_pickle=False, ids=np.array(images.ids), format=np.array(FORMAT), model=np.array(model))
+        np.savez(draft, ids=np.array(images.ids), format=np.array(FORMAT), model=np.array(model))
         with zipfile.ZipFile(draft, "a") as archive, archive.open("embeddings.npy", "w", force_zip64=True) as file:
             header = {"descr": "<f4", "fortran_order": False, "shape": (len(images), *features.shape)}
             np.lib.format.write_array_header_1_0(file, header)
