@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import count
 
-from odstkit.data.shard import as_text
+from odstkit.data.names import known_as, tidy
 from odstkit.errors import OdstError, unknown
 from odstkit.files import digest
 from odstkit.labels import Project
@@ -47,9 +47,10 @@ class Classes:
 
     def number(self, name: object) -> int:
         """The class "3" may be given as 3."""
-        if (text := as_text(str(name)).strip()) not in self.names:
-            raise unknown("class", text, self.names)
-        return self.names.index(text)
+        known = known_as(str(name), self.names)
+        if known is None:
+            raise unknown("class", str(name), self.names)
+        return self.names.index(known)
 
     def project(self, name: str) -> Project:
         return Project(name, self.names, self.examples | {part.token: part.name for part in self.parts})
@@ -57,15 +58,16 @@ class Classes:
     def given(self, name: str, examples: Iterable[int], words: str | None) -> Classes:
         """For a class that a search starts from. Given again, it keeps its answers and any new name, and gets these."""
         hashes, parts = tuple(dict.fromkeys(examples)), list(self.parts)
+        name = known_as(name, [part.given for part in parts if part.given]) or name
         for place, old in enumerate(parts):
             if old.given == name:
                 parts[place] = replace(old, examples=hashes or old.examples, words=words or old.words)
                 return Classes(tuple(parts))
-        return self._with(Part(name, name, 0, hashes, words))
+        return self._with(Part(name, known_as(name, self.names) or name, 0, hashes, words))
 
     def added(self, name: str, examples: Iterable[int], words: str | None) -> Classes:
         """With a new class, or with more examples or words for one that is there."""
-        known = self.examples
+        name, known = known_as(name, self.names) or name, self.examples
         hashes = tuple(content for content in dict.fromkeys(examples) if known.get(content) != name)
         words = None if words in self.words(name) else words
         return self._with(Part(None, name, 0, hashes, words)) if hashes or words or name not in self.names else self
@@ -87,6 +89,9 @@ class Classes:
     def renamed(self, name: str, new: str) -> Classes:
         """A new name that another class has merges the two."""
         old = self.names[self.number(name)]
+        twin = known_as(new, set(self.names) - {old})
+        if twin and new not in self.names:
+            raise OdstError(f"{new!r} looks like the class {twin!r}. Choose another name, or merge the two.")
         return Classes(tuple(replace(part, name=new) if part.name == old else part for part in self.parts))
 
     def without(self, name: str) -> Classes:
@@ -95,7 +100,7 @@ class Classes:
 
 
 def class_name(given: object) -> str:
-    name = as_text(str(given)).strip()
+    name = tidy(str(given))
     if not 1 <= len(name) <= LONGEST_NAME:
         raise OdstError(f"A class needs a name of 1 to {LONGEST_NAME} characters, not {name[:LONGEST_NAME]!r}.")
     return name

@@ -12,9 +12,11 @@ from odstkit.curate.classes import class_name
 from odstkit.curate.pool import AnyEmbedder
 from odstkit.data import Framing, Images
 from odstkit.data.images import join
+from odstkit.data.names import known_as
 from odstkit.data.originals import as_file, originals
 from odstkit.data.readers import read_source
 from odstkit.data.readers.folders import is_image
+from odstkit.data.readers.metadata import check_labels
 from odstkit.data.user_task import name_of
 from odstkit.errors import Damaged, OdstError
 from odstkit.files import atomic, read_arrays, write_arrays
@@ -36,6 +38,8 @@ def read_examples(like: Any, framing: Framing, quietly: bool = False) -> dict[st
         if images.skipped and not quietly:
             path, why = images.skipped[0]
             say(f"Files skipped among the examples: {len(images.skipped):,}, such as {path} ({why}).")
+        if name is None:
+            check_labels(images)
         if name is None and np.any(images.labels >= 0):
             if (loose := int(np.sum(images.labels < 0))) and not quietly:
                 say(f"Examples outside any class are left out: {loose:,}.")
@@ -44,7 +48,7 @@ def read_examples(like: Any, framing: Framing, quietly: bool = False) -> dict[st
             groups = {name_of(source) if name is None else name: images}
         for each, group in groups.items():
             if len(group):
-                found.setdefault(class_name(each), []).append(group.unlabelled())
+                found.setdefault(known_as(class_name(each), found) or class_name(each), []).append(group.unlabelled())
     return {name: join(groups) for name, groups in found.items()}
 
 

@@ -34,6 +34,8 @@ class Listing:
     """The source's own order of classes, if it has one."""
     notes: list[str] = field(default_factory=list)
     splits: list[tuple[str, str]] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    """The folders in it, empty ones too. Each ends with a slash."""
 
 
 @dataclass

@@ -14,6 +14,7 @@ import numpy as np
 from odstkit.data.containers import Skipped
 from odstkit.data.decode import Framing
 from odstkit.data.fetch import Part, decoded
+from odstkit.data.names import class_names, name_key
 from odstkit.data.shard import Shard, as_text
 from odstkit.data.thumbnails import Thumbnail, save_thumbnails, thumbnail_store
 from odstkit.progress import progress
@@ -177,8 +178,10 @@ class Images:
 
     def relabelled(self, classes: Sequence[str]) -> Images:
         """Map the labels by name onto `classes`. An image of another class becomes unlabelled."""
-        number = {name: place for place, name in enumerate(classes)}
-        table = np.array([*(number.get(name, UNLABELLED) for name in self.classes), UNLABELLED], np.int32)
+        exact = {name: place for place, name in enumerate(classes)}
+        alike = {name_key(name): place for name, place in exact.items()}
+        places = (exact.get(name, alike.get(name_key(name), UNLABELLED)) for name in self.classes)
+        table = np.array([*places, UNLABELLED], np.int32)
         return replace(self, labels=table[self.labels], classes=tuple(classes))
 
     def prefixed(self, prefix: str) -> Images:
@@ -191,7 +194,8 @@ class Images:
 def join(parts: Sequence[Images]) -> Images:
     """One set after another. Classes are matched by name, and keep their order if every part agrees on it."""
     orders = {part.classes for part in parts if part.classes}
-    classes = orders.pop() if len(orders) == 1 else class_order(name for order in orders for name in order)
+    names = class_names(name for order in orders for name in order)
+    classes = orders.pop() if len(orders) == 1 else class_order(names.values())
     starts = np.cumsum([0, *(sum(map(len, part.shards)) for part in parts)])
     return Images(
         shards=tuple(shard for part in parts for shard in part.shards),

@@ -17,6 +17,7 @@ from odstkit.cache import seal
 from odstkit.data.containers import Container, Content, Entry, Listing, Skipped
 from odstkit.data.decode import Framing
 from odstkit.data.images import UNLABELLED, Images, class_order
+from odstkit.data.names import class_names
 from odstkit.data.parallel import in_parallel
 from odstkit.data.shard import FORMAT, Shard, as_text, content_hash
 from odstkit.data.thumbnails import Thumbnail, save_thumbnails, thumbnail_store
@@ -53,15 +54,16 @@ def pack(container: Container, framing: Framing, listing: Listing | None = None)
         if new:
             shards, known = _contents(home)
 
-    classes = [as_text(name) for name in listing.classes or ()]
-    classes += class_order({as_text(entry.label) for entry in listing.entries if entry.label} - set(classes))
-    number = {name: place for place, name in enumerate(classes)}
+    named = class_names({*(listing.classes or ()), *(entry.label for entry in listing.entries if entry.label)})
+    classes = list(dict.fromkeys([*(named[name] for name in listing.classes or ()), *class_order(named.values())]))
+    places = {name: place for place, name in enumerate(classes)}
+    number = {label: places[name] for label, name in named.items()}
     index, labels, skipped = [], [], list(listing.skipped)
     for name, stamp, label in listing.entries:
         found = known.get((name, stamp), unreadable.get(name))
         if isinstance(found, int):
             index.append(found)
-            labels.append(number[as_text(label)] if label else UNLABELLED)
+            labels.append(number[label] if label else UNLABELLED)
         else:
             skipped.append(Skipped(as_text(name), str(found)))
     images = Images(shards, np.array(index, np.int64), np.array(labels, np.int32), tuple(classes), tuple(skipped))

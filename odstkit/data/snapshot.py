@@ -12,7 +12,7 @@ import numpy as np
 from odstkit.data.containers import Skipped
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images
-from odstkit.data.readers import read_source
+from odstkit.data.readers import read_source, read_with_leftovers
 from odstkit.data.readers.columns import split_source
 from odstkit.data.shard import Shard
 from odstkit.data.splits import draw_task
@@ -125,6 +125,9 @@ def _by_content(folder: Path, roles: list[str], sources: Mapping[str, str], fram
         except OdstError as error:
             raise OdstError(f"Cannot find the {source} images of {folder}: {error} {remedy}") from None
         rows = _rows_with(wanted, images.hashes_at(np.arange(len(images))))
+        if np.any(rows < 0):
+            images = read_with_leftovers(sources[source], framing)
+            rows = _rows_with(wanted, images.hashes_at(np.arange(len(images))))
         if lost := int(np.sum(rows < 0)):
             raise OdstError(
                 f"{lost:,} of the {role} images of {folder} are no longer in {sources[source]}, or have changed. "

@@ -14,6 +14,7 @@ from odstkit.data.containers import Skipped
 from odstkit.data.copies import Rule
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images, join
+from odstkit.data.names import name_key
 from odstkit.errors import OdstError, some
 from odstkit.metrics import OUTLIER, UNKNOWN
 
@@ -117,7 +118,8 @@ class Task:
 
 def in_classes(images: Images, classes: tuple[str, ...], role: str) -> Images:
     """Label by name, so that a set which lacks a class moves no index."""
-    if extra := [name for name, count in images.counts().items() if count and name not in classes]:
+    known = set(map(name_key, classes))
+    if extra := [name for name, count in images.counts().items() if count and name_key(name) not in known]:
         raise OdstError(
             f"The {role} set has the class {some(extra)}, which the labelled set lacks. Label some images of it, "
             "remove it, or give those images as an out-of-distribution set (--ood-validation or --ood-test)."

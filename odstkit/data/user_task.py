@@ -13,8 +13,10 @@ from odstkit.data.copies import Rule, copies_of, copy_groups
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images, join
 from odstkit.data.manifest import read_manifest
+from odstkit.data.names import name_key
 from odstkit.data.readers import read_source
 from odstkit.data.readers.columns import split_source
+from odstkit.data.readers.metadata import check_labels
 from odstkit.data.shard import as_text, content_hash
 from odstkit.data.task import Copy, Task, in_classes
 from odstkit.errors import OdstError, some, unknown
@@ -110,6 +112,7 @@ class _Builder:
         return sets
 
     def with_classes(self, images: Images, role: str, classes: tuple[str, ...]) -> Images:
+        check_labels(images)
         if not np.any(images.labels >= 0):
             if len(classes) > 1 or (role in self.paths and not self.paths[role].is_dir() and not classes):
                 raise OdstError(
@@ -120,7 +123,8 @@ class _Builder:
             images = replace(images, labels=np.zeros(len(images), np.int32), classes=one)
         images = self.without(images, images.labels < 0, f"Images without a class, left out of the {role} set")
         present = tuple(name for name, count in images.counts().items() if count)
-        if empty := [name for name in classes or images.classes if name not in present]:
+        keys = set(map(name_key, present))
+        if empty := [name for name in classes or images.classes if name_key(name) not in keys]:
             ending = "." if classes else ", and is left out."
             self.notes.append(f"The class {some(empty)} has no {role} images{ending}")
         return in_classes(images, classes or present, role)

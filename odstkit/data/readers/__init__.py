@@ -11,17 +11,18 @@ import numpy as np
 from odstkit.data.containers import Entry, Listing, Skipped
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images, join
+from odstkit.data.names import known_as
 from odstkit.data.pack import pack
 from odstkit.data.readers import archives, cifar
 from odstkit.data.readers.arrays import read_array, read_array_file
 from odstkit.data.readers.columns import split_source
-from odstkit.data.readers.folders import Folder, is_clutter, is_image
+from odstkit.data.readers.folders import Folder, is_image
+from odstkit.data.readers.layout import first_folder, with_class_folders, wrapper_of
+from odstkit.data.readers.leftovers import is_clutter
 from odstkit.data.readers.metadata import with_metadata
 from odstkit.data.readers.objects import as_array, read_frame, read_items
 from odstkit.data.readers.parquet import Parquet
-from odstkit.data.readers.splits import without_splits
 from odstkit.data.readers.tables import read_table
-from odstkit.data.shard import as_text
 from odstkit.data.tables import ENDINGS as TABLE_ENDINGS
 from odstkit.errors import OdstError
 from odstkit.files import stamp
@@ -51,6 +52,15 @@ def read_source(source: Any, framing: Framing) -> Images:
     )
 
 
+def read_with_leftovers(source: str, framing: Framing) -> Images:
+    """With the bins, previews and masks of a folder or an archive, which releases 0.1 and 0.2 took for photos."""
+    path, images = split_source(source)[0], read_source(source, framing)
+    if path.is_dir():
+        return join([images, pack(Folder(path, leftovers=True), framing)])
+    is_archive = path.is_file() and path.name.lower().endswith(archives.ENDINGS)
+    return pack(archives.Archive(path, leftovers=True), framing) if is_archive else images
+
+
 def _read_path(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
     for dataset, layout in cifar.LAYOUTS.items():
         if path.exists() and path.name in (layout.folder, layout.archive):
@@ -67,23 +77,26 @@ def _read_path(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
 
 
 def _read_folder(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
-    listing = with_metadata(without_splits(Folder(path).listing()), path, chosen)
+    listing = Folder(path).listing()
     # Arrays that lie beside loose images are more often masks or features than images.
     endings = (*archives.ENDINGS, ".parquet") if listing.entries else BUNDLES
-    bundles = [path / name for name, _ in listing.skipped if name.lower().endswith(endings)]
+    bundles = [name for name, _ in listing.skipped if name.lower().endswith(endings)]
+    wrapper = wrapper_of([entry.name for entry in listing.entries] + bundles)
+    listing = with_metadata(with_class_folders(listing, wrapper), path, chosen)
     listing.skipped = [entry for entry in listing.skipped if not entry.path.lower().endswith(endings)]
     loose = pack(Folder(path), framing, listing)
     if not bundles:
         return loose
     if not len(loose):
-        return join([_read_bundles(bundles, path, chosen, framing), loose.unlabelled()])
+        return join([_read_bundles([path / name for name in bundles], path, chosen, framing), loose.unlabelled()])
     parts, unpacked = [loose], loose.hashes_at(np.arange(len(loose)))
-    for file in bundles:
-        images, top = _read_bundles([file], path, chosen, framing), as_text(file.relative_to(path).parts[0])
-        if top in loose.classes:
+    for name in bundles:
+        images = _read_bundles([path / name], path, chosen, framing)
+        top = known_as(first_folder(name.removeprefix(wrapper)) or "", loose.classes)
+        if top:
             images = replace(images, labels=np.zeros(len(images), np.int32), classes=(top,))
         if len(twice := images.find(unpacked)):
-            note = f"Images of {file.name} that also lie unpacked beside it count once: {len(twice):,}."
+            note = f"Images of {Path(name).name} that also lie unpacked beside it count once: {len(twice):,}."
             images = replace(images.subset(np.delete(np.arange(len(images)), twice)), notes=(note,))
         parts.append(images if len(images) else images.unlabelled())
     return join(parts)

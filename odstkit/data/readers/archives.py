@@ -5,14 +5,16 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from odstkit.data.containers import MAX_FILE_BYTES, Container, Content, Entry, Listing, Skipped
-from odstkit.data.images import class_order
-from odstkit.data.readers.folders import NOT_AN_IMAGE, TOO_LARGE, is_clutter, is_image
-from odstkit.data.readers.splits import without_splits
+from odstkit.data.readers.folders import TOO_LARGE, is_image, why_no_image
+from odstkit.data.readers.layout import first_folder, with_class_folders, wrapper_of
+from odstkit.data.readers.leftovers import is_clutter, software_folder, without_derived
+from odstkit.data.readers.zip_names import UNKNOWN_CODE_PAGE, former_name, member_name
 from odstkit.data.shard import as_text
 from odstkit.errors import OdstError
 from odstkit.files import stamp
@@ -37,6 +39,9 @@ class Member(NamedTuple):
     size: int
     read: Callable[[], bytes] | None
     """None for a symbolic link or a device. Valid until the next member is reached."""
+    certain: bool = True
+    """False if the archive does not say how the name is encoded."""
+    former_name: str | None = None
 
 
 def sample_key(name: str) -> str:
@@ -50,18 +55,18 @@ def short_key(name: str) -> str:
     return f"{folder}/{base.partition('.')[0]}".removeprefix("/")
 
 
+@dataclass
 class Archive(Container):
+    leftovers: bool = False
+    """Whether to list the images that software keeps beside the photos too."""
+
     def _members(self) -> Iterator[Member]:
         if self.path.suffix.lower() == ".zip":
             with zipfile.ZipFile(self.path) as zipped:
                 check_expansion(self.path, sum(info.file_size for info in zipped.infolist()))
                 for info in zipped.infolist():
-                    # macOS and Linux write UTF-8 names without setting the flag that says so.
-                    unflagged = not info.flag_bits & 0x800 and info.create_system == 3
-                    name = (
-                        info.filename.encode("cp437").decode(errors="surrogateescape") if unflagged else info.filename
-                    )
-                    yield Member(name.replace("\\", "/"), info.file_size, partial(zipped.read, info))
+                    name, certain = member_name(info)
+                    yield Member(name, info.file_size, partial(zipped.read, info), certain, former_name(info))
             return
         with tarfile.open(self.path) as tar:
             expanded, files = 0, dict[str, tarfile.TarInfo]()
@@ -79,12 +84,17 @@ class Archive(Container):
     def listing(self) -> Listing:
         images: dict[str, None] = {}
         labels: dict[str, str] = {}
-        folders, others, skipped = [], [], []
+        folders, others, skipped, notes = [], [], [], []
         try:
-            for name, size, read in self._members():
+            for name, size, read, certain, _ in self._members():
                 if any(map(is_clutter, name.split("/"))):
                     continue
-                if name.endswith("/"):
+                if not certain:
+                    notes = [f"{self.path.name} {UNKNOWN_CODE_PAGE}"]
+                passed_over = None if self.leftovers else software_folder(name)
+                if passed_over:
+                    skipped.append(passed_over)
+                elif name.endswith("/"):
                     folders.append(name)
                 elif read is None or size > MAX_FILE_BYTES:
                     skipped.append(Skipped(as_text(name), TOO_LARGE if read else "a link, not a file"))
@@ -103,24 +113,24 @@ class Archive(Container):
             skipped.append(Skipped(self.path.name, f"the archive is cut off after {len(images):,} images: {error}"))
 
         samples = set(map(short_key, images))
-        skipped += [Skipped(as_text(name), NOT_AN_IMAGE) for name in others if short_key(name) not in samples]
-        version = stamp(self.path)
-        if labels:
-            found = (labels.get(sample_key(name), labels.get(short_key(name))) for name in images)
-            named = [None if label == "-1" else label for label in found]
-            return Listing([Entry(name, version, label) for name, label in zip(images, named, strict=True)], skipped)
-        wrapper = _wrapper(list(images))
-        classes = {
-            name: _first_folder(name[len(wrapper) :]) for name in [*images, *folders] if name.startswith(wrapper)
-        }
-        entries = [Entry(name, version, classes[name]) for name in images]
-        return without_splits(Listing(entries, skipped, class_order(filter(None, classes.values()))), wrapper)
+        skipped += [Skipped(as_text(name), why_no_image(name)) for name in others if short_key(name) not in samples]
+        version, skipped = stamp(self.path), list(dict.fromkeys(skipped))
+        entries = [Entry(name, version, first_folder(name)) for name in images]
+        listing = Listing(entries, skipped, notes=notes, folders=folders)
+        listing = listing if self.leftovers else without_derived(listing)
+        names = [entry.name for entry in listing.entries]
+        if not labels:
+            return with_class_folders(listing, wrapper_of(names))
+        found = (labels.get(sample_key(name), labels.get(short_key(name))) for name in names)
+        named = [None if label == "-1" else label for label in found]
+        listing.entries = [Entry(name, version, label) for name, label in zip(names, named, strict=True)]
+        return listing
 
     def read(self, names: Sequence[str]) -> Iterator[Content]:
         wanted = list(reversed(names))
         try:
-            for name, _, read in self._members():
-                if read and name == wanted[-1]:
+            for name, _, read, _, former in self._members():
+                if read and wanted[-1] in (name, former):
                     wanted.pop()
                     try:
                         yield read()
@@ -132,19 +142,3 @@ class Archive(Container):
             yield from [error] * len(wanted)
         else:
             yield from [ValueError("no longer in the archive")] * len(wanted)
-
-
-def _first_folder(name: str) -> str | None:
-    folder, slash, _ = name.partition("/")
-    return folder if slash and folder != "." else None
-
-
-def _wrapper(names: list[str]) -> str:
-    """The folders around the class folders, which zipping a whole dataset folder leaves."""
-    wrapper = ""
-    while True:
-        inner = [name[len(wrapper) :] for name in names]
-        tops = {name.partition("/")[0] for name in inner}
-        if len(tops) != 1 or not any(name.count("/") > 1 for name in inner):
-            return wrapper
-        wrapper += tops.pop() + "/"

@@ -13,9 +13,10 @@ from odstkit.cache import cached_folder
 from odstkit.data.containers import Container, Content, Entry, Listing
 from odstkit.data.decode import Framing
 from odstkit.data.images import UNLABELLED, Images, class_order
+from odstkit.data.names import class_names, tidy
 from odstkit.data.pack import pack
 from odstkit.data.readers.archives import check_expansion
-from odstkit.data.shard import as_text, map_in_place
+from odstkit.data.shard import map_in_place
 from odstkit.errors import OdstError, some
 from odstkit.files import cache_root, digest, read_json, stamp, write_json
 
@@ -71,7 +72,7 @@ def label_name(label: Any, names: Sequence[str] | None = None) -> str | None:
             if names and label >= len(names):
                 raise OdstError(f"Found the label {label}, but only {len(names)} class names. Correct one of them.")
             label = names[int(label)] if names else int(label)
-    return None if label is None else as_text(str(label)).strip() or None
+    return None if label is None else tidy(str(label)) or None
 
 
 def encode_labels(labels: Any, count: int, names: Sequence[str] | None = None) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -82,8 +83,10 @@ def encode_labels(labels: Any, count: int, names: Sequence[str] | None = None) -
     if values.shape not in ((count,), (count, 1)):
         raise OdstError(f"There are {count:,} images, but the labels have shape {values.shape}. Give one an image.")
     named = [label_name(label, names) for label in values.ravel().tolist()]
-    classes = tuple(dict.fromkeys([*map(as_text, names or ()), *class_order(filter(None, set(named)))]))
-    number: dict[str | None, int] = {name: place for place, name in enumerate(classes)}
+    spelt = class_names({*(names or ()), *filter(None, named)})
+    classes = tuple(dict.fromkeys([*(spelt[name] for name in names or ()), *class_order(spelt.values())]))
+    places = {name: place for place, name in enumerate(classes)}
+    number: dict[str | None, int] = {label: places[name] for label, name in spelt.items()}
     return np.array([number.get(name, UNLABELLED) for name in named], np.int32), classes
 
 

@@ -2,27 +2,26 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from odstkit.data.containers import MAX_FILE_BYTES, Container, Content, Entry, Listing, Skipped
 from odstkit.data.decode import extensions
 from odstkit.data.images import class_order
+from odstkit.data.readers.leftovers import IN_THE_CLOUD, PLACEHOLDERS, is_clutter, software_folder, without_derived
 from odstkit.data.shard import as_text
 from odstkit.files import cache_root, stamp
 
-NOT_AN_IMAGE = "its name does not end like an image file's"
 TOO_LARGE = f"larger than {MAX_FILE_BYTES >> 30} GiB"
 OWN_FILES = (("run.json", "task.npz"), ("search.json", "label-store.json"))
-CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
-
-
-def is_clutter(name: str) -> bool:
-    """What operating systems and Jupyter leave behind: never a class, an image or an error."""
-    return (name.startswith(".") and name not in (".", "..")) or name.lower() in CLUTTER
 
 
 def is_image(name: str) -> bool:
     return "." + name.rpartition(".")[2].lower() in extensions() and "." in name
+
+
+def why_no_image(name: str) -> str:
+    return IN_THE_CLOUD if name.endswith(PLACEHOLDERS) else "its name does not end like an image file's"
 
 
 def is_own_output(folder: Path) -> bool:
@@ -40,10 +39,21 @@ def read_file(path: Path) -> Content:
         return error
 
 
+@dataclass
 class Folder(Container):
+    leftovers: bool = False
+    """Whether to list the images that software keeps beside the photos too."""
+
     def listing(self) -> Listing:
+        """An image's label is its top folder."""
         listing = Listing()
-        classes: list[str] = []
+        library = self.path.name + "/" if self.path.suffix.lower().endswith(("library", "catalog")) else ""
+
+        def why_passed_over(folder: str, name: str) -> str | None:
+            if is_own_output(Path(folder).absolute()):
+                return "odstkit's own output"
+            found = None if self.leftovers else software_folder(library + name)
+            return found.reason if found else None
 
         def walk(folder: str, prefix: str, label: str | None, above: frozenset[str]) -> None:
             for item in sorted(os.scandir(folder), key=lambda item: as_text(item.name)):
@@ -51,14 +61,15 @@ class Folder(Container):
                 if is_clutter(item.name):
                     continue
                 try:
-                    if item.is_dir() and is_own_output(Path(item.path).absolute()):
-                        listing.skipped.append(Skipped(as_text(name + "/"), "odstkit's own output"))
-                    elif item.is_dir():
-                        if (real := os.path.realpath(item.path)) not in above:  # Else a link that leads in a circle.
-                            classes.append(label or item.name)
+                    if item.is_dir():
+                        reason, real = why_passed_over(item.path, name + "/"), os.path.realpath(item.path)
+                        if reason:
+                            listing.skipped.append(Skipped(as_text(name + "/"), reason))
+                        elif real not in above:  # Else a link that leads in a circle.
+                            listing.folders.append(name + "/")
                             walk(item.path, name + "/", label or item.name, above | {real})
                     elif not is_image(item.name):
-                        listing.skipped.append(Skipped(as_text(name), NOT_AN_IMAGE))
+                        listing.skipped.append(Skipped(as_text(name), why_no_image(name)))
                     elif item.is_file():
                         listing.entries.append(Entry(name, stamp(item), label))
                     else:
@@ -67,8 +78,8 @@ class Folder(Container):
                     listing.skipped.append(Skipped(as_text(name), error.strerror or str(error)))
 
         walk(str(self.path), "", None, frozenset({os.path.realpath(self.path)}))
-        listing.classes = class_order(classes)
-        return listing
+        listing.classes = class_order({name.partition("/")[0] for name in listing.folders})
+        return listing if self.leftovers else without_derived(listing)
 
     def read(self, names: Sequence[str]) -> Iterator[Content]:
         return (read_file(self.path / name) for name in names)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from odstkit.data.containers import Listing, Skipped
+from odstkit.data.images import Images
 from odstkit.data.readers.columns import COLUMNS, LABEL_HEADERS, candidates
 from odstkit.data.readers.tables import listing_of_table
 from odstkit.data.tables import MAX_BYTES, Table, match_header, open_table, plain
@@ -37,6 +38,13 @@ def with_metadata(listing: Listing, folder: Path, chosen: dict[str, str]) -> Lis
                 for entry in listing.entries
             ]
     return listing
+
+
+def check_labels(images: Images) -> None:
+    """Where labels are wanted, a table that could not be read must not leave all of its images as one class."""
+    faults = [why for path, why in images.skipped if PurePosixPath(path).name.lower() in NAMES]
+    if faults and len(images.classes) < 2:
+        raise OdstError(f"{faults[0]} If it is not meant to label the images, rename it.")
 
 
 def _sheet(path: Path, chosen: dict[str, str]) -> Table:

@@ -11,7 +11,8 @@ from odstkit.data.decode import Framing
 from odstkit.data.images import Images, class_order
 from odstkit.data.pack import pack
 from odstkit.data.readers import columns
-from odstkit.data.readers.folders import Folder, is_clutter, is_image
+from odstkit.data.readers.folders import Folder, is_image
+from odstkit.data.readers.leftovers import is_clutter
 from odstkit.data.shard import as_text
 from odstkit.data.tables import Row, Table, open_table, plain
 from odstkit.errors import OdstError

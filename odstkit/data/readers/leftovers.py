@@ -1,0 +1,89 @@
+"""What software keeps beside the photos: bins, snapshots, previews, masks, and placeholders for files in the cloud."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from odstkit.data.containers import Listing, Skipped
+from odstkit.data.shard import as_text
+
+CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
+FOLDERS = {
+    "a drive's bin": r"#recycle|@recycle|@sharebin|recycler|network trash folder|lost\+found",
+    "a drive's snapshots": r"[#~]snapshot|@recently-snapshot|@gmt-[-.\d]+|system volume information",
+    "a photo program's previews": (
+        r"[^/]+\.lrdata|captureone/cache|[^/]+\.cocatalog/cache|@__thumb|thmbnl"
+        r"|[^/]+\.(photoslibrary|photolibrary|aplibrary)/(?!(originals|masters|scopes)/)[^/]+"
+        r"|[^/]+\.photoslibrary/scopes/[^/]+/(?!originals/)[^/]+"
+    ),
+}
+FOLDER_PATTERNS = {reason: re.compile(rf"(?:^|/)(?:{names})/", re.IGNORECASE) for reason, names in FOLDERS.items()}
+PLACEHOLDERS = (".icloud", ".nextcloud", ".owncloud", ".cloud", ".cloudf", ".rsls")
+IN_THE_CLOUD = "it is only in the cloud: download it in the program that syncs this folder"
+
+PHOTO_FOLDERS = {"images", "image", "imgs", "img", "jpegimages", "photos", "originals"}
+MASKS = "masks?|segs?|segmentations?|segmentationclass|segmentationobject|trimaps|annotations|labels|gt|ground_?truth"
+PREVIEWS = "thumbs?|thumbnails?|previews?"
+DERIVED_FOLDER = re.compile(f"{MASKS}|{PREVIEWS}")
+DERIVED_STEM = re.compile(rf"(.+)[-_.](?:{MASKS}|{PREVIEWS})")
+HINTS = ("mask", "seg", "trimap", "annotation", "label", "gt", "truth", "thumb", "preview")
+"""Every name of a mask or a preview has one of these in it. Looking for them first keeps a huge listing quick."""
+
+
+def is_clutter(name: str) -> bool:
+    """What operating systems and Jupyter leave behind: never a class, an image or an error."""
+    hidden = name.startswith(".") and name not in (".", "..") and not name.endswith(PLACEHOLDERS)
+    return hidden or name.lower() in CLUTTER
+
+
+def software_folder(path: str) -> Skipped | None:
+    """The bin, snapshot or folder of previews that `path` lies in. A folder's own path ends with a slash."""
+    for reason, pattern in FOLDER_PATTERNS.items():
+        found = pattern.search(path)
+        if found:
+            return Skipped(as_text(path[: found.end()]), reason)
+    return None
+
+
+def without_derived(listing: Listing) -> Listing:
+    """Pass over each mask and preview that lies beside its photo, and any folder that holds nothing else."""
+    derived = _derived([entry.name for entry in listing.entries])
+    if not derived:
+        return listing
+    entries = [entry for entry in listing.entries if entry.name not in derived]
+    skipped = [Skipped(as_text(name), f"a mask or a preview of {as_text(photo)}") for name, photo in derived.items()]
+    folders = [name for name in listing.folders if not DERIVED_FOLDER.fullmatch(name.lower().split("/")[-2])]
+    return replace(listing, entries=entries, skipped=listing.skipped + skipped, folders=folders)
+
+
+def _derived(names: Sequence[str]) -> dict[str, str]:
+    """The photo of each mask and preview. Their paths are the same, but for the words that say which is which."""
+    text = "\n".join(names).lower()
+    hints = [hint for hint in HINTS if hint in text]
+    suspects = {name: _subject(name) for hint in hints for name in names if hint in name.lower()}
+    marked = {name: subject for name, (subject, is_marked) in suspects.items() if is_marked}
+    stems = {subject[-1] for subject in marked.values()}
+    others = (name for name in (names if marked else ()) if name not in marked and _stem(name) in stems)
+    photos = {_subject(name)[0]: name for name in others}
+    pairs = ((name, photos[subject]) for name, subject in marked.items() if subject in photos)
+    return {name: photo for name, photo in pairs if not _may_show_a_mask(name, photo)}
+
+
+def _stem(name: str) -> str:
+    return name[name.rfind("/") + 1 : name.rfind(".")].lower()
+
+
+def _subject(name: str) -> tuple[tuple[str, ...], bool]:
+    """The path without its ending and words such as `images` or `mask`, and whether it had one of the latter kind."""
+    folders, stem = name.lower().split("/")[:-1], _stem(name)
+    own = [folder for folder in folders if not DERIVED_FOLDER.fullmatch(folder)]
+    suffixed = DERIVED_STEM.fullmatch(stem)
+    subject = (*(folder for folder in own if folder not in PHOTO_FOLDERS), suffixed[1] if suffixed else stem)
+    return subject, bool(suffixed) or own != folders
+
+
+def _may_show_a_mask(name: str, photo: str) -> bool:
+    """`ann_mask.jpg` beside `ann.jpg` is likelier a photo of Ann in a mask, since masks are saved without loss."""
+    if not name.lower().endswith((".jpg", ".jpeg", ".heic")) or re.search(PREVIEWS, name.lower()):
+        return False
+    return PHOTO_FOLDERS.isdisjoint(set(photo.lower().split("/")) - set(name.lower().split("/")))
