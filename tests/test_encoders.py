@@ -156,6 +156,8 @@ def test_a_text_tower_is_exposed(family, images):
     tokens = torch.tensor([[2, 1, 0, 0, 0, 0], [3, 2, 1, 0, 0, 0]])
     wanted, encoder = model.get_text_features(tokens, tokens > 0).pooler_output, Encoder(family)
     assert encoder.has_text and encoder.texts(["red end", "blue red end"]) == pytest.approx(wanted.numpy(), abs=1e-5)
+    if family == "siglip":  # CLIP's own tokenizer takes care of letter case.
+        assert np.array_equal(encoder.texts("Red END"), encoder.texts("red end"))
     found = encoder.images("images")
     cosines = torch.cosine_similarity(torch.tensor(found.vectors), wanted[:1]).sort(descending=True).values
     assert found.nearest(text="red end")["similarity"].tolist() == pytest.approx(cosines.tolist(), abs=1e-5)

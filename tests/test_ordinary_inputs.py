@@ -96,10 +96,10 @@ def test_loose_images_and_the_archives_beside_them_are_all_read():
 @pytest.mark.parametrize(
     ("values", "options", "note"),
     [
-        ((4095 * STEPS).astype(np.uint16), {}, "12 bits were scaled from 0 to 4,095"),
-        ((65535 * STEPS).astype(np.uint16), {"compression": "lzw"}, "16 bits"),
+        ((4095 * STEPS).astype(np.uint16), {}, "scaled from 0 to 4,095"),
+        ((65535 * STEPS).astype(np.uint16), {"compression": "lzw"}, "scaled from 0 to 65,535"),
         (STEPS, {}, "scaled from 0 to 1"),
-        (np.float32(40 * STEPS - 7), {}, "lowest to its highest"),
+        (np.float32(40 * STEPS - 7), {}, "scaled from -7 to 33"),
         (np.float32(np.dstack([STEPS] * 3)), {"photometric": "rgb"}, "scaled from 0 to 1"),
         (np.uint8([0 * STEPS, 255 * STEPS, 100 * STEPS]), {"imagej": True, "metadata": {"axes": "ZYX"}}, "stack"),
         (

@@ -17,9 +17,11 @@ from odstkit.data.originals import as_file, originals
 from odstkit.data.readers import read_source
 from odstkit.data.readers.folders import is_image
 from odstkit.data.readers.metadata import check_labels
+from odstkit.data.shard import FORMAT
 from odstkit.data.user_task import name_of
+from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.errors import Damaged, OdstError
-from odstkit.files import atomic, read_arrays, write_arrays
+from odstkit.files import atomic, digest, read_arrays, write_arrays
 from odstkit.progress import say
 
 
@@ -100,13 +102,21 @@ class Examples:
 
     def __init__(self, search: Path, embedder: AnyEmbedder, framing: Framing) -> None:
         self.path, self.embedder, self.framing = search / "examples", embedder, framing
-        self._file = self.path / f".embeddings-{embedder.key}.npz"
+        given = isinstance(embedder, GivenEmbeddings)  # Those do not depend on how odstkit decodes an image.
+        key = embedder.key if given else digest(embedder.key, FORMAT, framing.ranges)
+        self._file = self.path / f".embeddings-{key}.npz"
         self._vectors: dict[int, np.ndarray] = {}
 
     def keep(self, images: Images) -> None:
         hashes = hashes_of(images)
         self._save(hashes, images)
         copy_originals(images, hashes, self.path)
+        self.name_copies(self.path, hashes, self.vectors(hashes))
+
+    def name_copies(self, folder: Path, hashes: list[int], vectors: np.ndarray) -> None:
+        """A file of embeddings knows images by their ids, which copies lose. This keeps those in `folder`."""
+        if isinstance(self.embedder, GivenEmbeddings):
+            self.embedder.name_copies(folder, {f"{each:016x}": row for each, row in zip(hashes, vectors, strict=True)})
 
     def images(self, hashes: list[int]) -> Images:
         """Their copies, in that order."""
@@ -136,4 +146,5 @@ class Examples:
             vectors = self.embedder.embed(images, "examples").take(np.arange(len(images)))
             self._vectors |= zip(hashes, vectors, strict=True)
             arrays = {"hashes": np.array(list(self._vectors), np.uint64), "vectors": list(self._vectors.values())}
-            write_arrays(self._file, arrays)
+            with suppress(OSError):  # The search may be on a read-only disk.
+                write_arrays(self._file, arrays)

@@ -15,6 +15,7 @@ from odstkit.curate.standing import Standing
 from odstkit.curate.start import start
 from odstkit.data import Task
 from odstkit.data.readers import read_source
+from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.errors import OdstError, some
 from odstkit.files import file_name, write_text
 from odstkit.loading import load_task
@@ -66,7 +67,12 @@ def task_of(materials: Materials, standing: Standing, name: str, options: Mappin
         say(f"The class {some(few)} has fewer than two images, and is left out of the run.")
     copy_originals(materials.examples.images(list(examples)), list(examples), folder)
     files = copy_originals(pool.subset(rows), hashes, folder)
-    lines = [{"file_name": files[each].name, "label": named[each]} for each in sorted(named) if named[each] not in few]
+    if isinstance(materials.embedder, GivenEmbeddings):
+        confirmed = materials.embedder.embed(pool.subset(rows)).take(np.arange(len(rows)))
+        vectors = np.concatenate([materials.examples.vectors(list(examples)), confirmed])
+        materials.examples.name_copies(folder, [*examples, *hashes], vectors)
+    kept = [each for each in sorted(named) if named[each] not in few]
+    lines = [{"file_name": files[each].name, "label": [named[each]]} for each in kept]  # A list holds any name whole.
     write_text(folder / "metadata.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
     ours = materials.settings
     given: dict[str, Any] = {"labelled": folder, "pool": materials.source, "name": name, "purity": ours.purity}

@@ -66,6 +66,10 @@ class Container:
     def listing(self) -> Listing:
         raise NotImplementedError
 
+    def tiffs(self, entries: list[Entry]) -> list[Entry]:
+        """Those that are TIFF files."""
+        return [entry for entry in entries if entry.name[-5:].lower().endswith((".tif", ".tiff"))]
+
     def read(self, names: Sequence[str]) -> Iterator[Content]:
         """The content of each name. The names come in the order of the listing."""
         raise NotImplementedError

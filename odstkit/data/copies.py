@@ -17,6 +17,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from odstkit.data.images import Images
+from odstkit.data.small_subjects import differ_in_a_spot
 from odstkit.files import cache_root
 from odstkit.keyed import KeyedStore
 from odstkit.progress import progress
@@ -124,6 +125,7 @@ def _pairs(images: Images, others: Images, rule: Rule) -> Iterator[tuple[np.ndar
     theirs = signatures.of(others, np.arange(len(others)))
     their_shapes, their_hashes = _unit(theirs), others.hashes_at(np.arange(len(others)))
     by_hash = np.argsort(their_hashes, kind="stable")
+    alike = [np.empty((2, 0), np.int64)]
     with progress("Looking for copies", len(images), "images") as bar:
         for rows in images.blocks(1024):
             hashes = images.hashes_at(rows)
@@ -142,7 +144,10 @@ def _pairs(images: Images, others: Images, rule: Rule) -> Iterator[tuple[np.ndar
             for start in range(0, len(first), PAIRS_AT_ONCE):
                 a, b = first[start : start + PAIRS_AT_ONCE], second[start : start + PAIRS_AT_ONCE]
                 same = _are_copies(_details(images, a), _details(others, b), rule)
-                yield a[same], b[same]
+                alike.append(np.stack([a[same], b[same]]))
+    first, second = np.hstack(alike)
+    same = ~differ_in_a_spot(images, first, others, second) if rule == "near" else np.ones(len(first), bool)
+    yield first[same], second[same]
 
 
 def copies_of(others: Images, images: Images, rule: Rule = "near") -> np.ndarray:

@@ -2,18 +2,24 @@
 
 import io
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageOps, ImageStat
 
 from odstkit.data import tiff
+from odstkit.data.colour import to_rgb, to_srgb
 
 THUMBNAIL = 128
 LONG = 2.5
 """From this ratio of its sides on, a crop would lose most of an image, so all of it is squeezed into the square."""
+LONG_NOTE = "A long image was squeezed into the square whole, since a crop would lose most of it"
+ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")
+MOST_FRAMES, MOST_FRAME_PIXELS = 60, 30_000_000
+"""How much of an animation is looked through."""
 # Not EPS, which Pillow would hand to Ghostscript to run.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "QOI", "PCX", "ICO", "TGA")
 
@@ -34,6 +40,8 @@ class Framing:
     """An odd margin around the crop is halved as torchvision does it, and not downwards as transformers does."""
     keep_pixels: bool = field(default=True, compare=False)
     """False where only a frozen backbone needs them. They are then decoded from the originals on demand."""
+    ranges: tiff.Ranges = field(default_factory=dict, hash=False)
+    """The scale of TIFF files with more than 8 bits. Where it is not given, each source's own values decide."""
 
     @property
     def short_side(self) -> int:
@@ -41,14 +49,14 @@ class Framing:
 
     @property
     def geometry(self) -> list[object]:
-        """All that decides the pixels."""
+        """All that decides which pixels are kept."""
         return [self.size, float(self.crop), self.resample, self.squash, *(["rounded"] if self.round_margin else [])]
 
     def read(self, content: bytes | np.ndarray) -> np.ndarray:
         return self.apply(self.decode(content))
 
     def decode(self, content: bytes | np.ndarray, notes: list[str] | None = None) -> Image.Image:
-        return decode(content, max(self.short_side, THUMBNAIL), notes)
+        return decode(content, max(self.short_side, THUMBNAIL), notes, self.ranges)
 
     def apply(self, image: Image.Image) -> np.ndarray:
         resample = Image.Resampling[self.resample.upper()]
@@ -85,15 +93,22 @@ def _register_heif() -> None:
     pillow_heif.register_heif_opener()
 
 
-def decode(content: bytes | np.ndarray, at_least: int | None = None, notes: list[str] | None = None) -> Image.Image:
+def decode(
+    content: bytes | np.ndarray,
+    at_least: int | None = None,
+    notes: list[str] | None = None,
+    ranges: tiff.Ranges | None = None,
+) -> Image.Image:
     """Decode in full, so a truncated file fails now. A JPEG may come back smaller, but no side under `at_least`.
 
-    `notes` is given a line for each choice that had to be made about the values.
+    `notes` is given a line for each choice that had to be made about the values. The lines are part of the key under
+    which the image's embedding is cached, so a new treatment of some images needs a new line.
     """
+    notes = [] if notes is None else notes
     if isinstance(content, np.ndarray):
         return to_rgb(Image.fromarray(content))
-    if content.startswith(tiff.SIGNATURES) and (image := tiff.read_scientific(content, [] if notes is None else notes)):
-        return to_rgb(ImageOps.exif_transpose(image))
+    if content.startswith(tiff.SIGNATURES) and (image := tiff.read_scientific(content, notes, ranges or {})):
+        return as_viewed(image, notes)
     if content[4:8] == b"ftyp":
         _register_heif()
     image = _open(content, at_least)
@@ -102,8 +117,35 @@ def decode(content: bytes | np.ndarray, at_least: int | None = None, notes: list
     except OSError:
         if image.format not in ("JPEG", "MPO") or not (image := _without_end_marker(content, at_least)):
             raise
+    if image.format in ANIMATED and getattr(image, "is_animated", False):
+        image = _telling_frame(image, notes)
+    return as_viewed(image, notes)
+
+
+def as_viewed(image: Image.Image, notes: list[str]) -> Image.Image:
+    """Upright and in sRGB."""
     ImageOps.exif_transpose(image, in_place=True)
-    return to_rgb(image)
+    return to_srgb(image, notes)
+
+
+def _telling_frame(animation: Image.Image, notes: list[str]) -> Image.Image:
+    """The first frame, unless that is nearly blank. Then it is the frame with the most contrast."""
+
+    def contrast(frame: Image.Image) -> float:
+        return sum(ImageStat.Stat(to_rgb(frame.resize((64, 64), Image.Resampling.NEAREST))).stddev)
+
+    first = best = animation.copy()
+    at_first = most = contrast(first)
+    with suppress(EOFError, OSError, SyntaxError, ValueError):  # It ends, or is cut off.
+        for index in range(1, min(MOST_FRAMES, MOST_FRAME_PIXELS // (first.width * first.height))):
+            animation.seek(index)
+            found = contrast(animation)
+            if found > most:
+                best, most = animation.copy(), found
+    if 2 * at_first >= most:
+        return first
+    notes.append("An animation that begins nearly blank is shown by a later frame")
+    return best
 
 
 def _open(content: bytes, at_least: int | None) -> Image.Image:
@@ -126,21 +168,6 @@ def _without_end_marker(content: bytes, at_least: int | None) -> Image.Image | N
     scan = content[: marker.start()] if marker else content
     first, second = (_open(scan + padding * 256 + b"\xff\xd9", at_least) for padding in (b"\x00", b"\x55"))
     return first if first.tobytes() == second.tobytes() else None
-
-
-def to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        values, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
-        if not 0 <= values.min() <= values.max() <= white:
-            raise ValueError(f"its values run from {values.min():g} to {values.max():g}, outside 0 to {white}")
-        values = np.where(values == image.info.get("transparency"), white, values)
-        image = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
-    if image.mode == "CMYK" and image.info.get("icc_profile"):
-        profile, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
-        image = ImageCms.profileToProfile(image, profile, screen, outputMode="RGB") or image
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def encode(image: Image.Image, kind: str = "PNG", longest: int | None = None) -> bytes:

@@ -90,11 +90,11 @@ def close_pairs(images: Images, against: Images, within: float = BORDERLINE) -> 
     """A block at a time, the images whose nearest neighbour is closer than `within`. Each block is cached."""
     if images.shape != (32, 32, 3) or against.shape != (32, 32, 3):
         raise OdstError("The paper's distances are for 32x32 images. Look for duplicates at that size.")
-    theirs = [content_hash(against.hashes_at(rows)) for rows in against.blocks()]
+    theirs = [content_hash(against.pixel_keys(rows)) for rows in against.blocks()]
     device, home = device_name(), cache_root() / "duplicates-1" / digest(theirs, within, lpips_weights().exists())
     with progress("Looking for duplicates", len(images), "images") as bar:
         for rows in images.blocks(BLOCK):
-            path = home / f"{content_hash(images.hashes_at(rows)):016x}.npz"
+            path = home / f"{content_hash(images.pixel_keys(rows)):016x}.npz"
             try:
                 saved = read_arrays(path)
             except Damaged:

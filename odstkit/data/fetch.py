@@ -10,6 +10,7 @@ import numpy as np
 from odstkit.data.containers import Container, Content
 from odstkit.data.parallel import in_parallel
 from odstkit.data.shard import Shard, content_hash
+from odstkit.data.tiff_sources import read_contents
 from odstkit.errors import OdstError
 
 T = TypeVar("T")
@@ -45,9 +46,8 @@ def fetch(parts: Iterable[Part]) -> Iterator[Original]:
             ):
                 wanted.setdefault(name, (known, []))[1].append(place)
         path = container.path
-        contents = (
-            container.read(list(wanted)) if path.exists() else [SourceGone(f"{path} is no longer there")] * len(wanted)
-        )
+        gone = [SourceGone(f"{path} is no longer there")] * len(wanted)
+        contents = read_contents(container, list(wanted)) if path.exists() else gone
         for (name, (known, asked)), content in zip(wanted.items(), contents, strict=False):
             if not isinstance(content, Exception) and content_hash(content) != known:
                 content = ValueError("it has changed since it was read")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import TypeVar
 
@@ -17,6 +17,7 @@ from odstkit.data.fetch import Part, decoded
 from odstkit.data.names import class_names, name_key
 from odstkit.data.shard import Shard, as_text
 from odstkit.data.thumbnails import Thumbnail, save_thumbnails, thumbnail_store
+from odstkit.data.tiff import Ranges, widest
 from odstkit.progress import progress
 
 T = TypeVar("T")
@@ -100,7 +101,7 @@ class Images:
                     (places[at : at + size], shard.take(local[at : at + size])) for at in range(0, len(local), size)
                 )
             else:
-                unpacked.setdefault(shard.framing, []).append((shard, places, local))
+                unpacked.setdefault(shard.decoding, []).append((shard, places, local))
         for framing, parts in unpacked.items():
             images = decoded(parts, framing.read)
             while batch := list(islice(images, size)):
@@ -110,6 +111,14 @@ class Images:
     def has_pixels(self) -> bool:
         return all(shard.has_pixels for shard in self.shards)
 
+    @property
+    def ranges(self) -> Ranges:
+        """The scale that its TIFF files of more than 8 bits were read on. Read other images on it to compare them."""
+        return widest(shard.meta.get("ranges", {}) for shard in self.shards)
+
+    def is_scaled_by(self, ranges: Ranges) -> bool:
+        return all(ranges[kind] == own for shard in self.shards for kind, own in shard.meta.get("ranges", {}).items())
+
     def reframed(self, framing: Framing) -> Images:
         """Images that are decoded on demand take this framing. Packed ones keep their own."""
         return replace(
@@ -118,18 +127,7 @@ class Images:
 
     def thumbnails(self, rows: np.ndarray) -> list[bytes | None]:
         """Small pictures in each photo's true shape. None where the packed pixels are the whole image."""
-        found, lost = self.gather(rows, Shard.thumbnails), []
-        for shard, places, local in self.by_shard(rows):
-            if not shard.has_pixels:
-                for place, value in zip(places, thumbnail_store().snapshot().read(shard.hashes(local)), strict=True):
-                    found[place] = None if value is None else Thumbnail.parse(value).picture
-                    lost += [place] if value is None else []
-        if lost:
-            again = dict(decoded(self.by_shard(np.asarray(rows)[lost]), Thumbnail.read))
-            save_thumbnails(self.hashes_at(np.asarray(rows)[lost]).tolist(), [again[at] for at in range(len(lost))])
-            for at, place in enumerate(lost):
-                found[place] = again[at].picture
-        return found
+        return self.gather(rows, _thumbnails)
 
     def ids_at(self, rows: np.ndarray) -> list[str]:
         return self.gather(rows, Shard.ids)
@@ -189,6 +187,21 @@ class Images:
         skipped = tuple(Skipped(prefix + path, reason) for path, reason in self.skipped)
         splits = tuple((role, prefix + start) for role, start in self.splits)
         return replace(self, shards=shards, skipped=skipped, splits=splits)
+
+
+def _thumbnails(shard: Shard, rows: np.ndarray) -> Sequence[bytes | None]:
+    """Those that the cache has lost are made again."""
+    if shard.has_pixels:
+        return shard.thumbnails(rows)
+    keys = shard.thumbnail_keys(rows)
+    values = thumbnail_store(shard.format).snapshot().read(keys)
+    found = {place: Thumbnail.parse(value) for place, value in enumerate(values) if value is not None}
+    lost = np.flatnonzero([value is None for value in values])
+    if len(lost):
+        again = dict(decoded([(shard, lost, rows[lost])], partial(Thumbnail.read, ranges=shard.decoding.ranges)))
+        save_thumbnails(keys[list(again)].tolist(), list(again.values()), shard.format)
+        found |= again
+    return [found[place].picture for place in range(len(rows))]
 
 
 def join(parts: Sequence[Images]) -> Images:

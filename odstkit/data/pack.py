@@ -19,8 +19,10 @@ from odstkit.data.decode import Framing
 from odstkit.data.images import UNLABELLED, Images, class_order
 from odstkit.data.names import class_names
 from odstkit.data.parallel import in_parallel
-from odstkit.data.shard import FORMAT, Shard, as_text, content_hash
+from odstkit.data.shard import FORMAT, Shard, as_text, content_hash, ranges_key
 from odstkit.data.thumbnails import Thumbnail, save_thumbnails, thumbnail_store
+from odstkit.data.tiff import Ranges
+from odstkit.data.tiff_sources import read_contents, surveyed
 from odstkit.files import atomic, cache_root, check_space, digest, remove_drafts, write_json
 from odstkit.keyed import Snapshot
 from odstkit.progress import progress, say
@@ -43,14 +45,16 @@ def pack(container: Container, framing: Framing, listing: Listing | None = None)
     """The container's images. Only those that are new or changed since the last call are read."""
     listing = listing or container.listing()
     keep_pixels = framing.keep_pixels or Container.at(container.origin) is None  # There is no other copy of those.
-    packing = framing if keep_pixels else None
-    home = cache_root() / f"packed-{FORMAT}" / digest(container.origin, packing and packing.geometry)
+    entries, ranges = surveyed(container, listing.entries)
+    ranges = {kind: framing.ranges.get(kind, own) for kind, own in ranges.items()}
+    packing = replace(framing, ranges=ranges) if keep_pixels else None
+    home = cache_root() / f"packed-{FORMAT}" / digest(container.origin, packing and packing.geometry, ranges)
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / ".lock"):
         _remove_damage(home)
         shards, known = _contents(home)
-        new = [entry for entry in listing.entries if entry[:2] not in known]
-        unreadable = _append(home, new, container, packing) if new else {}
+        new = [entry for entry in entries if entry[:2] not in known]
+        unreadable = _append(home, new, container, packing, ranges) if new else {}
         if new:
             shards, known = _contents(home)
 
@@ -59,7 +63,7 @@ def pack(container: Container, framing: Framing, listing: Listing | None = None)
     places = {name: place for place, name in enumerate(classes)}
     number = {label: places[name] for label, name in named.items()}
     index, labels, skipped = [], [], list(listing.skipped)
-    for name, stamp, label in listing.entries:
+    for name, stamp, label in entries:
         found = known.get((name, stamp), unreadable.get(name))
         if isinstance(found, int):
             index.append(found)
@@ -106,7 +110,9 @@ def _contents(home: Path) -> tuple[tuple[Shard, ...], dict[tuple[str, str], int 
     return tuple(shards), known
 
 
-def _append(home: Path, entries: list[Entry], container: Container, framing: Framing | None) -> dict[str, str]:
+def _append(
+    home: Path, entries: list[Entry], container: Container, framing: Framing | None, ranges: Ranges
+) -> dict[str, str]:
     """Write shards for `entries`, with pixels if there is a `framing`.
 
     Returns the entries that could not be fetched, which the next call tries again.
@@ -116,12 +122,12 @@ def _append(home: Path, entries: list[Entry], container: Container, framing: Fra
     unknown = len(entries) if framing else max(0, len(entries) - len(known))  # The others may only have moved.
     check_space(home, unknown * each, f"Reading {len(entries):,} images of {what}")
     unreadable, rows_a_shard = dict[str, str](), max(1, min(SHARD_ROWS, SHARD_BYTES // each))
-    contents = container.read([entry.name for entry in entries])
-    results = zip(entries, in_parallel(partial(_decode_one, framing, known), contents), strict=False)
+    contents = read_contents(container, [entry.name for entry in entries])
+    results = zip(entries, in_parallel(partial(_decode_one, framing, ranges, known), contents), strict=False)
     with progress(f"Reading {what}", len(entries), "images") as bar:
         for _ in range(0, len(entries), rows_a_shard):
             with atomic(home / f"shard-{len(list(home.glob('shard-*'))):06}-{uuid4().hex[:8]}") as draft:
-                writer = _ShardWriter(draft, framing)
+                writer = _ShardWriter(draft, framing, ranges)
                 for entry, result in islice(results, rows_a_shard):
                     if isinstance(result, Exception):
                         unreadable[entry.name] = getattr(result, "strerror", None) or str(result)
@@ -135,9 +141,9 @@ def _append(home: Path, entries: list[Entry], container: Container, framing: Fra
 class _ShardWriter:
     """Without a `framing`, the shard keeps no pixels, and its thumbnails go to the store of them."""
 
-    def __init__(self, folder: Path, framing: Framing | None) -> None:
+    def __init__(self, folder: Path, framing: Framing | None, ranges: Ranges) -> None:
         folder.mkdir()
-        self.folder, self.framing = folder, framing
+        self.folder, self.framing, self.ranges = folder, framing, ranges
         self.rows: list[tuple[bytes, str, int, bytes | None]] = []
         self.broken: list[tuple[str, str, str]] = []
         self.notes: dict[str, list[int]] = {}
@@ -159,7 +165,8 @@ class _ShardWriter:
             with (self.folder / "pixels.bin").open("ab") as file:
                 file.writelines(np.asarray(each.pixels).tobytes() for each in self._unsaved)
         else:
-            new = {each.hash: each.thumbnail for each in self._unsaved if each.thumbnail.picture}
+            scale = ranges_key(self.ranges)
+            new = {each.hash ^ scale: each.thumbnail for each in self._unsaved if each.thumbnail.picture}
             save_thumbnails(list(new), list(new.values()))
         self._unsaved = []
 
@@ -168,7 +175,7 @@ class _ShardWriter:
         with (self.folder / "rows.arrow").open("wb") as file, pa.ipc.new_file(file, COLUMNS) as writer:
             writer.write(pa.table([[row[place] for row in self.rows] for place in range(4)], schema=COLUMNS))
         meta: dict[str, object] = {"origin": origin, "broken": self.broken, "notes": self.notes}
-        meta |= {"pixels": None, "shape": [len(self.rows)]}
+        meta |= {"format": FORMAT, "ranges": self.ranges, "pixels": None, "shape": [len(self.rows)]}
         if framing := self.framing:
             shape = [len(self.rows), framing.size, framing.size, 3]
             meta |= {"pixels": "pixels.bin", "shape": shape, "framing": framing.geometry}
@@ -176,16 +183,19 @@ class _ShardWriter:
         seal(self.folder)
 
 
-def _decode_one(framing: Framing | None, known: Snapshot, content: Content) -> Decoded | str | Exception:
+def _decode_one(
+    framing: Framing | None, ranges: Ranges, known: Snapshot, content: Content
+) -> Decoded | str | Exception:
     """Without a `framing`, an image whose thumbnail is `known` is only hashed."""
     if isinstance(content, Exception):
         return content
     try:
         key, notes = content_hash(content), list[str]()
         if framing is None:
-            [value] = known.read(np.array([key], np.uint64)) if len(known) else [None]
-            thumbnail = Thumbnail.read(content) if value is None else Thumbnail.parse(value)._replace(picture=b"")
-            return Decoded(key, None, thumbnail)
+            [value] = known.read(np.array([key ^ ranges_key(ranges)], np.uint64)) if len(known) else [None]
+            if value is None:
+                return Decoded(key, None, Thumbnail.read(content, ranges))
+            return Decoded(key, None, Thumbnail.parse(value)._replace(picture=b""))
         image = framing.decode(content, notes)
         whole = image.size == (framing.size, framing.size) and framing.crop == 1
         return Decoded(key, framing.apply(image), Thumbnail(b"", notes) if whole else Thumbnail.of(image, notes))

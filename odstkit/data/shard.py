@@ -10,7 +10,7 @@ import math
 import os
 import unicodedata
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,14 @@ import numpy as np
 import pyarrow as pa
 
 from odstkit.cache import SEAL, Column, is_sound
-from odstkit.data.decode import Framing
+from odstkit.data.decode import LONG_NOTE, Framing
 from odstkit.errors import Damaged
 from odstkit.files import cache_root, digest, map_bytes, read_json, stamp, write_json
 
-FORMAT = 3
+FORMAT = 4
 """Raise it when decoding changes. Runs go on reading the older shards that they name."""
+PLAIN_DECODING = 3
+"""Raise it too if an image that is decoded without a note changes. Every embedding is then computed again."""
 SCATTERED = 16
 """The mean gap, in images, from which the system's reading ahead is mostly wasted."""
 
@@ -36,7 +38,11 @@ def content_hash(content: bytes | np.ndarray) -> int:
 
 
 def framing_key(geometry: object) -> int:
-    return int(digest(FORMAT, geometry)[:16], 16)
+    return int(digest(PLAIN_DECODING, geometry)[:16], 16)
+
+
+def ranges_key(ranges: object) -> int:
+    return int(digest(ranges)[:16], 16) if ranges else 0
 
 
 def as_text(name: str) -> str:
@@ -70,6 +76,34 @@ class Shard:
     def shape(self) -> tuple[int, ...]:
         return self.pixels.shape[1:] if self.has_pixels else (self.framing.size, self.framing.size, 3)
 
+    @property
+    def format(self) -> int:
+        """Format 3 stands for all that are older too."""
+        return self.meta.get("format", 3)
+
+    @property
+    def decoding(self) -> Framing:
+        """What gives its pixels from the originals, if it keeps none."""
+        return replace(self.framing, ranges=self.meta.get("ranges", {}))
+
+    def thumbnail_keys(self, rows: np.ndarray) -> np.ndarray:
+        return self.hashes(rows) ^ np.uint64(ranges_key(self.meta.get("ranges")))
+
+    @cached_property
+    def _choices(self) -> np.ndarray | None:
+        """For each row, a number for the choices that were made in decoding it. It is 0 where there were none."""
+        notes = {note: rows for note, rows in self.meta.get("notes", {}).items() if note != LONG_NOTE}
+        if self.format < 4 or not notes:
+            return None
+        found = np.zeros(len(self), np.uint64)
+        for note, rows in notes.items():
+            found[rows] ^= np.uint64(content_hash(note.encode()))
+        return found
+
+    def decoded_keys(self, rows: np.ndarray) -> np.ndarray:
+        """A key for each whole picture: its content, and how that was decoded."""
+        return self.hashes(rows) if self._choices is None else self.hashes(rows) ^ self._choices[rows]
+
     def pixel_keys(self, rows: np.ndarray) -> np.ndarray:
         """A key for each image's pixels: its content, and how that was decoded and framed."""
         if not self.has_pixels:
@@ -78,7 +112,7 @@ class Shard:
             how = Framing(self.shape[0]).geometry
         else:  # An older shard does not say how it was framed, but its folder's name follows from that.
             how = self.meta.get("framing", self.path.parts[-3:-1])
-        return self.hashes(rows) ^ np.uint64(framing_key(how))
+        return self.decoded_keys(rows) ^ np.uint64(framing_key(how))
 
     @property
     def intact(self) -> bool:

@@ -17,6 +17,7 @@ from odstkit.data.manifest import Draw, parse
 from odstkit.data.shard import as_text
 from odstkit.data.sources import check_present, source_of
 from odstkit.data.task import Task, in_classes, truth_of
+from odstkit.data.tiff import widest
 from odstkit.errors import OdstError, unknown
 
 
@@ -123,6 +124,9 @@ def draw_task(table: Mapping[str, Any], root: Path, framing: Framing, seed: int 
         pool = pool.subset(thinned(truth_of(pool, labelled.classes), manifest.relevant_share, seed))
     validation = labelled if validation is None else validation
     task = Task(manifest.name, labelled, validation, pool.unlabelled(), test, ood_validation, ood_tests)
+    ranges = widest(images.ranges for images in task.sets.values())
+    if ranges != framing.ranges:  # All sets share one scale, and the task keeps it for images that come later.
+        return draw_task(table, root, replace(framing, ranges=ranges), seed)
     task = replace(
         task,
         truth=truth_of(pool, labelled.classes),

@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -31,6 +32,8 @@ class Table:
     header: list[str]
     rows: list[tuple[int, list[str]]]
     """Each row's number and cells, with blank rows left out."""
+    typed: bool = True
+    """False if a program wrote it, so that a difference of letter case is no slip."""
 
     def pick(self, places: Mapping[str, int]) -> list[Row]:
         """The cells of some columns, under the given names."""
@@ -46,9 +49,15 @@ class Table:
         return [(number, row) for number, row in found if any(row.values())]
 
 
-def read_columns(path: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]) -> list[Row]:
-    sheet = open_table(path, columns, required)
-    return sheet.pick(match_header(sheet.header, columns))
+def check_size(path: Path) -> None:
+    """Refuse a table that is past the limits, before any of it is held in memory."""
+    if path.stat().st_size > MAX_BYTES:
+        raise OdstError(f"{path} is larger than the limit of 1 GiB for a table. Split it, or use Parquet.")
+    with path.open("rb") as file:
+        blocks = iter(partial(file.read, 1 << 22), b"")
+        lines = sum(max(block.count(b"\n"), block.count(b"\r")) for block in blocks)
+    if lines > MAX_ROWS:
+        raise OdstError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Split it, or use Parquet.")
 
 
 def open_table(path: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]) -> Table:
@@ -57,8 +66,7 @@ def open_table(path: Path, columns: Mapping[str, Sequence[str]], required: Seque
     `columns` gives each column's possible headers, in plain spelling and the most telling first. The header is the
     early row that names the most columns, under whichever separator or on whichever worksheet that is.
     """
-    if path.stat().st_size > MAX_BYTES:
-        raise OdstError(f"{path} is larger than the limit of 1 GiB for a table. Split it, or use Parquet.")
+    check_size(path)
     try:
         readings = [(list(islice(rows, HEADER_WITHIN)), rows) for rows in _readings(path)]
         headers = [
@@ -87,8 +95,6 @@ def match_header(cells: Sequence[str], columns: Mapping[str, Sequence[str]]) -> 
 
 def _rows(path: Path, header: list[str], lines: Iterable[list[str]], first: int) -> Iterator[tuple[int, list[str]]]:
     for number, cells in enumerate(lines, first):
-        if number > MAX_ROWS:
-            raise OdstError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Split it, or use Parquet.")
         if any(cell.strip() for cell in cells[len(header) :]):
             raise OdstError(
                 f"Row {number} of {path} has more cells than the header. Quote cells that hold the separator."
@@ -98,10 +104,14 @@ def _rows(path: Path, header: list[str], lines: Iterable[list[str]], first: int)
             yield number, row
 
 
+def _lines(path: Path, separator: str) -> Iterator[list[str]]:
+    with path.open(encoding="utf-8-sig") as file:
+        yield from csv.reader(file, delimiter=separator, skipinitialspace=True)
+
+
 def _readings(path: Path) -> list[Iterator[list[str]]]:
     if path.suffix.lower() != ".xlsx":
-        text = path.read_text(encoding="utf-8-sig")
-        return [csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True) for mark in ",;\t|"]
+        return [_lines(path, separator) for separator in ",;\t|"]
     import openpyxl
 
     with zipfile.ZipFile(path) as parts:

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from odstkit.data.decode import THUMBNAIL, decode, encode, is_long
+from odstkit.data.decode import LONG_NOTE, THUMBNAIL, decode, encode, is_long
 from odstkit.data.shard import FORMAT
+from odstkit.data.tiff import Ranges
 from odstkit.files import cache_root
 from odstkit.keyed import KeyedStore
-
-LONG_NOTE = "A long image was squeezed into the square whole, since a crop would lose most of it"
 
 
 class Thumbnail(NamedTuple):
@@ -26,9 +25,9 @@ class Thumbnail(NamedTuple):
         return cls(picture, [*notes, LONG_NOTE] if is_long(image) else notes)
 
     @classmethod
-    def read(cls, content: bytes | np.ndarray) -> "Thumbnail":
+    def read(cls, content: bytes | np.ndarray, ranges: Ranges) -> "Thumbnail":
         notes: list[str] = []
-        return cls.of(decode(content, THUMBNAIL, notes), notes)
+        return cls.of(decode(content, THUMBNAIL, notes, ranges), notes)
 
     @classmethod
     def parse(cls, value: memoryview) -> "Thumbnail":
@@ -36,10 +35,11 @@ class Thumbnail(NamedTuple):
         return cls(picture, json.loads(notes))
 
 
-def thumbnail_store() -> KeyedStore:
-    return KeyedStore(cache_root() / f"thumbnails-{FORMAT}")
+def thumbnail_store(format: int = FORMAT) -> KeyedStore:
+    """Each format of shard has its own."""
+    return KeyedStore(cache_root() / f"thumbnails-{format}")
 
 
-def save_thumbnails(hashes: Sequence[int], thumbnails: Sequence[Thumbnail]) -> None:
+def save_thumbnails(keys: Sequence[int], thumbnails: Sequence[Thumbnail], format: int = FORMAT) -> None:
     values = [json.dumps(each.notes).encode() + b"\n" + each.picture for each in thumbnails]
-    thumbnail_store().add(np.array(hashes, np.uint64), values)
+    thumbnail_store(format).add(np.array(keys, np.uint64), values)

@@ -1,6 +1,8 @@
-"""Scientific TIFF files: more than 8 bits, floats, stacks and bands. Each becomes one 8-bit picture."""
+"""TIFF files: documents of several pages, and scientific files with more than 8 bits, floats, stacks or bands."""
 
 import io
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -8,36 +10,102 @@ from PIL import ExifTags, Image
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 DEPTHS = (8, 10, 12, 14, 16)
 MAX_BYTES = 1 << 30
+PAGE_NOTE = "A TIFF document was read as one image a page"
+
+Ranges = Mapping[str, list[float]]
+"""The values that become black and white, for each type of number, such as {"uint16": [0, 4095]}."""
 
 
-def read_scientific(content: bytes, notes: list[str]) -> Image.Image | None:
-    """None for an ordinary picture, which Pillow reads. `notes` is given a line for each choice that was made."""
+class Survey(NamedTuple):
+    """What must be known of every TIFF file of a source before any is decoded."""
+
+    more_pages: list[int]
+    """If it is a document, the indices of its pages after the first."""
+    ranges: Ranges
+
+
+def widest(all_ranges: Iterable[Ranges]) -> Ranges:
+    found: dict[str, list[float]] = {}
+    for ranges in all_ranges:
+        for kind, (low, high) in ranges.items():
+            known = found.get(kind, [low, high])
+            found[kind] = [min(low, known[0]), max(high, known[1])]
+    return found
+
+
+def survey(content: bytes) -> Survey:
+    import tifffile
+
+    with tifffile.TiffFile(io.BytesIO(content)) as file:
+        pages = _document_pages(file)
+        if pages or not _is_scientific(file.series[0]):
+            return Survey(pages[1:], {})
+        colours, _ = _channels(file.series[0], [])
+        found = None if colours.dtype == np.uint8 else _own_range(colours, _no_data(file.series[0]))
+    return Survey([], {colours.dtype.name: found} if found else {})
+
+
+def read_scientific(content: bytes, notes: list[str], ranges: Ranges) -> Image.Image | None:
+    """One 8-bit picture, or None for an ordinary file, which Pillow reads. `notes` is given a line for each choice."""
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(content)) as file:
         series = file.series[0]
-        page, kind = series.keyframe, tifffile.PHOTOMETRIC
-        grey = page.photometric in (kind.MINISBLACK, kind.MINISWHITE)
-        alpha = any(page.extrasamples)
-        bands = page.samplesperpixel - alpha > (1 if grey else 3)
+        if _document_pages(file):
+            notes.append(PAGE_NOTE)
+            return None
         if len(file.series) > 1:
             notes.append("Only the first of the images in a TIFF file was read")
-        single = series.axes.replace("S", "") == "YX"
-        if not (grey or page.photometric == kind.RGB) or (single and page.bitspersample <= 8 and not bands):
-            if not single:
+        if not _is_scientific(series):
+            if not _is_single(series):
                 notes.append("Only the first page of a TIFF file was read")
             return None
-        if series.nbytes > MAX_BYTES or page.imagelength * page.imagewidth > 2 * (Image.MAX_IMAGE_PIXELS or np.inf):
-            raise ValueError("its values are past the limit of 1 GiB, or its pixels past Pillow's limit")
-        values, axes, orientation = series.asarray(), series.axes, page.tags.valueof("Orientation", 1)
-    values = _one_picture(values, axes, notes)
-    opacity = _to_bytes(values[..., -1:], []) if alpha else None
-    pixels = _to_bytes(_three_channels(values[..., :-1] if alpha else values, notes), notes)
-    pixels = 255 - pixels if page.photometric == kind.MINISWHITE else pixels
-    image = Image.fromarray(pixels if opacity is None else np.dstack([pixels, opacity]))
+        page, (colours, opacity) = series.keyframe, _channels(series, notes)
+        orientation, profile = page.tags.valueof("Orientation", 1), page.tags.valueof("InterColorProfile")
+        pixels = _to_bytes(colours, ranges.get(colours.dtype.name) or _own_range(colours, _no_data(series)), notes)
+    pixels = 255 - pixels if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE else pixels
+    if opacity is not None:
+        pixels = np.dstack([pixels, _to_bytes(opacity, _own_range(opacity, None), [])])
+    image = Image.fromarray(pixels)
     image.getexif()[ExifTags.Base.Orientation] = int(orientation)
-    image.info["exif"] = image.getexif().tobytes()
+    image.info |= {"exif": image.getexif().tobytes(), "icc_profile": profile}
     return image
+
+
+def _is_single(series: Any) -> bool:
+    return series.axes.replace("S", "") == "YX"
+
+
+def _is_grey(series: Any) -> bool:
+    return series.keyframe.photometric in (0, 1)
+
+
+def _is_scientific(series: Any) -> bool:
+    page = series.keyframe
+    bands = page.samplesperpixel - any(page.extrasamples) > (1 if _is_grey(series) else 3)
+    return (_is_grey(series) or page.photometric == 2) and (not _is_single(series) or page.bitspersample > 8 or bands)
+
+
+def _document_pages(file: Any) -> list[int]:
+    """The indices of the pages, if there are several and they are not the slices or bands of one picture."""
+    for series in file.series:
+        from_instrument = series.kind not in ("generic", "uniform", "shaped") or set(series.axes) & set("ZC")
+        is_measured = _is_grey(series) and (series.keyframe.bitspersample > 8 or series.kind == "shaped")
+        if from_instrument or is_measured or series.keyframe.is_tiled:
+            return []
+    pages = [index for index, page in enumerate(file.pages) if not (page.keyframe.is_reduced or page.keyframe.is_mask)]
+    return pages if len(pages) > 1 else []
+
+
+def _channels(series: Any, notes: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
+    """The colours (height, width, 3), and the opacity if there is one."""
+    page = series.keyframe
+    if series.nbytes > MAX_BYTES or page.imagelength * page.imagewidth > 2 * (Image.MAX_IMAGE_PIXELS or np.inf):
+        raise ValueError("its values are past the limit of 1 GiB, or its pixels past Pillow's limit")
+    values = _one_picture(series.asarray(), series.axes, notes)
+    if any(page.extrasamples):
+        return _three_channels(values[..., :-1], notes), values[..., -1:]
+    return _three_channels(values, notes), None
 
 
 def _one_picture(values: np.ndarray, axes: str, notes: list[str]) -> np.ndarray:
@@ -60,19 +128,27 @@ def _three_channels(values: np.ndarray, notes: list[str]) -> np.ndarray:
     return values[..., :3] if count > 1 else values.repeat(3, axis=2)
 
 
-def _to_bytes(values: np.ndarray, notes: list[str]) -> np.ndarray:
+def _no_data(series: Any) -> float | None:
+    """The value that marks the gaps in a map. It must not stretch the scale of a whole source."""
+    return series.keyframe.nodata if "GDAL_NODATA" in series.keyframe.tags else None
+
+
+def _own_range(values: np.ndarray, no_data: float | None) -> list[float] | None:
+    """The least usual bit depth that holds the values, or else 0 to 1, or else their lowest to their highest."""
+    measured = values[np.isfinite(values)]
+    measured = measured if no_data is None else measured[measured != no_data]
+    if not measured.size:
+        return None
+    low, high = float(measured.min()), float(measured.max())
+    if values.dtype.kind in "ui" and low >= 0 and high < 1 << 16:
+        return [0, next((1 << depth) - 1 for depth in DEPTHS if high < 1 << depth)]
+    return [0, 1] if 0 <= low <= high <= 1 else [low, high]
+
+
+def _to_bytes(values: np.ndarray, limits: list[float] | None, notes: list[str]) -> np.ndarray:
     if values.dtype == np.uint8:
         return values
-    finite = values[np.isfinite(values)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-    if values.dtype.kind in "ui" and low >= 0 and high < 1 << 16:
-        depth = next(depth for depth in DEPTHS if high < 1 << depth)
-        low, high = 0, (1 << depth) - 1
-        notes.append(f"TIFF values that fit in {depth} bits were scaled from 0 to {high:,}")
-    elif 0 <= low <= high <= 1:
-        low, high = 0, 1
-        notes.append("TIFF values were scaled from 0 to 1")
-    else:
-        notes.append("TIFF values were scaled from the file's lowest to its highest")
-    scaled = (values.astype(np.float32) - low) * (255 / ((high - low) or 1))
-    return np.rint(np.nan_to_num(scaled).clip(0, 255)).astype(np.uint8)
+    low, high = limits or (0, 1)
+    notes.append(f"TIFF values were scaled from {low:,.7g} to {high:,.7g}")
+    scaled = (values.astype(np.float32).clip(low, high) - low) * (255 / ((high - low) or 1))
+    return np.rint(np.nan_to_num(scaled)).astype(np.uint8)

@@ -19,6 +19,7 @@ from odstkit.data.readers.columns import split_source
 from odstkit.data.readers.metadata import check_labels
 from odstkit.data.shard import as_text, content_hash
 from odstkit.data.task import Copy, Task, in_classes
+from odstkit.data.tiff import widest
 from odstkit.errors import OdstError, some, unknown
 
 DEFAULTS = {"model": "facebook/dinov2-small", "purity": 0.9}
@@ -185,8 +186,12 @@ def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near
         held = split(sets["labelled"], copies=copies)
         sets |= {"labelled": sets["labelled"].subset(~held), "validation": sets["labelled"].subset(held)}
     sets |= {role: builder.read(role).unlabelled() for role in ("ood_validation", "ood_test") if role in sources}
+    pool = builder.read("pool").unlabelled()
+    ranges = widest(images.ranges for images in builder.read_so_far.values())
+    if ranges != framing.ranges:  # All sets share one scale, and the task keeps it for images that come later.
+        return user_task(sources, replace(framing, ranges=ranges), copies)
     note = "Copies of labelled, validation or test images, kept out of the pool"
-    pool = builder.without_copies("pool", builder.read("pool").unlabelled(), sets, note)
+    pool = builder.without_copies("pool", pool, sets, note)
     if builder.left_out:
         builder.notes.append("A run's copies.csv has each copy's match. --set copies=exact keeps all but exact ones.")
 

@@ -1,6 +1,7 @@
 """Match images with embeddings that were computed elsewhere, by their ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,12 @@ import numpy as np
 from odstkit.data import Images
 from odstkit.data.shard import Shard, as_text
 from odstkit.embeddings.features import ABSENT, Features
-from odstkit.errors import OdstError, some
+from odstkit.errors import Damaged, OdstError, some
+from odstkit.files import cache_root, digest, map_array, read_json, stamp, write_array, write_json
 from odstkit.models.encoders.precomputed import Precomputed
+
+COPIED_IDS = ".ids.json"
+"""In a folder of odstkit's own copies of images: the id of each copy's original, by the copy's name less its ending."""
 
 
 class GivenEmbeddings:
@@ -18,6 +23,7 @@ class GivenEmbeddings:
     def __init__(self, backbone: Precomputed) -> None:
         self.backbone, self.key = backbone, backbone.version
         self._rows, self._vectors = backbone.table()
+        self._stamp = stamp(Path(backbone.folder))
         self._owners = np.zeros(len(self._vectors), np.uint64)
 
     def keys(self, images: Images) -> np.ndarray:
@@ -34,6 +40,7 @@ class GivenEmbeddings:
                 f"{self.backbone.name} has no embedding for {len(absent):,} of the {what}, such as "
                 f"{images.ids_at(absent[:1])[0]!r}. Its ids look like {next(iter(self._rows))!r}. Add those images."
             )
+        self._check_unchanged(images, slots, hashes)
         if len(shared := np.flatnonzero((self._owners[slots] != 0) & (self._owners[slots] != hashes))):
             raise OdstError(
                 f"Two sources each have an image with the id {some(images.ids_at(shared[:3]))}. In "
@@ -45,12 +52,50 @@ class GivenEmbeddings:
     def cached(self, images: Images) -> Features:
         return self.embed(images)
 
+    def _check_unchanged(self, images: Images, slots: np.ndarray, hashes: np.ndarray) -> None:
+        """An id says nothing of content, so the cache notes what each source held when an embedding was first used."""
+        sources: dict[Path, list[np.ndarray]] = {}
+        for shard, places, _ in images.by_shard(np.arange(len(images))):
+            sources.setdefault(_source(shard), []).append(places)
+        for source, parts in sources.items():
+            path, rows = cache_root() / "owners-1" / f"{digest(self.key, self._stamp, source)}.npy", np.hstack(parts)
+            owners = np.zeros(len(self._vectors), np.uint64)
+            with suppress(Damaged, ValueError):
+                owners[:] = map_array(path)
+            before = owners[slots[rows]]
+            changed = rows[(before != 0) & (before != hashes[rows])]
+            if len(changed):
+                raise OdstError(
+                    f"{some(images.ids_at(changed), 3)} in {source} changed after {self.backbone.name} was made, so "
+                    "the embedding is of another picture. Compute the embeddings again, or put the old file back."
+                )
+            if not before.all():
+                owners[slots[rows]] = hashes[rows]
+                write_array(path, owners)
+
+    def name_copies(self, folder: Path, vectors: Mapping[str, np.ndarray]) -> None:
+        """Let the copies in `folder` be found under their originals' ids. `vectors` has each copy's embedding."""
+        likely = np.isin(self._vectors[:, 0], [vector[0] for vector in vectors.values()])
+        ids = {self._vectors[row].tobytes(): id for id, row in self._rows.items() if likely[row]}
+        found = {name: ids[vector.tobytes()] for name, vector in vectors.items() if vector.tobytes() in ids}
+        write_json(folder / COPIED_IDS, _copied_ids(folder) | found)
+
+
+def _copied_ids(folder: Path) -> dict[str, str]:
+    return read_json(folder / COPIED_IDS) if (folder / COPIED_IDS).is_file() else {}
+
+
+def _source(shard: Shard) -> Path:
+    return Path(shard.meta["origin"]["path"] if "origin" in shard.meta else shard.meta["pixels"])
+
 
 def _spellings(shard: Shard, rows: np.ndarray) -> Iterator[list[str]]:
     """The images' ids with all of their source's path in front, then with less and less of it."""
     if "origin" in shard.meta or "stamp" in shard.meta:
-        path = Path(shard.meta["origin"]["path"] if "origin" in shard.meta else shard.meta["pixels"])
-        names = list(map(as_text, shard.names(rows)))
+        path, names = _source(shard), list(map(as_text, shard.names(rows)))
+        copied = _copied_ids(path)
+        if copied:
+            yield [copied.get(name.partition(".")[0], name) for name in names]
         for start in range(len(path.parts)):
             prefix = as_text(Path(*path.parts[start:]).as_posix())
             yield [f"{prefix}/{name}" for name in names]

@@ -6,21 +6,31 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from odstkit.data import Images
-from odstkit.data.shard import as_text
-from odstkit.data.tables import plain, read_columns
+from odstkit.data.names import known_as, name_key
+from odstkit.data.paths import by_ending
+from odstkit.data.readers.columns import LABEL_HEADERS, PATH_HEADERS, file_columns, joined, label_column
+from odstkit.data.readers.folders import read_file
+from odstkit.data.shard import as_text, content_hash
+from odstkit.data.tables import Row, Table, match_header, open_table, plain
 from odstkit.errors import OdstError, some
 from odstkit.files import FORMULA_STARTS, write_csv
 from odstkit.labels.answers import ANSWERS, DRAWS, Answer, Label
 
-SPELLINGS = {"outofdistribution": "ood", "outlier": "ood", "irrelevant": "ood"} | {name: name for name in ANSWERS}
+HEADER = ("hash", "id", "drawn", "answer", "class", "sought", "marked")
 COLUMNS = {
     "hash": ("hash",),
-    "id": ("id", "imageid", "path", "filename", "file", "image"),
     "drawn": ("drawn", "draw"),
-    "answer": ("answer",),
-    "class": ("class", "label", "classname"),
+    "answer": ("answer", "answers", "verdict", "decision", "relevant", "correct", "keep", "match"),
     "sought": ("sought",),
     "marked": ("marked",),
+}
+SCORES = {"score": ("confidence", "score")}
+"""A table with one of these and no answers holds a model's labels."""
+WORDS = {
+    **dict.fromkeys(("yes", "y", "true", "1", "1.0", "correct", "keep", "✓", "✔"), "relevant"),
+    **dict.fromkeys(("no", "n", "false", "0", "0.0", "wrong", "reject", "notrelevant", "irrelevant", "✗", "✘"), "no"),
+    **dict.fromkeys(("none", "outofdistribution", "outlier"), "ood"),
+    **dict.fromkeys(("notsure", "?"), "unsure"),
 }
 
 
@@ -29,46 +39,113 @@ def write_answers(path: Path, answers: Iterable[Answer]) -> None:
         (f"h{label.hash:016x}", *label[1:], sought and json.dumps(sorted(sought), ensure_ascii=False), int(marked))
         for label, sought, marked in answers
     )
-    write_csv(path, list(COLUMNS), rows)
+    write_csv(path, HEADER, rows)
 
 
 def read_answers(path: Path, pool: Images | None, classes: Sequence[str]) -> list[Answer]:
-    rows = [
-        (number, {name: as_text(_unescape(row.get(name, ""))) for name in COLUMNS})
-        for number, row in read_columns(path, COLUMNS, ["answer"])
-        if row["answer"]
-    ]
-    hashes = _hashes_by_id(pool, {row["id"] for _, row in rows if not row["hash"]})
+    rows = _read_rows(path, pool, classes)
+    images = _pool_images(pool, {row["id"] for _, row in rows if not row["hash"]}, path.parent)
     found: dict[tuple[object, ...], tuple[int, Answer]] = {}
+    about: dict[tuple[object, ...], tuple[int, Answer]] = {}
     for number, row in rows:
         try:
-            answer = _answer(row, hashes, classes)
-            first, earlier = found.setdefault((answer.label.hash, answer.label.drawn, *answer[1:]), (number, answer))
-            if earlier.label[2:] != answer.label[2:]:
-                raise ValueError(f"contradicts row {first}. Correct it")
+            answer = _answer(row | images.get(row["id"], {}) if not row["hash"] else row, classes)
+            label = answer.label
+            before = [found.setdefault((label.hash, label.drawn, *answer[1:]), (number, answer))]
+            if not row["hash"]:  # A yes and a no about one class differ in what was sought.
+                before.append(about.setdefault((label.hash, label.drawn, label.name), (number, answer)))
+            others = [first for first, earlier in before if earlier.label[2:] != label[2:]]
+            if others:
+                raise ValueError(f"contradicts row {others[0]}. Correct it")
         except ValueError as problem:
             raise OdstError(f"Row {number} of {path} {problem}; nothing was imported.") from None
     return [answer for _, answer in found.values()]
 
 
-def _hashes_by_id(pool: Images | None, wanted: set[str]) -> dict[str, str]:
-    if pool is None or not wanted:
+def _read_rows(path: Path, pool: Images | None, classes: Sequence[str]) -> list[Row]:
+    """The rows that hold an answer, with a cell for each name of HEADER."""
+    sheet = open_table(path, COLUMNS | {"id": (*PATH_HEADERS, "hash"), "class": LABEL_HEADERS}, ["id"])
+    places = match_header(sheet.header, COLUMNS)
+
+    def found(paths: list[str]) -> int:
+        return len(_pool_images(pool, set(map(_unescape, paths)), path.parent))
+
+    if match_header(sheet.header, {"path": PATH_HEADERS}):
+        places |= file_columns(sheet, {}, found)
+    named = _class_column(sheet, classes, set(places.values()))
+    if "answer" not in places and (named is None or match_header(sheet.header, SCORES)):
+        raise OdstError(f"{path} has no column called 'answer'. Add one, with yes, no or a class in each row.")
+    if named is not None:
+        places["class" if "answer" in places else "answer"] = named
+    rows = (
+        (number, {name: as_text(_unescape(row.get(name, ""))) for name in (*HEADER, "folder", "path")})
+        for number, row in sheet.pick(places)
+    )
+    return [(number, row | {"id": joined(row)}) for number, row in rows if row["answer"]]
+
+
+def _class_column(sheet: Table, classes: Sequence[str], taken: set[int]) -> int | None:
+    """By its heading, or else the one whose cells all name classes."""
+    place = label_column("", sheet.header, {})[0]
+    if place is not None:
+        return place
+    for place in sorted(set(range(len(sheet.header))) - taken):
+        cells = {row[place] for _, row in sheet.rows} - {""}
+        if cells and all(_class_called(cell, classes) and not cell.isdecimal() for cell in cells):
+            return place
+    return None
+
+
+def _pool_images(pool: Images | None, paths: set[str], folder: Path) -> dict[str, dict[str, str]]:
+    """The `id` and `hash` of each path that names one image of the pool."""
+    if pool is None or not paths:
         return {}
+    ids = (id for rows in pool.blocks() for id in pool.ids_at(rows))
+    matched = {path: names[0] for path, names in by_ending(paths, ids).items() if len(names) == 1}
+    wanted = {*matched.values(), *paths}
     pairs = (pair for rows in pool.blocks() for pair in zip(pool.ids_at(rows), pool.hashes_at(rows), strict=True))
-    return {image: f"{content:016x}" for image, content in pairs if image in wanted}
+    hashes = {id: int(content) for id, content in pairs if id in wanted}
+    matched |= {path: path for path in paths if path in hashes}
+
+    def is_another_file(path: str, id: str) -> bool:
+        content = None if path == id else read_file(folder / path)
+        return isinstance(content, bytes) and content_hash(content) != hashes[id]
+
+    return {
+        path: {"id": id, "hash": f"{hashes[id]:016x}"} for path, id in matched.items() if not is_another_file(path, id)
+    }
 
 
-def _answer(row: dict[str, str], hashes: dict[str, str], classes: Sequence[str]) -> Answer:
-    content = re.fullmatch(r"h?([0-9a-f]{16})", row["hash"].lower() or hashes.get(row["id"], ""))
-    answer, drawn, name = SPELLINGS.get(plain(row["answer"])), plain(row["drawn"]) or "imported", row["class"] or None
+def _class_called(name: str, classes: Sequence[str]) -> str | None:
+    """Letter case counts only where it tells two classes apart."""
+    alike = [each for each in classes if name_key(each).casefold() == name_key(name).casefold()]
+    return alike[0] if len(alike) == 1 else known_as(name, alike)
+
+
+def _meaning(cell: str, name: str | None, classes: Sequence[str]) -> tuple[str | None, str | None]:
+    """The answer and its class. The cell may name the class itself."""
+    word, named = re.sub(r"[\s_]|(?<=\w)-|[.!]$", "", cell).casefold(), _class_called(cell, classes)
+    if word in ANSWERS:
+        return word, name
+    if named and name in (None, named):
+        return "relevant", named
+    return WORDS.get(word), name
+
+
+def _answer(row: dict[str, str], classes: Sequence[str]) -> Answer:
+    content, drawn = re.fullmatch(r"h?([0-9a-f]{16})", row["hash"].lower()), plain(row["drawn"]) or "imported"
     sought = _class_list(row["sought"]) if row["sought"] else None
+    written = _class_called(row["class"], list({*classes, *(sought or ())})) or row["class"] or None
+    answer, name = _meaning(row["answer"], written, classes)
     if content is None:
-        remedy = ", or give outliers from elsewhere as --ood-validation" if answer == "ood" else ""
+        remedy = ", or give outliers from elsewhere as --ood-validation" if answer in ("no", "ood") else ""
         raise ValueError(
-            f"has no valid hash, and {row['id']!r} is no id in the pool that was given. Correct it{remedy}"
+            f"has no valid hash, and {row['id']!r} is not the path of one image in the pool. Correct it{remedy}"
         )
-    if answer is None or drawn not in DRAWS:
-        raise ValueError(f"needs an answer from {', '.join(ANSWERS[:4])}, and a draw from {', '.join(DRAWS)}")
+    if answer is None:
+        raise ValueError(f"has the answer {row['answer']!r}. Write yes, no, unsure or the name of a class")
+    if drawn not in DRAWS:
+        raise ValueError(f"has the draw {row['drawn']!r}. Choose from {', '.join(DRAWS)}")
     if name and classes and name not in {*classes, *(sought or ())}:
         raise ValueError(f"has the class {name!r}, which the task lacks. Choose from {some(classes)}")
     if sought and classes and sought.isdisjoint(classes):
@@ -76,6 +153,8 @@ def _answer(row: dict[str, str], hashes: dict[str, str], classes: Sequence[str])
             f"was answered while {some(sorted(sought))} were sought, and the task has none of those classes. "
             "If they were renamed, attach their label store instead"
         )
+    if answer == "no":  # Beside a class, it says nothing of the others.
+        answer, sought = "ood", sought or (frozenset([name]) if name else None)
     marked = plain(row["marked"]) not in ("0", "false", "no")
     return Answer(Label(int(content[1], 16), row["id"], drawn, answer, name), sought, marked)
 

@@ -35,7 +35,11 @@ def read_source(source: Any, framing: Framing) -> Images:
     if isinstance(source, Images):
         return source
     if isinstance(source, str | PathLike):
-        return _read_path(*split_source(source), framing)
+        path, chosen = split_source(source)
+        images = _read_path(path, chosen, framing)
+        if images.is_scaled_by(images.ranges):
+            return images
+        return _read_path(path, chosen, replace(framing, ranges=images.ranges))  # Its archives differ in scale.
     if hasattr(source, "iloc"):
         return read_frame(source if source.ndim == 2 else source.to_frame("path"), framing)
     if hasattr(source, "ndim"):

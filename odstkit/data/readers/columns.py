@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from odstkit.data.tables import plain
+from odstkit.data.readers.folders import is_image
+from odstkit.data.tables import Table, plain
 from odstkit.errors import some, unknown
 
 PATH_HEADERS = (
@@ -19,12 +20,13 @@ PATH_HEADERS = (
 )
 LABEL_HEADERS = (
     *("label", "labelname", "classname", "class", "classlabel", "finelabel", "labels", "category", "species"),
-    *("target", "tag", "classid", "labelid", "classes", "y"),
+    *("target", "tag", "choice", "classid", "labelid", "classes", "y"),
 )
 COLUMNS = {"path": PATH_HEADERS, "label": LABEL_HEADERS}
 FOLDER_HEADERS = ("relativepath", "folder", "subfolder", "directory", "dir", "path")
 RANKS = {"kingdom", "phylum", "order", "family", "genus"}
 """Beside any of these, a column called `class` is a rank of taxonomy."""
+SAMPLE = 200
 
 
 def split_source(source: str | PathLike[str]) -> tuple[Path, dict[str, str]]:
@@ -44,6 +46,42 @@ def candidates(header: Sequence[str], usual: Sequence[str], chosen: str | None) 
     if plain(chosen) not in spelt:
         raise unknown("column", chosen, filter(None, header))
     return [header.index(chosen) if chosen in header else spelt.index(plain(chosen))]
+
+
+def file_columns(sheet: Table, chosen: Mapping[str, str], *counters: Callable[[list[str]], int]) -> dict[str, int]:
+    """The `path` column, perhaps with a `folder` column, that leads to the most files in a sample of the rows.
+
+    Each of `counters` says how many of some paths it finds. One is asked only if those before it found none.
+    """
+    sample = [cells for _, cells in sheet.rows[:: len(sheet.rows) // SAMPLE + 1]]
+    paths = candidates(sheet.header, PATH_HEADERS, chosen.get("path"))
+    paths = paths if "path" in chosen else _without_row_numbers(paths, sample, len(sheet.rows))
+    folders = candidates(sheet.header, FOLDER_HEADERS, chosen.get("folder"))
+    options = [{"folder": folder, "path": path} for folder in folders for path in paths if folder != path]
+    if "folder" not in chosen or not options:
+        options += [{"path": path} for path in paths]
+    for count in counters if len(options) > 1 else ():
+        found = [count([joined({name: row[at] for name, at in each.items()}) for row in sample]) for each in options]
+        if max(found):
+            return options[found.index(max(found))]
+    return options[0] if "folder" in chosen else {"path": paths[0]}
+
+
+def _without_row_numbers(paths: list[int], sample: list[list[str]], rows: int) -> list[int]:
+    """Beside a column that names image files, one of plain numbers only counts the rows, whatever files there are."""
+    cells = [list(filter(None, column)) for column in zip(*sample, strict=True)]
+    named = [place for place, column in enumerate(cells) if 2 * sum(map(is_image, column)) > len(column)]
+    numbers = [place for place in paths if named and all(cell.isdecimal() for cell in cells[place])]
+    others = [place for place in paths if place not in numbers]
+    if set(named) & set(paths):
+        return others
+    running = any(all(float(cell) <= rows for cell in cells[place]) for place in numbers)
+    return named + others if running else paths
+
+
+def joined(row: Mapping[str, str]) -> str:
+    """The path in a row of the columns that `file_columns` chose."""
+    return f"{row['folder']}/{row['path']}" if row.get("folder") and row["path"] else row["path"]
 
 
 def label_column(table: str, header: Sequence[str], chosen: Mapping[str, str]) -> tuple[int | None, str]:

@@ -1,8 +1,8 @@
 """Which folders of a source name its classes. Those that only wrap the others do not, nor do train and test folders."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from odstkit.data.containers import Entry, Listing
 from odstkit.data.images import class_order
@@ -22,7 +22,8 @@ def first_folder(name: str) -> str | None:
 
 def wrapper_of(names: Sequence[str]) -> str:
     """The folders around the class folders, which zipping or unpacking a whole dataset leaves."""
-    *shared, _ = os.path.commonprefix(names).split("/")
+    first, last = (name.split("/")[:-1] for name in (min(names, default=""), max(names, default="")))
+    shared = [folder for folder, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))]
     if shared and all(name.count("/") == len(shared) for name in names):  # One class, perhaps as `cat/images/`.
         del shared[-2 if shared[-1].lower() in PHOTO_FOLDERS else -1 :]
     return "".join(f"{folder}/" for folder in shared)

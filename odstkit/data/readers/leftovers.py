@@ -52,7 +52,7 @@ def without_derived(listing: Listing) -> Listing:
         return listing
     entries = [entry for entry in listing.entries if entry.name not in derived]
     skipped = [Skipped(as_text(name), f"a mask or a preview of {as_text(photo)}") for name, photo in derived.items()]
-    folders = [name for name in listing.folders if not DERIVED_FOLDER.fullmatch(name.lower().split("/")[-2])]
+    folders = [name for name in listing.folders if not any(map(DERIVED_FOLDER.fullmatch, name.lower().split("/")))]
     return replace(listing, entries=entries, skipped=listing.skipped + skipped, folders=folders)
 
 

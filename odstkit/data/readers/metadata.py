@@ -8,7 +8,7 @@ from odstkit.data.containers import Listing, Skipped
 from odstkit.data.images import Images
 from odstkit.data.readers.columns import COLUMNS, LABEL_HEADERS, candidates
 from odstkit.data.readers.tables import listing_of_table
-from odstkit.data.tables import MAX_BYTES, Table, match_header, open_table, plain
+from odstkit.data.tables import Table, check_size, match_header, open_table, plain
 from odstkit.errors import OdstError
 
 NAMES = ("metadata.csv", "metadata.jsonl")
@@ -50,8 +50,7 @@ def check_labels(images: Images) -> None:
 def _sheet(path: Path, chosen: dict[str, str]) -> Table:
     if path.suffix.lower() == ".csv":
         return open_table(path, {"path": [plain(chosen["path"])]} if "path" in chosen else COLUMNS, ["path"])
-    if path.stat().st_size > MAX_BYTES:
-        raise OdstError(f"{path} is larger than the limit of 1 GiB for a table. Split it, or use Parquet.")
+    check_size(path)
     try:
         lines = enumerate(path.read_bytes().splitlines(), 1)
         records = [(number, dict(json.loads(line))) for number, line in lines if line.strip()]
@@ -61,4 +60,4 @@ def _sheet(path: Path, chosen: dict[str, str]) -> Table:
     if "path" not in match_header(header, COLUMNS) and "path" not in chosen:
         raise OdstError(f"{path} has no key 'file_name'. Add one.")
     rows = [(number, ["" if row.get(key) is None else str(row[key]) for key in header]) for number, row in records]
-    return Table(str(path), header, rows)
+    return Table(str(path), header, rows, typed=False)

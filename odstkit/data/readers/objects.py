@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -11,8 +12,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from odstkit.data import tiff
+from odstkit.data.colour import to_rgb
 from odstkit.data.containers import Container, Content, Entry, Listing
-from odstkit.data.decode import Framing, to_rgb
+from odstkit.data.decode import Framing
 from odstkit.data.images import Images
 from odstkit.data.pack import pack
 from odstkit.data.readers.arrays import converter, label_name
@@ -23,6 +26,9 @@ from odstkit.data.tables import Table, match_header
 from odstkit.errors import OdstError, some
 from odstkit.files import cache_root
 from odstkit.progress import progress
+
+PROBES = 24
+"""How many items are read twice. A random flip escapes that once in 16 million times."""
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -44,11 +50,15 @@ def content_of(image: Any) -> bytes | np.ndarray:
 
 @dataclass
 class Spool(Container):
-    """Items fetched once, since a dataset may give other pixels each time, and held on disk until they are packed."""
+    """A dataset's items, held on disk until they are packed."""
 
     lasting = False
     file: Any = None
     places: dict[str, int | Exception] = field(default_factory=dict)
+    tiff_names: set[str] = field(default_factory=set)
+
+    def tiffs(self, entries: list[Entry]) -> list[Entry]:
+        return [entry for entry in entries if entry.name in self.tiff_names]
 
     def read(self, names: Sequence[str]) -> Iterator[Content]:
         for name in names:
@@ -66,14 +76,18 @@ def read_items(items: Any, framing: Framing, labels: Any = None) -> Images:
     names = getattr(items, "classes", None)
     if labels is not None and len(labels) != len(items):
         raise OdstError(f"There are {len(items):,} images and {len(labels):,} labels. Give one label an image.")
+    _check_repeatable(items)
     listing, key = Listing(classes=names), hashlib.blake2b(digest_size=10)
     places: dict[str, int | Exception] = {}
+    tiffs: set[str] = set()
     with TemporaryFile() as file, progress("Reading the dataset", len(items), "images") as bar:
         for row in range(len(items)):
             label = None
             try:
                 image, label = _image_and_label(items[row])
                 content = content_of(image)
+                if isinstance(content, bytes) and content.startswith(tiff.SIGNATURES):
+                    tiffs.add(str(row))
                 stored = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content
                 places[str(row)] = file.tell()
                 np.save(file, stored)
@@ -82,7 +96,22 @@ def read_items(items: Any, framing: Framing, labels: Any = None) -> Images:
                 places[str(row)] = error
             listing.entries.append(Entry(str(row), "", label_name(label if labels is None else labels[row], names)))
             bar.update()
-        return pack(Spool(cache_root() / "memory" / key.hexdigest() / "dataset", file, places), framing, listing)
+        spool = Spool(cache_root() / "memory" / key.hexdigest() / "dataset", file, places, tiffs)
+        return pack(spool, framing, listing)
+
+
+def _check_repeatable(items: Any) -> None:
+    """An image is read once, and known by its content. Random augmentation would be frozen, and differ at each load."""
+    if isinstance(items, list | tuple) or not len(items):
+        return
+    for row in np.linspace(0, len(items) - 1, PROBES).astype(int).tolist():
+        with suppress(OSError):
+            first, second = (np.array(content_of(_image_and_label(items[row])[0])) for _ in range(2))
+            if not np.array_equal(first, second):
+                raise OdstError(
+                    f"Item {row} of the dataset gives other pixels each time it is read. Give the dataset without its "
+                    "random transforms. odstkit augments the images itself as it trains: see the setting `augment`."
+                )
 
 
 def _image_and_label(item: Any) -> tuple[Any, Any]:
@@ -113,5 +142,6 @@ def read_frame(frame: Any, framing: Framing) -> Images:
     if label is not None:
         for row, name in zip(rows, labels, strict=True):
             row[label] = label_name(name) or ""
-    listing = listing_of_table(Table("The DataFrame", header, list(enumerate(rows))), Path.cwd(), "the DataFrame", {})
+    sheet = Table("The DataFrame", header, list(enumerate(rows)))
+    listing = listing_of_table(sheet, Path.cwd(), "the DataFrame", {}, search=False)
     return pack(Folder(Path.cwd()), framing, replace(listing, notes=notes))

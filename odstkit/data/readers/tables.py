@@ -1,15 +1,17 @@
-"""Tables of file paths and labels. Relative paths start at the table's folder."""
+"""Tables of file paths and labels. Relative paths start at the table's folder, and others are matched by ending."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from odstkit.data.containers import Entry, Listing, Skipped
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images, class_order
+from odstkit.data.names import class_names
 from odstkit.data.pack import pack
+from odstkit.data.paths import ABSOLUTE, by_ending
 from odstkit.data.readers import columns
 from odstkit.data.readers.folders import Folder, is_image
 from odstkit.data.readers.leftovers import is_clutter
@@ -18,14 +20,13 @@ from odstkit.data.tables import Row, Table, open_table, plain
 from odstkit.errors import OdstError
 from odstkit.files import stamp
 
-SAMPLE = 200
-
 
 class Files:
     """Finds files as a table names them: with other separators, Unicode forms or letter case, or with no ending."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.absolute()
+    def __init__(self, folder: Path, search: bool) -> None:
+        """With `search`, a path that leads nowhere is looked for among all the images below `folder`."""
+        self.folder, self.search = folder.absolute(), search
         self._children = cache(self._list)
 
     def _list(self, parent: Path) -> dict[str, list[str]]:
@@ -47,6 +48,21 @@ class Files:
         files = (file for file in found if (self.folder / file).is_file())
         return [file.relative_to(self.folder) if file.is_relative_to(self.folder) else file for file in files]
 
+    @cached_property
+    def _below(self) -> list[str]:
+        return [entry.name for entry in Folder(self.folder).listing().entries] if self.search else []
+
+    def find(self, written: Collection[str]) -> dict[str, list[Path]]:
+        """The files that each path may be. Where some paths lead to files, a relative one that does not is missing."""
+        found = {path: self.matches(path) for path in written}
+        some = any(found.values())
+        lost = [path for path, files in found.items() if not files and (ABSOLUTE.match(path) or not some)]
+        if lost:
+            here = [files[0].as_posix() for files in found.values() if files]
+            moved = by_ending([*lost, *here], self._below)
+            found |= {path: [Path(name) for name in moved[path][:2]] for path in lost}
+        return found
+
 
 def read_table(path: Path, framing: Framing, chosen: Mapping[str, str]) -> Images:
     return pack(Folder(path.parent.absolute()), framing, table_listing(path, chosen))
@@ -59,53 +75,46 @@ def table_listing(path: Path, chosen: Mapping[str, str]) -> Listing:
     return listing_of_table(open_table(path, wanted, ["path"]), path.parent, path.name, chosen)
 
 
-def listing_of_table(sheet: Table, folder: Path, table: str, chosen: Mapping[str, str]) -> Listing:
-    files = Files(folder)
-    places = _file_columns(sheet, files, chosen)
+def listing_of_table(sheet: Table, folder: Path, table: str, chosen: Mapping[str, str], search: bool = True) -> Listing:
+    files = Files(folder, search)
+    places = columns.file_columns(
+        sheet,
+        chosen,
+        lambda paths: sum(bool(files.matches(path)) for path in paths),
+        lambda paths: sum(len(found) == 1 for found in files.find(paths).values()),
+    )
     used = " and ".join(repr(sheet.header[place]) for place in places.values())
     label, note = columns.label_column(table, sheet.header, chosen)
     rows = sheet.pick(places if label is None else places | {"label": label})
     labels, notes = columns.single_labels(row.get("label") for _, row in rows)
+    names = class_names(set(filter(None, labels)))
     pairs = zip(rows, labels, strict=True)
-    rows = [(number, {"path": _joined(row), "label": name or ""}) for (number, row), name in pairs]
+    rows = [(number, {"path": columns.joined(row), "label": names.get(name, "")}) for (number, row), name in pairs]
+    if sheet.typed:
+        _check_letter_case(rows, table)
     return replace(_listing(rows, files, table), notes=[f"{table}: files come from {used}. {note}", *notes])
 
 
-def _joined(row: Mapping[str, str]) -> str:
-    return f"{row['folder']}/{row['path']}" if row.get("folder") and row["path"] else row["path"]
-
-
-def _file_columns(sheet: Table, files: Files, chosen: Mapping[str, str]) -> dict[str, int]:
-    """The column, or the folder column and file column, that leads to the most files in a sample of the rows."""
-    paths = columns.candidates(sheet.header, columns.PATH_HEADERS, chosen.get("path"))
-    folders = columns.candidates(sheet.header, columns.FOLDER_HEADERS, chosen.get("folder"))
-    options = [{"folder": folder, "path": path} for folder in folders for path in paths if folder != path]
-    if "folder" not in chosen or not options:
-        options += [{"path": path} for path in paths]
-    sample = [cells for _, cells in sheet.rows[:: len(sheet.rows) // SAMPLE + 1]]
-
-    def found(option: dict[str, int]) -> int:
-        rows = ({name: cells[place] for name, place in option.items()} for cells in sample)
-        return sum(bool(files.matches(_joined(row))) for row in rows)
-
-    best = max(options, key=found)
-    return best if found(best) or "folder" in chosen else {"path": paths[0]}
+def _check_letter_case(rows: list[Row], table: str) -> None:
+    spelt: dict[str, tuple[int, str]] = {}
+    for number, row in rows:
+        first, earlier = spelt.setdefault(row["label"].casefold(), (number, row["label"]))
+        if earlier != row["label"] and len(earlier) > 1:
+            raise OdstError(
+                f"{table} has the label {earlier!r} in row {first} and {row['label']!r} in row {number}. Spell them "
+                "alike if they are one class, and otherwise tell them apart by more than letter case."
+            )
 
 
 def _listing(rows: list[Row], files: Files, table: str) -> Listing:
     folder, listing, missing = files.folder, Listing(), []
     first: dict[Path, tuple[int, str | None]] = {}
-    spelt: dict[str, tuple[int, str]] = {}
+    found = files.find({row["path"] for _, row in rows})
     for number, row in rows:
-        written, label = row["path"], as_text(row["label"]) or None
-        if label and len(label) > 1 and (earlier := spelt.setdefault(label.casefold(), (number, label)))[1] != label:
-            raise OdstError(
-                f"{table} has the label {earlier[1]!r} in row {earlier[0]} and {label!r} in row {number}. Spell them "
-                "alike if they are one class, and otherwise tell them apart by more than letter case."
-            )
+        written, label = row["path"], row["label"] or None
         if is_clutter(Path(written).name):
             continue
-        matches = files.matches(written)
+        matches = found[written]
         if len(matches) != 1:
             missing.append(written)
             problem = "several files have that name" if matches else "the file is missing" if written else "no path"
@@ -119,9 +128,10 @@ def _listing(rows: list[Row], files: Files, table: str) -> Listing:
                 f"{number}. Remove one of the rows."
             )
     if missing and not listing.entries:
+        remedy = "Put the table in a folder that holds the images, and give enough of each path to tell them apart."
         raise OdstError(
             f"None of the paths in {table} leads to a file: for one, {folder / missing[0]} does not exist. "
-            "Relative paths start at the table's folder."
+            + (remedy if files.search else "Relative paths start at the working folder.")
         )
     listing.classes = class_order(entry.label for entry in listing.entries if entry.label)
     return listing

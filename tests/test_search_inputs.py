@@ -1,0 +1,55 @@
+"""Awkward class names and files of embeddings, in a search and in a run that is made from it."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import photo
+from searching import answer_page
+
+import odstkit
+from odstkit import OdstError, Run, Search
+
+
+@pytest.fixture
+def on_embeddings(find, backbone):
+    """A search on a file of embeddings."""
+    odstkit.embed(".", "all.npz", model=backbone, precision="float32")
+    return find(like={"red": "birds/red/0.jpg", "blue": "birds/blue/0.jpg"}, model="all.npz")
+
+
+def test_a_run_gets_classes_that_differ_in_case_or_look_like_lists(find):
+    names = {"hat": "red", "Hat": "blue", "two\nlines": "=green", "[1]": "red"}
+    like = {name: [f"birds/{folder}/{2 * n + k}.jpg" for k in (0, 1)] for n, (name, folder) in enumerate(names.items())}
+    search = find(like=like)
+    assert search.as_task().labelled.counts() == dict.fromkeys(["hat", "Hat", "two lines", "[1]"], 2)
+    assert search.classes == ("hat", "Hat", "two lines", "[1]")
+
+
+def test_another_spelling_of_a_class_is_that_class(find):
+    search = find(like={"red": "birds/red/0.jpg", "red.": "birds/red/1.jpg", "blue": "birds/blue/0.jpg"})
+    search.add("ｒｅｄ", like="birds/red/2.jpg")
+    search.answer({"2020/0-0.jpg": "red\u200b"})
+    assert search.classes == ("red", "blue")
+    assert search.progress.confirmed["red"] == 1
+    with pytest.raises(OdstError, match="looks like the class 'red'"):
+        search.rename("blue", "red.")
+
+
+def test_a_search_on_a_file_of_embeddings_becomes_a_run(on_embeddings, empty_cache):
+    for name in on_embeddings.classes:
+        answer_page(on_embeddings, name)
+    task = on_embeddings.as_task(steps=5, folds=2, rounds=0)
+    run = Run(task, labels=on_embeddings.labels.path).fit()
+    empty_cache()
+    assert run.finished
+    assert odstkit.resume(run.path, rounds=1).finished
+
+
+def test_a_replaced_file_is_named_until_the_embeddings_are_computed_again(on_embeddings, backbone):
+    photo(2, 7000).save("roll/2020/0-0.jpg")
+    with pytest.raises(OdstError, match=r"'2020/0-0\.jpg' in .*roll changed"):
+        Search.open(on_embeddings.path).page("red")
+    Path("all.npz").unlink()
+    odstkit.embed(".", "all.npz", model=backbone, precision="float32")
+    assert np.all(Search.open(on_embeddings.path).page("red").id != "2020/0-0.jpg")
