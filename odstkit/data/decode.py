@@ -108,7 +108,9 @@ def decode(
     if isinstance(content, np.ndarray):
         return to_rgb(Image.fromarray(content))
     if content.startswith(tiff.SIGNATURES) and (image := tiff.read_scientific(content, notes, ranges or {})):
-        return as_viewed(image, notes)
+        viewed = as_viewed(image, notes)
+        viewed.info[tiff.VALUES] = image.info[tiff.VALUES]
+        return viewed
     if content[4:8] == b"ftyp":
         _register_heif()
     image = _open(content, at_least)

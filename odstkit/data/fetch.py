@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from odstkit.data.containers import Container, Content
+from odstkit.data.identity import shows
 from odstkit.data.parallel import in_parallel
 from odstkit.data.shard import Shard, content_hash
 from odstkit.data.tiff_sources import read_contents
@@ -30,26 +31,25 @@ class Original(NamedTuple):
 
 
 def fetch(parts: Iterable[Part]) -> Iterator[Original]:
-    """In the order that reads each source once. A file that has changed or gone gives an error as its content."""
+    """In the order that reads each source once. A file that is gone or shows another picture gives an error."""
     by_source: dict[tuple[str, ...], list[Part]] = {}
     for part in sorted(parts, key=lambda part: part[0].path):
         by_source.setdefault(tuple(part[0].meta["origin"].values()), []).append(part)
     for group in by_source.values():
         container = Container.at(group[0][0].meta["origin"])
         assert container is not None
-        wanted: dict[str, tuple[int, list[int]]] = {}
+        wanted: dict[tuple[str, int, int], list[int]] = {}
         for shard, places, local in group:
             order = np.argsort(local, kind="stable")
             rows = local[order]
-            for name, known, place in zip(
-                shard.names(rows), shard.hashes(rows).tolist(), places[order].tolist(), strict=True
-            ):
-                wanted.setdefault(name, (known, []))[1].append(place)
+            files = zip(shard.names(rows), shard.hashes(rows).tolist(), shard.pictures(rows).tolist(), strict=True)
+            for file, place in zip(files, places[order].tolist(), strict=True):
+                wanted.setdefault(file, []).append(place)
         path = container.path
         gone = [SourceGone(f"{path} is no longer there")] * len(wanted)
-        contents = read_contents(container, list(wanted)) if path.exists() else gone
-        for (name, (known, asked)), content in zip(wanted.items(), contents, strict=False):
-            if not isinstance(content, Exception) and content_hash(content) != known:
+        contents = read_contents(container, [name for name, _, _ in wanted]) if path.exists() else gone
+        for ((name, known, picture), asked), content in zip(wanted.items(), contents, strict=False):
+            if not isinstance(content, Exception) and content_hash(content) != known and not shows(content, picture):
                 content = ValueError("it has changed since it was read")
             yield Original(asked, os.path.join(path, name), content)  # noqa: PTH118 (far quicker than a Path)
 

@@ -141,6 +141,10 @@ class Images:
         """uint64 content hashes, which depend on neither the name nor the size that an image is packed at."""
         return self._numbers(rows, Shard.hashes)
 
+    def pictures_at(self, rows: np.ndarray) -> np.ndarray:
+        """uint64 picture keys, which a new tag or date leaves alone. Shards before format 4 give content hashes."""
+        return self._numbers(rows, Shard.pictures)
+
     def pixel_keys(self, rows: np.ndarray) -> np.ndarray:
         """uint64 keys for what is computed from the images' pixels. They depend on content and framing alone."""
         return self._numbers(rows, Shard.pixel_keys)
@@ -154,12 +158,12 @@ class Images:
     def blocks(self, size: int = BLOCK) -> Iterator[np.ndarray]:
         return (np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size))
 
-    def find(self, hashes: np.ndarray) -> np.ndarray:
-        """The rows whose content is among `hashes`, in order."""
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The rows whose content hash or picture key is among `keys`, in order."""
         found = [np.empty(0, np.int64)]
         with progress("Checking the images' content", len(self), "images") as bar:
-            for rows in self.blocks() if len(hashes) else ():
-                found.append(rows[np.isin(self.hashes_at(rows), hashes)])
+            for rows in self.blocks() if len(keys) else ():
+                found.append(rows[np.isin([self.hashes_at(rows), self.pictures_at(rows)], keys).any(axis=0)])
                 bar.update(len(rows))
         return np.concatenate(found)
 
@@ -202,6 +206,18 @@ def _thumbnails(shard: Shard, rows: np.ndarray) -> Sequence[bytes | None]:
         save_thumbnails(keys[list(again)].tolist(), list(again.values()), shard.format)
         found |= again
     return [found[place].picture for place in range(len(rows))]
+
+
+def new_and_gone(before: Images, now: Images) -> tuple[np.ndarray, np.ndarray]:
+    """A mask over `now` of the pictures that are new, and one over `before` of those that are gone."""
+
+    def absent(images: Images, others: Images) -> np.ndarray:
+        rows, theirs = np.arange(len(images)), np.arange(len(others))
+        pictures = images.pictures_at(rows)
+        same_file = np.isin(images.hashes_at(rows), others.hashes_at(theirs))
+        return ~np.isin(pictures, np.concatenate([others.pictures_at(theirs), pictures[same_file]]))
+
+    return absent(now, before), absent(before, now)
 
 
 def join(parts: Sequence[Images]) -> Images:

@@ -1,6 +1,7 @@
 """An image as its source has it, as a tile, and as packed pixels."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -11,6 +12,7 @@ from odstkit.cache import cached_folder
 from odstkit.data.containers import Container, Content
 from odstkit.data.decode import decode, encode
 from odstkit.data.fetch import fetch
+from odstkit.data.identity import picture_key
 from odstkit.data.images import Images
 from odstkit.data.readers.folders import is_image
 from odstkit.data.shard import content_hash, map_in_place
@@ -23,7 +25,7 @@ SIGNATURES = {b"\xff\xd8": ".jpg", b"\x89PNG": ".png", b"RIFF": ".webp", b"GIF8"
 def originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str, Content]]:
     """Each image's place in `rows`, its source and its content, in the order that reads each source once.
 
-    Images from a program's memory come as they were packed. A file that has changed or gone gives an error.
+    Images from a program's memory come as they were packed. A file that is gone or replaced gives an error.
     """
     from_files = []
     for shard, places, local in images.by_shard(rows):
@@ -33,6 +35,17 @@ def originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str, Cont
             yield from zip(places.tolist(), shard.ids(local), map(np.array, shard.pixels[local]), strict=True)
     for asked, source, content in fetch(from_files):
         yield from ((place, source, content) for place in asked)
+
+
+def picture_keys(images: Images, rows: np.ndarray) -> np.ndarray:
+    """As `images.pictures_at`, but the keys that older shards lack come from the originals that can still be read."""
+    keys = images.pictures_at(rows)
+    older = (part for part in images.by_shard(rows) if not part[0].knows_pictures)
+    for places, _, content in fetch(part for part in older if Container.at(part[0].meta.get("origin"))):
+        if not isinstance(content, Exception):
+            with suppress(Exception):  # Codecs raise many kinds of error.
+                keys[places] = picture_key(content)
+    return keys
 
 
 def as_file(name: str, content: bytes | np.ndarray) -> tuple[bytes, str]:

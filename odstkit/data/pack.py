@@ -16,6 +16,7 @@ from PIL import Image, UnidentifiedImageError
 from odstkit.cache import seal
 from odstkit.data.containers import Container, Content, Entry, Listing, Skipped
 from odstkit.data.decode import Framing
+from odstkit.data.identity import picture_key
 from odstkit.data.images import UNLABELLED, Images, class_order
 from odstkit.data.names import class_names
 from odstkit.data.parallel import in_parallel
@@ -31,7 +32,9 @@ THUMBNAIL_BYTES = 5000
 """About what a photo takes if its pixels are not kept."""
 SHARD_BYTES = 256 << 20
 SHARD_ROWS = 20_000
-COLUMNS = pa.schema({"name": pa.binary(), "stamp": pa.string(), "hash": pa.uint64(), "thumbnail": pa.binary()})
+COLUMNS = pa.schema(
+    {"name": pa.binary(), "stamp": pa.string(), "hash": pa.uint64(), "picture": pa.uint64(), "thumbnail": pa.binary()}
+)
 
 
 class Decoded(NamedTuple):
@@ -144,7 +147,7 @@ class _ShardWriter:
     def __init__(self, folder: Path, framing: Framing | None, ranges: Ranges) -> None:
         folder.mkdir()
         self.folder, self.framing, self.ranges = folder, framing, ranges
-        self.rows: list[tuple[bytes, str, int, bytes | None]] = []
+        self.rows: list[tuple[bytes, str, int, int, bytes | None]] = []
         self.broken: list[tuple[str, str, str]] = []
         self.notes: dict[str, list[int]] = {}
         self._unsaved: list[Decoded] = []
@@ -155,7 +158,8 @@ class _ShardWriter:
         for note in result.thumbnail.notes:
             self.notes.setdefault(note, []).append(len(self.rows))
         picture = result.thumbnail.picture if self.framing else None
-        self.rows.append((entry.name.encode(errors="surrogateescape"), entry.stamp, result.hash, picture or None))
+        name = entry.name.encode(errors="surrogateescape")
+        self.rows.append((name, entry.stamp, result.hash, result.thumbnail.key, picture or None))
         self._unsaved.append(result)
         if len(self._unsaved) == 256:
             self._save()
@@ -173,7 +177,7 @@ class _ShardWriter:
     def finish(self, origin: dict[str, str]) -> None:
         self._save()
         with (self.folder / "rows.arrow").open("wb") as file, pa.ipc.new_file(file, COLUMNS) as writer:
-            writer.write(pa.table([[row[place] for row in self.rows] for place in range(4)], schema=COLUMNS))
+            writer.write(pa.table([[row[place] for row in self.rows] for place in range(len(COLUMNS))], schema=COLUMNS))
         meta: dict[str, object] = {"origin": origin, "broken": self.broken, "notes": self.notes}
         meta |= {"format": FORMAT, "ranges": self.ranges, "pixels": None, "shape": [len(self.rows)]}
         if framing := self.framing:
@@ -198,7 +202,9 @@ def _decode_one(
             return Decoded(key, None, Thumbnail.parse(value)._replace(picture=b""))
         image = framing.decode(content, notes)
         whole = image.size == (framing.size, framing.size) and framing.crop == 1
-        return Decoded(key, framing.apply(image), Thumbnail(b"", notes) if whole else Thumbnail.of(image, notes))
+        picture = picture_key(content, image)
+        thumbnail = Thumbnail(b"", notes, picture) if whole else Thumbnail.of(image, notes, picture)
+        return Decoded(key, framing.apply(image), thumbnail)
     except UnidentifiedImageError:
         return "not an image in a known format" if len(content) else "the file is empty"
     except Image.DecompressionBombError:

@@ -174,6 +174,17 @@ class Shard:
         known.write(missing, np.fromiter((content_hash(self.pixels[row]) for row in missing), np.uint64, len(missing)))
         return np.asarray(known.values[rows])
 
+    @property
+    def knows_pictures(self) -> bool:
+        """False before format 4, unless it is a view on an array, whose hashes are those of pixels anyway."""
+        return self.table is None or "picture" in self.table.column_names
+
+    def pictures(self, rows: np.ndarray) -> np.ndarray:
+        """Picture keys. Content hashes stand in where it has none."""
+        if self.table is None or not self.knows_pictures:
+            return self.hashes(rows)
+        return self.table["picture"].to_numpy()[rows]
+
 
 def map_in_place(file: Path, shape: tuple[int, ...], offset: int = 0, axes: tuple[int, ...] = (0, 1, 2, 3)) -> Shard:
     """A shard on a file that already holds uint8 pixels. `axes` turns its `shape` into (N, H, W, 3)."""

@@ -11,6 +11,8 @@ SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 DEPTHS = (8, 10, 12, 14, 16)
 MAX_BYTES = 1 << 30
 PAGE_NOTE = "A TIFF document was read as one image a page"
+VALUES = ("odstkit", "values")
+"""Where an image's `info` has the values that it was scaled from. A file can set only keys that are texts."""
 
 Ranges = Mapping[str, list[float]]
 """The values that become black and white, for each type of number, such as {"uint16": [0, 4095]}."""
@@ -68,7 +70,7 @@ def read_scientific(content: bytes, notes: list[str], ranges: Ranges) -> Image.I
         pixels = np.dstack([pixels, _to_bytes(opacity, _own_range(opacity, None), [])])
     image = Image.fromarray(pixels)
     image.getexif()[ExifTags.Base.Orientation] = int(orientation)
-    image.info |= {"exif": image.getexif().tobytes(), "icc_profile": profile}
+    image.info |= {"exif": image.getexif().tobytes(), "icc_profile": profile, VALUES: colours}
     return image
 
 
