@@ -1,7 +1,7 @@
 """What takes the cache's space, and trimming it of what can be rebuilt."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from odstkit.data.containers import Container
 from odstkit.data.readers.folders import Folder
 from odstkit.data.shard import Shard
+from odstkit.data.tiff_sources import file_of
 from odstkit.errors import Damaged, OdstError
 from odstkit.files import cache_root, read_json, stamp
 from odstkit.keyed import KeyedStore, forget_snapshots
@@ -71,11 +72,14 @@ class Survey:
         return {path: np.unique(np.concatenate(parts)) for path, parts in found.items()}
 
     @cached_property
-    def _lost(self) -> np.ndarray:
-        """The content hashes of images with no packed pixels, whose originals are in no known source."""
-        light = [_hashes(shard) for shard in self._shards if shard.intact and not shard.has_pixels]
-        nothing = np.empty(0, np.uint64)
-        return np.setdiff1d(np.concatenate([nothing, *light]), np.concatenate([nothing, *self._present.values()]))
+    def _lost(self) -> list[tuple[Shard, np.ndarray]]:
+        """The shards and rows of images with no packed pixels, whose originals are in no known source."""
+        present = np.concatenate([np.empty(0, np.uint64), *self._present.values()])
+        light = (shard for shard in self._shards if shard.intact and not shard.has_pixels)
+        return [(shard, np.flatnonzero(~np.isin(_hashes(shard), present))) for shard in light]
+
+    def _lost_keys(self, keys: Callable[[Shard, np.ndarray], np.ndarray]) -> np.ndarray:
+        return np.unique(np.concatenate([np.empty(0, np.uint64), *(keys(*lost) for lost in self._lost)]))
 
     def items(self) -> Iterator[Item]:
         yield from map(self._shard, self._shards)
@@ -84,7 +88,7 @@ class Survey:
             if kind in QUICK:
                 yield Item(QUICK[kind], "", "quick", folder)
             elif kind == "thumbnails":
-                yield Item("Thumbnails", "", "slow", folder, self._lost)
+                yield Item("Thumbnails", "", "slow", folder, self._lost_keys(Shard.thumbnail_keys))
             elif kind == "embeddings":
                 yield from map(self._embeddings, sorted(folder.glob("[!.]*")))
             elif kind == "arrays":
@@ -118,12 +122,13 @@ class Survey:
         return True
 
     def _embeddings(self, folder: Path) -> Item:
+        lost = self._lost_keys(Shard.decoded_keys)
         try:
             facts = read_json(folder / "encoder.json")
         except Damaged:
-            return Item("Embeddings", "an unknown encoder", "impossible" if len(self._lost) else "slow", folder)
+            return Item("Embeddings", "an unknown encoder", "impossible" if len(lost) else "slow", folder)
         source = f"{facts['model']} at {facts['image_size']}, {facts['precision']}"
-        return Item("Embeddings", source, "slow", folder, self._lost ^ np.uint64(facts["framing_key"]))
+        return Item("Embeddings", source, "slow", folder, lost ^ np.uint64(facts["framing_key"]))
 
 
 def _hashes(shard: Shard) -> np.ndarray:
@@ -140,7 +145,8 @@ def _unchanged(shard: Shard, container: Container) -> np.ndarray:
     stamps = np.array(shard.table["stamp"].to_pylist(), object)
     if not isinstance(container, Folder):
         return stamps == stamp_of(container.path)
-    return stamps == np.array([stamp_of(container.path / name) for name in shard.names(np.arange(len(shard)))], object)
+    files = map(file_of, shard.names(np.arange(len(shard))))
+    return stamps == np.array([stamp_of(container.path / name) for name in files], object)
 
 
 def _cost(folder: Path) -> Rebuilding:

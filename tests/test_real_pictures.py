@@ -16,7 +16,7 @@ from test_ordinary_inputs import SMALL, fill
 import odstkit
 from odstkit.data import colour, pack, thumbnails
 from odstkit.data.decode import decode
-from odstkit.data.originals import originals, tiles
+from odstkit.data.originals import originals, picture, tiles
 from odstkit.data.snapshot import restore_task, save_task
 from odstkit.embeddings import Embedder
 
@@ -111,6 +111,17 @@ def test_tiff_files_share_one_scale_which_follows_their_source(encoder, dtype, d
     assert levels(odstkit.read_images("set")) == {"black.tif": 0, "dim.tif": 4, "lit.tif": 255}
     assert found.vectors[:, 0] == pytest.approx([0, 4 / 255, 1])
     assert decode(tiles(found.images, np.array([1]))[0]).getpixel((0, 0)) == (4, 4, 4)
+    assert decode(picture(found.images, 1)[0]).getpixel((0, 0)) == (4, 4, 4)
+
+
+def test_trimming_keeps_what_was_made_of_such_a_file_once_it_is_gone(encoder, empty_cache):
+    empty_cache()
+    flat("set/dim.tif", 1028)
+    found = encoder.images("set")
+    shutil.rmtree("set")
+    odstkit.cache_usage(trim=True, everything=True)
+    assert len(tiles(found.images, np.arange(1))) == 1
+    assert np.array_equal(encoder.images(found.images).vectors, found.vectors)
 
 
 def test_the_scale_spans_archives_but_not_other_types_of_number_or_gaps_in_a_map():

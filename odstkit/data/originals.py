@@ -88,5 +88,5 @@ def picture(images: Images, row: int, longest: int = 1600) -> tuple[bytes, str]:
     [(_, source, content)] = originals(images, np.array([row]))
     if isinstance(content, Exception):
         return tiles(images, np.array([row]))[0], f"{source} cannot be opened ({content}), so this is its thumbnail"
-    image = decode(content, longest // 2)
+    image = decode(content, longest // 2, None, images.ranges)
     return encode(image, "JPEG" if max(image.size) > 256 else "PNG", longest), source

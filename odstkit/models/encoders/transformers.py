@@ -102,9 +102,7 @@ class TransformersBackbone(Backbone):
         if not self.has_text:
             return super().embed_texts(texts)
         tokenizer, model = _text_tower(self.folder)
-        if model.config.model_type.startswith(
-            "siglip"
-        ):  # It learnt from lower case, and some tokenizers keep capitals.
+        if model.config.model_type.startswith("siglip"):  # It learnt from lower case, and its tokenizer keeps capitals.
             texts = [text.lower() for text in texts]
         length = model.config.text_config.max_position_embeddings  # SigLIP was trained on texts padded to it.
         tokens = tokenizer(texts, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
