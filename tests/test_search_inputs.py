@@ -46,6 +46,13 @@ def test_a_search_on_a_file_of_embeddings_becomes_a_run(on_embeddings, empty_cac
     assert odstkit.resume(run.path, rounds=1).finished
 
 
+def test_a_tagged_file_keeps_its_embedding(on_embeddings):
+    file, page = Path("roll/2020/0-0.jpg"), on_embeddings.page("red")
+    content = file.read_bytes()
+    file.write_bytes(content[:2] + b"\xff\xfe\0\7stars" + content[2:])
+    assert Search.open(on_embeddings.path).page("red").id.tolist() == page.id.tolist()
+
+
 def test_a_replaced_file_is_named_until_the_embeddings_are_computed_again(on_embeddings, backbone):
     photo(2, 7000).save("roll/2020/0-0.jpg")
     with pytest.raises(OdstError, match=r"'2020/0-0\.jpg' in .*roll changed"):

@@ -24,13 +24,14 @@ class GivenEmbeddings:
         self.backbone, self.key = backbone, backbone.version
         self._rows, self._vectors = backbone.table()
         self._stamp = stamp(Path(backbone.folder))
-        self._owners = np.zeros(len(self._vectors), np.uint64)
+        self._owners = np.zeros((len(self._vectors), 2), np.uint64)
 
     def keys(self, images: Images) -> np.ndarray:
         return images.hashes_at(np.arange(len(images)))
 
     def embed(self, images: Images, what: str = "images") -> Features:
-        slots, hashes = np.full(len(images), ABSENT), self.keys(images)
+        slots = np.full(len(images), ABSENT)
+        contents = np.column_stack([self.keys(images), images.pictures_at(np.arange(len(images)))])
         for shard, places, local in images.by_shard(np.arange(len(images))):
             for ids in _spellings(shard, local):
                 found = np.array([self._rows.get(id, ABSENT) for id in ids])
@@ -40,37 +41,37 @@ class GivenEmbeddings:
                 f"{self.backbone.name} has no embedding for {len(absent):,} of the {what}, such as "
                 f"{images.ids_at(absent[:1])[0]!r}. Its ids look like {next(iter(self._rows))!r}. Add those images."
             )
-        self._check_unchanged(images, slots, hashes)
-        if len(shared := np.flatnonzero((self._owners[slots] != 0) & (self._owners[slots] != hashes))):
+        self._check_unchanged(images, slots, contents)
+        if len(shared := np.flatnonzero(_is_another(self._owners[slots], contents))):
             raise OdstError(
                 f"Two sources each have an image with the id {some(images.ids_at(shared[:3]))}. In "
                 f"{self.backbone.name}, put each source's name and a slash before its ids."
             )
-        self._owners[slots] = hashes
+        self._owners[slots] = contents
         return Features(self._vectors, slots)
 
     def cached(self, images: Images) -> Features:
         return self.embed(images)
 
-    def _check_unchanged(self, images: Images, slots: np.ndarray, hashes: np.ndarray) -> None:
+    def _check_unchanged(self, images: Images, slots: np.ndarray, contents: np.ndarray) -> None:
         """An id says nothing of content, so the cache notes what each source held when an embedding was first used."""
         sources: dict[Path, list[np.ndarray]] = {}
         for shard, places, _ in images.by_shard(np.arange(len(images))):
             sources.setdefault(_source(shard), []).append(places)
         for source, parts in sources.items():
             path, rows = cache_root() / "owners-1" / f"{digest(self.key, self._stamp, source)}.npy", np.hstack(parts)
-            owners = np.zeros(len(self._vectors), np.uint64)
+            owners = np.zeros_like(self._owners)
             with suppress(Damaged, ValueError):
                 owners[:] = map_array(path)
             before = owners[slots[rows]]
-            changed = rows[(before != 0) & (before != hashes[rows])]
+            changed = rows[_is_another(before, contents[rows])]
             if len(changed):
                 raise OdstError(
                     f"{some(images.ids_at(changed), 3)} in {source} changed after {self.backbone.name} was made, so "
                     "the embedding is of another picture. Compute the embeddings again, or put the old file back."
                 )
-            if not before.all():
-                owners[slots[rows]] = hashes[rows]
+            if not np.array_equal(before, contents[rows]):
+                owners[slots[rows]] = contents[rows]
                 write_array(path, owners)
 
     def name_copies(self, folder: Path, vectors: Mapping[str, np.ndarray]) -> None:
@@ -79,6 +80,11 @@ class GivenEmbeddings:
         ids = {self._vectors[row].tobytes(): id for id, row in self._rows.items() if likely[row]}
         found = {name: ids[vector.tobytes()] for name, vector in vectors.items() if vector.tobytes() in ids}
         write_json(folder / COPIED_IDS, _copied_ids(folder) | found)
+
+
+def _is_another(before: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """Each row is a content hash and a picture key, or zeros if nothing is known. One of the two agreeing is enough."""
+    return before.any(axis=1) & (before != now).all(axis=1)
 
 
 def _copied_ids(folder: Path) -> dict[str, str]:
