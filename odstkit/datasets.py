@@ -11,7 +11,7 @@ from odstkit.data import download as downloads
 from odstkit.data.catalogue import DATASETS
 from odstkit.data.duplicates import DISTINCT, UNDECIDED, close_pairs, undecided_note
 from odstkit.data.manifest import built_in, data_root, parse, read_manifest
-from odstkit.data.readers import BUNDLES, read_source
+from odstkit.data.readers import BUNDLES, read_labelled
 from odstkit.data.readers.columns import split_source
 from odstkit.data.readers.folders import is_image, is_own_output
 from odstkit.data.sources import needs
@@ -26,7 +26,8 @@ def read_images(path: Any, size: int = 32) -> Images:
     """The images of a source, each with its short side resized to `size` and its centre kept.
 
     `path` is a folder, an archive, a table, a Parquet or NumPy file, or a pattern for several shards. From Python it
-    may also be an array, an (images, labels) pair, a DataFrame or a torch dataset.
+    may also be an array, an (images, labels) pair, a DataFrame or a torch dataset. An image of several classes comes
+    once for each.
     """
     if not 1 <= size <= 1024:
         raise OdstError(f"The size must be from 1 to 1024, not {size}.")
@@ -34,7 +35,7 @@ def read_images(path: Any, size: int = 32) -> Images:
 
 
 def _read(path: Any, framing: Framing) -> Images:
-    images = read_source(path, framing)
+    images = read_labelled(path, framing)
     for note in images.notes:
         say(note)
     return images
@@ -43,7 +44,8 @@ def _read(path: Any, framing: Framing) -> Images:
 def inspect(path: Any) -> dict[str, Any]:
     """What a source holds: its number of images, that of each class, and every skipped file with the reason."""
     images = _read(path, Framing(keep_pixels=False))  # A later run on a frozen backbone then finds it read.
-    return {"images": len(images), "classes": images.counts(), "skipped": [entry._asdict() for entry in images.skipped]}
+    skipped = [entry._asdict() for entry in images.skipped]
+    return {"images": len(images.once()), "classes": images.counts(), "skipped": skipped}
 
 
 def check_not_input(out: str | Path | None, *sources: Any) -> None:
@@ -101,7 +103,7 @@ def duplicates(path: Any, against: Any, out: str | Path | None = None, *, close:
     Both are compared at 32x32, and the nearest come first. `close` adds the distinct pairs within 2000/255.
     """
     check_not_input(out, path, against)
-    images, others = read_images(path), read_images(against)
+    images, others = read_images(path).once(), read_images(against).once()
     tell_skipped(images.skipped + others.skipped, out)
     if not len(images) or not len(others):
         raise OdstError(f"Found no images to {'compare against' if len(images) else 'check'}. Check the path.")

@@ -136,12 +136,13 @@ def test_a_table_says_which_column_it_used_and_takes_another(capsys):
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
-def test_a_list_of_labels_is_no_class_name(kind, capsys):
+def test_a_list_of_labels_is_no_class_name(kind):
     save(*(names := ["a.jpg", "b.jpg", "c.jpg"]))
     images = names if kind == "csv" else [Path(name).read_bytes() for name in names]
     table = pd.DataFrame({"image": images, "labels": [["jay"], ["jay", "owl"], []]})
     getattr(table, f"to_{kind}")(f"t.{kind}", index=False)
-    assert list(labels_of(f"t.{kind}").values()) == ["jay", None, None] and "several labels" in capsys.readouterr().out
+    assert odstkit.inspect(f"t.{kind}") == {"images": 3, "classes": {"jay": 2, "owl": 1}, "skipped": []}
+    assert odstkit.read_images(table).labels.tolist() == [0, 0, 1, -1]
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,6 @@ def test_absolute_paths_and_a_missing_file():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (table(rows=[*ROWS, ["img/a.png", "other"]]), "'007' in row 2 and as 'other' in row 6"),
         (table(rows=[["z.png", "x"]]), r"set/z\.png does not exist"),
         (table(rows=[["img/a.png", "robin"], ["img/d.png", "Robin"]]), "'robin' in row 2 and 'Robin' in row 3"),
         (table(("what", "which")), "no header with 'path'"),

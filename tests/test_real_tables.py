@@ -4,11 +4,12 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-from test_ordinary_inputs import labels_of, save
+from test_ordinary_inputs import SMALL, fill, labels_of, save
 
 import odstkit
 from odstkit import LabelStore, OdstError
 from odstkit.data import tables
+from odstkit.labels.tables import read_answers
 
 FOX, DEER = "site/0.jpg", "site/1.jpg"
 
@@ -56,6 +57,39 @@ def test_an_ending_that_leaves_a_doubt_matches_nothing(rows, wanted):
     assert labels_of(table("path,label", *rows)) == wanted
 
 
+ANIMALS = ["set/0.jpg,fox", "set/1.jpg,fox", "set/2.jpg,deer", "set/0.jpg,deer", "set/0.jpg,", "set/0.jpg,fox"]
+
+
+def test_a_photo_in_two_rows_is_of_both_classes():
+    fill("set", "pool")
+    source = table("path,species", *ANIMALS)
+    labelled = odstkit.load_task(labelled=source, pool="pool", **SMALL).labelled
+    assert odstkit.inspect(source) == {"images": 3, "classes": {"deer": 2, "fox": 2}, "skipped": []}
+    assert labelled.ids == ["set/0.jpg", "set/0.jpg", "set/1.jpg", "set/2.jpg"]
+    assert labelled.labels.tolist() == [1, 0, 1, 0]
+    assert len(labelled.shards[0]) == 3
+
+
+def test_so_it_is_in_a_metadata_table():
+    fill("set")
+    Path("set/metadata.csv").write_text("\n".join(["file_name,label", *ANIMALS]).replace("set/", ""))
+    assert odstkit.inspect("set") == {"images": 4, "classes": {"deer": 2, "fox": 2}, "skipped": []}
+
+
+def test_a_pool_holds_such_a_photo_once():
+    fill("set", "known/a", "known/b")
+    task = odstkit.load_task(labelled="known", pool=table("path,species", *ANIMALS), **SMALL)
+    assert task.pool.ids == ["set/0.jpg", "set/1.jpg", "set/2.jpg"]
+
+
+def test_a_manifest_draws_such_a_photo_for_one_set_only():
+    fill("set")
+    table("path,species", *ANIMALS)
+    draws = 'labelled = [{source = "t", only = ["fox"]}]\npool = [{source = "t"}]'
+    Path("m.toml").write_text(f'format = 1\n{draws}\nsources.t = {{path = "./t.csv"}}')
+    assert odstkit.load_task("m.toml", **SMALL).pool.ids == ["t/set/2.jpg"]
+
+
 def test_a_table_past_the_limit_of_rows_is_refused_before_it_is_held(monkeypatch):
     monkeypatch.setattr(tables, "MAX_ROWS", 200_000)
     table("path,label", *["a.jpg,cat"] * 200_000)
@@ -87,6 +121,14 @@ def imported(*lines):
 )
 def test_typed_answers_are_read_like_a_table_of_images(lines):
     assert [answer[:3] for answer in imported(*lines)] == [(FOX, "relevant", "fox"), (DEER, "relevant", "roe deer")]
+
+
+@pytest.mark.parametrize("cells", [("fox,", "roe deer,"), ("yes,fox", "yes,roe deer")])
+def test_two_rows_may_confirm_one_photo_for_two_classes(cells):
+    save(f"pool/{FOX}")
+    path = Path(table("id,answer,class", *(f"{FOX},{each}" for each in cells)))
+    answers = read_answers(path, odstkit.read_images("pool"), ["fox", "roe deer"])
+    assert [answer.label.name for answer in answers] == ["fox", "roe deer"]
 
 
 def test_a_no_beside_a_class_is_about_that_class_alone():

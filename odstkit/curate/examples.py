@@ -14,7 +14,7 @@ from odstkit.data import Framing, Images
 from odstkit.data.images import join
 from odstkit.data.names import known_as
 from odstkit.data.originals import as_file, originals
-from odstkit.data.readers import read_source
+from odstkit.data.readers import read_labelled, read_source
 from odstkit.data.readers.folders import is_image
 from odstkit.data.readers.metadata import check_labels
 from odstkit.data.shard import FORMAT
@@ -47,7 +47,7 @@ def read_examples(like: Any, framing: Framing, quietly: bool = False) -> dict[st
                 say(f"Examples outside any class are left out: {loose:,}.")
             groups = {each: images.subset(images.labels == label) for label, each in enumerate(images.classes)}
         else:
-            groups = {name_of(source) if name is None else name: images}
+            groups = {name_of(source) if name is None else name: images.once()}
         for each, group in groups.items():
             if len(group):
                 found.setdefault(known_as(class_name(each), found) or class_name(each), []).append(group.unlabelled())
@@ -72,7 +72,7 @@ def _is_paths(value: Any) -> bool:
 
 def _read(source: Any, framing: Framing) -> Images:
     single = isinstance(source, bytes | Image.Image) or (getattr(source, "ndim", 0) == 3 and source.shape[-1] in (3, 4))
-    images = read_source([source] if single else source, framing)
+    images = read_labelled([source] if single else source, framing)
     where = source if isinstance(source, str | Path) else "what was given"
     if not len(images):
         reason = "".join(f" {path} was skipped: {why}." for path, why in images.skipped[:1])

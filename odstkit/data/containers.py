@@ -29,6 +29,7 @@ class Entry(NamedTuple):
 @dataclass
 class Listing:
     entries: list[Entry] = field(default_factory=list)
+    """An image of several classes has one for each, in a row."""
     skipped: list[Skipped] = field(default_factory=list)
     classes: Sequence[str] | None = None
     """The source's own order of classes, if it has one."""

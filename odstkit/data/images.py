@@ -175,6 +175,13 @@ class Images:
         """By row numbers, or by a mask."""
         return replace(self, index=self.index[rows], labels=self.labels[rows])
 
+    def once(self) -> Images:
+        """A photo of several classes has a row for each, one after another. This keeps the first."""
+        if len(self.classes) < 2:
+            return self
+        again = np.flatnonzero((self.index[1:] == self.index[:-1]) & (self.labels[1:] != self.labels[:-1])) + 1
+        return self.subset(np.delete(np.arange(len(self)), again)) if len(again) else self
+
     def unlabelled(self) -> Images:
         return replace(self, labels=np.broadcast_to(np.int32(UNLABELLED), len(self)), classes=())
 

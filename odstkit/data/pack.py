@@ -56,7 +56,7 @@ def pack(container: Container, framing: Framing, listing: Listing | None = None)
     with FileLock(home / ".lock"):
         _remove_damage(home)
         shards, known = _contents(home)
-        new = [entry for entry in entries if entry[:2] not in known]
+        new = list({entry.name: entry for entry in entries if entry[:2] not in known}.values())
         unreadable = _append(home, new, container, packing, ranges) if new else {}
         if new:
             shards, known = _contents(home)

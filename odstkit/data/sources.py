@@ -11,14 +11,14 @@ from odstkit.data import catalogue, digits
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images
 from odstkit.data.manifest import Manifest
-from odstkit.data.readers import public_arrays, public_photos, read_source
+from odstkit.data.readers import public_arrays, public_photos, read_labelled
 from odstkit.data.readers.cifar import read_cifar
 from odstkit.errors import OdstError, unknown
 from odstkit.validation import convert
 
 
 def read_files(root: Path, framing: Framing, path: str) -> Images:
-    return read_source(root / Path(path).expanduser(), framing)
+    return read_labelled(root / Path(path).expanduser(), framing)
 
 
 READERS: dict[str, Callable[..., Images]] = {
@@ -54,7 +54,7 @@ class Source(NamedTuple):
 
     def read(self, root: Path, framing: Framing) -> Images:
         images = READERS[self.reader](root, framing, **self.options).prefixed(f"{self.name}/")
-        return images if self.labels else images.unlabelled()
+        return images if self.labels else images.once().unlabelled()
 
 
 class Need(NamedTuple):

@@ -87,6 +87,8 @@ def draw_task(table: Mapping[str, Any], root: Path, framing: Framing, seed: int 
             images, left = source(draw.source)
             rows = choose(images, draw, left, seed, role)
             left[rows] = False
+            if images.once() is not images:  # A photo of several classes must not be drawn again as another.
+                left[np.isin(images.index, images.index[rows])] = False
             kept = [name for name in map(as_text, draw.only or images.classes) if name not in draw.without]
             part = images.subset(rows).relabelled(kept)
             if draw.without_duplicates_of:
@@ -101,16 +103,17 @@ def draw_task(table: Mapping[str, Any], root: Path, framing: Framing, seed: int 
             raise OdstError(f"The {role} set draws images without labels. Name its classes with `only`.")
         return images
 
+    def outliers(role: str, draws: Sequence[Draw]) -> Images:
+        return drawn(role, draws).once().unlabelled()
+
     labelled = known("labelled", manifest.labelled)
     validation, test = (
         in_classes(known(role, draws), labelled.classes, role) if draws else None
         for role, draws in (("validation", manifest.validation), ("test", manifest.test))
     )
-    ood_tests = {
-        name: drawn(f"OOD-test {name!r}", draws).unlabelled() for name, draws in manifest.ood_test.items() if draws
-    }
-    ood_validation = drawn("OOD-validation", manifest.ood_validation).unlabelled() if manifest.ood_validation else None
-    pool = drawn("pool", manifest.pool)
+    ood_tests = {name: outliers(f"OOD-test {name!r}", draws) for name, draws in manifest.ood_test.items() if draws}
+    ood_validation = outliers("OOD-validation", manifest.ood_validation) if manifest.ood_validation else None
+    pool = drawn("pool", manifest.pool).once()
 
     held_out = [images for images in (validation, test, ood_validation, *ood_tests.values()) if images is not None]
     parts = [images.hashes_at(rows) for images in held_out for rows in images.blocks()]

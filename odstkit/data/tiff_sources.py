@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from itertools import groupby
+from itertools import groupby, product
 
 import numpy as np
 from PIL import Image
@@ -30,10 +30,10 @@ def surveyed(container: Container, entries: list[Entry]) -> tuple[list[Entry], t
     if not tiffs:
         return entries, {}
     surveys = _surveys(container, tiffs)
-    paged = []
-    for entry in entries:
-        more_pages = surveys[entry.name].more_pages if entry.name in surveys else []
-        paged += [entry, *(entry._replace(name=f"{entry.name}{PAGE}{index + 1}") for index in more_pages)]
+    paged: list[Entry] = []
+    for name, group in groupby(entries, lambda entry: entry.name):
+        pages = [f"{name}{PAGE}{index + 1}" for index in (surveys[name].more_pages if name in surveys else [])]
+        paged += [entry._replace(name=page) for page, entry in product([name, *pages], group)]
     return paged, tiff.widest(survey.ranges for survey in surveys.values())
 
 
@@ -43,7 +43,7 @@ def _surveys(container: Container, entries: list[Entry]) -> dict[str, tiff.Surve
     saved = {}
     with suppress(Damaged):
         saved = read_json(path)
-    new = [entry for entry in entries if saved.get(entry.name, [None])[0] != entry.stamp]
+    new = list({entry.name: entry for entry in entries if saved.get(entry.name, [None])[0] != entry.stamp}.values())
     if new:
         found = in_parallel(_survey, container.read([entry.name for entry in new]))
         with progress(f"Measuring the TIFF files of {container.path.name}", len(new), "files") as bar:

@@ -14,7 +14,7 @@ from odstkit.data.decode import Framing
 from odstkit.data.images import Images, join
 from odstkit.data.manifest import read_manifest
 from odstkit.data.names import name_key
-from odstkit.data.readers import read_source
+from odstkit.data.readers import read_labelled
 from odstkit.data.readers.columns import split_source
 from odstkit.data.readers.metadata import check_labels
 from odstkit.data.shard import as_text, content_hash
@@ -88,11 +88,14 @@ class _Builder:
         self.left_out: list[Copy] = []
 
     def read(self, role: str) -> Images:
-        images = self.read_so_far[role] = read_source(self.sources[role], self.framing)
+        images = self.read_so_far[role] = read_labelled(self.sources[role], self.framing)
         if not len(images):
             reason = "".join(f" {path} was skipped: {why}." for path, why in images.skipped[:1])
             raise OdstError(f"Found no images for the {role} set in {self.paths.get(role, 'its source')}.{reason}")
         return images
+
+    def unlabelled(self, role: str) -> Images:
+        return self.read(role).once().unlabelled()
 
     def known_sets(self) -> dict[str, Images]:
         """The labelled images, and any validation and test images: from their own sources, or else from its splits."""
@@ -185,8 +188,8 @@ def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near
     elif "validation" not in sets:
         held = split(sets["labelled"], copies=copies)
         sets |= {"labelled": sets["labelled"].subset(~held), "validation": sets["labelled"].subset(held)}
-    sets |= {role: builder.read(role).unlabelled() for role in ("ood_validation", "ood_test") if role in sources}
-    pool = builder.read("pool").unlabelled()
+    sets |= {role: builder.unlabelled(role) for role in ("ood_validation", "ood_test") if role in sources}
+    pool = builder.unlabelled("pool")
     ranges = widest(images.ranges for images in builder.read_so_far.values())
     if ranges != framing.ranges:  # All sets share one scale, and the task keeps it for images that come later.
         return user_task(sources, replace(framing, ranges=ranges), copies)
@@ -197,7 +200,7 @@ def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near
 
     origin = {
         "sources": {role: str(Path(sources[role]).expanduser().absolute()) for role in builder.paths},
-        "seen": {role: state_of(images) for role, images in builder.read_so_far.items()},
+        "seen": {role: state_of(images.once()) for role, images in builder.read_so_far.items()},
     }
     reading_notes = dict.fromkeys(note for images in builder.read_so_far.values() for note in images.notes)
     return Task(

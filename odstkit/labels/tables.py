@@ -5,7 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from odstkit.data import Images
+from odstkit.data.identity import shows
 from odstkit.data.names import known_as, name_key
 from odstkit.data.paths import by_ending
 from odstkit.data.readers.columns import LABEL_HEADERS, PATH_HEADERS, file_columns, joined, label_column
@@ -37,7 +40,7 @@ WORDS = {
 def write_answers(path: Path, answers: Iterable[Answer]) -> None:
     rows = (
         (f"h{label.hash:016x}", *label[1:], sought and json.dumps(sorted(sought), ensure_ascii=False), int(marked))
-        for label, sought, marked in answers
+        for label, sought, marked, *_ in answers
     )
     write_csv(path, HEADER, rows)
 
@@ -45,21 +48,21 @@ def write_answers(path: Path, answers: Iterable[Answer]) -> None:
 def read_answers(path: Path, pool: Images | None, classes: Sequence[str]) -> list[Answer]:
     rows = _read_rows(path, pool, classes)
     images = _pool_images(pool, {row["id"] for _, row in rows if not row["hash"]}, path.parent)
-    found: dict[tuple[object, ...], tuple[int, Answer]] = {}
-    about: dict[tuple[object, ...], tuple[int, Answer]] = {}
+    answers: dict[tuple[object, ...], Answer] = {}
+    said: dict[tuple[object, ...], tuple[int, str]] = {}
     for number, row in rows:
         try:
             answer = _answer(row | images.get(row["id"], {}) if not row["hash"] else row, classes)
             label = answer.label
-            before = [found.setdefault((label.hash, label.drawn, *answer[1:]), (number, answer))]
-            if not row["hash"]:  # A yes and a no about one class differ in what was sought.
-                before.append(about.setdefault((label.hash, label.drawn, label.name), (number, answer)))
-            others = [first for first, earlier in before if earlier.label[2:] != label[2:]]
-            if others:
-                raise ValueError(f"contradicts row {others[0]}. Correct it")
+            questions = [answer[1:]] if row["hash"] else [answer[1:], label.name]
+            for question in questions:
+                first, earlier = said.setdefault((label.hash, label.drawn, question), (number, label.answer))
+                if earlier != label.answer:
+                    raise ValueError(f"contradicts row {first}. Correct it")
+            answers.setdefault((label.hash, *label[2:], *answer[1:]), answer)
         except ValueError as problem:
             raise OdstError(f"Row {number} of {path} {problem}; nothing was imported.") from None
-    return [answer for _, answer in found.values()]
+    return list(answers.values())
 
 
 def _read_rows(path: Path, pool: Images | None, classes: Sequence[str]) -> list[Row]:
@@ -103,13 +106,15 @@ def _pool_images(pool: Images | None, paths: set[str], folder: Path) -> dict[str
     ids = (id for rows in pool.blocks() for id in pool.ids_at(rows))
     matched = {path: names[0] for path, names in by_ending(paths, ids).items() if len(names) == 1}
     wanted = {*matched.values(), *paths}
-    pairs = (pair for rows in pool.blocks() for pair in zip(pool.ids_at(rows), pool.hashes_at(rows), strict=True))
-    hashes = {id: int(content) for id, content in pairs if id in wanted}
+    rows = {id: row for block in pool.blocks() for row, id in enumerate(pool.ids_at(block), block[0]) if id in wanted}
+    places = np.array(list(rows.values()), np.int64)
+    hashes = dict(zip(rows, pool.hashes_at(places).tolist(), strict=True))
+    pictures = dict(zip(rows, pool.pictures_at(places).tolist(), strict=True))
     matched |= {path: path for path in paths if path in hashes}
 
     def is_another_file(path: str, id: str) -> bool:
         content = None if path == id else read_file(folder / path)
-        return isinstance(content, bytes) and content_hash(content) != hashes[id]
+        return isinstance(content, bytes) and content_hash(content) != hashes[id] and not shows(content, pictures[id])
 
     return {
         path: {"id": id, "hash": f"{hashes[id]:016x}"} for path, id in matched.items() if not is_another_file(path, id)
@@ -153,8 +158,9 @@ def _answer(row: dict[str, str], classes: Sequence[str]) -> Answer:
             f"was answered while {some(sorted(sought))} were sought, and the task has none of those classes. "
             "If they were renamed, attach their label store instead"
         )
-    if answer == "no":  # Beside a class, it says nothing of the others.
-        answer, sought = "ood", sought or (frozenset([name]) if name else None)
+    if answer in ("no", "unsure") and name and not row["sought"]:  # Beside a class, it says nothing of the others.
+        sought = frozenset([name])
+    answer = "ood" if answer == "no" else answer
     marked = plain(row["marked"]) not in ("0", "false", "no")
     return Answer(Label(int(content[1], 16), row["id"], drawn, answer, name), sought, marked)
 

@@ -32,6 +32,12 @@ BUNDLES = (*archives.ENDINGS, ".parquet", ".npy", ".npz")
 
 
 def read_source(source: Any, framing: Framing) -> Images:
+    """Each image once."""
+    return read_labelled(source, framing).once()
+
+
+def read_labelled(source: Any, framing: Framing) -> Images:
+    """Each image once for each of its classes."""
     if isinstance(source, Images):
         return source
     if isinstance(source, str | PathLike):

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -98,12 +98,9 @@ def label_column(table: str, header: Sequence[str], chosen: Mapping[str, str]) -
     return found[0], f"Labels come from the column {first!r}, and not {some(others)}. {choice}"
 
 
-def single_labels(cells: Iterable[Any]) -> tuple[list[Any], list[str]]:
-    """Cells that may be lists of labels, as one label or None each, and a note if any had several."""
-    lists = [_as_list(cell) for cell in cells]
-    several = sum(len(each) > 1 for each in lists)
-    note = f"Images with a list of several labels count as unlabelled, since an image has one class: {several:,}."
-    return [each[0] if len(each) == 1 else None for each in lists], [note] if several else []
+def labels_in(cell: Any) -> list[Any]:
+    """The labels of a cell that may hold a list of them. An empty list gives one None."""
+    return _as_list(cell) or [None]
 
 
 def _as_list(cell: Any) -> list[Any]:

@@ -31,12 +31,15 @@ def with_metadata(listing: Listing, folder: Path, chosen: dict[str, str]) -> Lis
         listing.notes += [note.replace(f"{skipped.path}#", f"{folder.name}#") for note in found.notes]
         listing.skipped += [Skipped(start + path, reason) for path, reason in found.skipped]
         if candidates(sheet.header, LABEL_HEADERS, chosen.get("label")):
-            labels = {start + entry.name: entry.label for entry in found.entries}
-            listing.classes = None
-            listing.entries = [
-                entry._replace(label=labels.get(entry.name)) if entry.name.startswith(start) else entry
+            labels: dict[str, list[str | None]] = {}
+            for entry in found.entries:
+                labels.setdefault(start + entry.name, []).append(entry.label)
+            entries = (
+                entry._replace(label=label)
                 for entry in listing.entries
-            ]
+                for label in (labels.get(entry.name, [None]) if entry.name.startswith(start) else [entry.label])
+            )
+            listing.classes, listing.entries = None, list(dict.fromkeys(entries))
     return listing
 
 

@@ -19,7 +19,7 @@ from odstkit.data.decode import Framing
 from odstkit.data.images import Images
 from odstkit.data.pack import pack
 from odstkit.data.readers.arrays import converter, label_name
-from odstkit.data.readers.columns import COLUMNS, label_column, single_labels
+from odstkit.data.readers.columns import COLUMNS, label_column, labels_in
 from odstkit.data.readers.folders import Folder
 from odstkit.data.readers.tables import listing_of_table
 from odstkit.data.tables import Table, match_header
@@ -94,7 +94,8 @@ def read_items(items: Any, framing: Framing, labels: Any = None) -> Images:
                 key.update(f"{row}{stored.shape}".encode() + stored.tobytes())
             except OSError as error:
                 places[str(row)] = error
-            listing.entries.append(Entry(str(row), "", label_name(label if labels is None else labels[row], names)))
+            named = (label_name(each, names) for each in ([label] if labels is None else labels_in(labels[row])))
+            listing.entries += [Entry(str(row), "", name) for name in dict.fromkeys(named)]
             bar.update()
         spool = Spool(cache_root() / "memory" / key.hexdigest() / "dataset", file, places, tiffs)
         return pack(spool, framing, listing)
@@ -132,16 +133,15 @@ def read_frame(frame: Any, framing: Framing) -> Images:
         raise OdstError(f"The DataFrame has the columns {some(frame.columns)}. Call one of them 'path' or 'image'.")
     cells, label = frame.astype(object).where(frame.notna(), None), label_column("", header, {})[0]
     images = cells.iloc[:, places["path"]].tolist()
-    labels, notes = single_labels([None] * len(images) if label is None else cells.iloc[:, label].tolist())
-    if label is not None:
-        notes.append(f"The DataFrame's labels come from its column {header[label]!r}.")
+    labels = [None] * len(images) if label is None else cells.iloc[:, label].tolist()
+    notes = [] if label is None else [f"The DataFrame's labels come from its column {header[label]!r}."]
     if not all(isinstance(image, str | PathLike | None) for image in images):
         found = read_items(images, framing, labels)
         return replace(found, notes=(*notes, *found.notes))
     rows = [[str(cell) if isinstance(cell, str | PathLike | int) else "" for cell in row] for row in cells.to_numpy()]
     if label is not None:
-        for row, name in zip(rows, labels, strict=True):
-            row[label] = label_name(name) or ""
+        for row, cell in zip(rows, labels, strict=True):
+            row[label] = str([label_name(each) or "" for each in labels_in(cell)])
     sheet = Table("The DataFrame", header, list(enumerate(rows)))
     listing = listing_of_table(sheet, Path.cwd(), "the DataFrame", {}, search=False)
     return pack(Folder(Path.cwd()), framing, replace(listing, notes=notes))

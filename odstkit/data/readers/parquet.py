@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from odstkit.data.containers import Container, Content, Entry, Listing
 from odstkit.data.readers.arrays import label_name
-from odstkit.data.readers.columns import PATH_HEADERS, label_column, single_labels
+from odstkit.data.readers.columns import PATH_HEADERS, label_column, labels_in
 from odstkit.data.readers.folders import read_file
 from odstkit.data.tables import plain
 from odstkit.errors import OdstError, some
@@ -51,9 +51,10 @@ class Parquet(Container):
         feature = described.get("info", {}).get("features", {}).get(column, {})
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)  # A list of labels.
         names, version = feature.get("names"), stamp(self.path)
-        labels, notes = single_labels(file.read([column])[0].to_pylist() if column else [None] * file.metadata.num_rows)
-        entries = [Entry(str(row), version, label_name(label, names)) for row, label in enumerate(labels)]
-        return Listing(entries, [], names, [note, *notes] if header else [])
+        cells = file.read([column])[0].to_pylist() if column else [None] * file.metadata.num_rows
+        labels = ((row, label) for row, cell in enumerate(cells) for label in labels_in(cell))
+        entries = [Entry(str(row), version, label_name(label, names)) for row, label in labels]
+        return Listing(list(dict.fromkeys(entries)), [], names, [note] if header else [])
 
     def read(self, names: Sequence[str]) -> Iterator[Content]:
         file, image = self._open()

@@ -86,13 +86,16 @@ def listing_of_table(sheet: Table, folder: Path, table: str, chosen: Mapping[str
     used = " and ".join(repr(sheet.header[place]) for place in places.values())
     label, note = columns.label_column(table, sheet.header, chosen)
     rows = sheet.pick(places if label is None else places | {"label": label})
-    labels, notes = columns.single_labels(row.get("label") for _, row in rows)
-    names = class_names(set(filter(None, labels)))
-    pairs = zip(rows, labels, strict=True)
-    rows = [(number, {"path": columns.joined(row), "label": names.get(name, "")}) for (number, row), name in pairs]
+    labels = {cell: columns.labels_in(cell) for cell in {row.get("label") for _, row in rows}}
+    names = class_names({name for each in labels.values() for name in each if name})
+    rows = [
+        (number, {"path": columns.joined(row), "label": names.get(name, "")})
+        for number, row in rows
+        for name in labels[row.get("label")]
+    ]
     if sheet.typed:
         _check_letter_case(rows, table)
-    return replace(_listing(rows, files, table), notes=[f"{table}: files come from {used}. {note}", *notes])
+    return replace(_listing(rows, files, table), notes=[f"{table}: files come from {used}. {note}"])
 
 
 def _check_letter_case(rows: list[Row], table: str) -> None:
@@ -108,10 +111,10 @@ def _check_letter_case(rows: list[Row], table: str) -> None:
 
 def _listing(rows: list[Row], files: Files, table: str) -> Listing:
     folder, listing, missing = files.folder, Listing(), []
-    first: dict[Path, tuple[int, str | None]] = {}
+    labels: dict[Path, list[str]] = {}
     found = files.find({row["path"] for _, row in rows})
     for number, row in rows:
-        written, label = row["path"], row["label"] or None
+        written, label = row["path"], row["label"]
         if is_clutter(Path(written).name):
             continue
         matches = found[written]
@@ -119,14 +122,12 @@ def _listing(rows: list[Row], files: Files, table: str) -> Listing:
             missing.append(written)
             problem = "several files have that name" if matches else "the file is missing" if written else "no path"
             listing.skipped.append(Skipped(as_text(written), f"row {number} of {table}: {problem}"))
-        elif (file := matches[0]) not in first:
-            first[file] = number, label
-            listing.entries.append(Entry(file.as_posix(), stamp(folder / file), label))
-        elif first[file][1] != label:
-            raise OdstError(
-                f"{table} labels {written} as {first[file][1]!r} in row {first[file][0]} and as {label!r} in row "
-                f"{number}. Remove one of the rows."
-            )
+        else:
+            labels.setdefault(matches[0], []).append(label)
+    for file, given in labels.items():
+        version, classes = stamp(folder / file), list(dict.fromkeys(filter(None, given)))
+        listing.entries += [Entry(file.as_posix(), version, name) for name in classes or [None]]
+    listing.skipped = list(dict.fromkeys(listing.skipped))
     if missing and not listing.entries:
         remedy = "Put the table in a folder that holds the images, and give enough of each path to tell them apart."
         raise OdstError(
