@@ -26,9 +26,9 @@ pillow_heif.register_heif_opener()
 
 def write(name, seed, tag=""):
     Path("set").mkdir(exist_ok=True)
-    exif = Image.Exif()
+    exif, options = Image.Exif(), {"enc_params": {"preset": "ultrafast"}, "speed": 10, "max_threads": 1}
     exif[ExifTags.Base.ImageDescription] = tag
-    photo(0, seed).resize((320, 280)).save(f"set/{name}", exif=exif.tobytes(), thumbnails=[160])
+    photo(0, seed).resize((168, 160)).save(f"set/{name}", exif=exif.tobytes(), thumbnails=[144], **options)
 
 
 def keys(images):

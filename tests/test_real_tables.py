@@ -144,6 +144,7 @@ def test_a_no_beside_a_class_is_about_that_class_alone():
         (["id,answer,class", f"{FOX},yes,fox", f"{FOX},no,fox"], "contradicts row 2"),
         (["id,answer", "other/0.jpg,yes"], "not the path of one image"),
         (["id,answer", "elsewhere/site/0.jpg,yes"], "not the path of one image"),
+        (["path,right?,class", f"{FOX},no,fox"], "'right.' .* may hold the answers"),
         (["id,label,confidence", f"{FOX},fox,0.4"], "no column called 'answer'"),
     ],
 )

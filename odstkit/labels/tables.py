@@ -78,6 +78,8 @@ def _read_rows(path: Path, pool: Images | None, classes: Sequence[str]) -> list[
     named = _class_column(sheet, classes, set(places.values()))
     if "answer" not in places and (named is None or match_header(sheet.header, SCORES)):
         raise OdstError(f"{path} has no column called 'answer'. Add one, with yes, no or a class in each row.")
+    if "answer" not in places:
+        _check_no_other_answers(sheet, {named, *places.values()})
     if named is not None:
         places["class" if "answer" in places else "answer"] = named
     rows = (
@@ -85,6 +87,17 @@ def _read_rows(path: Path, pool: Images | None, classes: Sequence[str]) -> list[
         for number, row in sheet.pick(places)
     )
     return [(number, row | {"id": joined(row)}) for number, row in rows if row["answer"]]
+
+
+def _check_no_other_answers(sheet: Table, taken: set[int | None]) -> None:
+    """A class alone confirms its image, which would be wrong beside a "no" under a heading that is not known."""
+    for place in sorted(set(range(len(sheet.header))) - taken):
+        meanings = {_meaning(cell, None, ())[0] for cell in {row[place] for _, row in sheet.rows} - {""}}
+        if None not in meanings and meanings - {"relevant"} and plain(sheet.header[place]) not in ("", *PATH_HEADERS):
+            raise OdstError(
+                f"The column {sheet.header[place]!r} of {sheet.name} may hold the answers. If it does, call it "
+                "'answer'. If not, give that name to the column of classes."
+            )
 
 
 def _class_column(sheet: Table, classes: Sequence[str], taken: set[int]) -> int | None:
