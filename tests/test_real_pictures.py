@@ -74,6 +74,12 @@ def test_a_wide_colour_profile_is_converted_to_srgb(kind):
     assert np.abs(np.asarray(decode(file.getvalue()), int) - shown).mean() < 4
 
 
+def test_so_is_that_of_an_image_in_memory():
+    shown = photo(0, 0)
+    found, wanted = odstkit.read_images([in_wide_colours(shown), shown])
+    assert np.abs(found.astype(int) - wanted).mean() < 4
+
+
 @pytest.mark.parametrize("profile", [SRGB, b"damaged"], ids=["sRGB", "damaged"])
 def test_another_profile_changes_nothing(profile):
     notes = []

@@ -10,12 +10,11 @@ from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from odstkit.data import tiff
-from odstkit.data.colour import to_rgb
 from odstkit.data.containers import Container, Content, Entry, Listing
-from odstkit.data.decode import Framing
+from odstkit.data.decode import Framing, as_viewed
 from odstkit.data.images import Images
 from odstkit.data.pack import pack
 from odstkit.data.readers.arrays import converter, label_name
@@ -43,7 +42,7 @@ def content_of(image: Any) -> bytes | np.ndarray:
     if isinstance(image, bytes):
         return image
     if isinstance(image, Image.Image):
-        return np.asarray(to_rgb(ImageOps.exif_transpose(image)))
+        return np.asarray(as_viewed(image.copy(), []))
     array = as_array(image)
     return converter(array[None])(array)
 
