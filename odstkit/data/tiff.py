@@ -11,8 +11,8 @@ SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 DEPTHS = (8, 10, 12, 14, 16)
 MAX_BYTES = 1 << 30
 PAGE_NOTE = "A TIFF document was read as one image a page"
-VALUES = ("odstkit", "values")
-"""Where an image's `info` has the values that it was scaled from. A file can set only keys that are texts."""
+VALUES = (-1, -1)
+"""The key under which an image's `info` has the values that it was scaled from. No file can set such a key."""
 
 Ranges = Mapping[str, list[float]]
 """The values that become black and white, for each type of number, such as {"uint16": [0, 4095]}."""

@@ -126,7 +126,7 @@ def _listing(rows: list[Row], files: Files, table: str) -> Listing:
             labels.setdefault(matches[0], []).append(label)
     for file, given in labels.items():
         version, classes = stamp(folder / file), list(dict.fromkeys(filter(None, given)))
-        listing.entries += [Entry(file.as_posix(), version, name) for name in classes or [None]]
+        listing.entries += [Entry(file.as_posix(), version, name or None) for name in classes or [""]]
     listing.skipped = list(dict.fromkeys(listing.skipped))
     if missing and not listing.entries:
         remedy = "Put the table in a folder that holds the images, and give enough of each path to tell them apart."
