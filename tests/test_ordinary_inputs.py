@@ -96,10 +96,10 @@ def test_loose_images_and_the_archives_beside_them_are_all_read():
 @pytest.mark.parametrize(
     ("values", "options", "note"),
     [
-        ((4095 * STEPS).astype(np.uint16), {}, "12 bits were scaled from 0 to 4,095"),
-        ((65535 * STEPS).astype(np.uint16), {"compression": "lzw"}, "16 bits"),
+        ((4095 * STEPS).astype(np.uint16), {}, "scaled from 0 to 4,095"),
+        ((65535 * STEPS).astype(np.uint16), {"compression": "lzw"}, "scaled from 0 to 65,535"),
         (STEPS, {}, "scaled from 0 to 1"),
-        (np.float32(40 * STEPS - 7), {}, "lowest to its highest"),
+        (np.float32(40 * STEPS - 7), {}, "scaled from -7 to 33"),
         (np.float32(np.dstack([STEPS] * 3)), {"photometric": "rgb"}, "scaled from 0 to 1"),
         (np.uint8([0 * STEPS, 255 * STEPS, 100 * STEPS]), {"imagej": True, "metadata": {"axes": "ZYX"}}, "stack"),
         (
@@ -136,12 +136,13 @@ def test_a_table_says_which_column_it_used_and_takes_another(capsys):
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
-def test_a_list_of_labels_is_no_class_name(kind, capsys):
+def test_a_list_of_labels_is_no_class_name(kind):
     save(*(names := ["a.jpg", "b.jpg", "c.jpg"]))
     images = names if kind == "csv" else [Path(name).read_bytes() for name in names]
     table = pd.DataFrame({"image": images, "labels": [["jay"], ["jay", "owl"], []]})
     getattr(table, f"to_{kind}")(f"t.{kind}", index=False)
-    assert list(labels_of(f"t.{kind}").values()) == ["jay", None, None] and "several labels" in capsys.readouterr().out
+    assert odstkit.inspect(f"t.{kind}") == {"images": 3, "classes": {"jay": 2, "owl": 1}, "skipped": []}
+    assert odstkit.read_images(table).labels.tolist() == [0, 0, 1, -1]
 
 
 @pytest.mark.parametrize(

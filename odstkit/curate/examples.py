@@ -12,12 +12,16 @@ from odstkit.curate.classes import class_name
 from odstkit.curate.pool import AnyEmbedder
 from odstkit.data import Framing, Images
 from odstkit.data.images import join
+from odstkit.data.names import known_as
 from odstkit.data.originals import as_file, originals
-from odstkit.data.readers import read_source
+from odstkit.data.readers import read_labelled, read_source
 from odstkit.data.readers.folders import is_image
+from odstkit.data.readers.metadata import check_labels
+from odstkit.data.shard import FORMAT
 from odstkit.data.user_task import name_of
+from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.errors import Damaged, OdstError
-from odstkit.files import atomic, read_arrays, write_arrays
+from odstkit.files import atomic, digest, read_arrays, write_arrays
 from odstkit.progress import say
 
 
@@ -36,15 +40,17 @@ def read_examples(like: Any, framing: Framing, quietly: bool = False) -> dict[st
         if images.skipped and not quietly:
             path, why = images.skipped[0]
             say(f"Files skipped among the examples: {len(images.skipped):,}, such as {path} ({why}).")
+        if name is None:
+            check_labels(images)
         if name is None and np.any(images.labels >= 0):
             if (loose := int(np.sum(images.labels < 0))) and not quietly:
                 say(f"Examples outside any class are left out: {loose:,}.")
             groups = {each: images.subset(images.labels == label) for label, each in enumerate(images.classes)}
         else:
-            groups = {name_of(source) if name is None else name: images}
+            groups = {name_of(source) if name is None else name: images.once()}
         for each, group in groups.items():
             if len(group):
-                found.setdefault(class_name(each), []).append(group.unlabelled())
+                found.setdefault(known_as(class_name(each), found) or class_name(each), []).append(group.unlabelled())
     return {name: join(groups) for name, groups in found.items()}
 
 
@@ -66,7 +72,7 @@ def _is_paths(value: Any) -> bool:
 
 def _read(source: Any, framing: Framing) -> Images:
     single = isinstance(source, bytes | Image.Image) or (getattr(source, "ndim", 0) == 3 and source.shape[-1] in (3, 4))
-    images = read_source([source] if single else source, framing)
+    images = read_labelled([source] if single else source, framing)
     where = source if isinstance(source, str | Path) else "what was given"
     if not len(images):
         reason = "".join(f" {path} was skipped: {why}." for path, why in images.skipped[:1])
@@ -96,13 +102,21 @@ class Examples:
 
     def __init__(self, search: Path, embedder: AnyEmbedder, framing: Framing) -> None:
         self.path, self.embedder, self.framing = search / "examples", embedder, framing
-        self._file = self.path / f".embeddings-{embedder.key}.npz"
+        given = isinstance(embedder, GivenEmbeddings)  # Those do not depend on how odstkit decodes an image.
+        key = embedder.key if given else digest(embedder.key, FORMAT, framing.ranges)
+        self._file = self.path / f".embeddings-{key}.npz"
         self._vectors: dict[int, np.ndarray] = {}
 
     def keep(self, images: Images) -> None:
         hashes = hashes_of(images)
         self._save(hashes, images)
         copy_originals(images, hashes, self.path)
+        self.name_copies(self.path, hashes, self.vectors(hashes))
+
+    def name_copies(self, folder: Path, hashes: list[int], vectors: np.ndarray) -> None:
+        """A file of embeddings knows images by their ids, which copies lose. This keeps those in `folder`."""
+        if isinstance(self.embedder, GivenEmbeddings):
+            self.embedder.name_copies(folder, {f"{each:016x}": row for each, row in zip(hashes, vectors, strict=True)})
 
     def images(self, hashes: list[int]) -> Images:
         """Their copies, in that order."""
@@ -132,4 +146,5 @@ class Examples:
             vectors = self.embedder.embed(images, "examples").take(np.arange(len(images)))
             self._vectors |= zip(hashes, vectors, strict=True)
             arrays = {"hashes": np.array(list(self._vectors), np.uint64), "vectors": list(self._vectors.values())}
-            write_arrays(self._file, arrays)
+            with suppress(OSError):  # The search may be on a read-only disk.
+                write_arrays(self._file, arrays)

@@ -29,11 +29,14 @@ class Entry(NamedTuple):
 @dataclass
 class Listing:
     entries: list[Entry] = field(default_factory=list)
+    """An image of several classes has one for each, in a row."""
     skipped: list[Skipped] = field(default_factory=list)
     classes: Sequence[str] | None = None
     """The source's own order of classes, if it has one."""
     notes: list[str] = field(default_factory=list)
     splits: list[tuple[str, str]] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    """The folders in it, empty ones too. Each ends with a slash."""
 
 
 @dataclass
@@ -63,6 +66,10 @@ class Container:
 
     def listing(self) -> Listing:
         raise NotImplementedError
+
+    def tiffs(self, entries: list[Entry]) -> list[Entry]:
+        """Those that are TIFF files."""
+        return [entry for entry in entries if entry.name[-5:].lower().endswith((".tif", ".tiff"))]
 
     def read(self, names: Sequence[str]) -> Iterator[Content]:
         """The content of each name. The names come in the order of the listing."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import TypeVar
 
@@ -14,8 +14,10 @@ import numpy as np
 from odstkit.data.containers import Skipped
 from odstkit.data.decode import Framing
 from odstkit.data.fetch import Part, decoded
+from odstkit.data.names import class_names, name_key
 from odstkit.data.shard import Shard, as_text
 from odstkit.data.thumbnails import Thumbnail, save_thumbnails, thumbnail_store
+from odstkit.data.tiff import Ranges, widest
 from odstkit.progress import progress
 
 T = TypeVar("T")
@@ -99,7 +101,7 @@ class Images:
                     (places[at : at + size], shard.take(local[at : at + size])) for at in range(0, len(local), size)
                 )
             else:
-                unpacked.setdefault(shard.framing, []).append((shard, places, local))
+                unpacked.setdefault(shard.decoding, []).append((shard, places, local))
         for framing, parts in unpacked.items():
             images = decoded(parts, framing.read)
             while batch := list(islice(images, size)):
@@ -109,6 +111,14 @@ class Images:
     def has_pixels(self) -> bool:
         return all(shard.has_pixels for shard in self.shards)
 
+    @property
+    def ranges(self) -> Ranges:
+        """The scale that its TIFF files of more than 8 bits were read on. Read other images on it to compare them."""
+        return widest(shard.meta.get("ranges", {}) for shard in self.shards)
+
+    def is_scaled_by(self, ranges: Ranges) -> bool:
+        return all(ranges[kind] == own for shard in self.shards for kind, own in shard.meta.get("ranges", {}).items())
+
     def reframed(self, framing: Framing) -> Images:
         """Images that are decoded on demand take this framing. Packed ones keep their own."""
         return replace(
@@ -117,18 +127,7 @@ class Images:
 
     def thumbnails(self, rows: np.ndarray) -> list[bytes | None]:
         """Small pictures in each photo's true shape. None where the packed pixels are the whole image."""
-        found, lost = self.gather(rows, Shard.thumbnails), []
-        for shard, places, local in self.by_shard(rows):
-            if not shard.has_pixels:
-                for place, value in zip(places, thumbnail_store().snapshot().read(shard.hashes(local)), strict=True):
-                    found[place] = None if value is None else Thumbnail.parse(value).picture
-                    lost += [place] if value is None else []
-        if lost:
-            again = dict(decoded(self.by_shard(np.asarray(rows)[lost]), Thumbnail.read))
-            save_thumbnails(self.hashes_at(np.asarray(rows)[lost]).tolist(), [again[at] for at in range(len(lost))])
-            for at, place in enumerate(lost):
-                found[place] = again[at].picture
-        return found
+        return self.gather(rows, _thumbnails)
 
     def ids_at(self, rows: np.ndarray) -> list[str]:
         return self.gather(rows, Shard.ids)
@@ -141,6 +140,10 @@ class Images:
     def hashes_at(self, rows: np.ndarray) -> np.ndarray:
         """uint64 content hashes, which depend on neither the name nor the size that an image is packed at."""
         return self._numbers(rows, Shard.hashes)
+
+    def pictures_at(self, rows: np.ndarray) -> np.ndarray:
+        """uint64 picture keys, which a new tag or date leaves alone. Shards before format 4 give content hashes."""
+        return self._numbers(rows, Shard.pictures)
 
     def pixel_keys(self, rows: np.ndarray) -> np.ndarray:
         """uint64 keys for what is computed from the images' pixels. They depend on content and framing alone."""
@@ -155,12 +158,12 @@ class Images:
     def blocks(self, size: int = BLOCK) -> Iterator[np.ndarray]:
         return (np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size))
 
-    def find(self, hashes: np.ndarray) -> np.ndarray:
-        """The rows whose content is among `hashes`, in order."""
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The rows whose content hash or picture key is among `keys`, in order."""
         found = [np.empty(0, np.int64)]
         with progress("Checking the images' content", len(self), "images") as bar:
-            for rows in self.blocks() if len(hashes) else ():
-                found.append(rows[np.isin(self.hashes_at(rows), hashes)])
+            for rows in self.blocks() if len(keys) else ():
+                found.append(rows[np.isin([self.hashes_at(rows), self.pictures_at(rows)], keys).any(axis=0)])
                 bar.update(len(rows))
         return np.concatenate(found)
 
@@ -172,13 +175,22 @@ class Images:
         """By row numbers, or by a mask."""
         return replace(self, index=self.index[rows], labels=self.labels[rows])
 
+    def once(self) -> Images:
+        """A photo of several classes has a row for each, one after another. This keeps the first."""
+        if len(self.classes) < 2:
+            return self
+        again = np.flatnonzero((self.index[1:] == self.index[:-1]) & (self.labels[1:] != self.labels[:-1])) + 1
+        return self.subset(np.delete(np.arange(len(self)), again)) if len(again) else self
+
     def unlabelled(self) -> Images:
         return replace(self, labels=np.broadcast_to(np.int32(UNLABELLED), len(self)), classes=())
 
     def relabelled(self, classes: Sequence[str]) -> Images:
         """Map the labels by name onto `classes`. An image of another class becomes unlabelled."""
-        number = {name: place for place, name in enumerate(classes)}
-        table = np.array([*(number.get(name, UNLABELLED) for name in self.classes), UNLABELLED], np.int32)
+        exact = {name: place for place, name in enumerate(classes)}
+        alike = {name_key(name): place for name, place in exact.items()}
+        places = (exact.get(name, alike.get(name_key(name), UNLABELLED)) for name in self.classes)
+        table = np.array([*places, UNLABELLED], np.int32)
         return replace(self, labels=table[self.labels], classes=tuple(classes))
 
     def prefixed(self, prefix: str) -> Images:
@@ -188,10 +200,38 @@ class Images:
         return replace(self, shards=shards, skipped=skipped, splits=splits)
 
 
+def _thumbnails(shard: Shard, rows: np.ndarray) -> Sequence[bytes | None]:
+    """Those that the cache has lost are made again."""
+    if shard.has_pixels:
+        return shard.thumbnails(rows)
+    keys = shard.thumbnail_keys(rows)
+    values = thumbnail_store(shard.format).snapshot().read(keys)
+    found = {place: Thumbnail.parse(value) for place, value in enumerate(values) if value is not None}
+    lost = np.flatnonzero([value is None for value in values])
+    if len(lost):
+        again = dict(decoded([(shard, lost, rows[lost])], partial(Thumbnail.read, ranges=shard.decoding.ranges)))
+        save_thumbnails(keys[list(again)].tolist(), list(again.values()), shard.format)
+        found |= again
+    return [found[place].picture for place in range(len(rows))]
+
+
+def new_and_gone(before: Images, now: Images) -> tuple[np.ndarray, np.ndarray]:
+    """A mask over `now` of the pictures that are new, and one over `before` of those that are gone."""
+
+    def absent(images: Images, others: Images) -> np.ndarray:
+        rows, theirs = np.arange(len(images)), np.arange(len(others))
+        pictures = images.pictures_at(rows)
+        same_file = np.isin(images.hashes_at(rows), others.hashes_at(theirs))
+        return ~np.isin(pictures, np.concatenate([others.pictures_at(theirs), pictures[same_file]]))
+
+    return absent(now, before), absent(before, now)
+
+
 def join(parts: Sequence[Images]) -> Images:
     """One set after another. Classes are matched by name, and keep their order if every part agrees on it."""
     orders = {part.classes for part in parts if part.classes}
-    classes = orders.pop() if len(orders) == 1 else class_order(name for order in orders for name in order)
+    names = class_names(name for order in orders for name in order)
+    classes = orders.pop() if len(orders) == 1 else class_order(names.values())
     starts = np.cumsum([0, *(sum(map(len, part.shards)) for part in parts)])
     return Images(
         shards=tuple(shard for part in parts for shard in part.shards),

@@ -13,10 +13,13 @@ from odstkit.data.copies import Rule, copies_of, copy_groups
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images, join
 from odstkit.data.manifest import read_manifest
-from odstkit.data.readers import read_source
+from odstkit.data.names import name_key
+from odstkit.data.readers import read_labelled
 from odstkit.data.readers.columns import split_source
+from odstkit.data.readers.metadata import check_labels
 from odstkit.data.shard import as_text, content_hash
 from odstkit.data.task import Copy, Task, in_classes
+from odstkit.data.tiff import widest
 from odstkit.errors import OdstError, some, unknown
 
 DEFAULTS = {"model": "facebook/dinov2-small", "purity": 0.9}
@@ -85,11 +88,14 @@ class _Builder:
         self.left_out: list[Copy] = []
 
     def read(self, role: str) -> Images:
-        images = self.read_so_far[role] = read_source(self.sources[role], self.framing)
+        images = self.read_so_far[role] = read_labelled(self.sources[role], self.framing)
         if not len(images):
             reason = "".join(f" {path} was skipped: {why}." for path, why in images.skipped[:1])
             raise OdstError(f"Found no images for the {role} set in {self.paths.get(role, 'its source')}.{reason}")
         return images
+
+    def unlabelled(self, role: str) -> Images:
+        return self.read(role).once().unlabelled()
 
     def known_sets(self) -> dict[str, Images]:
         """The labelled images, and any validation and test images: from their own sources, or else from its splits."""
@@ -110,6 +116,7 @@ class _Builder:
         return sets
 
     def with_classes(self, images: Images, role: str, classes: tuple[str, ...]) -> Images:
+        check_labels(images)
         if not np.any(images.labels >= 0):
             if len(classes) > 1 or (role in self.paths and not self.paths[role].is_dir() and not classes):
                 raise OdstError(
@@ -120,7 +127,8 @@ class _Builder:
             images = replace(images, labels=np.zeros(len(images), np.int32), classes=one)
         images = self.without(images, images.labels < 0, f"Images without a class, left out of the {role} set")
         present = tuple(name for name, count in images.counts().items() if count)
-        if empty := [name for name in classes or images.classes if name not in present]:
+        keys = set(map(name_key, present))
+        if empty := [name for name in classes or images.classes if name_key(name) not in keys]:
             ending = "." if classes else ", and is left out."
             self.notes.append(f"The class {some(empty)} has no {role} images{ending}")
         return in_classes(images, classes or present, role)
@@ -180,15 +188,19 @@ def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near
     elif "validation" not in sets:
         held = split(sets["labelled"], copies=copies)
         sets |= {"labelled": sets["labelled"].subset(~held), "validation": sets["labelled"].subset(held)}
-    sets |= {role: builder.read(role).unlabelled() for role in ("ood_validation", "ood_test") if role in sources}
+    sets |= {role: builder.unlabelled(role) for role in ("ood_validation", "ood_test") if role in sources}
+    pool = builder.unlabelled("pool")
+    ranges = widest(images.ranges for images in builder.read_so_far.values())
+    if ranges != framing.ranges:  # All sets share one scale, and the task keeps it for images that come later.
+        return user_task(sources, replace(framing, ranges=ranges), copies)
     note = "Copies of labelled, validation or test images, kept out of the pool"
-    pool = builder.without_copies("pool", builder.read("pool").unlabelled(), sets, note)
+    pool = builder.without_copies("pool", pool, sets, note)
     if builder.left_out:
         builder.notes.append("A run's copies.csv has each copy's match. --set copies=exact keeps all but exact ones.")
 
     origin = {
         "sources": {role: str(Path(sources[role]).expanduser().absolute()) for role in builder.paths},
-        "seen": {role: state_of(images) for role, images in builder.read_so_far.items()},
+        "seen": {role: state_of(images.once()) for role, images in builder.read_so_far.items()},
     }
     reading_notes = dict.fromkeys(note for images in builder.read_so_far.values() for note in images.notes)
     return Task(

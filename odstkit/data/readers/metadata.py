@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from odstkit.data.containers import Listing, Skipped
+from odstkit.data.images import Images
 from odstkit.data.readers.columns import COLUMNS, LABEL_HEADERS, candidates
 from odstkit.data.readers.tables import listing_of_table
-from odstkit.data.tables import MAX_BYTES, Table, match_header, open_table, plain
+from odstkit.data.tables import Table, check_size, match_header, open_table, plain
 from odstkit.errors import OdstError
 
 NAMES = ("metadata.csv", "metadata.jsonl")
@@ -30,20 +31,29 @@ def with_metadata(listing: Listing, folder: Path, chosen: dict[str, str]) -> Lis
         listing.notes += [note.replace(f"{skipped.path}#", f"{folder.name}#") for note in found.notes]
         listing.skipped += [Skipped(start + path, reason) for path, reason in found.skipped]
         if candidates(sheet.header, LABEL_HEADERS, chosen.get("label")):
-            labels = {start + entry.name: entry.label for entry in found.entries}
-            listing.classes = None
-            listing.entries = [
-                entry._replace(label=labels.get(entry.name)) if entry.name.startswith(start) else entry
+            labels: dict[str, list[str | None]] = {}
+            for entry in found.entries:
+                labels.setdefault(start + entry.name, []).append(entry.label)
+            entries = (
+                entry._replace(label=label)
                 for entry in listing.entries
-            ]
+                for label in (labels.get(entry.name, [None]) if entry.name.startswith(start) else [entry.label])
+            )
+            listing.classes, listing.entries = None, list(dict.fromkeys(entries))
     return listing
+
+
+def check_labels(images: Images) -> None:
+    """Where labels are wanted, a table that could not be read must not leave all of its images as one class."""
+    faults = [why for path, why in images.skipped if PurePosixPath(path).name.lower() in NAMES]
+    if faults and len(images.classes) < 2:
+        raise OdstError(f"{faults[0]} If it is not meant to label the images, rename it.")
 
 
 def _sheet(path: Path, chosen: dict[str, str]) -> Table:
     if path.suffix.lower() == ".csv":
         return open_table(path, {"path": [plain(chosen["path"])]} if "path" in chosen else COLUMNS, ["path"])
-    if path.stat().st_size > MAX_BYTES:
-        raise OdstError(f"{path} is larger than the limit of 1 GiB for a table. Split it, or use Parquet.")
+    check_size(path)
     try:
         lines = enumerate(path.read_bytes().splitlines(), 1)
         records = [(number, dict(json.loads(line))) for number, line in lines if line.strip()]
@@ -53,4 +63,4 @@ def _sheet(path: Path, chosen: dict[str, str]) -> Table:
     if "path" not in match_header(header, COLUMNS) and "path" not in chosen:
         raise OdstError(f"{path} has no key 'file_name'. Add one.")
     rows = [(number, ["" if row.get(key) is None else str(row[key]) for key in header]) for number, row in records]
-    return Table(str(path), header, rows)
+    return Table(str(path), header, rows, typed=False)
