@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from odstkit.labels.audit import Audit
     from odstkit.labels.store import LabelStore
     from odstkit.loading import load_task
+    from odstkit.merging import merge, unmerge
     from odstkit.methods.nsst import Nsst
     from odstkit.methods.odst import Odst
     from odstkit.runs.run import Run
     from odstkit.searching import find, grow
     from odstkit.selfcheck import check
+    from odstkit.sharing import share
     from odstkit.training.callbacks import TensorBoard
     from odstkit.training.method import Method, Relevance
     from odstkit.training.streams import Stream
@@ -55,15 +57,19 @@ __all__ = [
     "label_store",
     "list_manifests",
     "load_task",
+    "merge",
     "predict",
     "read_images",
     "report",
     "resume",
     "run",
+    "share",
     "stages",
+    "unmerge",
 ]
 _HOMES = {
     **{"find": "searching", "grow": "searching", "check": "selfcheck"},
+    **{"share": "sharing", "merge": "merging", "unmerge": "merging"},
     **{"Encoder": "encoding", "embed": "encoding", "cache_usage": "cache_survey"},
     **{"Nsst": "methods", "Odst": "methods", "TensorBoard": "training.callbacks"},
     **dict.fromkeys(("Method", "Relevance", "Stream"), "training.method"),

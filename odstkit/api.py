@@ -1,6 +1,7 @@
 """What the command line, the widgets and the notebooks call. Plotting is imported only when a page is written."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -18,10 +19,11 @@ from odstkit.data.snapshot import restore_task, saved_sources
 from odstkit.datasets import check_not_input, tell_skipped
 from odstkit.deploy.acceptance import Accept
 from odstkit.deploy.classifier import Classifier
+from odstkit.deploy.runs import export_run
 from odstkit.deploy.searches import SearchClassifier, export_search
 from odstkit.distributed import main_or_worker
 from odstkit.errors import OdstError
-from odstkit.files import file_name, write_csv, write_text
+from odstkit.files import write_csv, write_text
 from odstkit.labels import LabelStore
 from odstkit.labels.audit import Audit as Audit
 from odstkit.labels.link import project_store
@@ -30,7 +32,7 @@ from odstkit.methods import MethodLike, name_of
 from odstkit.progress import say
 from odstkit.remedies import command
 from odstkit.runs import setup
-from odstkit.runs.run import ON_CHANGE, Run
+from odstkit.runs.run import ON_CHANGE, ON_FINISH, Run
 from odstkit.runs.run import RunLike as RunLike
 from odstkit.selftrain.evaluation import by_truth
 from odstkit.training import Callback
@@ -77,7 +79,13 @@ def _follow(run: Run) -> None:
             say(f"The report is out of date: {error}")
 
 
+def _write_first_report(run: Run) -> None:
+    with suppress(ModuleNotFoundError):  # A bare GPU node has no matplotlib.
+        _update_report(run)
+
+
 ON_CHANGE.append(_follow)
+ON_FINISH.append(_write_first_report)
 
 
 def on_every_rank(work: Callable[[], T]) -> T:
@@ -294,33 +302,34 @@ def export(
     accept: Accept = "selection",
     method: MethodLike | None = None,
     onnx: bool | None = None,
+    scores: bool = False,
     embeddings: bool = False,
     round: int | None = None,
     training_set: bool = False,
 ) -> Path:
     """Write the curated originals in class folders, a table of them, and a model that runs with PyTorch alone.
 
-    `run` may be a search, or its folder. Its export also has the whole pool's scores, the report, the model as ONNX
-    unless `onnx` is false, and the pool's `embeddings` if asked. A run's has ONNX if `onnx` is true.
+    `run` may be a search, or its folder. Its export also has the report, the model as ONNX unless `onnx` is false, and
+    the whole pool's `scores` and `embeddings` if asked. A run's has ONNX if `onnx` is true.
 
     A `training_set` also holds the labelled images, and the rejected ones as the class "none", in split folders.
 
     `out` is by default the run's or the search's own name under exports/. The other options are as in `predict`.
     """
-    from odstkit.deploy.export import export
-
+    path = Path(out).expanduser().absolute() if out else None
     if _names_search(run):
         from odstkit.figures.searches import search_report
 
         search = _without_rounds(run, round)
-        path = Path(out or Path("exports", file_name(search.name))).expanduser().absolute()
-        export_search(search, path, accept, search_report(search), embeddings, onnx, training_set)
-        return path
+        options: dict[str, Any] = {"scores": scores, "embeddings": embeddings, "onnx": onnx}
+        return export_search(search, path, accept, search_report(search), training_set=training_set, **options)
     found = as_run(cast(RunLike, run), method)
     if embeddings:
         raise OdstError(
             f"Only a search exports embeddings. For a run's, use {command('embed', 'POOL', out='FILE.npz')}."
         )
-    path = Path(out or Path("exports", found.path.parent.name, found.path.name)).expanduser().absolute()
-    export(found, path, accept, bool(onnx), round, training_set)
-    return path
+    if scores:
+        raise OdstError(
+            f"Only a search exports scores. For a run's, use {command('predict', found.path, 'POOL', out='FILE')}."
+        )
+    return export_run(found, path, accept, bool(onnx), round, training_set)

@@ -59,10 +59,14 @@ def execute(args: argparse.Namespace) -> None:
         table = odstkit.predict(args.run, args.path, args.out, **options)
         print(f"Accepted {table['accepted'].sum():,} of {len(table):,} images: {args.out}")
     elif args.command == "export":
-        options = {
-            name: getattr(args, name) for name in ("accept", "method", "onnx", "embeddings", "round", "training_set")
-        }
-        print(f"Exported to {odstkit.export(args.run, args.out, **options)}")
+        names = ("accept", "method", "onnx", "scores", "embeddings", "round", "training_set")
+        print(f"Exported to {odstkit.export(args.run, args.out, **{name: getattr(args, name) for name in names})}")
+    elif args.command == "share":
+        print(f"Shared in {odstkit.share(args.dir, args.out, images=args.images)}")
+    elif args.command == "merge":
+        odstkit.merge(args.copy, args.into)
+    elif args.command == "unmerge":
+        odstkit.unmerge(args.dir)
     elif args.command == "embed":
         odstkit.embed(args.path, args.out, **settings_of(args.set))
     elif args.command == "cache":
@@ -94,6 +98,7 @@ def move_labels(args: argparse.Namespace) -> None:
     from odstkit.curate.folder import SearchFolder, SearchLabels, is_search
     from odstkit.data.snapshot import saved_sources
     from odstkit.datasets import check_not_input
+    from odstkit.merging import describe_conflicts
 
     run = None if is_search(args.run) else odstkit.Run.open(args.run)
     labels = run.labels if run else SearchLabels(SearchFolder(args.run))
@@ -112,6 +117,8 @@ def move_labels(args: argparse.Namespace) -> None:
     if args.target:
         labels.export_csv(args.target)
     print(f"{len(labels.labels()):,} labels in {labels.path}")
+    if conflicts := describe_conflicts(labels):
+        print(conflicts)
 
 
 def show_cache(trim: bool, everything: bool) -> None:

@@ -22,6 +22,7 @@ from odstkit.embeddings.index import NeighbourIndex
 from odstkit.embeddings.saved import write_embeddings
 from odstkit.errors import OdstError, unknown
 from odstkit.files import cache_root, digest
+from odstkit.loading import check_paths
 from odstkit.models.encoders import find_backbone, own
 from odstkit.progress import say
 from odstkit.recipe import resolve
@@ -163,6 +164,7 @@ def embed(path: Any, out: str | Path | None = None, **settings: Any) -> Embeddin
         raise unknown("setting for embedding", name, SETTINGS)
     if out is not None:
         checked_out(out)
+    check_paths(path)
     encoder = Encoder(**settings)
 
     def work() -> Images:

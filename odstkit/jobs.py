@@ -55,10 +55,12 @@ class Job:
         """Whether `stop` ended the last attempt. Release 0.1 did not record that, so there it is taken for granted."""
         return not self._record.exists() or read_json(self._record).get("stopped", True)
 
-    def start(self) -> None:
+    def start(self, rounds: int | None = None) -> None:
+        """More `rounds` extend the run."""
         if self.running:
             return
         command = [sys.executable, "-P", "-Xutf8", "-m", "odstkit", "resume", str(self.folder.path)]
+        command += [] if rounds is None else ["--rounds", str(rounds)]
         if ":" in (method := self.folder.info()["method"]):
             command += ["--method", user_methods.import_path(method)]
         with self.log.open("wb") as log:

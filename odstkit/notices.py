@@ -6,7 +6,7 @@ from odstkit.code_digests import code_digests
 from odstkit.data.snapshot import source_changes
 from odstkit.errors import OdstError
 from odstkit.labels import Feedback
-from odstkit.labels.finding import near_misses
+from odstkit.labels.finding import with_same_names
 from odstkit.methods import find_method
 from odstkit.remedies import command
 from odstkit.runs.run import Run
@@ -40,11 +40,13 @@ def about_answers(run: Run) -> list[str]:
         )
     if len(feedback.unnamed):
         found.append(
-            f"{len(feedback.unnamed):,} images were called relevant without a class. Review(run) offers them first."
+            f"{len(feedback.unnamed):,} images were called relevant without a class. The review offers them first."
         )
-    negatives = {answer.label.hash for answer in history if answer.label.answer == "ood"}
-    negatives -= run.labels.project.examples.keys()  # Such as one that a search has since confirmed as a new class.
-    if outside := len(negatives - {answer.label.hash for _, answer in feedback.answers}):
+    if disputed := len(run.labels.conflicts()):
+        found.append(f"Two people disagree about {disputed:,} images. The review offers them first.")
+    used = [*feedback.answers, *Feedback.on(run.task.known, history, run.classes).answers]
+    negatives = {answer.key for answer in history if answer.label.answer == "ood"}
+    if outside := len(negatives - {answer.key for _, answer in used}):
         found.append(
             f"{outside:,} rejected images are not in this pool, and teach nothing. "
             "To learn from them, give their files as --ood-validation."
@@ -56,9 +58,9 @@ def _about_other_stores(run: Run) -> list[str]:
     if run.recipe.simulates or run.labels.summary().answers:
         return []
     return [
-        f"{path} holds {count:,} answers of a project with other labelled images, and they are not used. "
-        f"If they are about these classes, attach them: {command('labels', run.path, attach=path)}"
-        for path, count in near_misses(run.labels.project, run.labels.folders())
+        f"{path} holds {count:,} answers of another project with a class of the same name. They are not used here. "
+        f"To share them, attach them: {command('labels', run.path, attach=path)}"
+        for path, count in with_same_names(run.labels.project, run.labels.folders())
         if path != run.labels.path
     ]
 

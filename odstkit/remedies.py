@@ -1,5 +1,6 @@
 """Messages name their remedies as on the command line. In a notebook, the same remedies are shown as Python."""
 
+import os
 import re
 import shlex
 import sys
@@ -8,8 +9,13 @@ from pathlib import Path
 FLAGS = "out|labelled|pool|validation|test|ood-validation|ood-test|data|method|model|second-look|labels|like|text"
 
 
+def on_page() -> bool:
+    """Whether this kernel is behind the page of `odstkit curate`, where nobody can type Python."""
+    return "ODSTKIT_PAGE" in os.environ
+
+
 def in_notebook() -> bool:
-    return "ipykernel" in sys.modules
+    return "ipykernel" in sys.modules and not on_page()
 
 
 def command(name: str, *arguments: object, **flags: object) -> str:

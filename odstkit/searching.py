@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from odstkit.curate import exchange
-from odstkit.curate.folder import SearchFolder, is_search
+from odstkit.curate.folder import is_search
 from odstkit.curate.search import Search
 from odstkit.curate.start import start
-from odstkit.deploy.growth import TABLE, grow_run
+from odstkit.deploy.growth import added_summary, grow_run
 from odstkit.errors import OdstError
 from odstkit.progress import say
 from odstkit.remedies import command, in_notebook
@@ -52,11 +52,10 @@ def grow(search: Search | RunLike) -> int:
     if isinstance(search, Search):
         return search.grow()
     if isinstance(search, str | Path) and is_search(search):
-        before = SearchFolder(search).record().state[0]
-        now = len(Search.open(search).pool)
-        say(f"The pool has {now:,} images, and had {before:,}.")
-        return max(0, now - before)
+        opened = Search.open(search)
+        say(f"{opened.growth} The pool has {len(opened.pool):,} images.")
+        return opened.growth.added or 0
     run = Run.of(search)
-    table = grow_run(run)
-    say(f"New since the run began: {len(table):,}. Accepted: {table['accepted'].sum():,}. See {run.path / TABLE}")
-    return len(table)
+    count = grow_run(run)
+    say(added_summary(run))
+    return count

@@ -31,6 +31,9 @@ page_for(os.environ["ODSTKIT_PAGE"])
 """Paths reach it through the environment, and so are never code."""
 POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob: ws:; frame-ancestors 'none'"
 """The page loads nothing from elsewhere, although Voilà's template asks for icons."""
+TEMPLATE = """{% extends "index.html.j2" %}
+{% set voila_process = '() => window.update_loading_text(0, 0, "Reading the images. This takes a moment…")' %}"""
+"""Voilà's own words would speak of executing cells."""
 IDLE_SECONDS = 120
 """A page load starts a kernel. One whose page is closed ends after this long."""
 LONGEST_SOCKET_FOLDER = 36
@@ -56,7 +59,8 @@ def open_in_browser(page: Path) -> None:
 
 def serve(folder: str | Path, port: int | None = None, browser: bool = True) -> None:
     """It runs until it is interrupted. Without a `port`, it takes the first free one from 8866."""
-    from tornado.web import RequestHandler
+    from jupyter_server.base.handlers import JupyterHandler
+    from tornado.web import HTTPError, RequestHandler, authenticated
     from traitlets.config import Config
     from voila.app import Voila
 
@@ -76,10 +80,18 @@ def serve(folder: str | Path, port: int | None = None, browser: bool = True) -> 
             self.set_status(403)
             self.finish("Open the whole address that odstkit curate printed. Its token is new after each start.")
 
+    class Report(JupyterHandler):
+        @authenticated
+        def get(self) -> None:
+            if not (path / "report.html").is_file():
+                raise HTTPError(404)
+            self.set_header("Content-Security-Policy", f"sandbox; {POLICY}")
+            self.finish((path / "report.html").read_bytes())
+
     class Page(Voila):
         def init_handlers(self) -> list[object]:
             """A request without the token is sent to log in, and Jupyter's form for that gives advice for Jupyter."""
-            return [("/login", Refusal), *super().init_handlers()]
+            return [("/login", Refusal), ("/report", Report), *super().init_handlers()]
 
         def launch_browser(self) -> None:
             """Voilà calls this once it listens. Its own would leave the token out."""
@@ -111,6 +123,7 @@ def serve(folder: str | Path, port: int | None = None, browser: bool = True) -> 
         logging.getLogger("tornado").setLevel(logging.ERROR)
         config.VoilaConfiguration.update(file_allowlist=[], show_tracebacks=True, kernel_spec_manager_class=ThisPython)
         config.MappingKernelManager.update(cull_idle_timeout=IDLE_SECONDS, cull_interval=30)
+        config.VoilaExporter.raw_template = TEMPLATE
         server = Page.instance(config=config)
         server.initialize([str(Path(home, "page.ipynb"))])
         server.log.addFilter(lambda record: "no available port" not in record.getMessage())

@@ -1,11 +1,14 @@
-"""The classes that a search seeks. They can be added, renamed, merged and removed, and their answers follow."""
+"""The classes that a search seeks. Adding, renaming, merging and removing them changes no answer, and can be undone."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 
+from odstkit.data import Images
 from odstkit.data.names import known_as, tidy
 from odstkit.errors import OdstError, unknown
 from odstkit.files import digest
@@ -21,29 +24,63 @@ class Part:
     given: str | None
     """The name that the search was started with. None if it was added on the way."""
     name: str
-    """The class that it belongs to now."""
     token: int
-    """Stands beside its examples in the label store, so that the store knows it even if it has none, or others."""
+    """Its identity, by which the label store knows it under any name."""
     examples: tuple[int, ...] = ()
     """Their content hashes."""
     words: str | None = None
+    into: int | None = None
+    """The token of the part that it has joined. It has that one's name, and is removed along with it."""
+    removed: bool = False
+    made: float = 0
+    changed: float = 0
+    """Times. Of two copies of a search, the one that changed a part last has the say."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """One change of the classes, and the parts as undoing it would leave them."""
+
+    what: str
+    before: tuple[Part, ...]
 
 
 @dataclass(frozen=True)
 class Classes:
     parts: tuple[Part, ...] = ()
+    changes: tuple[Change, ...] = ()
 
-    @property
+    def _first_part(self, part: Part) -> Part:
+        """Two people may have merged two classes into each other, so the links can go in a circle."""
+        by_token, seen = {each.token: each for each in self.parts}, list[Part]()
+        while part.into in by_token and part not in seen:
+            seen.append(part)
+            part = by_token[part.into]
+        return min(seen[seen.index(part) :], key=lambda each: each.token) if part in seen else part
+
+    @cached_property
+    def sought(self) -> tuple[Part, ...]:
+        """The parts that are not removed, each under its class's name. Those that have joined another come last."""
+        pairs = [(part, self._first_part(part)) for part in sorted(self.parts, key=lambda part: part.into is not None)]
+        return tuple(replace(part, name=first.name) for part, first in pairs if not (part.removed or first.removed))
+
+    @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(part.name for part in self.parts))
+        return tuple(dict.fromkeys(part.name for part in self.sought))
 
     @property
     def examples(self) -> dict[int, str]:
         """Each example's class, by its content hash."""
-        return {content: part.name for part in self.parts for content in part.examples}
+        return {content: part.name for part in self.sought for content in part.examples}
+
+    @property
+    def tokens(self) -> dict[int, str | None]:
+        """The class of each part, or None if it is removed."""
+        found: dict[int, str | None] = {part.token: part.name for part in self.sought}
+        return found | {part.token: None for part in self.parts if part.token not in found}
 
     def words(self, name: str) -> list[str]:
-        return [part.words for part in self.parts if part.name == name and part.words]
+        return [part.words for part in self.sought if part.name == name and part.words]
 
     def number(self, name: object) -> int:
         """The class "3" may be given as 3."""
@@ -52,51 +89,109 @@ class Classes:
             raise unknown("class", str(name), self.names)
         return self.names.index(known)
 
-    def project(self, name: str) -> Project:
-        return Project(name, self.names, self.examples | {part.token: part.name for part in self.parts})
-
-    def given(self, name: str, examples: Iterable[int], words: str | None) -> Classes:
-        """For a class that a search starts from. Given again, it keeps its answers and any new name, and gets these."""
-        hashes, parts = tuple(dict.fromkeys(examples)), list(self.parts)
-        name = known_as(name, [part.given for part in parts if part.given]) or name
-        for place, old in enumerate(parts):
-            if old.given == name:
-                parts[place] = replace(old, examples=hashes or old.examples, words=words or old.words)
-                return Classes(tuple(parts))
-        return self._with(Part(name, known_as(name, self.names) or name, 0, hashes, words))
-
-    def added(self, name: str, examples: Iterable[int], words: str | None) -> Classes:
-        """With a new class, or with more examples or words for one that is there."""
-        name, known = known_as(name, self.names) or name, self.examples
-        hashes = tuple(content for content in dict.fromkeys(examples) if known.get(content) != name)
-        words = None if words in self.words(name) else words
-        return self._with(Part(None, name, 0, hashes, words)) if hashes or words or name not in self.names else self
-
-    def _with(self, part: Part) -> Classes:
-        first = int(digest(part.name, sorted(part.examples), part.words)[:12], 16)  # A store keeps the lowest hashes.
-        token = next(each for each in count(first) if all(each != other.token for other in self.parts))
-        return Classes((*self.parts, replace(part, token=token)))
+    def project(self, name: str, pool: Images | None = None) -> Project:
+        return Project(name, self.names, self.examples, self.tokens, pool=pool)
 
     def checked(self) -> Classes:
         examples = self.examples
-        for part in self.parts:
-            for other in (examples[content] for content in part.examples if examples[content] != part.name):
-                raise OdstError(f"One photo is an example of both {part.name!r} and {other!r}. Give it for one class.")
-        if not self.parts:
+        for part in self.sought:
+            others = [examples[content] for content in part.examples if examples[content] != part.name]
+            if others:
+                raise OdstError(
+                    f"One photo is an example of both {part.name!r} and {others[0]!r}. Give it for one class."
+                )
+        return self._not_empty()
+
+    def _not_empty(self) -> Classes:
+        if not self.names:
             raise OdstError("A search needs a class to seek. Give an example photo with --like, or words with --text.")
         return self
 
+    # Changes
+
+    def _put(self, parts: Iterable[Part], what: str | None = None) -> Classes:
+        """With these parts in place of those that have their tokens. With `what`, the change can be undone."""
+        old = {part.token: part for part in self.parts}
+        now = max([time.time(), *(part.changed + 1e-3 for part in self.parts)])
+        new = {
+            part.token: replace(part, made=part.made if part.token in old else now, changed=now)
+            for part in parts
+            if part != old.get(part.token)
+        }
+        before = tuple(old.get(token) or replace(part, removed=True) for token, part in new.items())
+        return Classes(tuple((old | new).values()), self.changes + ((Change(what, before),) if what and new else ()))
+
+    def _first_parts(self, name: str) -> list[Part]:
+        """Several where two people added a class of one name, or a search of format 1 had merged some."""
+        firsts = {self._first_part(part).token for part in self.sought if part.name == self.names[self.number(name)]}
+        return [part for part in self.parts if part.token in firsts]
+
+    def _new_part(self, given: str | None, name: str, examples: tuple[int, ...], words: str | None) -> Part:
+        first = int(digest(name, sorted(examples), words)[:12], 16)
+        token = next(each for each in count(first) if each not in self.tokens)
+        into = self._first_parts(name)[0].token if name in self.names else None
+        return Part(given, name, token, examples, words, into)
+
+    def _removed_last(self, name: str) -> list[Part]:
+        """The first parts of the class that had this name when it was removed, as they are once it is back."""
+        removed = [part for part in self.parts if part.removed and part.into is None and known_as(name, [part.name])]
+        latest = max((part.changed for part in removed), default=None)
+        return [replace(part, removed=False) for part in removed if part.changed == latest]
+
+    def given(self, name: str, examples: Iterable[int], words: str | None) -> Classes:
+        """For a class that a search starts from. Given again, it keeps its answers and any new name, and gets these."""
+        hashes = tuple(dict.fromkeys(examples))
+        name = known_as(name, [part.given for part in self.parts if part.given]) or name
+        for old in self.parts:
+            if old.given == name:
+                again = replace(old, examples=hashes or old.examples, words=words or old.words, removed=False)
+                return self._put([replace(self._first_part(old), removed=False)])._put([again])
+        return self._put([self._new_part(name, known_as(name, self.names) or name, hashes, words)])
+
+    def added(self, name: str, examples: Iterable[int], words: str | None) -> Classes:
+        """With a new class, with one that was removed, or with more examples or words for one that is there."""
+        parts = [] if known_as(name, self.names) else self._removed_last(name)
+        back = self._put(parts)
+        name, known = known_as(name, back.names) or name, back.examples
+        hashes = tuple(content for content in dict.fromkeys(examples) if known.get(content) != name)
+        words = None if words in back.words(name) else words
+        if hashes or words or name not in back.names:
+            parts.append(back._new_part(None, name, hashes, words))
+        return self._put(parts, f"adding {name}").checked()
+
     def renamed(self, name: str, new: str) -> Classes:
-        """A new name that another class has merges the two."""
         old = self.names[self.number(name)]
         twin = known_as(new, set(self.names) - {old})
-        if twin and new not in self.names:
-            raise OdstError(f"{new!r} looks like the class {twin!r}. Choose another name, or merge the two.")
-        return Classes(tuple(replace(part, name=new) if part.name == old else part for part in self.parts))
+        if twin:
+            raise OdstError(f"There is a class {twin!r} already. Choose another name, or merge the two.")
+        return self._put([replace(part, name=new) for part in self._first_parts(old)], f"renaming {old} to {new}")
+
+    def merged(self, name: str, into: str) -> Classes:
+        parts, target = self._first_parts(name), self._first_parts(into)[0]
+        if target in parts:
+            raise OdstError("Choose two different classes to merge.")
+        return self._put([replace(part, into=target.token) for part in parts], f"merging {name} into {into}")
 
     def without(self, name: str) -> Classes:
-        old = self.names[self.number(name)]
-        return Classes(tuple(part for part in self.parts if part.name != old))
+        return self._put(
+            [replace(part, removed=True) for part in self._first_parts(name)], f"removing {name}"
+        )._not_empty()
+
+    def undone(self) -> Classes:
+        """Without the last change. Examples and words that were given since stay."""
+        if not self.changes:
+            raise OdstError("No change of the classes is left to undo.")
+        now = {part.token: part for part in self.parts}
+        before = [part for part in self.changes[-1].before if part.token in now]
+        parts = [replace(now[part.token], name=part.name, into=part.into, removed=part.removed) for part in before]
+        return replace(self._put(parts), changes=self.changes[:-1])._not_empty()
+
+    def joined(self, other: Classes) -> Classes:
+        """With the parts of another copy of the search. Either copy gets the same classes."""
+        parts = sorted([*self.parts, *other.parts], key=lambda part: (part.changed, repr(part)))
+        latest = {part.token: part for part in parts}
+        in_order = [latest[token] for token in dict.fromkeys(part.token for part in (*self.parts, *other.parts))]
+        return replace(self, parts=tuple(sorted(in_order, key=lambda part: part.made)))._not_empty()
 
 
 def class_name(given: object) -> str:

@@ -106,6 +106,7 @@ class Examples:
         key = embedder.key if given else digest(embedder.key, FORMAT, framing.ranges)
         self._file = self.path / f".embeddings-{key}.npz"
         self._vectors: dict[int, np.ndarray] = {}
+        self._pictures: dict[int, int] = {}
 
     def keep(self, images: Images) -> None:
         hashes = hashes_of(images)
@@ -126,6 +127,16 @@ class Examples:
         for name in (name for content in hashes if (name := f"{content:016x}") not in rows):
             raise OdstError(f"The example {name} is missing from {self.path}. Restore it, or give the examples again.")
         return found.subset(np.array([rows[f"{content:016x}"] for content in hashes], np.int64))
+
+    def pictures(self, hashes: list[int]) -> dict[int, int]:
+        """Their picture keys. The hash stands in for that of a lost copy."""
+        if not self._pictures.keys() >= set(hashes):
+            self._pictures |= zip(hashes, hashes, strict=True)
+            with suppress(OdstError, OSError):
+                self._pictures |= zip(
+                    hashes, self.images(hashes).pictures_at(np.arange(len(hashes))).tolist(), strict=True
+                )
+        return self._pictures
 
     def vectors(self, hashes: list[int]) -> np.ndarray:
         if not self._vectors.keys() >= set(hashes):

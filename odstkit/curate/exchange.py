@@ -44,7 +44,8 @@ def search_of(run: Run, out: str | Path | None, changes: Mapping[str, Any]) -> t
         settings |= {"image_size": TINY_SIZE}
     if "model" in changes:
         settings.pop("image_size", None)
-    known = task.known
+    firsts = np.unique(task.known.hashes_at(np.arange(len(task.known))), return_index=True)[1]
+    known = task.known.subset(np.sort(firsts))  # An example has one class.
     like = {name: known.subset(known.labels == label) for label, name in enumerate(known.classes)}
     pool = (task.origin or {}).get("sources", {}).get("pool", task.pool)
     settings = dict(changes) if is_search(folder.path) else settings | dict(changes)

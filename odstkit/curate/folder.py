@@ -17,8 +17,9 @@ from odstkit.errors import Damaged, OdstError
 from odstkit.files import check_format, read_json, relative_path, write_json
 from odstkit.labels import Project
 from odstkit.labels.link import LINK, LinkedLabels
+from odstkit.runs.portable import follow_move
 
-FORMAT = 1
+FORMAT = 2
 RECORD = "search.json"
 
 
@@ -56,10 +57,14 @@ class Record:
     state: tuple[int, ...] = ()
     """How many images the pool had when it was last read, and a number that changes when they do."""
     grown_at: int = 0
-    """How many answers there were when the pool last changed."""
+    """How many answers there were when new photos last came."""
 
 
 RECORDS = TypeAdapter(Record)
+
+
+class Unwritable(OdstError):
+    """The search's disk is full or read-only."""
 
 
 def is_search(folder: object) -> bool:
@@ -69,6 +74,7 @@ def is_search(folder: object) -> bool:
 class SearchFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
+        follow_move(self.path)
 
     def record(self) -> Record:
         if not is_search(self.path):
@@ -88,12 +94,17 @@ class SearchFolder:
 
     def edit(self, change: Callable[[Record], Record], first: Record | None = None) -> Record:
         """Apply `change` to the present record, whoever wrote that. `first` stands in if there is none yet."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path / ".lock"):
-            before = self.record() if is_search(self.path) or first is None else None
-            after = change(before or first)  # type: ignore[arg-type]
-            if after != before:
-                write_json(self.path / RECORD, {"format": FORMAT} | asdict(after))
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.path / ".lock"):
+                before = self.record() if is_search(self.path) or first is None else None
+                after = change(before or first)  # type: ignore[arg-type]
+                if after != before:
+                    write_json(self.path / RECORD, {"format": FORMAT} | asdict(after))
+        except OSError as error:
+            raise Unwritable(
+                f"Cannot save {self.path} ({error.strerror}). Make room, or copy it to another disk."
+            ) from None
         return after
 
     def check_free(self) -> None:
@@ -110,9 +121,9 @@ class SearchLabels(LinkedLabels):
     def __init__(self, folder: SearchFolder, first: Record | None = None) -> None:
         """`first` is the record of a search that is not yet saved."""
         super().__init__(folder.path)
-        self._record = (lambda: first) if first else folder.record
+        self._search_record = (lambda: first) if first else folder.record
 
     @property
     def project(self) -> Project:
-        record = self._record()
+        record = self._search_record()
         return record.classes.project(record.name)

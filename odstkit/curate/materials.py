@@ -12,7 +12,7 @@ from odstkit.curate.classes import Classes
 from odstkit.curate.examples import Examples
 from odstkit.curate.folder import Place, Record
 from odstkit.curate.pool import Contents, EmbeddedPool
-from odstkit.curate.source import read_pool, remember_pool, reread_pool
+from odstkit.curate.source import Growth, read_pool, remember_pool, reread_pool
 from odstkit.curate.standing import Leads
 from odstkit.curate.words import SavedMatches, best_matches, text_embedder
 from odstkit.data import Framing
@@ -51,13 +51,14 @@ class Materials:
             self.source = Path(source).expanduser().absolute() if isinstance(source, str | Path) else None
         if self.images.has_pixels and self.images.shape[0] != self.framing.size:
             self.framing = Framing(self.images.shape[0])  # Other images get the size that the pool was packed at.
+        self.framing = replace(self.framing, ranges=self.images.ranges)
         self.contents, self.state = Contents(self.images), tuple(state_of(self.images))
         self.examples, self.embedding = Examples(folder, self.embedder, self.framing), Embedding(folder)
         self._matches = SavedMatches(folder, self.settings.text_model)
         self._pool: EmbeddedPool | None = None
         self._stored = 0
 
-    def noted_in(self, record: Record, answers: int) -> Record:
+    def noted_in(self, record: Record, answers: int, growth: Growth) -> Record:
         """The record with this encoder and this pool. `answers` is how many there are now."""
         remember_pool(self.folder, self.images)
         return replace(
@@ -66,7 +67,7 @@ class Materials:
             device=asdict(self.device),
             pool=Place.of(self.source, self.folder) if self.source else record.pool,
             state=self.state,
-            grown_at=answers if record.state not in (self.state, ()) else record.grown_at,
+            grown_at=answers if growth.added != 0 else record.grown_at,
         )
 
     def pool_is_embedded(self) -> bool:
@@ -125,4 +126,7 @@ class Materials:
             if lists := [self._matches.load(words, pool)[0] for words in classes.words(name)]:
                 ranks = np.concatenate([np.arange(len(each)) for each in lists])
                 matches[name] = np.concatenate(lists)[np.argsort(ranks, kind="stable")]
-        return Leads(classes.names, classes.examples, self.examples.vectors(list(classes.examples)), matches)
+        examples = list(classes.examples)
+        return Leads(
+            classes.names, classes.examples, self.examples.pictures(examples), self.examples.vectors(examples), matches
+        )

@@ -14,7 +14,7 @@ from odstkit.errors import OdstError
 from odstkit.labels.verdict import Verdict
 
 T = TypeVar("T")
-Mode = Literal["collect", "teach", "random", "confirmed"]
+Mode = Literal["collect", "teach", "random", "confirmed", "conflicts"]
 Offer = tuple[int, int]
 """A pool row, and the number of the class that it is offered as."""
 SHORTLIST = 600
@@ -95,7 +95,7 @@ def _at_ranks(standing: Standing, hunt: Hunt, ranks: np.ndarray) -> np.ndarray:
 
 def _confirmed(standing: Standing, label: int, share: int, size: int) -> np.ndarray:
     """Those whose latest answer is oldest, so that confirming a page of them leads to the next."""
-    rows, labels = standing.feedback.confirmed
+    rows, labels = standing.feedback.confirmations
     answers = enumerate(standing.feedback.answers)
     latest = {row: turn for turn, (row, (each, *_)) in answers if each.hash not in standing.leads.examples}
     return np.array(sorted(latest.keys() & set(rows[labels == label].tolist()), key=latest.__getitem__), np.int64)

@@ -9,6 +9,7 @@ from odstkit.data import Images
 from odstkit.embeddings import Embedder
 from odstkit.embeddings.features import ABSENT
 from odstkit.embeddings.given import GivenEmbeddings
+from odstkit.labels import Answer, Feedback
 
 AnyEmbedder = Embedder | GivenEmbeddings
 SAMPLE = 2000
@@ -26,12 +27,27 @@ class Contents:
         """One row for all copies of an image, in the order of their hashes."""
         self.is_first = np.zeros(len(images), bool)
         self.is_first[self.distinct] = True
+        self._images = images
 
-    def rows_of(self, hashes: list[int]) -> list[list[int]]:
-        """For each hash, the rows that have it."""
-        wanted = np.array(hashes, np.uint64)
-        starts, ends = (np.searchsorted(self._sorted, wanted, side).tolist() for side in ("left", "right"))
-        return [self._order[start:end].tolist() for start, end in zip(starts, ends, strict=True)]
+    def rows_of(self, hashes: np.ndarray) -> np.ndarray:
+        """The first row of each hash that the pool has."""
+        places = np.searchsorted(self._sorted, hashes).clip(max=len(self._sorted) - 1)
+        return self._order[places[self._sorted[places] == hashes]]
+
+    def answers_by_row(self, answers: list[Answer], classes: tuple[str, ...]) -> Feedback:
+        """Like `Feedback.on`, with no pass over the pool."""
+        wanted = np.unique(np.array([key for each in answers for key in (each.label.hash, each.key)], np.uint64))
+        rows = [np.empty(0, np.int64)]
+        for order, keys in ((self._order, self._sorted), self._by_picture):
+            starts, ends = (np.searchsorted(keys, wanted, side) for side in ("left", "right"))
+            rows += [order[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+        return Feedback.on(self._images, answers, classes, np.unique(np.concatenate(rows)))
+
+    @cached_property
+    def _by_picture(self) -> tuple[np.ndarray, np.ndarray]:
+        pictures = self._images.pictures_at(np.arange(len(self._images)))
+        order = np.argsort(pictures)
+        return order, pictures[order]
 
 
 class EmbeddedPool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -14,18 +15,19 @@ from scipy.special import expit
 from odstkit.curate import exchange, paging
 from odstkit.curate.classes import Classes, class_name
 from odstkit.curate.examples import hashes_of, read_examples
-from odstkit.curate.folder import Record, SearchFolder, SearchLabels, is_search
+from odstkit.curate.folder import SearchFolder, SearchLabels, Unwritable, is_search
 from odstkit.curate.materials import Materials
 from odstkit.curate.paging import Mode
 from odstkit.curate.settings import Settings
+from odstkit.curate.source import Growth, growth
 from odstkit.curate.standing import Standing
-from odstkit.curate.start import read_texts
-from odstkit.curate.subject import Auditable, SearchSubject
+from odstkit.curate.start import confirm_examples, read_texts
+from odstkit.curate.subject import AuditedSearch, SearchSubject
 from odstkit.data import Images, Task
 from odstkit.errors import OdstError, unknown
-from odstkit.labels import Answer, Label, LabelStore
+from odstkit.labels import Answer, LabelStore, Shown
 from odstkit.labels.audit import Audit, finished_audit
-from odstkit.labels.sampling import RandomDraws
+from odstkit.labels.sampling import RandomDraws, disputed_rows
 from odstkit.progress import say
 from odstkit.remedies import command
 from odstkit.runs.run import Run
@@ -39,7 +41,11 @@ class Search:
     def __init__(self, folder: SearchFolder, materials: Materials | None = None, wait: bool = True) -> None:
         self.folder, self.path, self.labels = folder, folder.path, SearchLabels(folder)
         self._standing: tuple[object, Standing] | None = None
-        self._actions: list[int] = []
+        self._actions: list[int | None] = []
+        """For undo: the label store's actions, and None for a change of the classes."""
+        self._offered: dict[str, tuple[Shown, str | None]] = {}
+        """The images on pages that are not answered yet, and what each was proposed as."""
+        self._random_page: set[str] = set()
         self._load(materials, wait)
 
     @classmethod
@@ -70,11 +76,15 @@ class Search:
     def _load(self, materials: Materials | None, wait: bool) -> None:
         self.record = self.folder.record()
         self.materials = materials or Materials(self.path, self.record)
-        answers = len(self.labels.history())
-        if materials is None and self.materials.noted_in(self.record, answers) != self.record:
-            self.record = self.folder.edit(lambda record: self.materials.noted_in(record, answers))
-        self._offered: dict[str, tuple[int, str | None]] = {}
-        self._random_page: set[int] = set()
+        self.growth = growth(self.path, self.record, self.pool)
+        """How the pool had changed when it was last read."""
+        if materials is None:
+            answers = len(self.labels.history())
+            if self.materials.noted_in(self.record, answers, self.growth) != self.record:
+                with suppress(Unwritable):  # It can still be looked at, and exported to another disk.
+                    self.record = self.folder.edit(lambda record: self.materials.noted_in(record, answers, self.growth))
+        with suppress(OdstError):  # Likewise.
+            self._store().claim()
         self.materials.embed(wait)
         self._match_words()
 
@@ -91,9 +101,10 @@ class Search:
 
     def grow(self, *, wait: bool = True) -> int:
         """Read the pool again, embed the new photos alone, and say how many those are. All answers stay."""
-        before = self.materials.contents.hashes
+        before = self.pool
         self._load(None, wait)
-        return int(np.sum(~np.isin(self.materials.contents.hashes, before)))
+        self.growth = Growth.between(before, self.pool)
+        return self.growth.added or 0
 
     @property
     def standing(self) -> Standing:
@@ -123,7 +134,7 @@ class Search:
 
     def _store(self) -> LabelStore:
         """Under the classes as this object last showed them, which are those that its answers are about."""
-        return LabelStore(self.labels.path, self.record.classes.project(self.record.name))
+        return LabelStore(self.labels.path, self.record.classes.project(self.record.name, self.pool))
 
     # What it is
 
@@ -164,8 +175,9 @@ class Search:
     ) -> pd.DataFrame:
         """The next images to answer: id, label (the proposal), probability and row. Without a `name`, of any class.
 
-        `mode` is "collect" for the likeliest, "teach" for those near the cut, "random" for uniform draws, or
-        "confirmed" to look those over. With `like`, an id, they are the images most like that one instead.
+        `mode` is "collect" for the likeliest, "teach" for those near the cut, "random" for uniform draws, "confirmed"
+        to look those over, or "conflicts" for those on which two people disagree. With `like`, an id, they are the
+        images most like that one instead.
         """
         if not 1 <= size <= LARGEST_PAGE:
             raise OdstError(f"A page holds from 1 to {LARGEST_PAGE:,} images, not {size}.")
@@ -174,7 +186,7 @@ class Search:
         standing = self.standing
         rows, labels = np.array(self._offers(standing, name, size, mode, like), np.int64).reshape(-1, 2).T
         log_odds = standing.log_odds(rows)
-        if name is None and mode != "confirmed":
+        if name is None and mode not in ("confirmed", "conflicts"):
             labels = np.where(log_odds.max(axis=0, initial=0) > 0, log_odds.argmax(axis=0), labels)
         chances = expit(log_odds[labels, np.arange(len(rows))])
         order = np.arange(len(rows)) if like or mode == "random" else np.lexsort((-chances, labels))
@@ -182,9 +194,9 @@ class Search:
         page = pd.DataFrame(
             {"id": self.pool.ids_at(rows[order]), "label": names, "probability": chances[order], "row": rows[order]}
         )
-        self._random_page = set(rows.tolist()) if mode == "random" and not like else set()
+        self._random_page = set(page["id"]) if mode == "random" and not like else set()
         proposals = [None] * len(page) if self._random_page else names
-        self._offered |= zip(page["id"], zip(page["row"].tolist(), proposals, strict=True), strict=True)
+        self._offered |= zip(page["id"], zip(Shown.of(self.pool, rows[order]), proposals, strict=True), strict=True)
         return page
 
     def _offers(
@@ -197,56 +209,59 @@ class Search:
             rows = RandomDraws(self.pool, self._store()).next(size)
             labels = standing.log_odds(rows).argmax(axis=0) if named is None else [named] * len(rows)
             return list(zip(rows.tolist(), labels, strict=True))
+        if mode == "conflicts":
+            found = disputed_rows(self._store(), self.pool).items()
+            offers = [(row, standing.classes.index(conflict.label)) for row, conflict in found]
+            return [offer for offer in offers if named in (None, offer[1])][:size]
         return paging.offers(standing, named, size, mode)
 
     def _rows(self, ids: Iterable[str]) -> list[int]:
-        wanted = list(ids)
-        rows = {id: self._offered[id][0] for id in wanted if id in self._offered}
-        if missing := set(wanted) - rows.keys():
-            rows |= {id: row for row, id in enumerate(self.pool.ids) if id in missing}
-        for id in (id for id in wanted if id not in rows):
+        wanted = dict.fromkeys(ids)
+        rows = {id: row for row, id in enumerate(self.pool.ids) if id in wanted} if wanted else {}
+        absent = [id for id in wanted if id not in rows]
+        if absent:
             [usual] = self.pool.ids_at(np.array([0]))
-            raise OdstError(f"The pool has no image with the id {id!r}, so nothing was saved. Ids look like {usual!r}.")
+            raise OdstError(
+                f"The pool has no image with the id {absent[0]!r}, so nothing was saved. Ids look like {usual!r}."
+            )
         return [rows[id] for id in wanted]
 
-    def answer(self, answers: Mapping[str, str | None]) -> None:
-        """Save each image's class, or None for none of the classes now sought: all of the answers, or none."""
-        given = dict(answers.items())
-        rows = np.array(self._rows(given), np.int64)
-        if any(not pd.isna(name) and name not in self.record.classes.names for name in given.values()):
+    def answer(self, answers: Mapping[str, str | Sequence[str] | None]) -> None:
+        """Save each image's class, a list of its classes, or None for none of those now sought. All are saved, or none.
+
+        Answers add up: naming a class takes back no other, apart from the one that the image was proposed as.
+        """
+        given = {id: _as_names(names) for id, names in answers.items()}
+        if any(name not in self.record.classes.names for names in given.values() for name in names):
             self.record = replace(self.record, classes=self.folder.record().classes)
-        classes = self.record.classes
-        # Only a whole page of random draws is a fair sample.
-        random = self._random_page if self._random_page <= set(rows.tolist()) else set()
-        labels = []
-        for (id, name), row, content in zip(
-            given.items(), rows.tolist(), self.pool.hashes_at(rows).tolist(), strict=True
-        ):
-            drawn = "random" if row in random else "review"
-            if pd.isna(name):
-                labels.append(Label(content, id, drawn, "ood", self._offered_as(id, row)))
-            else:
-                labels.append(Label(content, id, drawn, "relevant", classes.names[classes.number(name)]))
-        if labels:
-            self._actions.append(self.save(labels))
-
-    def _offered_as(self, id: str, row: int) -> str | None:
-        """It is saved with a rejection, so that each class knows how much looking it has had."""
-        names = self.record.classes.names
-        if id in self._offered:
-            return proposal if (proposal := self._offered[id][1]) in names else None
-        return names[0] if len(names) == 1 else None
-
-    def save(self, answers: Iterable[Label | Answer]) -> int:
-        """Save answers as the label store takes them. Returns the action's number."""
-        return self._store().add(answers)
+        classes, offered = self.record.classes, dict(self._offered)
+        only_class = classes.names[0] if len(classes.names) == 1 else None
+        others = np.array(self._rows(id for id in given if id not in offered), np.int64)
+        offered |= {shown.id: (shown, only_class) for shown in Shown.of(self.pool, others)}
+        random = (
+            self._random_page if self._random_page <= given.keys() else set()
+        )  # Only a whole page is a fair sample.
+        saved: list[Answer] = []
+        for id, names in given.items():
+            (shown, proposal), drawn = offered[id], "random" if id in random else "review"
+            proposal = proposal if proposal in classes.names else None
+            if names:
+                saved += shown.confirmed(drawn, (classes.names[classes.number(name)] for name in names), proposal)
+            else:  # The proposal is saved too, so that each class knows how much looking it has had.
+                saved.append(shown.answer(drawn, "ood", proposal))
+        if saved:
+            self._actions.append(self._store().add(saved))
+        self._offered = {id: offer for id, offer in self._offered.items() if id not in given}
 
     def undo(self) -> None:
-        """Take back the last `answer` that was given to this object."""
+        """Take back the last `answer` or change of the classes that was made through this object."""
         if not self._actions:
             raise OdstError("Nothing is left to undo. To correct an earlier answer, answer that image again.")
-        self.labels.undo(self._actions[-1])
-        self._actions.pop()
+        if self._actions[-1] is None:
+            self.undo_class_change()
+        else:
+            self.labels.undo(self._actions[-1])
+            self._actions.pop()
 
     # Changing what is sought
 
@@ -259,47 +274,63 @@ class Search:
         examples = read_examples(None if like is None else {name: like}, self.materials.framing)
         texts = read_texts(None if text is None else {name: text})
         hashes = [content for images in examples.values() for content in hashes_of(images)]
-        self.folder.record().classes.added(name, hashes, texts.get(name)).checked()
+        before = self.folder.record().classes
+        before.added(name, hashes, texts.get(name))  # A mistake shows before any slow work.
         self.materials.match(texts.values())
         for images in examples.values():
             self.materials.examples.keep(images)
         self._change(lambda classes: classes.added(name, hashes, texts.get(name)))
+        confirm_examples(self._store(), self.record.classes, examples, known=before.examples)
 
     def rename(self, name: str, new: str) -> None:
-        new = class_name(new)
-        if new != name and new in self.classes:
-            raise OdstError(f"There is a class {new!r} already. Choose another name, or merge the two.")
-        self._change(lambda classes: classes.renamed(name, new))
+        self._change(lambda classes: classes.renamed(name, class_name(new)))
 
     def merge(self, name: str, into: str) -> None:
         """The class `name` becomes a part of `into`, with its examples and answers."""
-        self._change(lambda classes: classes.renamed(name, classes.names[classes.number(into)]))
+        self._change(lambda classes: classes.merged(name, into))
 
     def remove(self, name: str) -> None:
         """Stop seeking a class. Its answers stay in the store, and count again if it is added again."""
         self._change(lambda classes: classes.without(name))
 
+    def undo_class_change(self) -> str:
+        """Take back the last adding, renaming, merging or removing, whenever that was. Says which it was."""
+        changes = self.folder.record().classes.changes
+        self._change(Classes.undone)
+        if None in self._actions:
+            del self._actions[-1 - self._actions[::-1].index(None)]
+        return changes[-1].what
+
     def _change(self, change: Callable[[Classes], Classes]) -> None:
-        edited: Record = self.folder.edit(lambda record: replace(record, classes=change(record.classes).checked()))
+        count = len(self.folder.record().classes.changes)
+        edited = self.folder.edit(lambda record: replace(record, classes=change(record.classes)))
         self.record, self._standing = replace(self.record, classes=edited.classes), None
+        self._actions += [None] * (len(edited.classes.changes) - count)
         self._store().claim()
 
     # Going on from it
 
     def audit(self, size: int | None = 100) -> Audit:
         """A uniform sample of the images that are selected unseen, to be judged in `widgets.Auditor`."""
-        return Audit.draw(self._auditable(self.complete_standing()), size)
+        return Audit.draw(self, size)
 
     def audited(self) -> Audit | None:
         """The finished audit of the present selection, if there is one."""
-        return finished_audit(self._auditable(self.standing))
+        return finished_audit(AuditedSearch(self.path, self._store(), self.subject, self.standing.selection))
 
-    def _auditable(self, standing: Standing) -> Auditable:
-        return Auditable(self.path, self._store(), self.subject, standing.selection)
+    def as_audited(self) -> AuditedSearch:
+        selection = self.complete_standing().selection
+        return AuditedSearch(self.path, self._store(), self.subject, selection)
 
     def as_task(self, **options: Any) -> Task:
         """A task whose labelled set is the examples and the confirmed images. `odstkit.run(search)` trains on it."""
         return exchange.task_of(self.materials, self.standing, self.record.name, options)
+
+
+def _as_names(given: Any) -> list[Any]:
+    if isinstance(given, list | tuple | set | np.ndarray):
+        return list(dict.fromkeys(given))
+    return [] if pd.isna(given) else [given]
 
 
 SearchLike = Search | str | Path

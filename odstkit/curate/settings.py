@@ -1,7 +1,8 @@
 """A search's settings, and the encoder that they name."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic.dataclasses import dataclass
@@ -31,3 +32,10 @@ class Settings(Validated):
         if found.model in SCRATCH_MODELS:
             raise OdstError(f"{found.model} has no pretrained weights to search with. Try facebook/dinov2-small.")
         return found
+
+    def without_paths(self) -> "Settings":
+        """For other people to read: a local model goes by its folder's name."""
+        model, text_model = (
+            Path(name).name if Path(name).is_absolute() else name for name in (self.model, self.text_model)
+        )
+        return replace(self, model=model, text_model=text_model)

@@ -4,14 +4,16 @@ import json
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from odstkit.curate.folder import Record
 from odstkit.data import Framing, Images
+from odstkit.data.images import new_and_gone
 from odstkit.data.readers import read_source
 from odstkit.data.snapshot import referenced_shards, restore_task, shard_references
+from odstkit.data.user_task import state_of
 from odstkit.errors import OdstError
 from odstkit.files import atomic, read_arrays
 from odstkit.progress import say
@@ -32,7 +34,7 @@ def read_pool(source: Any, framing: Framing) -> Images:
 def remember_pool(folder: Path, images: Images) -> None:
     """References into the cache. No pixels."""
     facts = json.dumps({"shards": shard_references(images), "framing": asdict(images.shards[0].framing)})
-    with suppress(PermissionError), atomic(folder / SNAPSHOT) as draft:
+    with suppress(OSError), atomic(folder / SNAPSHOT) as draft:
         np.savez(draft, allow_pickle=False, index=images.index, facts=facts)
 
 
@@ -57,6 +59,29 @@ def reread_pool(folder: Path, record: Record, framing: Framing) -> tuple[Images,
         f"The pool of {folder} came from a program's memory and is no longer in the cache. "
         "Give it to odstkit.find again, with this folder as `out`. The answers are kept."
     )
+
+
+class Growth(NamedTuple):
+    added: int | None
+    removed: int | None
+    """Both are None if the cache no longer tells what the pool was."""
+
+    @classmethod
+    def between(cls, before: Images, now: Images) -> "Growth":
+        return cls(*(int(mask.sum()) for mask in new_and_gone(before, now)))
+
+    def __str__(self) -> str:
+        if self.added is None:
+            return "The pool has changed. All answers are kept."
+        return f"Photos added: {self.added:,}. Photos removed: {self.removed:,}. All answers are kept."
+
+
+def growth(folder: Path, record: Record, images: Images) -> Growth:
+    """How `images` differ from the pool as it was last read."""
+    if record.state in ((), tuple(state_of(images))):
+        return Growth(0, 0)
+    before = _remembered(folder)
+    return Growth(None, None) if before is None else Growth.between(before, images)
 
 
 def _remembered(folder: Path) -> Images | None:

@@ -1,5 +1,6 @@
 """All that follows from a pool, the examples and the answers so far. It changes nothing, and is made anew each page."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +20,7 @@ from odstkit.stages import Selection
 GUESSES, GUESS_WEIGHT = 5, 0.3
 """Until a class has an image, the best matches of its words stand in for some."""
 AFTER_GROWTH = 20
-"""So many answers are needed after new photos came, before a class is done again."""
+"""After new photos have come, a class needs so many answers of its own before it is done again."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,8 @@ class Leads:
     classes: tuple[str, ...]
     examples: Mapping[int, str]
     """Each one's class, by content hash."""
+    pictures: Mapping[int, int]
+    """Each one's picture key."""
     vectors: np.ndarray
     """The examples' embeddings, in that order."""
     matches: Mapping[str, np.ndarray]
@@ -40,7 +43,8 @@ class Standing:
         self, pool: EmbeddedPool, leads: Leads, history: Sequence[Answer], purity: float, grown_at: int = 0
     ) -> None:
         self.pool, self.leads, self.classes = pool, leads, leads.classes
-        self._purity, self._stale = purity, grown_at > 0 and len(history) < grown_at + AFTER_GROWTH
+        self._purity = purity
+        self._since_growth = Counter(answer.label.name for answer in history[grown_at:]) if grown_at else None
         self.feedback = self._feedback(history)
         taught = list(dropwhile(lambda answer: answer.label.drawn == "audit", reversed(history)))[::-1]
         self._taught = self.feedback if len(taught) == len(history) else self._feedback(taught)
@@ -49,29 +53,31 @@ class Standing:
     def _feedback(self, history: Sequence[Answer]) -> Feedback:
         """A pool image that is an example counts as confirmed."""
         given = [
-            Answer(Label(content, "", "imported", "relevant", name)) for content, name in self.leads.examples.items()
+            Answer(
+                Label(content, "", "imported", "relevant", name),
+                frozenset([name]),
+                picture=self.leads.pictures[content],
+            )
+            for content, name in self.leads.examples.items()
         ]
-        answers = [*given, *history]
-        rows = self.pool.contents.rows_of([answer.label.hash for answer in answers])
-        return Feedback(
-            tuple((row, answer) for each, answer in zip(rows, answers, strict=True) for row in each), self.classes
-        )
+        return self.pool.contents.answers_by_row([*given, *history], self.classes)
 
     @cached_property
     def hunts(self) -> list[Hunt]:
         lessons = side_by_side(self._lesson, self.classes)
         heads = side_by_side(Lesson.fit, lessons)
-        products, labels = self.pool.products(np.array([head.weight for head in heads])), self.feedback.confirmed[1]
+        products, labels = self.pool.products(np.array([head.weight for head in heads])), self.feedback.confirmations[1]
 
         def hunt(label: int) -> Hunt:
             name = self.classes[label]
+            is_stale = self._since_growth is not None and self._since_growth[name] < AFTER_GROWTH
             return Hunt(
                 lessons[label],
                 heads[label],
                 products[label] + np.float32(heads[label].bias),
                 _closed(self.feedback, name),
                 int(np.sum(labels == label)),
-                Effort(np.array([found for found, _ in self.looks(name)], bool), self._stale),
+                Effort(np.array([found for found, _ in self.looks(name)], bool), is_stale),
                 self._purity,
             )
 
@@ -83,7 +89,7 @@ class Standing:
         rows = rows[pool.contents.is_first[rows] & pool.embedded[rows]]
         is_example = np.isin(pool.contents.hashes[rows], np.array(list(examples), np.uint64))
         rows = rows[~is_example]
-        positive = [verdicts[row].name == name for row in rows.tolist()] + [each == name for each in examples.values()]
+        positive = [name in verdicts[row].names for row in rows.tolist()] + [each == name for each in examples.values()]
         closed, guesses = _closed(self._taught, name), np.empty(0, np.int64)
         if not any(positive) and name in self.leads.matches:
             guesses = self.leads.matches[name][~np.isin(self.leads.matches[name], closed)][:GUESSES]
@@ -116,7 +122,7 @@ class Standing:
         """For each image that was offered or confirmed as this class: whether it is one, and its turn among all."""
         verdicts, found = self.feedback.verdicts, dict[int, tuple[bool, int]]()
         for row, label, turn in self._turns:
-            is_one = row in verdicts and verdicts[row].name == name
+            is_one = row in verdicts and name in verdicts[row].names
             if label.name == name or (is_one and label.answer == "relevant"):
                 found.setdefault(row, (is_one, turn))
         return list(found.values())
@@ -140,7 +146,7 @@ class Standing:
         unseen = Selection(
             index, labels, scores, len(self.pool), counts, no_threshold, no_threshold, np.full(len(parts), "purity")
         )
-        return unseen.plus(*self._taught.confirmed)
+        return unseen.plus(*self._taught.confirmations)
 
     @cached_property
     def curated(self) -> Selection:
@@ -167,11 +173,15 @@ class Standing:
         return pd.DataFrame(columns, pd.Index(self.classes, name="class"))
 
     def table(self) -> pd.DataFrame:
-        """The model's view of each image, and beside it the class that it is confirmed as, or exported as."""
+        """The model's view of each image, and beside it the class that it is confirmed as, or exported as.
+
+        For a picture of several classes, that is the one which was confirmed last.
+        """
         log_odds, names = self.log_odds(), np.array([*self.classes, None], object)
         label = np.where(self.pool.embedded, log_odds.argmax(axis=0), -1)
         table = {"id": self.pool.images.ids, "label": names[label], "probability": expit(log_odds.max(axis=0))}
-        chosen = {"confirmed_as": self.feedback.confirmed, "selected_as": (self.curated.index, self.curated.label)}
+        selected = self.curated.subset(np.isfinite(self.curated.score)).plus(*self.feedback.confirmed)
+        chosen = {"confirmed_as": self.feedback.confirmed, "selected_as": (selected.index, selected.label)}
         for column, (rows, labels) in chosen.items():
             table[column] = np.full(len(self.pool), None, object)
             table[column][rows] = names[labels]

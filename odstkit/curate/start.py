@@ -6,11 +6,14 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from odstkit.curate.classes import Classes, class_name
 from odstkit.curate.examples import hashes_of, read_examples
 from odstkit.curate.folder import Place, Record, SearchFolder, SearchLabels, is_search
 from odstkit.curate.materials import Materials, backbone_of
 from odstkit.curate.settings import Settings
+from odstkit.curate.source import growth
 from odstkit.curate.words import text_embedder
 from odstkit.data import Images
 from odstkit.data.readers.columns import split_source
@@ -19,7 +22,9 @@ from odstkit.device import choose_device
 from odstkit.embeddings import embedder_for
 from odstkit.errors import OdstError
 from odstkit.files import file_name
+from odstkit.labels import Feedback, LabelStore, Shown
 from odstkit.labels.link import LINK
+from odstkit.loading import check_paths
 from odstkit.progress import say
 
 
@@ -37,6 +42,22 @@ def with_given(classes: Classes, examples: Mapping[str, Images], texts: Mapping[
     return classes.checked()
 
 
+def confirm_examples(
+    store: LabelStore, classes: Classes, examples: Mapping[str, Images], known: Mapping[int, str]
+) -> None:
+    """Giving a photo as an example takes back an earlier rejection of it. The `known` ones are not new."""
+    answers = []
+    for images in examples.values():
+        rows = np.flatnonzero([content not in known for content in hashes_of(images)])
+        said = Feedback.about_rows(store, images, rows, classes.names).verdicts
+        for row, shown in zip(rows.tolist(), Shown.of(images, rows), strict=True):
+            name = classes.examples.get(shown.hash)
+            if row in said and name in said[row].barred:
+                answers.append(shown.answer("imported", "relevant", name))
+    if answers:
+        store.add(answers)
+
+
 def start(
     pool: Any,
     like: Any,
@@ -47,6 +68,7 @@ def start(
     run: Path | None = None,
 ) -> tuple[SearchFolder, Materials]:
     """Nothing of the pool is embedded yet."""
+    check_paths(pool)
     texts = read_texts(text)
     folder = SearchFolder(out) if out else _default_folder(pool, like, texts, Settings().changed(changes))
     folder.check_free()
@@ -56,23 +78,27 @@ def start(
     backbone, device = backbone_of(folder.path, record), choose_device(record.settings.precision, record.device)
     size = record.settings.image_size
     with_given(record.classes, read_examples(like, backbone.framing(size), quietly=True), texts)
-    if set(texts.values()) - {part.words for part in record.classes.parts}:
+    if set(texts.values()) - {part.words for part in record.classes.sought}:
         text_embedder(record.settings.text_model, embedder_for(backbone, size, device), device)
     _check_place(folder.path, pool)
     materials = Materials(folder.path, record, pool)
     examples = read_examples(like, materials.framing)
 
     def changed(present: Record) -> Record:
+        before = present.classes
         present = replace(_with_settings(present, changes), classes=with_given(present.classes, examples, texts))
         present = replace(present, pool=None, run=Place.of(run, folder.path) if run else present.run)
         store = SearchLabels(folder, present)
-        if labels or not (folder.path / LINK).exists():
+        if labels:
             store.attach(labels)
+        elif not (folder.path / LINK).exists():
+            store.attach_new()
         store.claim()
         store.remember()
         for images in examples.values():
             materials.examples.keep(images)
-        return materials.noted_in(present, len(store.history()))
+        confirm_examples(store, present.classes, examples, known=before.examples)
+        return materials.noted_in(present, len(store.history()), growth(folder.path, present, materials.images))
 
     for images in examples.values():
         materials.embedder.embed(images, "examples")

@@ -40,7 +40,7 @@ class SearchSubject:
 
 
 @dataclass(frozen=True, eq=False)
-class Auditable:
+class AuditedSearch:
     path: Path
     labels: LabelStore
     task: SearchSubject

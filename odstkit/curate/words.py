@@ -87,6 +87,6 @@ class SavedMatches:
         """The matches that the pool still has, and how many images they were chosen from: none if they are lost."""
         with suppress(Damaged):
             saved = read_arrays(self._file(words))
-            rows = np.array([each[0] for each in pool.contents.rows_of(saved["hashes"].tolist()) if each], np.int64)
+            rows = pool.contents.rows_of(saved["hashes"])
             return rows[pool.embedded[rows]], int(saved["among"])
         return np.empty(0, np.int64), 0

@@ -1,11 +1,13 @@
 """One round's models, for new images. It needs no task, and a user's code only for their network or OOD score."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from odstkit.data import Framing, Images
 from odstkit.data.originals import with_pixels
@@ -73,18 +75,31 @@ class Classifier:
     def _embed(self, backbone: Backbone, size: int | None, images: Images, what: str) -> Features:
         return embedder_for(backbone, size, self.device, self.recipe.int8).embed(images, what)
 
-    def _decided(self, images: Images, what: str = "images") -> pd.DataFrame:
+    def _decisions(self, images: Images, what: str = "images") -> Iterator[tuple[Tensor, ...]]:
+        """Labels, scores, probabilities and acceptances, a block of images at a time."""
         size, frozen = self.recipe.last_look.image_size, self.recipe.kind == "frozen"
         stored = self._embed(self.backbone, size, images, what) if frozen else with_pixels(images)
-        models, rows, parts = list(map(self.device.place, self.models)), Rows(stored, self.device), []
+        models, rows = list(map(self.device.place, self.models)), Rows(stored, self.device)
         with progress("Predicting", len(images), "images") as bar:
             for block in np.array_split(np.arange(len(images)), len(images) // 1024 + 1):
                 own, *folds = (logits_of(model, rows, block, self.ood_score) for model in models)
-                label, score, probabilities, accepted = self.decide(own, folds)
-                parts.append((label, probabilities.amax(dim=1), accepted, score))
+                yield self.decide(own, folds)
                 bar.update(len(block))
+
+    def _decided(self, images: Images, what: str = "images") -> pd.DataFrame:
+        decisions = self._decisions(images, what)
+        parts = [(label, chances.amax(dim=1), accepted, score) for label, score, chances, accepted in decisions]
         columns = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
         return pd.DataFrame(dict(zip(("label", "confidence", "accepted", "score"), columns, strict=True)))
+
+    def probabilities(self, images: Images) -> np.ndarray:
+        """(images, classes), as the standalone model should give them."""
+        found = torch.cat([chances for _, _, chances, _ in self._decisions(images)]).numpy()
+        if self.first_look is None:
+            return found
+        features = self._embed(self.first_backbone, self.recipe.image_size, images, "images")
+        first = self.first_look.scores(features).probabilities()
+        return np.where(self.first_look.passes(features)[:, None], found, first)
 
     def _after_first_look(self, first_look: FirstLook, images: Images) -> pd.DataFrame:
         """An image that is filtered out has the first look's class, and no score or confidence."""

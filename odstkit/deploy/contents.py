@@ -40,6 +40,11 @@ def _known(images: Images, label: np.ndarray, origin: str, split: str = "") -> C
     return Contents(images.unlabelled(), label, *columns)
 
 
+def confirmed(images: Images, answers: Feedback) -> Contents:
+    rows, labels = answers.confirmations
+    return _known(images.subset(rows), labels, "confirmed")
+
+
 def rejected(pool: Images, answers: Feedback) -> Contents:
     """The images that are known to be of none of the classes."""
     rows, excluded = answers.negatives

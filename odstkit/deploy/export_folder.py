@@ -1,56 +1,107 @@
 """Replacing one export by the next without losing anything.
 
-The new export is written whole in a hidden folder first. Only then are the old files replaced, and only those that
-odstkit wrote and nobody has changed since, which their checksums show.
+What is new is written into a hidden draft first. Only files that odstkit wrote and nobody has changed since are
+replaced, which their checksums show. `ExportFolder._remove_copied` is the one place that deletes an image.
 """
 
 from __future__ import annotations
 
+import csv
 import hashlib
+import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
+from odstkit.data.identity import picture_key
+from odstkit.data.shard import content_hash
 from odstkit.errors import OdstError
 from odstkit.files import check_format, read_json, write_json
+from odstkit.validation import build
 
 FORMAT = 3
 RECORD, TABLE, MODEL = "export.json", "selection.csv", "model.pt2"
 ONNX, SCORES, EMBEDDINGS, REPORT = "model.onnx", "scores.csv", "embeddings.npz", "report.html"
 BESIDE_IMAGES = {TABLE, MODEL, ONNX, SCORES, EMBEDDINGS, REPORT}
+IMAGES, WITHDRAWN, REPLACED = IMAGE_FOLDERS = "images", "withdrawn", "replaced"
 DRAFT = ".odstkit-draft"
 EARLIER_TABLE = "selection-format-1.csv"
 
 
-def checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+@dataclass(frozen=True)
+class Photo:
+    """What an export records of one of its images, so that it can list the image after the original has gone."""
+
+    id: str
+    label: str
+    hash: int
+    picture: int
+    origin: str = "selected"
+    split: str = ""
+    confidence: float | None = None
+    score: float | None = None
+    companion: str = ""
+    """For a file that goes along with the image: what follows their common stem, such as ".xmp"."""
+
+
+class Copy(NamedTuple):
+    """A file's content. It has `data` if that was read already, and a `path` if it is a file of its own."""
+
+    checksum: str
+    data: bytes | None
+    path: Path | None
+
+    @classmethod
+    def of(cls, path: Path | None, data: bytes | None = None) -> Copy:
+        if data is not None:
+            return cls(hashlib.sha256(data).hexdigest(), data, path)
+        assert path is not None
+        with path.open("rb") as file:
+            return cls(hashlib.file_digest(file, "sha256").hexdigest(), None, path)
 
 
 def _is_export_file(name: str) -> bool:
-    """A record is only text, so it is not trusted to name any other file."""
+    """True for paths that an export can contain. Stops an edited export.json from deleting other files."""
     parts = PurePosixPath(name).parts
-    return name in BESIDE_IMAGES or (len(parts) in (3, 4) and parts[0] == "images" and ".." not in parts)
+    return name in BESIDE_IMAGES or (len(parts) in (3, 4) and parts[0] in IMAGE_FOLDERS and ".." not in parts)
 
 
-@dataclass(frozen=True)
+def read_record(path: Path) -> dict[str, Any]:
+    """The export.json of the folder, or nothing if it has none."""
+    if not (path / RECORD).is_file():
+        return {}
+    record = read_json(path / RECORD)
+    if not isinstance(record, dict) or "files" not in record:
+        raise OdstError(f"{path / RECORD} was not written by odstkit. Choose a new folder with --out.")
+    check_format(path, record.get("format"), FORMAT)
+    return record
+
+
+@dataclass
 class ExportFolder:
     path: Path
+    record: dict[str, Any]
+    """That of the earlier export."""
     untouched: dict[str, str]
     """The checksums of the files that odstkit wrote here and that are as it left them."""
-    changed: frozenset[str]
-    removed: frozenset[str]
+    changed: set[str]
+    removed: set[str]
     """Files that odstkit wrote, and that somebody has changed or removed since."""
+    earlier: dict[str, Photo]
+    """The untouched images."""
+    photos: dict[str, Photo] = field(default_factory=dict)
+    checksums: dict[str, str] = field(default_factory=dict)
+    """The images of the new export so far."""
 
     @classmethod
     @contextmanager
-    def opened(cls, path: Path, in_pool: Callable[[bytes], bool]) -> Iterator[ExportFolder]:
-        """Locked, with an empty draft that is removed afterwards. `in_pool` recognises an unchanged original."""
+    def opened(cls, path: Path) -> Iterator[ExportFolder]:
+        """Locked, with an empty draft that is removed afterwards. The draft never holds an only copy."""
         if not (path / RECORD).exists() and (path.is_file() or any(path.glob("[!.]*"))):
             raise OdstError(f"{path} holds something that is not an export. Choose a new folder with --out.")
         path.mkdir(parents=True, exist_ok=True)
@@ -60,29 +111,30 @@ class ExportFolder:
             raise OdstError(f"Another process is exporting to {path}. Wait for it to finish.") from None
         with lock:
             shutil.rmtree(path / DRAFT, ignore_errors=True)
+            (path / DRAFT).mkdir()
             try:
-                yield cls._read(path, in_pool) if (path / RECORD).exists() else cls(path, {}, frozenset(), frozenset())
+                yield cls._read(path)
             finally:
                 shutil.rmtree(path / DRAFT, ignore_errors=True)
 
     @classmethod
-    def _read(cls, path: Path, in_pool: Callable[[bytes], bool]) -> ExportFolder:
-        record = read_json(path / RECORD)
-        if not isinstance(record, dict) or "files" not in record:
-            raise OdstError(f"{path / RECORD} was not written by odstkit. Choose a new folder with --out.")
-        check_format(path, record.get("format"), FORMAT)
-        replacing = record.get("replacing", {})
-        names = set(filter(_is_export_file, [*record["files"], *replacing, *BESIDE_IMAGES]))
+    def _read(cls, path: Path) -> ExportFolder:
+        record = read_record(path)
+        replacing, written = record.get("replacing", {}), record.get("checksums")
+        names = set(filter(_is_export_file, [*record.get("files", ()), *(written or ()), *replacing, *BESIDE_IMAGES]))
         present = {name for name in names if (path / name).exists()}
         plain = [name for name in present if (path / name).resolve() == path.resolve() / name]  # Not through a link.
-        now = {name: checksum(path / name) for name in plain if (path / name).is_file()}
-        if (written := record.get("checksums")) is None:  # Format 1. Edits to its table cannot be seen, so it is kept.
-            written = {name: now[name] for name in now if name in (TABLE, MODEL) or in_pool((path / name).read_bytes())}
+        now = {name: Copy.of(path / name).checksum for name in plain if (path / name).is_file()}
+        if written is None:  # Format 1. Edits to its table cannot be seen, so that is kept.
+            written = {name: now[name] for name in now.keys() - (BESIDE_IMAGES - {TABLE, MODEL})}
             if TABLE in now and not (path / EARLIER_TABLE).exists():
                 shutil.copy2(path / TABLE, path / EARLIER_TABLE)
         untouched = {name: found for name, found in now.items() if found in (written.get(name), replacing.get(name))}
         removed = set() if "replacing" in record else (names - present) - BESIDE_IMAGES
-        return cls(path, untouched, frozenset(present - untouched.keys()), frozenset(removed))
+        images, saved = sorted(untouched.keys() - BESIDE_IMAGES), record.get("photos", {})
+        earlier = {name: build(Photo, saved[name]) for name in images if name in saved}
+        earlier |= _from_table(path, [name for name in images if name not in saved])
+        return cls(path, record, untouched, present - untouched.keys(), removed, earlier)
 
     @property
     def draft(self) -> Path:
@@ -90,10 +142,8 @@ class ExportFolder:
 
     def others(self) -> set[str]:
         """The images here that are a person's own, or that a person has changed."""
-        present = {
-            file.relative_to(self.path).as_posix() for file in self.path.glob("images/*/**/*") if not file.is_dir()
-        }
-        return present - self.untouched.keys()
+        files = (file for folder in IMAGE_FOLDERS for file in self.path.glob(f"{folder}/*/**/*") if not file.is_dir())
+        return {file.relative_to(self.path).as_posix() for file in files} - self.untouched.keys()
 
     def check_unedited(self, name: str) -> None:
         """Refuse to write a file whose earlier version a person has changed or removed."""
@@ -104,30 +154,102 @@ class ExportFolder:
                 "To keep an image out of every export, flag it in the gallery."
             )
 
-    def write(self, name: str, content: bytes) -> None:
-        """Write one file into the draft of the new export."""
-        if not (name in self.changed and (self.path / name).read_bytes() == content):
-            self.check_unedited(name)
-        (self.draft / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.draft / name).write_bytes(content)
+    def add(self, name: str, photo: Photo, copy: Copy) -> None:
+        """Put an image in the new export, with its original's date."""
+        self.photos[name], self.checksums[name] = photo, copy.checksum
+        if (
+            name in self.changed
+            and (self.path / name).is_file()
+            and Copy.of(self.path / name).checksum == copy.checksum
+        ):
+            return
+        self.check_unedited(name)
+        if self.untouched.get(name) == copy.checksum:
+            return
+        target = self.draft / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if copy.data is None:
+            shutil.copyfile(str(copy.path), target)
+        else:
+            target.write_bytes(copy.data)
+        if copy.path:
+            status = copy.path.stat()
+            os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
-    def publish(self, facts: dict[str, Any], images: list[str], folders: list[str]) -> None:
+    def is_other_copy(self, name: str, copy: Copy) -> bool:
+        """Whether `copy` has the bytes of this earlier image, and is not that very file under another name."""
+        return self.untouched[name] == copy.checksum and not (copy.path and copy.path.samefile(self.path / name))
+
+    def _remove_copied(self, names: Iterable[str], copies: Iterable[Copy]) -> set[str]:
+        """Delete each of these earlier images for which one of `copies` has just been read. Returns the others."""
+        waiting: dict[str, set[str]] = {}
+        for name in names:
+            waiting.setdefault(self.untouched[name], set()).add(name)
+        for copy in copies if waiting else ():
+            for name in [name for name in waiting.get(copy.checksum, ()) if self.is_other_copy(name, copy)]:
+                (self.path / name).unlink()
+                waiting[copy.checksum].remove(name)
+        return set().union(*waiting.values())
+
+    def _copies_here(self, names: set[str]) -> Iterator[Copy]:
+        """The new export's files that are in place, and should have the bytes of these earlier images."""
+        wanted = {self.untouched[name] for name in names}
+        found = [name for name, checksum in self.checksums.items() if checksum in wanted]
+        return (Copy.of(self.path / name) for name in found if not (self.draft / name).exists())
+
+    def publish(self, facts: dict[str, Any], folders: Iterable[str], originals: Iterable[Copy]) -> None:
         """Move the draft into place. Meanwhile the record names both exports' files, so a kill leaves no strays.
 
-        The `folders` are made even if they stay empty, so that every split of a training set lists the same classes.
+        `originals` are read as those of the earlier images that go. The `folders` are made even if they stay empty.
         """
-        beside = [name for name in sorted(BESIDE_IMAGES) if (self.draft / name).exists()]
-        sums = {name: checksum(self.draft / name) for name in [*images, *beside]}
-        record = {"format": FORMAT} | facts | {"files": images, "checksums": sums}
-        write_json(self.path / RECORD, record | {"replacing": self.untouched})
-        for name in sorted(self.untouched.keys() - sums.keys()):  # First, since a new name may differ only in case.
-            (self.path / name).unlink(missing_ok=True)
-        for folder in sorted(self.path.glob("images/**/"), reverse=True):
+        beside = {name: Copy.of(self.draft / name).checksum for name in BESIDE_IMAGES if (self.draft / name).exists()}
+        self._write_record(facts | {"replacing": self.untouched}, self.checksums | beside, self.earlier | self.photos)
+        drafted = {name for name in self.photos if (self.draft / name).exists()}
+        outdated = drafted & self.earlier.keys()
+        self._move_in(drafted - outdated)
+        self._move_in(outdated - self._remove_copied(outdated, self._copies_here(outdated)))
+        going = self.earlier.keys() - self.photos.keys()
+        left = self._remove_copied(self._remove_copied(going, self._copies_here(going)), originals)
+        for name in (self.untouched.keys() & BESIDE_IMAGES) - beside.keys():
+            (self.path / name).unlink()
+        for name in beside:
+            (self.draft / name).replace(self.path / name)
+        self._tidy(folders)
+        checksums = {name: self.untouched[name] for name in left} | self.checksums | beside
+        self._write_record(facts, checksums, {name: self.earlier[name] for name in left} | self.photos)
+
+    def _move_in(self, names: set[str]) -> None:
+        for name in sorted(names):
+            target = self.path / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if not target.exists():
+                (self.draft / name).replace(target)
+            elif Copy.of(target).checksum != self.checksums[name]:  # Equal ones meet where letter case is ignored.
+                raise OdstError(f"{target} appeared during the export, and is left as it is. Export again.")
+
+    def _tidy(self, folders: Iterable[str]) -> None:
+        for folder in sorted((each for top in IMAGE_FOLDERS for each in self.path.glob(f"{top}/**/")), reverse=True):
             with suppress(OSError):  # Only an empty one goes.
                 folder.rmdir()
         for name in folders:
             (self.path / name).mkdir(parents=True, exist_ok=True)
-        for name in sums:
-            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.draft / name).replace(self.path / name)
-        write_json(self.path / RECORD, record)
+
+    def _write_record(self, facts: dict[str, Any], checksums: dict[str, str], photos: dict[str, Photo]) -> None:
+        files = [name for name, photo in self.photos.items() if name.startswith(IMAGES) and not photo.companion]
+        listed = {"files": files, "checksums": checksums, "photos": {name: asdict(photos[name]) for name in photos}}
+        write_json(self.path / RECORD, {"format": FORMAT} | facts | listed)
+
+
+def _from_table(path: Path, names: list[str]) -> dict[str, Photo]:
+    """Formats 1 and 2 record their images only in their table."""
+    ids, found = {}, {}
+    if names and (path / TABLE).is_file():
+        with (path / TABLE).open(newline="", encoding="utf-8", errors="replace") as file:
+            ids = {row.get("file"): row.get("id") for row in csv.DictReader(file)}
+    for name in names:
+        file_path, content = PurePosixPath(name), (path / name).read_bytes()
+        picture = file_hash = content_hash(content)
+        with suppress(OSError, ValueError):  # A person may have put anything there.
+            picture = picture_key(content)
+        found[name] = Photo(ids.get(name) or file_path.name, file_path.parent.name, file_hash, picture)
+    return found

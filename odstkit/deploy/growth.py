@@ -8,7 +8,7 @@ import pandas as pd
 
 from odstkit.data import Images
 from odstkit.data.copies import copies_of
-from odstkit.data.images import join
+from odstkit.data.images import join, new_and_gone
 from odstkit.data.readers import read_source
 from odstkit.deploy import contents
 from odstkit.deploy.classifier import Classifier
@@ -22,7 +22,8 @@ FORMAT = 1
 RECORD, TABLE = "added.json", "added.csv"
 
 
-def _source(run: Run) -> Images:
+def present_pool(run: Run) -> Images:
+    """What the source of the run's pool holds now."""
     if not (source := (run.task.origin or {}).get("sources", {}).get("pool")):
         raise OdstError(
             f"The pool of {run.path} is no folder or file of yours, so it cannot grow. Use `odstkit predict`."
@@ -30,11 +31,11 @@ def _source(run: Run) -> Images:
     return read_source(source, run.task.framing).unlabelled()
 
 
-def grow_run(run: Run) -> pd.DataFrame:
-    """Score every photo of the pool's source that the run did not begin with. Nothing is trained."""
-    task, classifier, present = run.task, Classifier(run), _source(run)
-    hashes = present.hashes_at(np.arange(len(present)))
-    new = present.subset(~np.isin(hashes, task.pool.hashes_at(np.arange(len(task.pool)))))
+def grow_run(run: Run) -> int:
+    """Score every photo of the pool's source that the run did not begin with. Returns how many those are."""
+    task, classifier, present = run.task, Classifier(run), present_pool(run)
+    is_new, is_gone = new_and_gone(task.pool, present)
+    new = present.subset(is_new)
     if len(new):  # As at the start, no copy of a labelled, validation or test image joins the pool.
         known = join([task.sets[role] for role in ("labelled", "validation", "test") if role in task.sets])
         new = new.subset(copies_of(known, new, task.copies) < 0)
@@ -44,25 +45,43 @@ def grow_run(run: Run) -> pd.DataFrame:
         else pd.DataFrame(columns=["id", "label", "confidence", "accepted", "score"])
     )
     write_csv(run.path / TABLE, list(table), table.itertuples(index=False))
-    added = [f"{content:016x}" for content in new.hashes_at(np.arange(len(new))).tolist()]
-    write_json(run.path / RECORD, {"format": FORMAT, "hashes": added})
-    return table
+    added = [f"{content:016x}" for content in new.pictures_at(np.arange(len(new))).tolist()]
+    counts = {"accepted": int(table["accepted"].sum()), "removed": int(is_gone.sum())}
+    write_json(run.path / RECORD, {"format": FORMAT, "hashes": added} | counts)
+    run.notify()
+    return len(table)
+
+
+def added_summary(run: Run) -> str:
+    """What `grow_run` last found, in words."""
+    record = _record(run)
+    if "removed" not in record:
+        return ""
+    return (
+        f"Photos added since the run began: {len(record['hashes']):,}. The model accepts {record['accepted']:,} of "
+        f"them, as {TABLE} shows, and an export holds those too. Photos removed: {record['removed']:,}."
+    )
+
+
+def _record(run: Run) -> dict[str, Any]:
+    path = run.path / RECORD
+    record = read_json(path) if path.exists() else {"format": FORMAT, "hashes": []}
+    check_format(path, record.get("format"), FORMAT)
+    return record
 
 
 class Added(NamedTuple):
-    photos: int
+    photos: Images
     selected: Contents
     """Those that the model accepts, or that people confirmed."""
     rejected: Contents
 
 
 def added_photos(run: Run, classifier: Classifier) -> Added | None:
-    path = run.path / RECORD
-    record: dict[str, Any] = read_json(path) if path.exists() else {"format": FORMAT, "hashes": []}
-    check_format(path, record.get("format"), FORMAT)
+    record = _record(run)
     if not record["hashes"]:
         return None
-    present = _source(run)
+    present = present_pool(run)
     added = present.subset(present.find(np.array([int(each, 16) for each in record["hashes"]], np.uint64)))
     if not len(added):
         return None
@@ -70,6 +89,6 @@ def added_photos(run: Run, classifier: Classifier) -> Added | None:
     labels = np.array([run.classes.index(name) for name in table["label"]], np.int64)
     columns = {"index": table.index.to_numpy(), "label": labels, "score": table["score"].to_numpy()}
     accepted = replace(run.select(classifier.round), **columns, curve=classifier.acceptance.curve)
-    answers = Feedback.of(run.labels.history(), replace(run.task, pool=added, truth=None))
+    answers = Feedback.on(added, run.labels.history(), run.classes)
     new = Curated.of(accepted, answers).selection
-    return Added(len(added), contents.selected(added, new, new.chance), contents.rejected(added, answers))
+    return Added(added, contents.selected(added, new, new.chance), contents.rejected(added, answers))

@@ -35,6 +35,7 @@ def write_onnx(program: ExportedProgram, samples: list[Tensor], path: Path) -> f
     """Returns the largest difference between ONNX Runtime's probabilities and PyTorch's, on `samples`."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     onnxruntime.disable_telemetry_events()
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
@@ -42,7 +43,10 @@ def write_onnx(program: ExportedProgram, samples: list[Tensor], path: Path) -> f
     try:
         with warnings.catch_warnings(action="ignore"):  # About torch's own internals.
             names = {"input_names": ["images"], "output_names": ["probabilities", "accepted"]}
-            torch.onnx.export(program, (), path, external_data=False, verbose=False, **names)  # type: ignore[arg-type]
+            exported = torch.onnx.export(program, (), verbose=False, **names)  # type: ignore[arg-type]
+            assert exported is not None
+            ClearMetadataAndDocStringPass()(exported.model)  # It has paths on the user's disk.
+            exported.save(path, external_data=False)
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     except Exception as error:  # The exporter and the runtime each have errors of their own.
         raise OdstError(f"This model cannot be written as ONNX ({first_line(error)}). {WITHOUT}") from None

@@ -1,9 +1,7 @@
 """Handing on a search: its classifier for new images, and its export."""
 
-import io
 import json
 from dataclasses import asdict, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
@@ -21,7 +19,9 @@ from odstkit.deploy.acceptance import ROUNDING, Accept, interpolate
 from odstkit.deploy.classifier import other_embeddings
 from odstkit.deploy.export import Result, Writer, write
 from odstkit.deploy.export_folder import EMBEDDINGS, MODEL, ONNX, REPORT, SCORES
-from odstkit.deploy.onnx_file import check_onnx_packages, lacking_for_onnx, write_onnx
+from odstkit.deploy.export_place import Owner
+from odstkit.deploy.model_files import CHECKED, ModelFiles, readable
+from odstkit.deploy.onnx_file import check_onnx_packages, lacking_for_onnx
 from odstkit.deploy.standalone import batch_program, encoder_of, inputs_of
 from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.embeddings.saved import write_embeddings
@@ -30,9 +30,6 @@ from odstkit.files import write_csv, write_text
 from odstkit.progress import say
 from odstkit.remedies import command
 from odstkit.runs.folder import versions
-
-CHECKED, TOLERANCE = 6, 0.1
-"""The standalone model decodes and resizes by itself and computes in float32, so it strays a little."""
 
 
 class SearchHeads(nn.Module):
@@ -100,29 +97,16 @@ class SearchClassifier:
         return pd.DataFrame(columns)
 
 
-class Models:
-    """The standalone models. Each is compared with the search on the images of which that is least sure."""
-
-    def __init__(self, search: Search, standing: Standing, accept: Accept) -> None:
-        self.search, self.pool, self.heads = search, standing.pool, SearchHeads(standing, accept)
-        self.rows, self.differences = standing.least_sure(CHECKED), dict[str, float]()
-        self.samples = inputs_of(self.pool.images, self.rows, search.materials.embedder.backbone)
-
-    @cached_property
-    def program(self) -> torch.export.ExportedProgram:
-        return batch_program(SearchBatches(self.search, self.heads), self.samples[0])
-
-    def write_torch(self, path: Path) -> None:
-        module, ours = self.program.module(), self.heads(torch.from_numpy(self.pool.features.take(self.rows)))[0]
-        theirs = torch.cat([module(sample[None])[0] for sample in self.samples])
-        self.differences[MODEL] = difference = float((theirs - ours.sigmoid()).abs().max())
-        if not difference <= TOLERANCE:
-            say(f"Warning: near the cut, the probabilities of {MODEL} differ from the search's by {difference:.2f}.")
-        torch.export.save(self.program, file := io.BytesIO())
-        path.write_bytes(file.getvalue())
-
-    def write_onnx(self, path: Path) -> None:
-        self.differences[ONNX] = write_onnx(self.program, self.samples, path)
+def _model_files(search: Search, standing: Standing, heads: SearchHeads) -> ModelFiles:
+    """They are compared with the search on the images of which that is least sure."""
+    embedder = search.materials.embedder
+    images = readable([standing.pool.images.subset(standing.least_sure(4 * CHECKED))])
+    rows = np.arange(len(images))
+    return ModelFiles(
+        samples=lambda: inputs_of(images, rows, embedder.backbone),
+        wanted=lambda: heads(torch.from_numpy(embedder.embed(images).take(rows)))[0].sigmoid(),
+        batches=lambda sample: batch_program(SearchBatches(search, heads), sample),
+    )
 
 
 def _examples(search: Search, standing: Standing, exported: Images) -> Images:
@@ -135,8 +119,16 @@ def _examples(search: Search, standing: Standing, exported: Images) -> Images:
 
 
 def export_search(
-    search: Search, out: Path, accept: Accept, report: str, embeddings: bool, onnx: bool | None, training_set: bool
-) -> None:
+    search: Search,
+    out: Path | None,
+    accept: Accept,
+    report: str,
+    *,
+    scores: bool,
+    embeddings: bool,
+    onnx: bool | None,
+    training_set: bool,
+) -> Path:
     """`report` is the page to put beside the images. If `onnx` is None, that is written if it is installed."""
     standing = search.complete_standing()
     if onnx:
@@ -144,33 +136,47 @@ def export_search(
     elif onnx is None and (lacking := lacking_for_onnx()):
         say(f"There will be no {ONNX}. {lacking}")
         onnx = False
-    models, pool, scores, audit = Models(search, standing, accept), standing.pool, standing.table(), search.audited()
-    files: dict[str, Writer] = {
-        SCORES: lambda path: write_csv(path, list(scores), scores.itertuples(index=False)),
-        REPORT: lambda path: write_text(path, report),
-        MODEL: models.write_torch,
-    }
+    pool, heads = standing.pool, SearchHeads(standing, accept)
+    models = _model_files(search, standing, heads)
+    files: dict[str, Writer] = {REPORT: lambda path: write_text(path, report), MODEL: models.write_torch}
     if onnx is not False:
         files[ONNX] = models.write_onnx
+    if scores:
+        table = standing.table()
+        files[SCORES] = lambda path: write_csv(path, list(table), table.itertuples(index=False))
     if embeddings:
-        files[EMBEDDINGS] = lambda path: write_embeddings(path, pool.images, pool.features, search.settings.model)
-    cuts = zip(standing.hunts, models.heads.thresholds.tolist(), strict=True)
+        model = search.settings.without_paths().model
+        files[EMBEDDINGS] = lambda path: write_embeddings(path, pool.images, pool.features, model)
+    held = contents.selected(pool.images, standing.curated, standing.curated.confidence)
+    examples = _examples(search, standing, held.images)
+    if training_set:
+        held = contents.together([held, contents.rejected(pool.images, standing.feedback)])
+        held = contents.training_set(held, {"labelled": examples})
+    result = Result(
+        owner=Owner("search", search.path, (search.name,), standing.classes, search.labels),
+        contents=held,
+        training_set=training_set,
+        sets=[pool.images, examples],
+        sources=search.folder.sources(),
+        if_moved=command("find", "POOL", out=search.path),
+        files=files,
+        facts=_facts(search, standing, heads, accept) | {"largest_differences": models.differences},
+        tokens=search.record.classes.tokens,
+    )
+    return write(result, out)
+
+
+def _facts(search: Search, standing: Standing, heads: SearchHeads, accept: Accept) -> dict[str, Any]:
+    cuts, audit = zip(standing.hunts, heads.thresholds.tolist(), strict=True), search.audited()
     confidence = [float(expit(hunt.log_odds(cut))) if cut < np.inf else 1.0 for hunt, cut in cuts]
-    facts = {
+    return {
         "classes": standing.classes,
         "method": "search",
-        "settings": asdict(search.settings),
+        "settings": asdict(search.settings.without_paths()),
         "accept": accept,
         "accepts_from_confidence": min(confidence),
         "accepts_from_confidence_by_class": confidence,
         "progress": json.loads(standing.progress().reset_index().to_json(orient="records")),
         "audit": audit and {"summary": str(audit), "table": audit.records()},
-        "largest_differences": models.differences,
         "versions": versions(),
     }
-    needs, if_moved = [search.path, *search.folder.sources()], command("find", "POOL", out=search.path)
-    held = contents.selected(pool.images, standing.curated, standing.curated.confidence)
-    if training_set:
-        held = contents.together([held, contents.rejected(pool.images, standing.feedback)])
-        held = contents.training_set(held, {"labelled": _examples(search, standing, held.images)})
-    write(Result("search", pool.images, standing.classes, held, needs, if_moved, files, facts), out)

@@ -1,6 +1,5 @@
 """A classifier with its preprocessing and calibration, as a `torch.export` program that needs only PyTorch."""
 
-import io
 import warnings
 from copy import deepcopy
 from typing import Any
@@ -116,13 +115,12 @@ class Standalone(Batches):
         return probabilities[0], accepted[0]
 
 
-def standalone_file(classifier: Classifier) -> bytes:
-    """The content of a run's `.pt2` file."""
-    example, sides = torch.zeros(3, 48, 80, dtype=torch.uint8), {1: Dim("height", min=2), 2: Dim("width", min=2)}
-    if isinstance(classifier.backbone, Precomputed):
-        example, sides = torch.zeros(classifier.backbone.width), {}
-    torch.export.save(_traced(Standalone(classifier), example, sides), file := io.BytesIO())
-    return file.getvalue()
+def single_program(module: nn.Module, sample: Tensor) -> torch.export.ExportedProgram:
+    """`module` for one input like `sample`: an image of any size, or an embedding."""
+    if sample.ndim == 1:
+        return _traced(module, torch.zeros(len(sample)), {})
+    sides = {1: Dim("height", min=2), 2: Dim("width", min=2)}
+    return _traced(module, torch.zeros(3, 48, 80, dtype=torch.uint8), sides)
 
 
 def batch_program(module: nn.Module, sample: Tensor) -> torch.export.ExportedProgram:
@@ -134,7 +132,11 @@ def batch_program(module: nn.Module, sample: Tensor) -> torch.export.ExportedPro
 
 def _traced(module: nn.Module, example: Tensor, sides: dict[int, Any]) -> torch.export.ExportedProgram:
     with warnings.catch_warnings(action="ignore"):  # About torch's own internals, which nobody here can act on.
-        return torch.export.export(module.eval().requires_grad_(False), (example,), dynamic_shapes=(sides,))
+        program = torch.export.export(module.eval().requires_grad_(False), (example,), dynamic_shapes=(sides,))
+    graphs = [part.graph for part in program.graph_module.modules() if isinstance(part, torch.fx.GraphModule)]
+    for node in (node for graph in graphs for node in graph.nodes):
+        node.meta.pop("stack_trace", None)  # It has paths on the user's disk.
+    return program
 
 
 def inputs_of(images: Images, rows: np.ndarray, backbone: Backbone | None) -> list[Tensor]:

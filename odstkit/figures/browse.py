@@ -8,7 +8,7 @@ import numpy as np
 
 from odstkit.data.shuffle import shuffled
 from odstkit.errors import OdstError, unknown
-from odstkit.labels import Answer, Feedback
+from odstkit.labels import Curated, Feedback
 from odstkit.metrics import UNKNOWN
 from odstkit.runs.run import Run, RunLike
 from odstkit.stages.purity import confidence_at
@@ -54,6 +54,13 @@ def class_number(run: Run, name: str | int) -> int:
     return run.classes.index(str(name))
 
 
+def exported_images(run: Run, round: int, label: int) -> RankedImages:
+    """A class's images as an export holds them, and any flagged ones, so that a flag can be taken back."""
+    selection = Curated.of(run.select(round), run.verdicts(round).without("flag")).selection
+    mine = selection.subset(selection.label == label)
+    return RankedImages(mine.index, mine.label, mine.score, mine.curve)
+
+
 def class_images(run: Run, round: int, label: int | None, accepted: bool = False) -> RankedImages:
     """A class's selection or, with `accepted`, all of its images above the threshold. None is every class."""
     if label is None:
@@ -81,14 +88,7 @@ def exclusive_images(run: Run, other: Run, round: int, label: int | None = None)
 
 
 def answers_about(run: Run, rows: np.ndarray) -> Feedback:
-    """What people have said of a few pool rows. It costs the same however large the pool is."""
-    hashes, histories = run.task.pool.hashes_at(rows).tolist(), dict[int, list[Answer]]()
-    for answer in run.labels.history(hashes):
-        histories.setdefault(answer.label.hash, []).append(answer)
-    pairs = zip(rows.tolist(), hashes, strict=True)
-    return Feedback(
-        tuple((row, answer) for row, content in pairs for answer in histories.get(content, ())), run.classes
-    )
+    return Feedback.about_rows(run.labels, run.task.pool, rows, run.classes)
 
 
 def mistakes(run: Run, ranked: RankedImages, by_truth: bool = True) -> np.ndarray:

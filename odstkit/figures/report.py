@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from odstkit.data.corruptions import EXTRA, dataset_of
+from odstkit.deploy.growth import added_summary
 from odstkit.figures import plots
-from odstkit.figures.browse import class_images, method_title
+from odstkit.figures.browse import exported_images, method_title
 from odstkit.figures.galleries import ranked_tiles
 from odstkit.figures.methods import accepted_confidences, relevance_scores
 from odstkit.figures.pages import cell, fill, render, shown_columns
 from odstkit.figures.table import summary
 from odstkit.files import digest, write_text
-from odstkit.labels.audit import finished_audit
+from odstkit.labels.audit import latest_audit
 from odstkit.notices import about_first_look, notices
 from odstkit.runs.run import Run
 from odstkit.runs.tables import corrupted_accuracies, work_done
@@ -102,20 +103,22 @@ def _of_photos(run: Run) -> bool:
 
 def _following_answers(run: Run) -> dict[str, Any]:
     """The parts of the report that people's answers change."""
-    best, audit = run.best, finished_audit(run)
+    best, audit, curated = run.best, latest_audit(run), run.curated()
     galleries, each = [], max(3, min(20 if _of_photos(run) else 30, MOST_TILES // len(run.classes)))
     for label, name in enumerate(run.classes if run.rule.selects else ()):
-        ranked = class_images(run, best, label)
+        ranked = exported_images(run, best, label)
         page = ranked.page(0, each, "random")
         tiles = zip(run.task.pool.ids_at(page.rows), ranked_tiles(run, page), strict=True)
-        galleries.append((name, len(ranked), list(tiles)))
+        galleries.append((name, int(curated.selection.counts[label]), list(tiles)))
+    is_current = audit and audit.round == best
     audited = [list(row.values()) for row in audit.records()] if audit else []
     return {
-        "curated": run.curated(),
+        "curated": curated,
         "notices": notices(run),
         "galleries": galleries,
-        "audit": audit,
-        "warnings": [_after_audit(warning) if audit else warning for warning in run.estimate().warnings],
+        "audit": audit and audit.summary_for(best),
+        "added": added_summary(run),
+        "warnings": [_after_audit(warning) if is_current else warning for warning in run.estimate().warnings],
         "audit_rows": [[*row[:4], *(cell("purity", share) for share in row[4:])] for row in audited],
     }
 

@@ -38,6 +38,18 @@ class Line(NamedTuple):
     """How many answers there were at each find."""
 
 
+class Found(NamedTuple):
+    """One class in the report."""
+
+    name: str
+    confirmed: int
+    unseen: int
+    right: float
+    """How many of the unseen are expected to be right."""
+    missed: list[int] | None
+    """An estimate with its interval, of those that are neither confirmed nor selected."""
+
+
 def left_text(hunt: Hunt) -> str:
     left = hunt.left
     if not hunt.can_tell:
@@ -77,27 +89,47 @@ def summary(search: Search) -> str:
     return "\n".join(lines)
 
 
+def _by_class(standing: Standing) -> list[Found]:
+    selection, found = standing.curated, []
+    for label, (name, hunt) in enumerate(zip(standing.classes, standing.hunts, strict=True)):
+        unseen = selection.score[(selection.label == label) & np.isfinite(selection.score)]
+        right = float(expit(unseen).sum())
+        missed = [max(0, round(each - right)) for each in (hunt.left.count, hunt.left.low, hunt.left.high)]
+        found.append(Found(name, hunt.confirmed, len(unseen), right, missed if hunt.can_tell else None))
+    return found
+
+
+def _audit_text(audit: Audit) -> str:
+    total = audit.records()[0]
+    return (
+        f"An audit drew {total['sampled']:,} at random from those that the model had selected, and {total['right']:,} "
+        f"were right: {total['purity']:.0%}, with a 95% interval from {total['low']:.0%} to {total['high']:.0%}."
+    )
+
+
 def outcome(standing: Standing, audit: Audit | None) -> dict[str, str]:
-    """What a manager asks, and the answers."""
-    selection, hunts = standing.curated, standing.hunts
-    unseen = np.isfinite(selection.score)
-    count, confirmed, right = int(unseen.sum()), int(np.sum(~unseen)), float(expit(selection.score[unseen]).sum())
-    found = f"{len(selection):,} of {len(standing.pool):,} images."
-    if count:
-        found += f" A person confirmed {confirmed:,}, and the model selected {count:,} more."
-        purity = f"About {right / count:.0%} of the {count:,} that nobody looked at, by the model's own estimate. "
-        purity = str(audit) if audit else purity + "An audit would measure it."
+    """What a manager asks, and the answers. The counts are the sums of those by class."""
+    classes = _by_class(standing)
+    confirmed, unseen = sum(each.confirmed for each in classes), sum(each.unseen for each in classes)
+    found = f"{confirmed + unseen:,} of {len(standing.pool):,} images."
+    if unseen:
+        found += f" A person confirmed {confirmed:,}, and the model selected {unseen:,} more."
+        share = sum(each.right for each in classes) / unseen
+        purity = (
+            f"About {share:.0%} of those that nobody looked at, by the model's own estimate. An audit would measure it."
+        )
     else:
         purity = "Each one was confirmed by a person, or given as an example." if confirmed else "Nothing is selected."
-    if unknown := [name for name, hunt in zip(standing.classes, hunts, strict=True) if not hunt.can_tell]:
+    if audit:
+        purity = _audit_text(audit) if unseen else f"{purity} {_audit_text(audit)}"
+    if unknown := [each.name for each in classes if each.missed is None]:
         missed = (
             f"It cannot tell yet, since {', '.join(unknown)} {'has' if len(unknown) == 1 else 'have'} too few answers."
         )
     else:
-        ends = (sum(getattr(hunt.left, name) for hunt in hunts) for name in ("count", "low", "high"))
-        middle, low, high = (max(0, round(each - right)) for each in ends)
+        middle, low, high = np.sum([each.missed or [] for each in classes], axis=0)
         missed = f"About {middle:,}, and likely from {low:,} to {high:,}."
-    undone = [name for name, hunt in zip(standing.classes, hunts, strict=True) if not hunt.done]
+    undone = [name for name, hunt in zip(standing.classes, standing.hunts, strict=True) if not hunt.done]
     verdict = f"More looking may still pay for {', '.join(undone)}." if undone else "More looking is unlikely to pay."
     looking = f"{standing.answered:,} images were looked at, {standing.answered / len(standing.pool):.1%} of the pool."
     return {"Found": found, "How pure": purity, "Likely missed": missed, "Looking": f"{looking} {verdict}"}
@@ -112,6 +144,7 @@ def _gallery(standing: Standing, label: int) -> list[tuple[str, Tile]]:
 
 
 def search_report(search: Search) -> str:
+    """It goes out with an export, so it names no path, and no image that was not selected."""
     standing, audit, materials = search.standing, search.audited(), search.materials
     counts = standing.curated.counts.tolist()
     return fill(
@@ -124,11 +157,11 @@ def search_report(search: Search) -> str:
         error=None,
         audit=audit.records() if audit else [],
         galleries=[(name, counts[label], _gallery(standing, label)) for label, name in enumerate(standing.classes)],
-        source=materials.source,
-        skipped=materials.images.skipped,
-        settings=search.settings,
+        by_class=_by_class(standing),
+        source=materials.source and materials.source.name,
+        skipped=len(materials.images.skipped),
+        settings=search.settings.without_paths(),
         size=materials.embedder.backbone.framing(search.settings.image_size).size,
-        parts=search.record.classes.parts,
-        store=search.labels.path,
+        parts=search.record.classes.sought,
         **_overview(standing),
     )

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ from odstkit.metrics import binomial_interval
 from odstkit.stages import Selection
 
 USUAL_SIZE = 100
+EARLIER = "audit-earlier.json"
+"""The last finished audit, which stays on record while that of a later round is under way."""
 
 
 class Audited(Protocol):
@@ -38,6 +40,17 @@ class Audited(Protocol):
     def notify(self) -> None: ...
 
 
+@runtime_checkable
+class Auditable(Protocol):
+    """A search, which stands in for a run as it is at this moment."""
+
+    def as_audited(self) -> Audited: ...
+
+
+class NothingToAudit(OdstError):
+    """Good news, where there is a selection: a person has seen all of it."""
+
+
 @dataclass(frozen=True, eq=False)
 class Audit:
     """The sample is fixed before its first answer, and there is no result before its last."""
@@ -48,13 +61,16 @@ class Audit:
     population: int
     """The selected images that nobody had reviewed or flagged when the sample was drawn from them."""
     simulated: bool
+    round: int
+    """Whose selection it is about."""
 
     @classmethod
-    def draw(cls, run: Audited, size: int | None = USUAL_SIZE, *, simulated: bool = False) -> Audit:
+    def draw(cls, run: Audited | Auditable, size: int | None = USUAL_SIZE, *, simulated: bool = False) -> Audit:
         """The audit of the run's present selection, drawn now if there is none. `simulated` answers from the truth.
 
         Without a `size`, an audit that is already drawn keeps its own.
         """
+        run = run.as_audited() if isinstance(run, Auditable) else run
         if size is not None and size < 1:
             raise OdstError(f"An audit needs a size of at least 1, not {size}.")
         if simulated and run.task.truth is None:
@@ -69,30 +85,42 @@ class Audit:
                 f"This selection already has an audit of {len(earlier.rows)} images under way. Keep that size: "
                 "choosing one after seeing answers would make the interval wrong."
             )
-        selection, key = run.select(run.best), _key(run)
+        selection, key = run.select(run.best), _key(run, run.best)
         seen = np.empty(0) if simulated else Feedback.of(run.labels.history(), run.task).settled
         unseen = np.flatnonzero(np.isfinite(selection.score) & ~np.isin(selection.index, seen))
         if not len(unseen):
-            raise OdstError("There is nothing to audit: the selection has no image that nobody has looked at.")
+            why = "Every selected image was confirmed by a person" if len(selection) else "Nothing is selected"
+            raise NothingToAudit(f"{why}, so there is nothing to audit.")
         drawn = np.random.default_rng(int(key, 16)).permutation(unseen)[: size or USUAL_SIZE]
-        sample = {"rows": selection.index[drawn].tolist(), "label": selection.label[drawn].tolist()}
-        write_json(_path(run, simulated), {"selection": key, "population": len(unseen)} | sample)
+        audit = cls(run, selection.index[drawn], selection.label[drawn], len(unseen), simulated, run.best)
+        finished = latest_audit(run)
+        if finished and not finished.simulated:
+            write_json(run.path / EARLIER, finished._saved())
+        write_json(_path(run, simulated), audit._saved())
         run.notify()
-        return cls(run, selection.index[drawn], selection.label[drawn], len(unseen), simulated)
+        return audit
 
     @classmethod
     def find(cls, run: Audited, simulated: bool = False) -> Audit | None:
         """The run's audit, or None if there is none or the selection has changed since it was drawn."""
-        if not _path(run, simulated).exists() or (saved := read_json(_path(run, simulated)))["selection"] != _key(run):
+        return cls.load(run, _path(run, simulated), run.best, simulated)
+
+    @classmethod
+    def load(cls, run: Audited, path: Path, round: int, simulated: bool = False) -> Audit | None:
+        """The audit in this file, if it is of that round's selection."""
+        saved = read_json(path) if path.exists() else None
+        if saved is None or saved["selection"] != _key(run, round):
             return None
-        return cls(run, np.array(saved["rows"]), np.array(saved["label"]), saved["population"], simulated)
+        return cls(run, np.array(saved["rows"]), np.array(saved["label"]), saved["population"], simulated, round)
+
+    def _saved(self) -> dict[str, Any]:
+        sample = {"rows": self.rows.tolist(), "label": self.label.tolist()}
+        return {"selection": _key(self.run, self.round), "population": self.population} | sample
 
     def answers(self) -> Feedback:
         if self.simulated:
             return Feedback.simulate(self.rows, "audit", self.run.task)
-        hashes = self.run.task.pool.hashes_at(self.rows).tolist()
-        feedback, sample = Feedback.of(self.run.labels.history(hashes), self.run.task), set(self.rows.tolist())
-        return replace(feedback, answers=tuple(pair for pair in feedback.answers if pair[0] in sample))
+        return Feedback.about_rows(self.run.labels, self.run.task.pool, self.rows, self.run.task.classes)
 
     @property
     def answered(self) -> np.ndarray:
@@ -107,6 +135,11 @@ class Audit:
         """The result's rows as plain values, with None for the purity of a class that was not sampled."""
         table = self.result()
         return [] if table is None else json.loads(table.to_json(orient="records"))
+
+    def summary_for(self, round: int) -> str:
+        """The result in words, for somebody who is looking at this round."""
+        other = f"This round has had no audit, but round {self.round} had. " if round != self.round else ""
+        return other + str(self)
 
     def __str__(self) -> str:
         if (table := self.result()) is None:
@@ -126,12 +159,19 @@ def finished_audit(run: Audited) -> Audit | None:
     return next((audit for audit in audits if audit and audit.result() is not None), None)
 
 
+def latest_audit(run: Audited) -> Audit | None:
+    """The finished audit of the present selection, or else a person's of an earlier round's."""
+    files = (_path(run, simulated=False), run.path / EARLIER)
+    earlier = (Audit.load(run, file, round) for file in files for round in reversed(range(run.best)))
+    return finished_audit(run) or next((audit for audit in earlier if audit and audit.result() is not None), None)
+
+
 def _path(run: Audited, simulated: bool) -> Path:
     return run.path / ("audit-simulated.json" if simulated else "audit.json")
 
 
-def _key(run: Audited) -> str:
-    selection = run.select(run.best)
+def _key(run: Audited, round: int) -> str:
+    selection = run.select(round)
     return digest(run.task.pool.hashes_at(selection.index).tolist(), selection.label.tolist())
 
 

@@ -1,63 +1,49 @@
-"""A store numbers its classes, so that answers outlast their names. This turns numbers into names and back."""
+"""A store gives each class an identity, so that answers outlast its name. This turns identities into names and back."""
 
-import json
 import sqlite3
 from collections.abc import Iterable
+from uuid import uuid4
 
 from odstkit.labels.project import Project, StoredClass
 
 
-def stored_classes(database: sqlite3.Connection) -> dict[int, StoredClass]:
-    examples: dict[int, set[int]] = {}
-    for content, number in database.execute("SELECT hash, class FROM examples"):
-        examples.setdefault(number, set()).add(int(content, 16))
-    names = database.execute("SELECT number, name FROM classes ORDER BY number")
-    return {number: StoredClass(name, examples.get(number, set())) for number, name in names}
+def stored_classes(database: sqlite3.Connection) -> dict[str, StoredClass]:
+    examples: dict[str, set[int]] = {}
+    for content, id in database.execute("SELECT hash, class FROM examples"):
+        examples.setdefault(id, set()).add(int(content, 16))
+    names = database.execute("SELECT id, name FROM classes ORDER BY id")
+    return {id: StoredClass(name, examples.get(id, set())) for id, name in names}
 
 
 class ClassTable:
     """A store's classes under a project's names or, without one, under the names that were saved last."""
 
     def __init__(self, database: sqlite3.Connection, project: Project | None) -> None:
-        self.database, self.project = database, project
-        stored = stored_classes(database)
-        matched, taken = (project.match(stored), project.classes) if project else ({}, ())
-        others = {
-            number: f"{each.name} (earlier)" if each.name in taken else each.name for number, each in stored.items()
+        self.database, self.project, self.stored = database, project, stored_classes(database)
+        own, taken = (project.names_for(self.stored), project.classes) if project else ({}, ())
+        self.names = own | {
+            id: f"{each.name} (earlier)" if each.name in taken else each.name
+            for id, each in self.stored.items()
+            if id not in own
         }
-        self.names = others | matched
 
-    def numbers(self, name: str) -> list[int]:
-        """Several if classes were merged. A name that is new to the store is added to it."""
-        if name not in self.names.values():
-            self.names[self.database.execute("INSERT INTO classes (name) VALUES (?)", [name]).lastrowid or 0] = name
-        return [number for number, known in self.names.items() if known == name]
-
-    def set_number(self, names: Iterable[str]) -> int:
-        text = json.dumps(sorted(number for name in sorted(names) for number in self.numbers(name)))
-        self.database.execute("INSERT OR IGNORE INTO class_sets (classes) VALUES (?)", [text])
-        return self.database.execute("SELECT number FROM class_sets WHERE classes = ?", [text]).fetchone()[0]
-
-    def sets(self) -> dict[int, frozenset[str]]:
-        """Each set of classes that was ever sought. A merged class was sought only if all of its parts were."""
-        found = {}
-        for number, text in self.database.execute("SELECT number, classes FROM class_sets"):
-            members = set(json.loads(text))
-            absent = {name for each, name in self.names.items() if each not in members}
-            found[number] = frozenset(self.names[each] for each in members) - absent
-        return found
+    def ids(self, names: Iterable[str]) -> list[str]:
+        """A merged class has several. A name that is new to the store is added to it."""
+        wanted = set(names)
+        for name in wanted - set(self.names.values()):
+            id = uuid4().hex[:12]
+            self.database.execute("INSERT INTO classes VALUES (?, ?)", [id, name])
+            self.names[id] = name
+        return [id for id, name in self.names.items() if name in wanted]
 
     def record_project(self) -> None:
-        """Save the project's names and examples. Answers that do not say what was sought are taken to be its own."""
+        """Save the project's names, tokens and examples."""
         assert self.project is not None
+        known = {content for each in self.stored.values() for content in each.examples}
         for name, hashes in self.project.kept_examples().items():
-            numbers = self.numbers(name)
-            if len(numbers) == 1:
-                self.database.execute("UPDATE classes SET name = ? WHERE number = ?", [name, *numbers])
-                rows = [(f"{content:016x}", *numbers) for content in hashes]
-                self.database.executemany("INSERT OR IGNORE INTO examples VALUES (?, ?)", rows)
-        if self.project.key:
-            self.database.execute("INSERT OR IGNORE INTO task_keys VALUES (?)", [self.project.key])
-        sought = self.set_number(self.project.classes)
-        self.database.execute("UPDATE store SET sought = ?", [sought])
-        self.database.execute("UPDATE answers SET sought = ? WHERE sought IS NULL", [sought])
+            ids = self.ids([name])
+            tokens = [token for token, each in self.project.tokens.items() if each == name and token not in known]
+            new = [content for content in hashes if len(ids) == 1 or content not in known]
+            self.database.executemany("UPDATE classes SET name = ? WHERE id = ?", [(name, id) for id in ids])
+            rows = [(f"{content:016x}", ids[0]) for content in [*tokens, *new]]
+            self.database.executemany("INSERT OR IGNORE INTO examples VALUES (?, ?)", rows)

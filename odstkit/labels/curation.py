@@ -22,7 +22,7 @@ class Curated:
 
     @classmethod
     def of(cls, selection: Selection, feedback: Feedback) -> Curated:
-        rows, labels = feedback.confirmed
+        rows, labels = feedback.confirmations
         confirmed, overruled = np.isin(selection.index, rows), feedback.overrules(selection.index, selection.label)
         # An image that was in the round only by a confirmation leaves when that is taken back.
         unconfirmed = np.isinf(selection.score) & ~confirmed

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from odstkit.data import Images
 from odstkit.files import cache_root, read_json, write_json
 from odstkit.labels.answers import Answer, Label, as_answer
+from odstkit.labels.store import LabelStore
 from odstkit.labels.subject import Subject
 from odstkit.labels.verdict import Verdict, verdict
 from odstkit.metrics import OUTLIER, UNKNOWN
@@ -31,13 +33,28 @@ class Feedback:
 
     @classmethod
     def of(cls, history: Iterable[Label | Answer], task: Subject) -> Feedback:
-        """The answers that concern the task's pool. Every copy of an image gets them."""
-        answers = list(map(as_answer, history))
-        rows = task.pool.find(np.array([answer.label.hash for answer in answers], np.uint64))
-        by_hash: dict[int, list[int]] = {}
-        for row, content in zip(rows.tolist(), task.pool.hashes_at(rows).tolist(), strict=True):
-            by_hash.setdefault(content, []).append(row)
-        return cls(tuple((row, each) for each in answers for row in by_hash.get(each.label.hash, ())), task.classes)
+        """The answers that concern the task's pool."""
+        return cls.on(task.pool, list(map(as_answer, history)), task.classes)
+
+    @classmethod
+    def on(
+        cls, images: Images, answers: Sequence[Answer], classes: tuple[str, ...], rows: np.ndarray | None = None
+    ) -> Feedback:
+        """The answers that concern these images, or only some `rows` of them. Every copy of a picture gets them."""
+        if rows is None:
+            rows = images.find(np.array([key for each in answers for key in (each.label.hash, each.key)], np.uint64))
+        by_key: dict[int, set[int]] = {}
+        for keys in (images.hashes_at(rows), images.pictures_at(rows)):
+            for row, key in zip(rows.tolist(), keys.tolist(), strict=True):
+                by_key.setdefault(key, set()).add(row)
+        found = ((each, by_key.get(each.label.hash, set()) | by_key.get(each.key, set())) for each in answers)
+        return cls(tuple((row, each) for each, matches in found for row in sorted(matches)), classes)
+
+    @classmethod
+    def about_rows(cls, store: LabelStore, images: Images, rows: np.ndarray, classes: tuple[str, ...]) -> Feedback:
+        """What people have said of a few images. It costs the same however many others there are."""
+        history = store.history([*images.hashes_at(rows).tolist(), *images.pictures_at(rows).tolist()])
+        return cls.on(images, history, classes, rows)
 
     @classmethod
     def simulate(cls, rows: np.ndarray, drawn: str, task: Subject) -> Feedback:
@@ -94,9 +111,16 @@ class Feedback:
 
     @property
     def confirmed(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that a person confirmed, and their classes."""
+        """The rows that a person confirmed, and for each the class that a run learns it as."""
         rows = self._where(lambda each: each.name)
         return rows, np.array([self.classes.index(str(self.verdicts[row].name)) for row in rows], np.int64)
+
+    @property
+    def confirmations(self) -> tuple[np.ndarray, np.ndarray]:
+        """Like `confirmed`, but a picture of several classes comes once for each."""
+        pairs = [(row, self.classes.index(name)) for row, each in self.verdicts.items() for name in each.names]
+        rows, labels = np.array(pairs, np.int64).reshape(-1, 2).T
+        return rows, labels
 
     @property
     def unnamed(self) -> np.ndarray:
@@ -147,7 +171,7 @@ class Feedback:
         wrong = np.zeros(len(rows), bool)
         for place in np.flatnonzero(np.isin(rows, list(self.verdicts))):
             found, name = self.verdicts[rows[place]], self.classes[labels[place]]
-            wrong[place] = name in found.barred or found.name not in (None, name)
+            wrong[place] = name in found.barred or (bool(found.names) and name not in found.names)
         return wrong
 
     def judged(self, scores: Scores) -> Judged:
@@ -176,20 +200,20 @@ class Feedback:
         return len({row for row, _ in self.verdicts.items() ^ other.verdicts.items()})
 
     def save(self, path: Path) -> None:
-        sets = list(dict.fromkeys(answer.sought for _, answer in self.answers))
+        sets = list(dict.fromkeys(answer.about for _, answer in self.answers))
         labels = [
-            [row, f"{label.hash:016x}", *label[1:], sets.index(sought), marked]
-            for row, (label, sought, marked) in self.answers
+            [row, f"{label.hash:016x}", *label[1:], sets.index(about), marked]
+            for row, (label, about, marked, _) in self.answers
         ]
         facts = {"simulated": self.simulated, "sets_threshold": self.sets_threshold}
-        facts_and_sets = facts | {"sought": [sought and sorted(sought) for sought in sets]}
+        facts_and_sets = facts | {"sought": [None if about is None else sorted(about) for about in sets]}
         write_json(path, facts_and_sets | {"columns": ["row", *Label._fields, "sought", "marked"], "labels": labels})
 
     @classmethod
     def load(cls, path: Path, classes: tuple[str, ...]) -> Feedback:
         """Format 1 has no `sought` or `marked`, and holds random draws only where they set a threshold."""
         saved = read_json(path)
-        sets = [frozenset(names) if names else None for names in saved.get("sought", [None])]
+        sets = [None if names is None else frozenset(names) for names in saved.get("sought", [None])]
         answers = []
         for row, content, id, drawn, answer, name, *rest in saved["labels"]:
             sought, marked = rest or (0, True)

@@ -2,16 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, count
 from pathlib import Path
 
+from odstkit.data.readers.columns import split_source
 from odstkit.errors import OdstError
-from odstkit.files import digest, file_name
+from odstkit.files import file_name
 from odstkit.labels.project import Project
 from odstkit.labels.store import LabelStore, Summary
+
+OF_A_SEARCH = "search"
+"""The key of a store that a search made. Others use it only on request."""
 
 
 def usual_path(folder: Path, name: str) -> Path:
     return folder / f"{file_name(name)}.sqlite"
+
+
+def new_path(folder: Path, name: str) -> Path:
+    """A place for a new store."""
+    usual = usual_path(folder, name)
+    paths = chain([usual], (usual.with_stem(f"{usual.stem}-{number}") for number in count(2)))
+    return next(path for path in paths if not path.exists())
 
 
 def stores_in(folders: Sequence[Path], first: str = "") -> Iterator[tuple[Path, Summary]]:
@@ -30,21 +42,31 @@ def stores_in(folders: Sequence[Path], first: str = "") -> Iterator[tuple[Path, 
 
 
 def find_store(project: Project, folders: Sequence[Path]) -> Path:
-    """The project's store in one of `folders`, or else the place in the first of them where it will be made."""
-    for path, found in stores_in(folders, file_name(project.name)):
-        named = path == usual_path(path.parent, project.name)
-        unclaimed = named and not found.claimed and (not found.classes or project.resembles(found.classes))
-        if unclaimed or project.key in found.keys or project.owns(found.classes):
+    """The store that has recorded the project's source, or else the place in the first folder where it will be made."""
+    stores = list(stores_in(folders, file_name(project.name)))
+    for path, found in stores:
+        if project.key in found.keys or any(project.source in places for places in found.sources):
             return path
-    path = usual_path(folders[0], project.name)
-    return path.with_stem(f"{path.stem}-{digest(project.kept_examples())[:8]}") if path.exists() else path
+    for path, found in stores:
+        if _has_moved(project, found) or (path == usual_path(path.parent, project.name) and not found.claimed):
+            return path
+    return new_path(folders[0], project.name)
 
 
-def near_misses(project: Project, folders: Sequence[Path]) -> list[tuple[Path, int]]:
-    """Stores that are not the project's, but share a class name or an image with it, and how many answers they hold."""
-    own = find_store(project, folders)
+def _has_moved(project: Project, store: Summary) -> bool:
+    """Whether none of the store's sources is left where it was, and the project has most of their labelled images."""
+    if OF_A_SEARCH in store.keys or any(
+        split_source(place)[0].exists() for places in store.sources for place in places
+    ):
+        return False
+    remembered = {content for each in store.classes.values() for content in each.examples}
+    return 2 * len(remembered & project.examples.keys()) > min(len(remembered), len(project.examples))
+
+
+def with_same_names(project: Project, folders: Sequence[Path]) -> list[tuple[Path, int]]:
+    """The stores that have answers and a class of the same name as one of the project's, and how many answers."""
     return [
         (path, found.answers)
         for path, found in stores_in(folders)
-        if path != own and found.answers and (project.resembles(found.classes) or not found.claimed)
+        if found.answers and any(each.name in project.classes for each in found.classes.values())
     ]

@@ -8,13 +8,15 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from filelock import FileLock
+
 from odstkit.data import Task
 from odstkit.data.snapshot import restore_task
 from odstkit.errors import OdstError
 from odstkit.files import read_json, relative_path, write_json
 from odstkit.labels.answers import Answer
 from odstkit.labels.feedback import Feedback
-from odstkit.labels.finding import find_store, stores_in, usual_path
+from odstkit.labels.finding import OF_A_SEARCH, find_store, new_path, stores_in, usual_path
 from odstkit.labels.project import Project
 from odstkit.labels.store import LabelStore
 from odstkit.progress import say
@@ -156,7 +158,7 @@ class LinkedLabels(LabelStore):
                 with suppress(OSError):  # The run's folder may be read-only.
                     write_json(self._folder / LINK, asdict(now))
 
-    def _changed(self) -> None:
+    def changed(self) -> None:
         if self._link().id is None:
             self.remember()
 
@@ -167,12 +169,21 @@ class LinkedLabels(LabelStore):
             store = _store_of(self.project, [store]).path
         elif _has_content(store):
             found = LabelStore(store).summary()
-            if found.answers and found.claimed and not self.project.resembles(found.classes):
+            if found.answers and found.claimed and not self.project.names_for(found.classes):
                 say(f"{store} shares no class with this task, so its answers say nothing about these classes.")
         elif self._used():
             raise OdstError(f"{self._folder} has used labels, and {store} is no label store. Check the path.")
         write_json(self._folder / LINK, asdict(Link.to(store, self._folder, given=path is not None)))
         self.remember()
+
+    def attach_new(self) -> None:
+        """Make a store that no other project takes for its own."""
+        folder = labels_folder(self._folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            store = LabelStore(new_path(folder, self.project.name), replace(self.project, key=OF_A_SEARCH))
+            store.claim()
+        self.attach(store.path)
 
     def recover(self) -> int:
         """Replace a lost store by the answers of which the folder has a copy, and say how many those are."""
@@ -216,6 +227,6 @@ class RunLabels(LinkedLabels):
         latest = next((each.answers for each in snapshots if each.answers and not each.simulated), ())
         return list(dict.fromkeys(answer for _, answer in latest))
 
-    def _changed(self) -> None:
-        super()._changed()
+    def changed(self) -> None:
+        super().changed()
         self._on_change()

@@ -1,14 +1,15 @@
-"""A project is known by the content of its labelled images, so it outlasts renamed folders and renamed classes."""
+"""A project: the classes that are sought, and how each is known in the label store."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
-from odstkit.data import Task
+from odstkit.data import Images, Task
 from odstkit.files import digest
 
 EXAMPLES_KEPT = 256
@@ -19,17 +20,22 @@ EXAMPLES_KEPT = 256
 class StoredClass:
     name: str
     examples: Set[int] = frozenset()
+    """The hashes of its labelled images, and the tokens that searches know it by."""
 
 
 @dataclass(frozen=True, eq=False)
 class Project:
-    """The classes that are being sought, and the content hashes of each one's labelled images."""
-
     name: str
     classes: tuple[str, ...]
     examples: Mapping[int, str] = field(default_factory=dict)
+    """The class of each labelled image, by its hash. A class folder has no other identity when it is renamed."""
+    tokens: Mapping[int, str | None] = field(default_factory=dict)
+    """A search's own identities for its classes, and what each is called now. None if it was removed."""
+    source: Path | None = None
+    """Where its labelled images lie, or a search's folder."""
     key: str | None = None
-    """Stands in for the examples where a manifest draws other ones for each seed."""
+    """Stands in for the source where a manifest draws the labelled images."""
+    pool: Images | None = None
 
     @classmethod
     def of(cls, task: Task) -> Project:
@@ -37,9 +43,9 @@ class Project:
         for images in (task.labelled, task.validation):
             names = (task.classes[label] for label in images.labels)
             examples |= zip(images.hashes_at(np.arange(len(images))).tolist(), names, strict=True)
-        manifest = (task.origin or {}).get("manifest", {})
-        key = digest(task.name, task.classes, manifest.get("sources")) if manifest.get("split_by_seed") else None
-        return cls(task.name, task.classes, examples, key)
+        manifest, source = (task.origin or {}).get("manifest"), (task.origin or {}).get("sources", {}).get("labelled")
+        key = digest(task.name, task.classes, manifest.get("sources")) if manifest else None
+        return cls(task.name, task.classes, examples, source=source and Path(source).resolve(), key=key, pool=task.pool)
 
     def kept_examples(self) -> dict[str, list[int]]:
         kept: dict[str, list[int]] = {name: [] for name in self.classes}
@@ -47,33 +53,26 @@ class Project:
             kept[self.examples[content]].append(content)
         return {name: hashes[:EXAMPLES_KEPT] for name, hashes in kept.items()}
 
-    def _shared(self, stored: StoredClass) -> Counter[str]:
-        return Counter(self.examples[content] for content in stored.examples if content in self.examples)
+    def names_for(self, stored: Mapping[str, StoredClass]) -> dict[str, str]:
+        """What this project calls each stored class that it has: by its token, else its images, else its name."""
+        by_token = {id: name for token, name in self.tokens.items() if name for id in _holders(token, stored)}
+        removed = {id for token in self.tokens for id in _holders(token, stored)} - by_token.keys()
+        others = {id: each for id, each in stored.items() if id not in by_token and id not in removed}
+        found = {id: name for id, each in others.items() if (name := self._by_images(each))}
+        found = by_token | {id: name for id, name in found.items() if name not in by_token.values()}
+        by_name = {name: name for name in self.classes if name not in found.values()}
+        by_name |= {stored[id].name: name for id, name in found.items()}  # The other parts of a merged class.
+        return found | {
+            id: by_name[each.name] for id, each in others.items() if id not in found and each.name in by_name
+        }
 
-    def _by_content(self, stored: StoredClass) -> str | None:
+    def _by_images(self, stored: StoredClass) -> str | None:
         """The class that a stored one has become: its namesake if they share an image, or the heir to most of them."""
-        shared = self._shared(stored)
+        shared = Counter(self.examples[content] for content in stored.examples if content in self.examples)
         if stored.name in shared:
             return stored.name
         return next((name for name, count in shared.items() if 3 * count >= 2 * shared.total()), None)
 
-    def match(self, stored: Mapping[int, StoredClass]) -> dict[int, str]:
-        """This project's name for each stored class that it has. Names decide only where content cannot."""
-        found = {number: name for number, each in stored.items() if (name := self._by_content(each))}
-        left = set(self.classes) - set(found.values())
-        return {number: each.name for number, each in stored.items() if each.name in left} | found
 
-    def owns(self, stored: Mapping[int, StoredClass]) -> bool:
-        """Whether most classes have much the same images, and no name stands for wholly other images on each side."""
-        sizes, alike = Counter(self.examples.values()), set()
-        for each in stored.values():
-            name = self._by_content(each)
-            if name and 2 * self._shared(each)[name] >= min(len(each.examples), sizes[name]):
-                alike.add(name)
-        known = [each for each in stored.values() if each.examples]
-        related = {self._by_content(each) for each in known}
-        clash = any(each.name in set(self.classes) - related and not self._shared(each) for each in known)
-        return bool(alike) and 2 * len(alike) >= min(len(known), len(self.classes)) and not clash
-
-    def resembles(self, stored: Mapping[int, StoredClass]) -> bool:
-        return any(each.name in self.classes or self._shared(each) for each in stored.values())
+def _holders(token: int, stored: Mapping[str, StoredClass]) -> list[str]:
+    return [id for id, each in stored.items() if token in each.examples]

@@ -8,6 +8,7 @@ import numpy as np
 from odstkit.data import Images
 from odstkit.data.shuffle import shuffled
 from odstkit.labels.feedback import Feedback
+from odstkit.labels.rows import Conflict
 from odstkit.labels.store import LabelStore
 from odstkit.stages import Ranking, Selection
 
@@ -27,26 +28,34 @@ class RandomDraws:
         found: dict[int, int] = {}
         for start in range(self._start, len(self.pool), step := max(256, 2 * count)):
             rows = shuffled(np.arange(start, min(start + step, len(self.pool))), len(self.pool), self.seed)
-            hashes = self.pool.hashes_at(rows).tolist()
-            self._in_pool |= dict.fromkeys(hashes, True)
-            done = {label.hash for label in self.store.labels("random", among=hashes)}
-            for place, (row, content) in enumerate(zip(rows.tolist(), hashes, strict=True)):
+            done = {row for row, _ in Feedback.about_rows(self.store, self.pool, rows, ()).only("random").answers}
+            for place, (row, picture) in enumerate(
+                zip(rows.tolist(), self.pool.pictures_at(rows).tolist(), strict=True)
+            ):
                 if not found:
                     self._start = start + place
-                if content not in done:
-                    found.setdefault(content, row)
+                if row not in done:
+                    found.setdefault(picture, row)
             if len(found) >= count:
                 break
         return np.array(list(found.values())[:count], np.int64)
 
     def counts(self) -> dict[str, int]:
         """How many of this pool's images have each answer."""
-        labels = self.store.labels("random")
-        if new := [label.hash for label in labels if label.hash not in self._in_pool]:
-            present = self.pool.hashes_at(self.pool.find(np.array(new, np.uint64))).tolist()
-            self._in_pool |= dict.fromkeys(new, False) | dict.fromkeys(present, True)
-        counts = Counter(label.answer for label in labels if self._in_pool[label.hash])
+        latest = {each.key: each for each in self.store.answers() if each.label.drawn == "random"}
+        if new := [each for key, each in latest.items() if key not in self._in_pool]:
+            present = {each.key for _, each in Feedback.on(self.pool, new, ()).answers}
+            self._in_pool |= {each.key: each.key in present for each in new}
+        counts = Counter(each.label.answer for key, each in latest.items() if self._in_pool[key])
         return {answer: counts[answer] for answer in ("ood", "relevant", "unsure")}
+
+
+def disputed_rows(store: LabelStore, pool: Images) -> dict[int, Conflict]:
+    """The pool's rows on which two people disagree, each with one of its conflicts."""
+    conflicts = {conflict.key: conflict for conflict in reversed(store.conflicts())}
+    rows = pool.find(np.array(list(conflicts), np.uint64))
+    keys = zip(rows.tolist(), pool.hashes_at(rows).tolist(), pool.pictures_at(rows).tolist(), strict=True)
+    return {row: conflicts.get(picture) or conflicts[file] for row, file, picture in keys}
 
 
 def review_order(ranking: Ranking, selection: Selection, feedback: Feedback, count: int) -> np.ndarray:

@@ -1,4 +1,9 @@
-"""The label store's tables. A new store is made by the same steps that upgrade an old one."""
+"""The label store's tables. A new store is made by the same steps that upgrade an old one.
+
+An action is one saved page, or the undoing of the action that it `takes_back`. Nothing is deleted, so two copies of a
+store merge by taking all actions of both. An answer `follows` the actions that had answered its picture before. Two
+answers of which neither follows the other were given in different copies.
+"""
 
 import os
 import sqlite3
@@ -30,6 +35,54 @@ STEPS = [
     ALTER TABLE answers ADD COLUMN sought INTEGER REFERENCES class_sets;
     ALTER TABLE answers ADD COLUMN marked INTEGER NOT NULL DEFAULT 1;
     UPDATE answers SET class_number = (SELECT number FROM classes WHERE name = answers.class)
+    """,
+    """
+    ALTER TABLE actions RENAME TO actions_2;
+    ALTER TABLE classes RENAME TO classes_2;
+    ALTER TABLE examples RENAME TO examples_2;
+    ALTER TABLE answers RENAME TO answers_2;
+    CREATE TABLE actions (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, time REAL NOT NULL, who TEXT NOT NULL,
+        takes_back TEXT, merge INTEGER
+    );
+    CREATE TABLE classes (id TEXT PRIMARY KEY, name TEXT NOT NULL);
+    CREATE TABLE examples (hash TEXT NOT NULL, class TEXT NOT NULL REFERENCES classes, UNIQUE (hash, class));
+    CREATE TABLE answers (
+        action TEXT NOT NULL REFERENCES actions (id), hash TEXT NOT NULL, picture TEXT, id TEXT NOT NULL,
+        drawn TEXT NOT NULL, answer TEXT NOT NULL, class TEXT REFERENCES classes, about TEXT, marked INTEGER NOT NULL,
+        follows TEXT NOT NULL
+    );
+    CREATE TABLE sources (absolute TEXT PRIMARY KEY, relative TEXT NOT NULL);
+    CREATE TEMPORARY VIEW class_ids AS SELECT number, number || ':' || name AS id, name FROM classes_2;
+    INSERT INTO actions (number, id, time, who)
+        SELECT number, number || '@' || time, max(time) OVER (ORDER BY number), '' FROM actions_2;
+    INSERT INTO classes SELECT id, name FROM class_ids;
+    INSERT INTO examples SELECT hash, id FROM examples_2 JOIN class_ids ON number = class;
+    INSERT INTO answers SELECT
+        (SELECT id FROM actions WHERE number = old.action), hash, NULL, id, drawn, answer,
+        (SELECT id FROM class_ids WHERE number = class_number),
+        (
+            SELECT nullif(json_group_array(class_ids.id), '[]')
+            FROM class_sets, json_each(class_sets.classes) AS member JOIN class_ids ON class_ids.number = member.value
+            WHERE class_sets.number = old.sought
+        ),
+        marked,
+        (
+            SELECT json_group_array(actions.id) FROM answers_2 AS earlier JOIN actions ON number = earlier.action
+            WHERE earlier.hash = old.hash AND earlier.action < old.action
+        )
+        FROM answers_2 AS old ORDER BY rowid;
+    DROP VIEW class_ids;
+    DROP TABLE answers_2;
+    DROP TABLE examples_2;
+    DROP TABLE classes_2;
+    DROP TABLE actions_2;
+    CREATE TABLE project AS SELECT id FROM store;
+    DROP TABLE store;
+    DROP TABLE class_sets;
+    CREATE INDEX answers_by_action ON answers (action);
+    CREATE INDEX answers_by_file ON answers (hash);
+    CREATE INDEX answers_by_picture ON answers (picture)
     """,
 ]
 FORMAT = len(STEPS)

@@ -57,11 +57,9 @@ class AnswerSource:
         """
         in_pool = {copy.match for copy in self.task.left_out if copy.set == "pool"}
         rows = np.flatnonzero([id in in_pool for id in images.ids]) if in_pool else np.empty(0, np.int64)
-        hashes = images.hashes_at(rows).tolist()
-        history = self.store.history(hashes) if self.store and hashes else ()
-        drawn = {answer.label.hash for answer in history if answer.label.drawn in DRAWN_BY_THE_KIT}
-        right = known.top(rows)[0] == images.labels[rows]
-        from_pool = Judged(rows, right, np.array([each in drawn for each in hashes], bool))
+        said = Feedback.about_rows(self.store, images, rows, images.classes).answers if self.store and len(rows) else ()
+        drawn = [row for row, answer in said if answer.label.drawn in DRAWN_BY_THE_KIT]
+        from_pool = Judged(rows, known.top(rows)[0] == images.labels[rows], np.isin(rows, drawn))
         return HeldOut(pool, known, images.labels, answers.judged(pool), from_pool)
 
     def outliers(self, pool: Scores, given: Scores | None, answers: Feedback) -> Scores | None:

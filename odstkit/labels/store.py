@@ -1,21 +1,29 @@
-"""The label store: people's answers about images, in SQLite, written on every action."""
+"""The label store: people's answers about pictures, in SQLite, written on every action."""
 
+import getpass
 import json
+import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
 
 from odstkit.data import Images
+from odstkit.data.originals import picture_keys
 from odstkit.errors import OdstError
+from odstkit.files import relative_path
 from odstkit.labels import schema, tables
 from odstkit.labels.answers import ANSWERS, DRAWS, Answer, Label, as_answer
 from odstkit.labels.classes import ClassTable, stored_classes
 from odstkit.labels.project import Project, StoredClass
-from odstkit.labels.verdict import counting
+from odstkit.labels.rows import Conflict, conflicts, named, read_rows, text_of
+from odstkit.labels.verdict import counting, verdict
 
 
 @dataclass(frozen=True)
@@ -24,25 +32,36 @@ class Summary:
 
     id: str
     answers: int
-    classes: dict[int, StoredClass]
+    classes: dict[str, StoredClass]
     keys: set[str]
+    sources: list[tuple[Path, Path]]
+    """Its projects' sources: where each was, and where it is if it has moved along with the store."""
 
     @property
     def claimed(self) -> bool:
         return any(each.examples for each in self.classes.values())
 
 
-class LabelStore:
-    """Answers are only ever added, and undo removes an action. `odstkit.labels.verdict` says what they come to.
+def user_name() -> str:
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        return os.environ.get("ODSTKIT_USER") or getpass.getuser()
+    return ""
 
-    With a `project`, answers are saved as given while its classes were sought, and come back under its class names.
+
+class LabelStore:
+    """Answers are only ever added, and so is their undoing. `odstkit.labels.verdict` says what they come to.
+
+    With a `project`, answers come back under its class names.
     """
 
     def __init__(self, path: str | Path, project: Project | None = None) -> None:
-        self._path, self._project = Path(path).expanduser().resolve(), project
+        self._path, self._project, self._existed = Path(path).expanduser().resolve(), project, False
 
     @property
     def path(self) -> Path:
+        if self._existed and not self._path.exists():
+            raise OdstError(f"The label store {self._path} has been moved or deleted. Put it back, and try again.")
+        self._existed = self._path.exists()
         return self._path
 
     @property
@@ -53,7 +72,7 @@ class LabelStore:
         return f"<LabelStore {self.path}: {len(self.labels()):,} labels>"
 
     @contextmanager
-    def _transaction(self, *, write: bool = False, upgrade: bool = True) -> Iterator[sqlite3.Connection]:
+    def transaction(self, *, write: bool = False, upgrade: bool = True) -> Iterator[sqlite3.Connection]:
         path = self.path
         try:
             with closing(schema.connect(path, write=write, upgrade=upgrade)) as database, database:
@@ -61,84 +80,117 @@ class LabelStore:
                 yield database
         except (OSError, sqlite3.Error) as error:
             raise OdstError(f"Cannot use the labels in {path} ({error}). Check the file and the disk.") from None
+        self._existed = path.exists()
 
-    def _changed(self) -> None:
+    def changed(self) -> None:
         """Called after answers are added or undone."""
 
     def summary(self) -> Summary:
         """Read the store's summary, without changing anything on disk."""
-        with self._transaction(upgrade=False) as database:
-            [(id, answers)] = database.execute("SELECT id, (SELECT count(*) FROM answers) FROM store")
+        with self.transaction(upgrade=False) as database:
+            [(id, answers)] = database.execute("SELECT id, (SELECT count(*) FROM answers) FROM project")
             keys = {key for [key] in database.execute("SELECT key FROM task_keys")}
-            return Summary(id, answers, stored_classes(database), keys)
+            places = database.execute("SELECT absolute, relative FROM sources")
+            sources = [(Path(absolute), (self.path.parent / relative).resolve()) for absolute, relative in places]
+            return Summary(id, answers, stored_classes(database), keys, sources)
 
     def claim(self) -> None:
-        """Record that the store belongs to its project, as saving an answer does."""
+        """Record that the store belongs to its project, and the picture of each answer that names only a file."""
         project = self.project
-        with self._transaction(write=True) as database:
-            ClassTable(database, project).record_project()
+        assert project is not None
+        with self.transaction(write=True) as database:
+            self._record(ClassTable(database, project), project)
+            files = [int(each, 16) for [each] in database.execute("SELECT hash FROM answers WHERE picture IS NULL")]
+            found = [(text_of(key), text_of(file)) for file, key in _pictures(project.pool, files).items()]
+            database.executemany("UPDATE answers SET picture = ? WHERE hash = ? AND picture IS NULL", found)
 
-    def add(self, labels: Iterable[Label | Answer]) -> int:
-        """Save all of the labels or none. Returns the action's number, for `undo`."""
+    def _record(self, classes: ClassTable, project: Project) -> None:
+        """Answers of format 1 do not say which classes they are about, so they are taken to be about the project's."""
+        classes.record_project()
+        run, sought = classes.database.execute, json.dumps(classes.ids(project.classes))
+        run("UPDATE answers SET about = ? WHERE about IS NULL", [sought])
+        if project.key:
+            run("INSERT OR IGNORE INTO task_keys VALUES (?)", [project.key])
+        if project.source:
+            places = [str(project.source), relative_path(project.source, self.path.parent)]
+            run("DELETE FROM sources WHERE absolute = ? OR relative = ?", places)
+            run("INSERT INTO sources VALUES (?, ?)", places)
+
+    def add(self, labels: Iterable[Label | Answer], sought: Sequence[str] = ()) -> int:
+        """Save all of the labels or none. Returns the action's number, for `undo`.
+
+        A rejection that names no classes is about the `sought` ones, which are by default all.
+        """
         answers, project = list(map(as_answer, labels)), self.project
-        for label, _, _ in answers:
+        for label, *_ in answers:
             if label.drawn not in DRAWS or label.answer not in ANSWERS:
                 raise OdstError(f"{label.id}: the answer must be one of {ANSWERS}, and the draw one of {DRAWS}.")
-        with self._transaction(write=True) as database:
+        answers = _with_pictures(project.pool if project else None, answers)
+        with self.transaction(write=True) as database:
             classes = ClassTable(database, project)
             if project:
-                classes.record_project()
-            [(latest,)] = database.execute("SELECT sought FROM store")
-            class_number = cache(lambda name: classes.numbers(name)[0] if name else None)
-            set_number = cache(lambda sought: classes.set_number(sought) if sought else latest)
-            action = database.execute("INSERT INTO actions (time) VALUES (?)", [time.time()]).lastrowid or 0
-            rows = [
-                (action, f"{label.hash:016x}", *label[1:], class_number(label.name), set_number(sought), marked)
-                for label, sought, marked in answers
-            ]
-            database.executemany("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        self._changed()
-        return action
+                self._record(classes, project)
+            ids = cache(classes.ids)
+            every = frozenset(sought or (project.classes if project else classes.names.values()))
+            number, action = _new_action(database)
+            earlier: dict[str | None, set[str]] = {}
+            keys = [key for each in answers for key in (each.label.hash, each.key)]
+            for row in read_rows(database, keys):
+                for name in (row.hash, row.key):
+                    earlier.setdefault(name, set()).add(row.action)
+            rows = []
+            for label, about, marked, picture in answers:
+                file, key = text_of(label.hash), text_of(picture) if picture and picture != label.hash else None
+                class_id = ids((label.name,))[0] if label.name else None
+                if class_id and label.answer == "relevant":
+                    about_ids = [class_id, *ids((about or frozenset()) - {label.name})]
+                else:
+                    about_ids = ids(every if about is None else about)
+                follows = json.dumps(sorted(earlier.get(file, set()) | earlier.get(key, set())))
+                rows.append((action, file, key, *label[1:4], class_id, _list(about_ids), marked, follows))
+            database.executemany("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self.changed()
+        return number
 
     def undo(self, action: int) -> None:
-        with self._transaction(write=True) as database:
-            database.execute("DELETE FROM answers WHERE action = ?", [action])
-        self._changed()
+        with self.transaction(write=True) as database:
+            for [id] in database.execute("SELECT id FROM actions WHERE number = ?", [action]).fetchall():
+                _new_action(database, takes_back=id)
+        self.changed()
 
     def history(self, among: Iterable[int] | None = None) -> list[Answer]:
-        """Every answer, oldest first, or only those about the images with the hashes `among`."""
-        chosen = "" if among is None else "WHERE hash IN (SELECT value FROM json_each(?))"
-        with self._transaction() as database:
-            rows = database.execute(
-                f"SELECT hash, id, drawn, answer, class_number, sought, marked FROM answers {chosen} ORDER BY rowid",
-                [] if among is None else [json.dumps([f"{content:016x}" for content in among])],
-            ).fetchall()
-            if not rows:
-                return []
-            classes = ClassTable(database, self.project)
-            sets = classes.sets()
-        return [
-            Answer(
-                Label(int(content, 16), id, drawn, answer, classes.names.get(number)), sets.get(sought), bool(marked)
-            )
-            for content, id, drawn, answer, number, sought, marked in rows
-        ]
+        """Every answer, oldest first, or only those whose file hash or picture key is `among` these."""
+        with self.transaction() as database:
+            rows = read_rows(database, among)
+            return list(named(rows, ClassTable(database, self.project).names)) if rows else []
+
+    def conflicts(self) -> list[Conflict]:
+        """Where merged copies disagree about a class. Until somebody answers again, the confirmation holds."""
+        with self.transaction() as database:
+            found = conflicts(read_rows(database), ClassTable(database, self.project).names)
+            return [each for each in found if not self.project or each.label in self.project.classes]
 
     def answers(self, among: Iterable[int] | None = None) -> list[Answer]:
         """The answers that count, oldest first."""
-        history, by_image = self.history(among), dict[int, list[Answer]]()
+        history, by_picture = self.history(among), dict[int, list[Answer]]()
         for answer in history:
-            by_image.setdefault(answer.label.hash, []).append(answer)
-        named = frozenset(answer.label.name for answer in history if answer.label.name)
-        kept = {id(answer) for answers in by_image.values() for answer in counting(answers, named)}
+            by_picture.setdefault(answer.key, []).append(answer)
+        classes = frozenset().union(*{answer.about for answer in history if answer.about})
+        classes |= {answer.label.name for answer in history if answer.label.name}
+        kept = {id(answer) for answers in by_picture.values() for answer in counting(answers, classes)}
         return [answer for answer in history if id(answer) in kept]
 
     def labels(self, *drawn: str, among: Iterable[int] | None = None) -> list[Label]:
-        """The latest label that counts for each image and way of drawing: perhaps only some ways, or some hashes."""
-        latest: dict[tuple[int, str], Label] = {}
-        for label, _, _ in reversed(self.answers(among)):
-            latest.setdefault((label.hash, label.drawn), label)
-        return [label for label in reversed(latest.values()) if not drawn or label.drawn in drawn]
+        """For each picture and way of drawing, the latest label that counts, and any for its further classes."""
+        answers, groups = self.answers(among), dict[tuple[int, str], list[Answer]]()
+        for answer in answers:
+            groups.setdefault((answer.key, answer.label.drawn), []).append(answer)
+        kept = set()
+        for *earlier, latest in groups.values():
+            confirming = {each.label.name: each for each in (*earlier, latest) if each.label.answer == "relevant"}
+            names = verdict([*earlier, latest], list(filter(None, confirming))).names if earlier else ()
+            kept |= {id(latest), *(id(confirming[name]) for name in names if name in confirming)}
+        return [each.label for each in answers if id(each) in kept and (not drawn or each.label.drawn in drawn)]
 
     def export_csv(self, path: str | Path) -> None:
         if Path(path).resolve() == self.path:
@@ -151,9 +203,37 @@ class LabelStore:
         A row that does not say it was drawn at random is not taken to be, and so joins no OOD-validation set.
         """
         classes = classes or (self.project.classes if self.project else ())
-        known = set(self.answers())
+        known = {answer._replace(picture=None) for answer in self.answers()}
         known |= {Answer(answer.label) for answer in known}  # A row that does not say what was sought adds nothing.
-        new = [answer for answer in tables.read_answers(Path(path), pool, classes) if answer not in known]
+        new = [
+            each for each in tables.read_answers(Path(path), pool, classes) if each._replace(picture=None) not in known
+        ]
         if new:
-            self.add(answer._replace(sought=answer.sought or frozenset(classes)) for answer in new)
+            self.add(_with_pictures(pool, new), classes)
         return len(new)
+
+
+def _list(ids: list[str]) -> str | None:
+    return json.dumps(ids) if ids else None
+
+
+def _new_action(database: sqlite3.Connection, takes_back: str | None = None) -> tuple[int, str]:
+    """Its number and its id. It comes after every other action, even if one of those came from a clock that is fast."""
+    [[latest]] = database.execute("SELECT coalesce(max(time), 0) FROM actions")
+    values = [id := uuid4().hex[:16], max(time.time(), latest + 1e-3), user_name(), takes_back]
+    cursor = database.execute("INSERT INTO actions (id, time, who, takes_back) VALUES (?, ?, ?, ?)", values)
+    return cursor.lastrowid or 0, id
+
+
+def _with_pictures(pool: Images | None, answers: list[Answer]) -> list[Answer]:
+    pictures = _pictures(pool, [each.label.hash for each in answers if not each.picture])
+    return [each._replace(picture=each.picture or pictures.get(each.label.hash)) for each in answers]
+
+
+def _pictures(pool: Images | None, files: list[int]) -> dict[int, int]:
+    """The picture keys of those of the `files` that the pool holds, where the key is not the file's own hash."""
+    if pool is None or not files:
+        return {}
+    rows = pool.find(np.array(files, np.uint64))
+    pairs = zip(pool.hashes_at(rows).tolist(), picture_keys(pool, rows).tolist(), strict=True)
+    return {file: key for file, key in pairs if key != file}

@@ -19,13 +19,14 @@ from odstkit.errors import OdstError, some
 from odstkit.files import FORMULA_STARTS, write_csv
 from odstkit.labels.answers import ANSWERS, DRAWS, Answer, Label
 
-HEADER = ("hash", "id", "drawn", "answer", "class", "sought", "marked")
+HEADER = ("hash", "id", "drawn", "answer", "class", "sought", "marked", "pixels")
 COLUMNS = {
     "hash": ("hash",),
     "drawn": ("drawn", "draw"),
     "answer": ("answer", "answers", "verdict", "decision", "relevant", "correct", "keep", "match"),
     "sought": ("sought",),
     "marked": ("marked",),
+    "pixels": ("pixels",),
 }
 SCORES = {"score": ("confidence", "score")}
 """A table with one of these and no answers holds a model's labels."""
@@ -38,11 +39,12 @@ WORDS = {
 
 
 def write_answers(path: Path, answers: Iterable[Answer]) -> None:
-    rows = (
-        (f"h{label.hash:016x}", *label[1:], sought and json.dumps(sorted(sought), ensure_ascii=False), int(marked))
-        for label, sought, marked, *_ in answers
-    )
-    write_csv(path, HEADER, rows)
+    def cells(answer: Answer) -> list[object]:
+        about = answer.about and json.dumps(sorted(answer.about), ensure_ascii=False)
+        picture = answer.picture and f"h{answer.picture:016x}"
+        return [f"h{answer.label.hash:016x}", *answer.label[1:], about, int(answer.marked), picture]
+
+    write_csv(path, HEADER, map(cells, answers))
 
 
 def read_answers(path: Path, pool: Images | None, classes: Sequence[str]) -> list[Answer]:
@@ -54,7 +56,7 @@ def read_answers(path: Path, pool: Images | None, classes: Sequence[str]) -> lis
         try:
             answer = _answer(row | images.get(row["id"], {}) if not row["hash"] else row, classes)
             label = answer.label
-            questions = [answer[1:]] if row["hash"] else [answer[1:], label.name]
+            questions = [answer[1:3]] if row["hash"] else [answer[1:3], label.name]
             for question in questions:
                 first, earlier = said.setdefault((label.hash, label.drawn, question), (number, label.answer))
                 if earlier != label.answer:
@@ -174,8 +176,11 @@ def _answer(row: dict[str, str], classes: Sequence[str]) -> Answer:
     if answer in ("no", "unsure") and name and not row["sought"]:  # Beside a class, it says nothing of the others.
         sought = frozenset([name])
     answer = "ood" if answer == "no" else answer
+    picture = re.fullmatch(r"h([0-9a-f]{16})", row["pixels"].lower())
     marked = plain(row["marked"]) not in ("0", "false", "no")
-    return Answer(Label(int(content[1], 16), row["id"], drawn, answer, name), sought, marked)
+    return Answer(
+        Label(int(content[1], 16), row["id"], drawn, answer, name), sought, marked, picture and int(picture[1], 16)
+    )
 
 
 def _class_list(cell: str) -> frozenset[str]:

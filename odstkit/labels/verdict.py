@@ -1,4 +1,4 @@
-"""From all the answers about one image to one verdict. Every widget, round, report and export goes by it."""
+"""From all the answers about one picture to one verdict. Every widget, round, report and export goes by it."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -10,8 +10,8 @@ Names = frozenset[str]
 
 @dataclass(frozen=True)
 class Verdict:
-    name: str | None = None
-    """The class that the image is confirmed as."""
+    names: tuple[str, ...] = ()
+    """The classes that the picture is confirmed as, the latest last."""
     one_of: Names = frozenset()
     """It was called relevant while these classes were sought, and nobody has said which it is."""
     rejected: Names = frozenset()
@@ -22,6 +22,11 @@ class Verdict:
     """The classes that it was shown as when it was flagged."""
     unsure: Names = frozenset()
     """Somebody could not tell whether it is one of these."""
+
+    @property
+    def name(self) -> str | None:
+        """The class that a run learns it as."""
+        return self.names[-1] if self.names else None
 
     @property
     def barred(self) -> Names:
@@ -35,15 +40,13 @@ class Verdict:
 
 
 def verdict(history: Sequence[Answer], classes: Collection[str]) -> Verdict:
-    """What an image's answers, oldest first, say to somebody who now seeks `classes`."""
+    """What a picture's answers, oldest first, say to somebody who now seeks `classes`."""
     now = frozenset(classes)
-    found = _combine(counting(history, now), now)
-    name, *sets = vars(found).values()
-    return Verdict(name if name in now else None, *(names & now for names in sets))
+    return _combine(counting(history, now), now)
 
 
 def counting(history: Sequence[Answer], classes: Names) -> list[Answer]:
-    """Those of an image's answers that count, oldest first.
+    """Those of a picture's answers that count, oldest first.
 
     A marked answer replaces an earlier one to the same question. An unmarked tile counts only where it contradicts no
     marked answer.
@@ -51,7 +54,7 @@ def counting(history: Sequence[Answer], classes: Names) -> list[Answer]:
     standing: list[Answer] = []
     for answer in history:
         if answer.label.answer in ("withdrawn", "unsure"):
-            standing = [each for each in standing if each.label.drawn != answer.label.drawn]
+            standing = [each for each in standing if not _takes_back(answer, each, classes)]
         if answer.label.answer != "withdrawn":
             standing = [each for each in standing if not _replaces(answer, each)] + [answer]
     if all(answer.marked for answer in standing) or len(standing) == 1:
@@ -60,38 +63,54 @@ def counting(history: Sequence[Answer], classes: Names) -> list[Answer]:
     return [answer for answer in standing if answer.marked or not _contradicts(answer, marked, classes)]
 
 
+def _about(answer: Answer, classes: Names) -> Names:
+    return classes if answer.about is None else answer.about & classes
+
+
+def _takes_back(later: Answer, earlier: Answer, classes: Names) -> bool:
+    overlap = _about(later, classes) & _about(earlier, classes)
+    return later.label.drawn == earlier.label.drawn and (bool(overlap) or not classes)
+
+
 def _replaces(later: Answer, earlier: Answer) -> bool:
-    same_question = (later.label.drawn, later.sought) == (earlier.label.drawn, earlier.sought)
+    same_question = (later.label.drawn, later.about) == (earlier.label.drawn, earlier.about)
     return same_question and (later.marked or not earlier.marked)
 
 
 def _contradicts(answer: Answer, known: Verdict, classes: Names) -> bool:
-    name, sought = answer.label.name, answer.sought or classes
+    name = answer.label.name
     if answer.label.answer == "relevant":
-        return name in known.barred | known.unsure or known.name not in (None, name)
-    return known.name in sought or bool(sought & (known.one_of | known.unsure))
+        return name in known.barred | known.unsure or (bool(known.names) and name not in known.names)
+    return bool(_about(answer, classes) & {*known.names, *known.one_of, *known.unsure})
 
 
 def _combine(answers: Sequence[Answer], classes: Names) -> Verdict:
-    """Exclusions add up, and where two answers disagree the later one holds."""
+    """Answers about different classes add up. Where two disagree about a class, the later one holds."""
     found = Verdict()
-    for label, asked, _ in answers:
-        sought = asked or classes
-        name = label.name or (next(iter(sought)) if len(sought) == 1 else None)
-        if label.answer == "relevant" and name:
-            found = Verdict(name, rejected=(found.rejected | sought) - {name})
-        elif label.answer == "relevant" and found.name not in sought:
-            found = replace(found, name=None, one_of=sought, rejected=found.rejected - sought, unsure=frozenset())
-        elif label.answer == "ood":
-            kept = None if found.name in sought else found.name
-            found = replace(found, name=kept, one_of=found.one_of - sought, rejected=found.rejected | sought)
-        elif label.answer == "mistake" and (found.name is None or name in (None, found.name)):
-            found = replace(
-                found,
-                name=None,
-                flagged=found.flagged | sought,
-                mistaken_for=found.mistaken_for | ({name} if name else set()),
-            )
-        elif label.answer == "unsure":
-            found = replace(found, unsure=found.unsure | sought)
+    for answer in answers:
+        said, name, about = answer.label.answer, answer.label.name, _about(answer, classes)
+        if said == "relevant" and name is None and len(answer.about or classes) == 1:
+            [name] = answer.about or classes
+        others = tuple(each for each in found.names if each not in about)
+        if said == "relevant" and name in classes:
+            names = (*(each for each in others if each != name), str(name))
+            found = Verdict(names, rejected=(found.excluded | about) - set(names))
+        elif said == "relevant" and name is None:
+            if others == found.names:
+                found = replace(found, one_of=about, rejected=found.rejected - about, unsure=frozenset())
+        elif said in ("ood", "relevant"):  # Relevant to a class that is not sought here.
+            found = replace(found, names=others, one_of=found.one_of - about, rejected=found.rejected | about)
+        elif said == "mistake":
+            found = _flagged(found, about, about & {name} if name else about if len(about) == 1 else None)
+        elif said == "unsure":
+            found = replace(found, unsure=found.unsure | about)
     return found
+
+
+def _flagged(found: Verdict, about: Names, shown_as: Names | None) -> Verdict:
+    """A flag takes back the class that the picture was shown as, or all of them if that is not known."""
+    names = tuple(name for name in found.names if name not in (about if shown_as is None else shown_as))
+    if names:
+        return replace(found, names=names, rejected=found.rejected | (shown_as or frozenset()))
+    mistaken_for = found.mistaken_for | (shown_as or frozenset())
+    return replace(found, names=(), flagged=found.flagged | about, mistaken_for=mistaken_for)

@@ -18,6 +18,7 @@ from odstkit.distributed import launched
 from odstkit.errors import Damaged, OdstError
 from odstkit.files import check_format, read_json, remove_drafts, write_json
 from odstkit.processes import record_of, recorded_process
+from odstkit.runs.portable import follow_move
 from odstkit.runs.round_files import METRICS, File
 from odstkit.selftrain.models import ScoreSpec
 from odstkit.version import __version__
@@ -44,6 +45,7 @@ class RunFolder:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
+        follow_move(self.path)
         self._lock = FileLock(self.path / ".lock")
         self._goal: Path | None = None
 

@@ -42,6 +42,8 @@ from odstkit.validation import build
 T = TypeVar("T")
 ON_CHANGE: list[Callable[[Run], None]] = []
 """Each is called when a run's rounds or answers have changed. The report follows its run in this way."""
+ON_FINISH: list[Callable[[Run], object]] = []
+"""Each is called at the end of `fit`."""
 
 
 class Run:
@@ -246,6 +248,8 @@ class Run:
                 self.acceptance(self.best)  # Now, so that predicting never needs the pool.
             finally:
                 self.notify()
+            for listener in ON_FINISH:
+                listener(self)
         return self
 
     def _train_to_the_end(self, callback: Callback | None) -> None:
@@ -303,10 +307,11 @@ class Run:
         )
 
     def late_answers(self, round: int) -> int:
-        """How many images' verdicts have changed since the round's model was trained."""
+        """How many images' verdicts have changed since the round's model was trained. An audit only measures it."""
         if self.recipe.simulates:
             return 0
-        return self.answers.people().differences(self._learnt(round) if round else self.feedback(0))
+        used = self._learnt(round) if round else self.feedback(0)
+        return self.answers.people().without("audit").differences(used.without("audit"))
 
     def acceptance(self, round: int = 0) -> Acceptance:
         """Which new images this round accepts."""

@@ -85,9 +85,9 @@ class Sibling:
 
 
 def answers_used(folder: RunFolder, round: int, classes: tuple[str, ...]) -> list[Feedback]:
-    """People's answers as a round's training had them, and as its selection had them."""
+    """People's answers as a round's training had them, and as its selection had them. Simulated ones count as none."""
     snapshots = (Feedback.load(file, classes) for file in folder.round(round).glob("*labels.json"))
-    return [each for each in snapshots if not each.simulated]
+    return [Feedback((), classes) if each.simulated else each for each in snapshots]
 
 
 def folder_for(usual: Path, request: Request, labels: str | Path | None = None, answers: bool = True) -> RunFolder:
@@ -154,3 +154,11 @@ def _reuse(siblings: list[Sibling], folder: RunFolder) -> None:
             if (source.path / name).exists():
                 with atomic(folder.path / name) as draft:
                     shutil.copytree(source.path / name, draft, ignore=ignored)
+
+
+def later_sibling(run: Path) -> Path | None:
+    """The newest run that was made beside this one after a change."""
+    stem, _, number = run.name.rpartition("-v")
+    usual, version = (stem, int(number)) if stem and number.isdecimal() else (run.name, 1)
+    paths = (run.with_name(f"{usual}-v{each}") for each in count(version + 1))
+    return [None, *takewhile(lambda path: (path / "run.json").exists(), paths)][-1]

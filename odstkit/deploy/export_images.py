@@ -1,0 +1,205 @@
+"""An export's images: those that are chosen now, and those of the export before that may have no other copy."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, count
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+
+from odstkit.data import Images
+from odstkit.data.fetch import SourceGone
+from odstkit.data.originals import as_file, originals
+from odstkit.deploy.companions import Companions
+from odstkit.deploy.contents import Contents
+from odstkit.deploy.export_folder import IMAGES, REPLACED, WITHDRAWN, Copy, ExportFolder, Photo
+from odstkit.files import file_name
+from odstkit.labels.answers import Shown
+from odstkit.labels.verdict import Verdict
+from odstkit.progress import progress
+from odstkit.runs.tables import finite
+
+NEGATIVES = "none"
+ONLY_COPY = "the original is missing or has changed, so this is the copy from an earlier export"
+Files = dict[str, Copy]
+"""An image's own file under "", and each of its companions under its ending."""
+
+
+class Row(NamedTuple):
+    photo: Photo
+    file: str
+    problem: str = ""
+
+
+def read_originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str, Files | Exception]]:
+    """Each image's place in `rows`, the ending that suits its file, and its files or the reason why there are none."""
+    ids, companions = images.ids_at(rows), Companions()
+    for place, source, content in originals(images, rows):
+        if isinstance(content, Exception):
+            yield place, "", content
+            continue
+        data, ending = as_file(ids[place], content)
+        path = Path(source) if Path(source).is_absolute() and Path(source).is_file() else None
+        beside = {each: Copy.of(file) for each, file in companions.of(path).items()} if path else {}
+        yield place, ending, {"": Copy.of(path, data)} | beside
+
+
+class Draft:
+    """Fills an `ExportFolder`. A name is never given to a file of another picture than the one that it had."""
+
+    def __init__(self, folder: ExportFolder, classes: Sequence[str], training_set: bool) -> None:
+        self.folder, self.training_set, self.rows = folder, training_set, list[Row]()
+        self._homes, self._taken = dict[str, str](), {name.casefold() for name in folder.others() - folder.changed}
+        negatives = next(name for name in _numbered(NEGATIVES) if name not in map(str.casefold, classes))
+        self.labels = [*classes, negatives]
+        for label in self.labels:
+            self._home(label)
+        written = folder.record.get("checksums", {}) | folder.untouched
+        self._taken |= {name.casefold() for name in written}
+        self._names: dict[tuple[PurePosixPath, str], list[str]] = {}
+        for name, checksum in written.items():
+            self._names.setdefault((PurePosixPath(name).parent, checksum), []).append(name)
+        self._versions: dict[int, list[str]] = {}
+        for name, photo in folder.earlier.items():
+            self._versions.setdefault(photo.picture, []).append(name)
+
+    def _home(self, label: str) -> str:
+        """The folder of a class. No two differ only in letter case."""
+        if label not in self._homes:
+            taken = {home.casefold() for home in self._homes.values()}
+            self._homes[label] = next(name for name in _numbered(file_name(label)) if name.casefold() not in taken)
+        return self._homes[label]
+
+    def class_folders(self) -> list[str]:
+        """In a training set, every split lists the same classes."""
+        photos = [row.photo for row in self.rows]
+        splits, labels = {photo.split for photo in photos} - {""}, {photo.label for photo in photos}
+        return [f"{IMAGES}/{split}/{self._home(label)}" for split in splits for label in labels]
+
+    def _name(self, home: PurePosixPath, stem: str, ending: str, photo: Photo, copy: Copy, top: str) -> str:
+        """The name that this file, or another version of it, had here before. Otherwise one that no file has had."""
+        folder = self.folder
+        versions = [each for each in self._versions.get(photo.picture, ()) if PurePosixPath(each).parent == home]
+        versions = [each for each in versions if folder.earlier[each].companion == photo.companion and top == IMAGES]
+        for name in [*self._names.get((home, copy.checksum), ()), *versions]:
+            same_stem = not photo.companion or name == f"{home}/{stem}{ending}"
+            if same_stem and (
+                name not in folder.photos or (photo.companion and folder.checksums[name] == copy.checksum)
+            ):
+                return name
+        names = (f"{home}/{each}{ending}" for each in _numbered(stem))
+        name = next(name for name in names if name.casefold() not in self._taken)
+        self._taken.add(name.casefold())
+        return name
+
+    def _add(self, top: str, photo: Photo, ending: str, files: Files) -> str:
+        """Returns the name of the image's own file, if that is among `files`."""
+        home = PurePosixPath(top, photo.split if top == IMAGES else "", self._home(photo.label))
+        stem, own = file_name(PurePosixPath(photo.id).stem), ""
+        for companion, copy in sorted(files.items()):
+            each = replace(photo, companion=companion)
+            name = self._name(home, stem, companion or ending, each, copy, top)
+            self.folder.add(name, each, copy)
+            if not companion:
+                own, stem = name, PurePosixPath(name).stem
+        return own
+
+    def add_chosen(self, held: Contents) -> None:
+        """Copy each original or, where that cannot be read, what the earlier export has of its picture."""
+        places, rows = np.arange(len(held.images)), {}
+        columns = held.origin.tolist(), held.split.tolist(), finite(held.confidence), finite(held.score)
+        photos = [
+            Photo(shown.id, self.labels[label], shown.hash, shown.picture, *values)
+            for shown, label, *values in zip(Shown.of(held.images, places), held.label, *columns, strict=True)
+        ]
+        by_hash = {photo.hash: photo.picture for photo in self.folder.earlier.values()}
+        with progress("Copying the images", len(places), "images") as bar:
+            for place, ending, files in read_originals(held.images, places):
+                photo = photos[place]
+                if isinstance(files, SourceGone):
+                    raise files
+                if not isinstance(files, Exception):
+                    rows[place] = Row(
+                        photo, self._add(IMAGES, photo, ending, files if not self.training_set else {"": files[""]})
+                    )
+                elif names := self._versions.get(picture := by_hash.get(photo.hash, photo.picture)):
+                    photo = replace(photo, picture=picture)
+                    rows[place] = Row(photo, self._add(IMAGES, photo, *self._earlier_files(names)), ONLY_COPY)
+                else:
+                    rows[place] = Row(photo, "", getattr(files, "strerror", None) or str(files))
+                bar.update()
+        self.rows += [rows[place] for place in sorted(rows)]
+
+    def _earlier_files(self, names: Iterable[str]) -> tuple[str, Files]:
+        """A picture's ending and its files, from its `names` in the earlier export. The latest version is taken."""
+        folder, names = self.folder, sorted(names, key=lambda name: not name.startswith(REPLACED))
+        files = {
+            folder.earlier[name].companion: Copy(folder.untouched[name], None, folder.path / name) for name in names
+        }
+        return (files[""].path or Path()).suffix if "" in files else "", files
+
+    def originals_of_earlier(self, sources: Iterable[Images]) -> Iterator[tuple[int, Copy]]:
+        """Read the originals of the earlier files whose bytes the new export lacks. Gives each with its picture key."""
+        going = [self.folder.earlier[name] for name in self._not_drafted()]
+        keys = np.array([key for photo in going for key in (photo.hash, photo.picture)], np.uint64)
+        ids = {photo.id for photo in going} if "photos" not in self.folder.record else set()
+        for images in sources if going else ():
+            rows = np.union1d(images.find(keys), np.flatnonzero([id in ids for id in images.ids] if ids else []))
+            pictures = images.pictures_at(rows).tolist()
+            for place, _, files in read_originals(images, rows):
+                yield from (
+                    (pictures[place], copy) for copy in ({} if isinstance(files, Exception) else files).values()
+                )
+
+    def _not_drafted(self) -> list[str]:
+        drafted = set(self.folder.checksums.values())
+        return [name for name in self.folder.earlier if self.folder.untouched[name] not in drafted]
+
+    def keep_only_copies(
+        self, sources: Iterable[Images], verdict_of: Callable[[Photo], Verdict], renamed: Mapping[str, str]
+    ) -> None:
+        """Each earlier file that has no other copy stays: in its class, among the withdrawn, or among the replaced."""
+        folder, copies, present = (
+            self.folder,
+            dict[str, list[Copy]](),
+            {row.photo.picture for row in self.rows if row.file},
+        )
+        for picture, copy in self.originals_of_earlier(sources):
+            copies.setdefault(copy.checksum, []).append(copy._replace(data=None))
+            present.add(picture)
+        only: dict[int, list[str]] = {}
+        for name in self._not_drafted():
+            others = copies.get(folder.untouched[name], ())
+            if name in folder.photos or not any(folder.is_other_copy(name, copy) for copy in others):
+                only.setdefault(folder.earlier[name].picture, []).append(name)
+        for picture, names in only.items():
+            latest = max(names, key=lambda name: (not folder.earlier[name].companion, not name.startswith(REPLACED)))
+            photo = folder.earlier[latest]
+            photo = replace(photo, label=renamed.get(photo.label, photo.label))
+            labels = [renamed.get(folder.earlier[name].label, folder.earlier[name].label) for name in names]
+            if picture not in present:
+                self._keep(photo, labels, verdict_of(photo), *self._earlier_files(names))
+            drafted = set(folder.checksums.values())
+            for name in names:
+                if folder.untouched[name] not in drafted:
+                    top = WITHDRAWN if photo.label in verdict_of(photo).barred else REPLACED
+                    self._add(top, photo, *self._earlier_files([name]))
+                    drafted.add(folder.untouched[name])
+
+    def _keep(self, photo: Photo, labels: list[str], said: Verdict, ending: str, files: Files) -> None:
+        """A picture that is no longer in the pool, and that was exported under these `labels`."""
+        if said.names:
+            photo = replace(photo, origin="confirmed", confidence=1.0, score=None)
+        chosen = said.names or [label for label in dict.fromkeys(labels) if label not in said.barred]
+        if not chosen or (photo.origin == "rejected" and not self.training_set):
+            self._add(WITHDRAWN, photo, ending, files)
+            return
+        for label in chosen:
+            each = replace(photo, label=label, split=(photo.split or "train") if self.training_set else "")
+            if name := self._add(IMAGES, each, ending, files):
+                self.rows.append(Row(each, name, ONLY_COPY))
+
+
+def _numbered(stem: str) -> Iterator[str]:
+    return chain([stem], (f"{stem}-{number}" for number in count(2)))

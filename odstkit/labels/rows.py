@@ -1,0 +1,122 @@
+"""A store's answers as it saves them, with classes by their identities. Merged classes and copies are settled here."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from odstkit.labels.answers import Answer, Label
+
+STANDING = """
+    SELECT action, who, hash, picture, answers.id, drawn, answer, class, about, marked, follows
+    FROM answers JOIN actions ON actions.id = action
+    WHERE action NOT IN (SELECT takes_back FROM actions WHERE takes_back IS NOT NULL) {among}
+    ORDER BY time, action, answers.rowid
+"""
+AMONG = "AND (hash IN (SELECT value FROM json_each(:keys)) OR picture IN (SELECT value FROM json_each(:keys)))"
+
+
+class Row(NamedTuple):
+    action: str
+    who: str
+    hash: str
+    picture: str | None
+    id: str
+    drawn: str
+    answer: str
+    class_id: str | None
+    about: str | None
+    marked: int
+    follows: str
+
+    @property
+    def key(self) -> str:
+        return self.picture or self.hash
+
+    @property
+    def confirms(self) -> str | None:
+        return self.class_id if self.answer == "relevant" else None
+
+    @property
+    def denies(self) -> frozenset[str]:
+        """The classes that it says the picture is not of."""
+        if self.answer == "mistake" and self.class_id:
+            return frozenset([self.class_id])
+        return members(self.about) - {self.confirms} if self.confirms or self.answer in ("ood", "mistake") else NONE
+
+    def comes_after(self, other: "Row") -> bool:
+        return other.action in members(self.follows)
+
+
+NONE = frozenset[str]()
+
+
+@cache
+def members(text: str | None) -> frozenset[str]:
+    return frozenset(json.loads(text or "[]"))
+
+
+def text_of(key: int) -> str:
+    return f"{key:016x}"
+
+
+def read_rows(database: sqlite3.Connection, among: Iterable[int] | None = None) -> list[Row]:
+    """The answers that are not undone, oldest first. `among` has the file hashes or picture keys to keep to."""
+    keys = json.dumps([text_of(key) for key in among or ()])
+    return list(map(Row._make, database.execute(STANDING.format(among="" if among is None else AMONG), {"keys": keys})))
+
+
+def named(rows: Sequence[Row], names: Mapping[str, str]) -> Iterator[Answer]:
+    """The rows as answers about classes with these `names`.
+
+    A rejection spares a class whose confirmation it did not take back: one that was given in another copy of the
+    store, or for another part of a class that has been merged since.
+    """
+    about = cache(lambda text: None if text is None else frozenset(names[id] for id in members(text)))
+    confirmations: dict[str, list[Row]] = {}
+    for row in rows:
+        classes, name = about(row.about), names.get(row.class_id or "")
+        if earlier := confirmations.get(row.key):
+            rivals = [each for each in earlier if row.marked or not each.marked]
+            earlier[:] = [each for each in earlier if not (each in rivals and _takes_back(row, each, names))]
+            spared = {names[str(each.confirms)] for each in earlier if each in rivals}
+            classes = classes and classes - (spared & {names[id] for id in row.denies} - {row.confirms and name})
+        if row.confirms:
+            confirmations.setdefault(row.key, []).append(row)
+        label = Label(int(row.hash, 16), row.id, row.drawn, row.answer, name)
+        yield Answer(label, classes, bool(row.marked), int(row.picture, 16) if row.picture else None)
+
+
+def _takes_back(row: Row, confirmation: Row, names: Mapping[str, str]) -> bool:
+    id = str(confirmation.confirms)
+    flags_it = row.answer == "mistake" and id in members(row.about) and names.get(row.class_id or "") == names[id]
+    doubts_it = row.answer in ("unsure", "withdrawn") and row.drawn == confirmation.drawn
+    known = row.comes_after(confirmation) or row.action == confirmation.action
+    return known and (id in row.denies or flags_it or doubts_it)
+
+
+class Conflict(NamedTuple):
+    """Two people disagree about a picture and a class, and neither knew the other's answer."""
+
+    id: str
+    label: str
+    yes: str
+    no: str
+    """Who said so."""
+    key: int
+
+
+def conflicts(rows: Sequence[Row], names: Mapping[str, str]) -> Iterator[Conflict]:
+    """Any later answer about the picture and the class settles one."""
+    by_picture: dict[str, list[Row]] = {}
+    for row in rows:
+        by_picture.setdefault(row.key, []).append(row)
+    for key, answers in by_picture.items():
+        for id in sorted({row.confirms for row in answers if row.confirms} if len(answers) > 1 else ()):
+            said = [row for row in answers if names[id] in {names[each] for each in members(row.about)}]
+            last = [row for row in said if not any(later.comes_after(row) for later in said)]
+            yes = [row for row in last if names.get(row.confirms or "") == names[id]]
+            no = [row for row in last if id in row.denies and row.action not in {each.action for each in yes}]
+            if no and any(row.confirms == id for row in yes):
+                yield Conflict(yes[-1].id, names[id], yes[-1].who, no[-1].who, int(key, 16))

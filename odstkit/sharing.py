@@ -1,0 +1,136 @@
+"""Copy a search or a run with its answers and images into one folder that opens on another machine."""
+
+import shutil
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from odstkit.curate.folder import Place, is_search
+from odstkit.curate.search import Search, SearchLike
+from odstkit.data import Images
+from odstkit.data.readers import read_source
+from odstkit.data.readers.columns import split_source
+from odstkit.data.tiff_sources import file_of
+from odstkit.errors import OdstError
+from odstkit.files import atomic, check_space, read_json, write_json
+from odstkit.labels.link import LINK, Link, LinkedLabels
+from odstkit.merging import MERGES, folder_and_labels
+from odstkit.progress import progress
+from odstkit.runs.portable import PLACE, move_paths
+from odstkit.runs.run import Run, RunLike
+
+OWN_FILES = ("images", "encoders", "labels", "search", "labelled", "pool.npz", "report.html", MERGES, PLACE)
+"""At the top of a result's folder: what a copy gets anew, or does without."""
+Copies = dict[Path, Path]
+"""Files, and their places in the shared folder."""
+
+
+def share(result: SearchLike | RunLike, out: str | Path, *, images: bool = True) -> Path:
+    """Write a copy that opens wherever it is moved. `odstkit.merge` brings its answers back.
+
+    Without `images`, the person who gets it needs the same images, and says where they have them.
+    """
+    path, labels = folder_and_labels(result)
+    target = Path(out).expanduser().resolve()
+    if target.is_file() or any(target.glob("*")):
+        raise OdstError(
+            f"{target} is not empty. Choose a new folder with --out. To update a shared copy, merge into it."
+        )
+    sources, encoders = _parts_of_search(Search.of(path)) if is_search(path) else _parts_of_run(Run.open(path))
+    copies, moves = dict(_own_files(path)), {}
+    for number, encoder in enumerate(dict.fromkeys(encoders)):
+        if Path(encoder).is_absolute():
+            home = Path("encoders", str(number), Path(encoder).name)
+            copies |= _files_below(Path(encoder), home)
+            moves[encoder] = str(target / home)
+    for role, (source, found) in sources.items() if images else ():
+        files, home = _image_files(source, found, Path("images", role))
+        copies |= files
+        moves[source] = str(target / home)
+
+    labels.claim()
+    labels.remember()
+    with atomic(target) as draft:
+        check_space(target.parent, sum(file.stat().st_size for file in copies), "Sharing", "use --no-images")
+        with progress("Copying", len(copies), "files") as bar:
+            for file, place in copies.items():
+                (draft / place).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(file, draft / place)
+                bar.update()
+        move_paths(draft, dict(sorted(moves.items(), key=lambda move: -len(move[0]))))
+        _copy_store(labels, draft, target)
+        _forget_cache(draft, target, images)
+        write_json(draft / PLACE, {"at": str(target)})
+    return target
+
+
+def _parts_of_search(search: Search) -> tuple[Mapping[str, tuple[str, Images]], list[str]]:
+    """Each source with its images, and the encoders."""
+    place, source = search.record.pool, search.materials.source
+    if place is None or source is None:
+        raise OdstError(
+            f"The pool of {search.path} is in no folder or file that can be read now, so it cannot be shared. "
+            "Give its place to `odstkit find`. If the search came from a run, share the run."
+        )
+    return {"pool": (place.absolute, search.pool)}, [search.settings.model]
+
+
+def _parts_of_run(run: Run) -> tuple[Mapping[str, tuple[str, Images]], list[str]]:
+    """A manifest's images are left out, since they are drawn again from the datasets."""
+    if not run.task.origin:
+        raise OdstError(f"The images of {run.path} came from a program's memory. To share a run, run it on files.")
+    sources = run.task.origin.get("sources", {})
+    found = {role: (source, read_source(source, run.task.framing)) for role, source in sources.items()}
+    return found, [name for name in (run.recipe.model, run.recipe.second_look) if name]
+
+
+def _own_files(folder: Path) -> Iterator[tuple[Path, Path]]:
+    for file, place in _files_below(folder, Path()).items():
+        is_passing = place.name.startswith((".", "job.")) and not place.name.startswith(".embeddings")
+        if place.parts[0] not in OWN_FILES and not is_passing:
+            yield file, place
+
+
+def _files_below(path: Path, home: Path) -> Copies:
+    if path.is_file():
+        return {path: home}
+    return {file: home / file.relative_to(path) for file in sorted(path.rglob("*")) if file.is_file()}
+
+
+def _image_files(source: str, images: Images, home: Path) -> tuple[Copies, Path]:
+    """The files that a source's images are read from, and its new name. No other file of its folder goes along."""
+    path, files = split_source(source)[0], set[Path]()
+    for shard, _, rows in images.by_shard(np.arange(len(images))):
+        container = Path(shard.meta["origin"]["path"] if shard.meta.get("origin") else shard.meta["pixels"])
+        files |= {container / file_of(name) for name in shard.names(rows)} if container.is_dir() else {container}
+    root = path if path.is_dir() else path.parent
+    files |= {path} if path.is_file() else set()
+    outside = sorted(file for file in files if not file.is_relative_to(root))
+    if outside:
+        raise OdstError(f"{source} names images outside its own folder, such as {outside[0]}. Share with --no-images.")
+    home = home / root.name
+    return {file: home / file.relative_to(root) for file in sorted(files)}, home / Path(source).relative_to(root)
+
+
+def _copy_store(labels: LinkedLabels, draft: Path, target: Path) -> None:
+    name = Path("labels", labels.path.name)
+    (draft / name).parent.mkdir()
+    with closing(sqlite3.connect(labels.path)) as source, closing(sqlite3.connect(draft / name)) as copy:
+        source.backup(copy)
+    write_json(draft / LINK, asdict(Link(name.as_posix(), str(target / name), id=labels.summary().id)))
+
+
+def _forget_cache(draft: Path, target: Path, images: bool) -> None:
+    """The copy reads its own images, also on this machine."""
+    if is_search(draft):
+        record = read_json(draft / "search.json")
+        place = asdict(Place.of(record["pool"]["absolute"], target))
+        write_json(draft / "search.json", record | {"pool": place, "run": None})
+    elif images:
+        facts = read_json(draft / "task.json")
+        sets = {role: entry | {"shards": None} for role, entry in facts["sets"].items()}
+        write_json(draft / "task.json", facts | {"sets": sets})
