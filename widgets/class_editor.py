@@ -1,52 +1,59 @@
 """Add a class to a search, or rename, merge or remove one."""
 
+import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import ipywidgets
 
 from odstkit.api import Search
+from odstkit.errors import OdstError
 
 from .actions import Actions, text_field
 from .controls import row_of
+from .upload import Upload
 
 
 class ClassEditor(ipywidgets.VBox):
     def __init__(self, search: Search, on_change: Callable[[], None]) -> None:
         self.search, self._on_change, self.actions = search, on_change, Actions()
         self.new, self.words, self.new_name = text_field("New class"), text_field("Words"), text_field("New name")
-        self._upload = ipywidgets.Box()
-        self._clear()
+        self.photos = Upload()
         self.chosen, self.into = (
             ipywidgets.Dropdown(description=text, style={"description_width": "initial"}) for text in ("Class", "Into")
         )
         button = self.actions.button
-        adding = [self.new, self.words, self._upload, button("Add", self._add)]
+        adding = [self.new, self.words, self.photos, button("Add", self._add)]
         changing = [self.chosen, self.new_name, button("Rename", self._rename), self.into, button("Merge", self._merge)]
         hint = ipywidgets.Label("A new class starts from words, from photos, or from the images that you mark as it.")
-        super().__init__([hint, row_of(adding), row_of([*changing, button("Remove", self._remove)]), self.actions])
+        removing = [button("Remove", self._remove), button("Undo the last change", self._undo)]
+        super().__init__([hint, row_of(adding), row_of([*changing, *removing]), self.actions])
 
     def offer(self, names: Sequence[str]) -> None:
         for control, place in ((self.chosen, -1), (self.into, 0)):
             control.options, control.value = names, names[place]
 
-    def _clear(self) -> None:
-        """Colab has ipywidgets 7, whose uploads cannot be emptied, and are a dict."""
-        self.new.value = self.words.value = self.new_name.value = ""
-        self.photos = ipywidgets.FileUpload(description="Photos", multiple=True)
-        self._upload.children = [self.photos]
-
     def _changed(self, outcome: str) -> str:
-        self._clear()
+        self.new.value = self.words.value = self.new_name.value = ""
+        self.photos.clear()
         self._on_change()
         return f"✓ {outcome}"
 
     def _add(self) -> str:
-        if words := self.words.value.strip():
+        words = self.words.value.strip()
+        if words:
             self.actions.say("Comparing images with the words. This can take a few minutes…")
-        files = self.photos.value
-        photos = [bytes(file["content"]) for file in (files.values() if isinstance(files, dict) else files)]
-        self.search.add(self.new.value, like=photos or None, text=words or None)
+        with TemporaryDirectory() as folder:
+            photos = self.photos.save(Path(folder))
+            try:
+                self.search.add(self.new.value, like=photos or None, text=words or None)
+            except OdstError as error:  # A person knows the files by their names alone.
+                raise OdstError(re.sub(re.escape(folder) + r".\d+.", "", str(error))) from None
         return self._changed(f"{self.new.value.strip()} is now sought.")
+
+    def _undo(self) -> str:
+        return self._changed(f"Undone: {self.search.undo_class_change()}.")
 
     def _rename(self) -> str:
         self.search.rename(self.chosen.value, self.new_name.value)

@@ -1,8 +1,14 @@
 // Shared by every view: whether its kernel can still hear it.
 
-const DISCONNECTED =
-  "Disconnected: the kernel has restarted or cannot be reached, so nothing can be saved or changed here. " +
-  "Run the notebook down to this cell again or, outside a notebook, reload the page. What was saved before is safe.";
+function disconnected(model) {
+  const advice = model.get("on_page")
+    ? "odstkit cannot be reached. If it was stopped, start odstkit curate again. Otherwise reload the page."
+    : "the kernel has restarted or cannot be reached. Run the notebook down to this cell again.";
+  return `Disconnected: ${advice} Nothing can be saved until then. What was saved before is safe.`;
+}
+
+// The second click of a double click is no second command.
+const isRepeat = (event) => event.detail > 1;
 
 // Calls `changed` with true or false whenever the connection changes. Returns a function that stops watching.
 function watchConnection(model, el, changed) {

@@ -14,8 +14,12 @@ from odstkit.errors import unknown
 from odstkit.figures.style import Figure
 from odstkit.files import atomic, file_name
 
+from .button import Button
 from .grid import Grid
 from .views import explain
+
+ALL = ""
+"""A dropdown's value for every class. With None, ipywidgets would show it blank."""
 
 
 class Bound:
@@ -25,11 +29,15 @@ class Bound:
         self.name = name
 
     def __get__(self, widget: Any, owner: type | None = None) -> Any:
-        return self if widget is None else widget.controls[self.name].value
+        if widget is None:
+            return self
+        value = widget.controls[self.name].value
+        return None if self.name == "name" and value == ALL else value
 
     def __set__(self, widget: Any, value: Any) -> None:
         control = widget.controls[self.name]
-        value = str(value) if self.name == "name" and value is not None else value  # The class "3" may be given as 3.
+        if self.name == "name":
+            value = ALL if value is None else str(value)  # The class "3" may be given as 3.
         if isinstance(control, ipywidgets.Dropdown):
             control.index = _place(control.description, control.options, value)
         else:
@@ -64,8 +72,11 @@ def relabel(control: ipywidgets.Dropdown, options: list[tuple[str, Any]]) -> Non
             control.options, control.value = options, value
 
 
-def watch(controls: Iterable[ipywidgets.Widget], grid: Grid, draw: Callable[[], None]) -> None:
-    """Draw now and whenever a control changes, unless drawing changed it. An error then shows in `grid`."""
+def watch(controls: Iterable[ipywidgets.Widget], grid: Grid, draw: Callable[[], None]) -> Lock:
+    """Draw now and whenever a control changes. An error then shows in `grid`.
+
+    A change is passed over while the returned lock is held, as it is during drawing.
+    """
     drawing = Lock()
 
     def changed(_change: Any) -> None:
@@ -76,13 +87,14 @@ def watch(controls: Iterable[ipywidgets.Widget], grid: Grid, draw: Callable[[], 
     draw()
     for control in controls:
         control.observe(changed, "value")
+    return drawing
 
 
 def save_buttons(figure: Callable[[], Figure]) -> ipywidgets.HBox:
     """Buttons that save the figure under its title in `figures/`, and never over an earlier one."""
     note = ipywidgets.HTML()
 
-    def save(ending: str, _button: object) -> None:
+    def save(ending: str) -> None:
         try:
             drawn = figure()
             stem = file_name(drawn.title.replace(":", ","))
@@ -94,7 +106,5 @@ def save_buttons(figure: Callable[[], Figure]) -> ipywidgets.HBox:
         except Exception as error:  # ipywidgets would hide it in a log.
             note.value = escape(f"⚠ {explain(error)}")
 
-    buttons = {ending: ipywidgets.Button(description=f"Save as {ending.upper()}") for ending in ("pdf", "png")}
-    for ending, button in buttons.items():
-        button.on_click(partial(save, ending))
-    return row_of([*buttons.values(), note])
+    buttons = [Button(f"Save as {ending.upper()}", partial(save, ending)) for ending in ("pdf", "png")]
+    return row_of([*buttons, note])

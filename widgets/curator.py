@@ -8,13 +8,14 @@ from odstkit.api import RunLike, Search
 from odstkit.figures.searches import overview
 from odstkit.figures.style import Figure
 
-from .actions import Actions, exporter
+from .actions import Actions, handing_on
+from .button import Timer
 from .class_editor import ClassEditor
-from .controls import Bound, dropdown, row_of
+from .controls import ALL, Bound, dropdown, row_of
 from .review import Auditor
 from .search_page import MODES, SearchPage
 
-ANY = ("Any class", None)
+ANY = ("Any class", ALL)
 
 
 class Curator(ipywidgets.VBox):
@@ -25,9 +26,9 @@ class Curator(ipywidgets.VBox):
     def __init__(self, search: Search | RunLike, *, page_size: int = 20) -> None:
         self.search = search if isinstance(search, Search) else Search.open(search, wait=False)
         self.overview, self._auditor = ipywidgets.HTML(), ipywidgets.VBox()
-        self.controls = {"name": dropdown("Aim at", [ANY], None), "mode": dropdown("Show", MODES, "collect")}
+        self.controls = {"name": dropdown("Aim at", [ANY], ALL), "mode": dropdown("Show", MODES, "collect")}
         self.editor = ClassEditor(self.search, self._start_over)
-        self._drawing = False
+        self._drawing, self._timer = False, Timer("", self._show_counts)
         self.marking = SearchPage(self.search, page_size, self._follow)
         for control in self.controls.values():
             control.observe(self._aim, "value")
@@ -35,20 +36,26 @@ class Curator(ipywidgets.VBox):
         buttons = [
             self.actions.button("Audit the selection", self._audit),
             self.actions.button("Look for new photos", self._grow),
-            *exporter(self.actions, self.search, self.search.name),
+            *handing_on(self.actions, self.search),
         ]
         classes = ipywidgets.Accordion([self.editor], selected_index=None)
         classes.set_title(0, "Add, rename or merge classes")
         self._marking = ipywidgets.VBox([row_of(self.controls.values()), self.marking])
-        super().__init__([self.overview, self._marking, self._auditor, row_of(buttons), self.actions, classes])
+        super().__init__(
+            [self.overview, self._marking, self._auditor, row_of(buttons), self.actions, classes, self._timer]
+        )
+
+    def _show_counts(self) -> None:
+        self.overview.value = overview(self.search)
+        self._timer.active = not (self.search.standing.pool.complete or self.search.materials.embedding.error)
 
     def _follow(self) -> None:
         """Show the search as it stands, with any classes that were changed elsewhere."""
-        self.overview.value = overview(self.search)
+        self._show_counts()
         names, control = self.search.subject.classes, self.controls["name"]
         if (options := [ANY, *((name, name) for name in names)]) != list(control.options):
             self._drawing, aim = True, control.value
-            control.options, control.value = options, aim if aim in names else None
+            control.options, control.value = options, aim if aim in names else ALL
             self._drawing = False
             self.editor.offer(names)
 
@@ -62,9 +69,9 @@ class Curator(ipywidgets.VBox):
         self.marking.refresh()
 
     def _grow(self) -> str:
-        count = self.search.grow(wait=False)
+        self.search.grow(wait=False)
         self._start_over()
-        return f"New photos: {count:,}. All answers are kept." if count else "The pool has no new photos."
+        return str(self.search.growth)
 
     def _audit(self) -> str:
         """It takes the page's place, since any other answer changes the selection that it is about."""

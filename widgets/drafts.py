@@ -1,6 +1,5 @@
 """Marks on a page that is not yet confirmed. They are no answers, but they outlast a restart of the kernel."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,9 +9,13 @@ from odstkit.errors import OdstError
 from odstkit.files import check_format, read_json, write_json
 from odstkit.labels.subject import Subject
 
-from .grid import Marks
+from .grid import Mark, Marks
 
 FORMAT = 1
+
+
+def names_in(mark: Mark) -> list[str]:
+    return [name for name in (mark.get("name"), *mark.get("also", ())) if name]
 
 
 class Draft:
@@ -20,18 +23,16 @@ class Draft:
 
     def __init__(self, store: Path, drawn: str, task: Subject) -> None:
         self.path, self.task = store.with_name(f".{store.stem}.{drawn}-draft.json"), task
-        self._waiting: dict[str, Mapping[str, str]] = {}
+        self._waiting: dict[str, Mark] = {}
         with suppress(OdstError):
             saved = read_json(self.path)
             check_format(self.path, saved["format"], FORMAT)
-            self._waiting = {
-                key: mark for key, mark in saved["marks"].items() if mark.get("name") in (None, *task.classes)
-            }
+            self._waiting = {key: mark for key, mark in saved["marks"].items() if {*names_in(mark)} <= {*task.classes}}
 
     def _keys(self, rows: list[int]) -> list[str]:
         return [f"{content:016x}" for content in self.task.pool.hashes_at(np.array(rows, np.int64)).tolist()]
 
-    def take(self, rows: list[int]) -> dict[int, Mapping[str, str]]:
+    def take(self, rows: list[int]) -> dict[int, Mark]:
         """The marks that an earlier widget left on these rows. Each is handed out once."""
         pairs = zip(rows, self._keys(rows), strict=True)
         return {row: self._waiting.pop(key) for row, key in pairs if key in self._waiting}

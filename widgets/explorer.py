@@ -67,8 +67,14 @@ class ThresholdExplorer(ipywidgets.VBox):
         )
         self.below.show(left.rows, ranked_tiles(self.run, left), Controls(), {}, "Just below it: the first left out")
         precision = "" if outcome.precision is None else f", of which {outcome.precision:.1%} are right by the truth"
+        confirmed = len(self.run.feedback(self.round).confirmed[0])
+        total = (
+            f" With the {confirmed:,} confirmed, that makes {outcome.selected.sum() + confirmed:,}."
+            if confirmed
+            else ""
+        )
         self._summary.value = escape(
-            f"The paper's rule selects {outcome.selected.sum():,} images{precision}. The class {self.name} has "
+            f"The paper's rule selects {outcome.selected.sum():,} images{precision}.{total} The class {self.name} has "
             f"{outcome.selected[label]:,}, and is stopped by the {outcome.stopped_by[label]}."
         )
 

@@ -15,6 +15,7 @@ from odstkit.figures.browse import (
     class_images,
     class_number,
     exclusive_images,
+    exported_images,
     panel_titles,
     run_names,
 )
@@ -24,7 +25,7 @@ from odstkit.figures.style import Figure
 from odstkit.labels import Feedback
 from odstkit.runs.run import Run
 
-from .controls import Bound, dropdown, relabel, row_of, save_buttons, watch
+from .controls import ALL, Bound, dropdown, relabel, row_of, save_buttons, watch
 from .pager import Pager
 
 VIEWS = {
@@ -75,19 +76,29 @@ class SelectionGallery(ipywidgets.VBox):
             "truth": ipywidgets.Checkbox(first.task.truth is not None, description="Mark by the truth", indent=False),
         }
         self.controls["truth"].disabled = first.task.truth is None
-        self.runs, self._pager = found, Pager(first, page_size)
+        self.runs, self._pager = found, Pager(first, page_size, on_change=self._after_flag)
         self.grid = self._pager.grid
         super().__init__([row_of(self.controls.values()), self.grid, save_buttons(self.figure)])
-        watch(self.controls.values(), self.grid, self._draw)
+        self._drawing = watch(self.controls.values(), self.grid, self._draw)
+
+    def _after_flag(self) -> None:
+        with self._drawing:
+            self._show_counts()
 
     def _draw(self) -> None:
         run, round = self.run, _round_of(self.run, self.round)
-        selection = run.select(round)
-        counts = dict(zip(run.classes, selection.accepted if self.accepted else selection.counts, strict=True))
+        label = class_number(run, self.name)
+        ranked = class_images(run, round, label, True) if self.accepted else exported_images(run, round, label)
+        what = f"{'above the threshold' if self.accepted else 'selected or confirmed'} in round {round}"
+        self._show_counts()
+        self._pager.open(run, ranked, self.order, f"{what} of {run.path.name} on {run.task.name}", self.truth)
+
+    def _show_counts(self) -> None:
+        """Those of an export, unless all above the threshold are shown."""
+        run, round = self.run, _round_of(self.run, self.round)
+        found = run.select(round).accepted if self.accepted else run.curated(round).selection.counts
+        counts = dict(zip(run.classes, found, strict=True))
         relabel(self.controls["name"], [(f"{name} ({counts.get(name, 0):,})", name) for name in self.runs[0].classes])
-        ranked = class_images(run, round, class_number(run, self.name), self.accepted)
-        what = f"{'above the threshold' if self.accepted else 'selected'} in round {round}"
-        self._pager.open(run, ranked, self.order, what, self.truth)
 
     @property
     def page(self) -> np.ndarray:
@@ -112,8 +123,6 @@ class SelectionGallery(ipywidgets.VBox):
         heading = f"{name}, round {_round_of(self.run, self.round)}: {self._pager.span} images"
         return contact_sheet([in_rows(self.grid.marked_tiles(), 12)], [heading], title=title)
 
-    page_figure = figure
-
 
 class ComparisonGallery(ipywidgets.VBox):
     """Two runs, as in the paper's Figures 1, 2 and 8. `view`, `round`, `name` and `order` can be read and set.
@@ -135,11 +144,11 @@ class ComparisonGallery(ipywidgets.VBox):
         page_size: int = 30,
     ) -> None:
         self.runs = as_list([first, second])
-        rounds, classes = _finished_rounds(self.runs), [("all", None), *((each, each) for each in self.runs[0].classes)]
+        rounds, classes = _finished_rounds(self.runs), [("all", ALL), *((each, each) for each in self.runs[0].classes)]
         self.controls = {
             "view": dropdown("View", [(words, key) for key, words in VIEWS.items()], view),
             "round": dropdown("Round", rounds, rounds[-1] if round is None else round),
-            "name": dropdown("Class", classes, None if name is None else str(name)),
+            "name": dropdown("Class", classes, ALL if name is None else str(name)),
             "order": dropdown("Order", ORDERS, order),
         }
         self._pagers = [Pager(run, page_size, named=True) for run in self.runs]
@@ -167,7 +176,7 @@ class ComparisonGallery(ipywidgets.VBox):
                 ranked = class_images(run, round, self._label, self.view == "above")
                 did = "has above its threshold" if self.view == "above" else "selected"
                 what = f"that {names[mine]} {did} in round {round}"
-            pager.open(run, ranked, self.order, what)
+            pager.open(run, ranked, self.order, f"{what}, on {run.task.name}")
 
     def _show_bars(self, shown: bool) -> None:
         self._bars.layout.display, self.controls["order"].disabled = "" if shown else "none", shown

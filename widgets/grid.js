@@ -1,6 +1,7 @@
 // The one image grid under every gallery and labeller. It follows connection.js and tiles.js.
 
 const MOVES = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const PAGING = ["next", "previous"];
 const SETTLE_MS = 250; // A second Enter this soon after a page appears was meant for the page before.
 
 function render({ model, el }) {
@@ -23,7 +24,7 @@ function render({ model, el }) {
   const picker = element("input", "odst-picker");
 
   let page = { tiles: [] }, nodes = [], shownAt = 0;
-  let cursor = 0, anchor = 0, sent = null, pending = new Set(), connected = true, hadKeys = false;
+  let cursor = 0, anchor = 0, sent = null, pending = new Set(), connected = true, adding = false;
 
   const showTiles = keepTiles(model, grid);
   const marks = () => page.marks ?? model.get("marks");
@@ -56,15 +57,27 @@ function render({ model, el }) {
     change({ marks: { ...marks(), ...before }, history: history.slice(0, -1), notice });
   }
 
+  // A mark names its class, so it means the same when its image is later proposed as another.
+  function withClass(key, value) {
+    const proposal = page.tiles.find((tile) => tile.key === key).proposal, present = marks()[key];
+    if (value?.also) {
+      const names = present?.answer === "relevant" ? [present.name, ...(present.also ?? [])] : [proposal];
+      const [name, ...also] = new Set([...names, ...value.also].filter(Boolean));
+      return { answer: "relevant", name, also };
+    }
+    return proposal && ["relevant", "no"].includes(value?.answer) ? { name: proposal, ...value } : value;
+  }
+
   function mark(keys, value) {
     if (!keys.length || !connected || (sent && page.saving !== "mark")) return;
     const each = (valueOf) => Object.fromEntries(keys.map((key) => [key, valueOf(key)]));
+    const given = each((key) => withClass(key, value));
     if (page.saving === "confirm") {
       const history = [...model.get("history"), each((key) => marks()[key] ?? null)];
-      return change({ marks: { ...marks(), ...each(() => value) }, history });
+      return change({ marks: { ...marks(), ...given }, history });
     }
     keys.forEach((key) => pending.add(key));
-    send(page.saving === "mark" ? "mark" : "confirm", { marks: each(() => value) });
+    send(page.saving === "mark" ? "mark" : "confirm", { marks: given });
   }
 
   // A flag is saved at once, so its key must take it back too.
@@ -76,7 +89,10 @@ function render({ model, el }) {
   function toggle() {
     if (!page.click) return zoom();
     const current = marks()[page.tiles[anchor]?.key];
-    if (anchor !== cursor && current) return mark(range(), current); // A range takes after its first image.
+    if (anchor !== cursor && current) { // A range takes after its first image.
+      const asProposed = current.name === page.tiles[anchor].proposal && !current.also;
+      return mark(range(), asProposed ? { answer: current.answer } : current);
+    }
     mark(range(), current ? null : { answer: page.click });
   }
 
@@ -99,17 +115,23 @@ function render({ model, el }) {
     document.activeElement.dispatchEvent(new KeyboardEvent("keydown", event));
   }
 
-  function button(label, key, action) {
+  function askClass(further) {
+    adding = further;
+    picker.focus();
+  }
+
+  function button(label, key, action, repeats = false) {
     const made = element("button", "", bar, label + " ");
     made.tabIndex = -1;
     element("kbd", "", made, key);
-    made.onclick = action;
+    made.onclick = (event) => (repeats || !isRepeat(event)) && action();
   }
 
   function drawBar() {
     bar.replaceChildren();
-    for (const { name, key, label } of page.commands) button(label, key, () => command(name));
+    for (const { name, key, label } of page.commands) button(label, key, () => command(name), PAGING.includes(name));
     for (const { answer, key, label } of page.choices) button(label, key, () => choose(answer));
+    if (page.classes.length > 1 && page.saving === "confirm") button("+ Also of a class", "k", () => askClass(true));
     if (page.classes.length) bar.append(picker);
     picker.placeholder = "class name (c)";
     const keys = ["arrows move", page.click && "click or space marks", page.click && "shift extends, a takes all"];
@@ -117,7 +139,7 @@ function render({ model, el }) {
     hint.replaceChildren();
     if (!page.commands.length) return;
     element("span", "odst-with-keys", hint, keys.filter(Boolean).join(" · "));
-    element("span", "odst-without-keys", hint, "Click the grid to give it the keys. That first click marks nothing.");
+    element("span", "odst-without-keys", hint, "The keys work after a click in the grid.");
   }
 
   function drawPage(shown = model.get("page")) {
@@ -138,17 +160,19 @@ function render({ model, el }) {
       const value = marks()[tile.key], node = nodes[place];
       const symbol = value && (page.choices.find((choice) => choice.answer === value.answer)?.symbol ?? "");
       node.dataset.mark = value?.answer ?? (tile.wrong ? "wrong" : "");
-      node.children[1].textContent = value ? `${symbol} ${value.name ?? ""}`.trim() : tile.wrong ? "✗" : "";
+      const unnamed = value?.answer === "relevant" && page.classes.length > 1 ? "class?" : "";
+      const names = [value?.name ?? unnamed, ...(value?.also ?? [])].join(" + ");
+      node.children[1].textContent = value ? `${symbol} ${names}`.trim() : tile.wrong ? "✗" : "";
       node.ariaSelected = chosen.has(tile.key);
       node.classList.toggle("odst-pending", pending.has(tile.key));
     });
     root.style.setProperty("--odst-tile", `${model.get("tile_size")}px`);
     root.ariaBusy = Boolean(sent);
     root.ariaDisabled = !connected;
-    waiting.textContent = !sent ? "" : connected ? "Pending: waiting for the kernel…" : "The last step may not be saved.";
+    waiting.textContent = !sent ? "" : connected ? "Pending…" : "The last step may not be saved.";
     status.textContent = page.status ?? model.get("status");
     notice.textContent = connected ? model.get("notice") : "";
-    error.textContent = connected ? model.get("error") : DISCONNECTED;
+    error.textContent = connected ? model.get("error") : disconnected(model);
     detail.querySelector(".odst-detail-mark")?.replaceChildren(nodes[cursor]?.children[1].textContent ?? "");
   }
 
@@ -182,9 +206,10 @@ function render({ model, el }) {
     } else if (event.key === "Enter" && found.length !== 1) {
       error.textContent = found.length ? `Type more: ${found.slice(0, 8).join(", ")}` : "No class begins like that.";
     } else if (event.key === "Enter" || event.key === "Escape") {
+      const value = adding ? { also: found } : { answer: "relevant", name: found[0] };
       picker.value = "";
       root.focus();
-      if (event.key === "Enter") mark(range(), { answer: "relevant", name: found[0] });
+      if (event.key === "Enter") mark(range(), value);
     }
   }
 
@@ -205,7 +230,8 @@ function render({ model, el }) {
     return {
       " ": toggle,
       a: () => { [anchor, cursor] = [0, nodes.length - 1]; paint(); },
-      c: () => picker.focus(),
+      c: () => askClass(false),
+      k: () => askClass(page.saving === "confirm"),
       v: zoomed ? closeDetail : zoom,
       "+": () => resize(1.25),
       "=": () => resize(1.25),
@@ -224,7 +250,6 @@ function render({ model, el }) {
   });
   root.addEventListener("mousedown", (event) => {
     event.stopPropagation(); // Or a shift-click would select notebook cells.
-    hadKeys = root.contains(document.activeElement);
     if (event.target === picker || detail.open) return;
     event.preventDefault();
     root.focus({ preventScroll: true });
@@ -233,13 +258,17 @@ function render({ model, el }) {
     const place = nodes.indexOf(event.target.closest(".odst-tile"));
     if (place < 0) return;
     cursor = place;
-    if (!event.shiftKey || !hadKeys) anchor = place;
+    if (!event.shiftKey) anchor = place;
     paint();
-    if (event.target.matches(".odst-zoom") || !page.click) zoom();
-    else if (hadKeys && page.saving === "answer") zoom();
-    else if (hadKeys) toggle();
+    if (event.target.matches(".odst-zoom") || !page.click || page.saving === "answer") zoom();
+    else if (!isRepeat(event)) toggle();
+    else if (page.saving === "mark" && event.detail === 2) { // In a gallery, a double click only opens the image.
+      send("undo", { marks: {} });
+      zoom();
+    }
   });
-  detail.addEventListener("click", closeDetail);
+  detail.addEventListener("click", (event) => isRepeat(event) || closeDetail());
+  picker.addEventListener("blur", () => (adding = false));
 
   model.on("change:page", () => drawPage());
   model.on("change:detail", drawDetail);
@@ -251,6 +280,7 @@ function render({ model, el }) {
   });
   drawPage();
   return watchConnection(model, el, (now) => {
+    if (now && !connected) [sent, pending] = [null, new Set()]; // What was under way may have been lost.
     connected = now;
     paint();
   });

@@ -16,8 +16,9 @@ from odstkit.figures.sheets import Tile
 
 from .views import View, explain, source
 
-Marks = Mapping[int, Mapping[str, str] | None]
-"""For some rows, an "answer" and perhaps a class "name"."""
+Mark = Mapping[str, Any]
+"""An "answer", perhaps a class "name", and perhaps a list of further classes under "also"."""
+Marks = Mapping[int, Mark | None]
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,25 @@ class Grid(View):
         self.on_msg(self._receive)
 
     def show(
-        self, rows: np.ndarray, tiles: Sequence[Tile], controls: Controls, marks: Marks, status: str, notice: str = ""
+        self,
+        rows: np.ndarray,
+        tiles: Sequence[Tile],
+        controls: Controls,
+        marks: Marks,
+        status: str,
+        notice: str = "",
+        proposals: Sequence[str | None] = (),
     ) -> None:
-        """`status` is the heading above the tiles, and `notice` a line that stands out below it."""
+        """`status` is the heading above the tiles, and `notice` a line that stands out below it.
+
+        `proposals` has the class that marking a tile gives it.
+        """
         page = asdict(controls) | self._described(rows, tiles)
+        for tile, name in zip(page["tiles"], proposals, strict=False):
+            tile["proposal"] = name
         with self.hold_sync():
-            self.rows, self.tiles, self.page, self.status, self.detail = rows, tiles, page, status, {}
+            self.detail = self.detail if np.array_equal(rows, self.rows) else {}
+            self.rows, self.tiles, self.page, self.status = rows, tiles, page, status
             self.marks, self.notice = {str(row): mark for row, mark in marks.items()}, notice
             self.ahead = {}
 
@@ -97,7 +111,7 @@ class Grid(View):
                 self.ahead = self._described(rows, tiles) | {"marks": keyed, "status": status}
 
     @property
-    def marked(self) -> dict[int, Mapping[str, str]]:
+    def marked(self) -> dict[int, Mark]:
         return {int(key): mark for key, mark in self.marks.items() if mark}
 
     def marked_tiles(self) -> list[Tile]:
@@ -106,7 +120,7 @@ class Grid(View):
         for row, tile in zip(self.rows.tolist(), self.tiles, strict=True):
             if mark := marked.get(row):
                 words = {"ood": "outlier", "mistake": "flagged"}.get(mark["answer"], mark["answer"])
-                tile = Tile(tile.picture, mark.get("name") or words, mark["answer"] in ("ood", "mistake"))
+                tile = Tile(tile.picture, str(mark.get("name") or words), mark["answer"] in ("ood", "no", "mistake"))
             found.append(tile)
         return found
 

@@ -12,14 +12,14 @@ from odstkit.recipe import resolve
 from odstkit.runs.run import Run
 from odstkit.stages import ood_labels_needed
 
-from .marking import Marking
+from .marking import Marking, next_step
 
 
 class OodLabeller(Marking):
     """Pool images drawn at random, with no model's score in sight. Mark the few relevant ones, and confirm the page."""
 
     drawn, click = "random", "relevant"
-    title, goal_reached = "Random pool images", "That is enough labels. Run the cells below to use them."
+    title = "Random pool images"
     instruction = "Mark the relevant images, then confirm: all unmarked ones are saved as out-of-distribution."
 
     def __init__(
@@ -42,6 +42,8 @@ class OodLabeller(Marking):
         self.alpha = resolve(recipe, {} if alpha is None else {"alpha": alpha}).alpha
         self.needed = ood_labels_needed(self.alpha)
         self._draws = RandomDraws(task.pool, store, seed)
+        self.goal_reached = f"That is enough labels. {next_step('Run the cells below to use them.')}"
+        self._scores = source.score(source.best) if isinstance(source, Run) and len(source.metrics) else None
         super().__init__(task, store, page_size, single)
 
     @property
@@ -59,6 +61,12 @@ class OodLabeller(Marking):
 
     def _next_rows(self, count: int) -> np.ndarray:
         return self._draws.next(count)
+
+    def _likeliest(self, row: int) -> str | None:
+        """It shows only once the image is marked, so it has no say in what is relevant."""
+        if self._scores is None:
+            return super()._likeliest(row)
+        return self.task.classes[self._scores.top(np.array([row]))[0][0]]
 
     def _progress(self) -> tuple[int, int, str]:
         counts = self.counts

@@ -1,26 +1,32 @@
 """What the labeller, the review, the audit and a search share: a page of images, saved when it is confirmed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import ipywidgets
 import numpy as np
 
-from odstkit.data.originals import tiles
+from odstkit.data.originals import picture, tiles
 from odstkit.errors import unknown
 from odstkit.figures.sheets import Tile, contact_sheet, in_rows
 from odstkit.figures.style import Figure
-from odstkit.labels import Answer, Label, LabelStore
+from odstkit.labels import Answer, LabelStore, Shown
 from odstkit.labels.subject import Subject
+from odstkit.remedies import on_page
 
-from .drafts import Draft
-from .grid import Choice, Command, Controls, Grid, Marks, check_page_size
+from .drafts import Draft, names_in
+from .grid import Choice, Command, Controls, Grid, Mark, Marks, check_page_size
 
 CHOICES = (
     Choice("relevant", "r", "✓ Relevant", "✓"),
     Choice("ood", "o", "✗ Out-of-distribution", "✗"),
     Choice("unsure", "u", "? Unsure", "?"),
 )
+
+
+def next_step(in_notebook: str) -> str:
+    """How the answers are put to use."""
+    return "Press “Learn from the answers” above." if on_page() else in_notebook
 
 
 class SavedPage(NamedTuple):
@@ -67,30 +73,52 @@ class Marking(ipywidgets.VBox):
         labelled, classes = self.task.labelled, self.task.classes
         each = max(1, 14 // len(classes))
         rows = np.concatenate([np.flatnonzero(labelled.labels == label)[:each] for label in range(len(classes))])
-        names = [
-            name if number > 9 or name == str(number) else f"{number} {name}" for number, name in enumerate(classes)
-        ]
-        examples = list(map(Tile, tiles(labelled, rows), (names[label] for label in labelled.labels[rows])))
+        examples = list(map(Tile, tiles(labelled, rows), (classes[label] for label in labelled.labels[rows])))
         self.reference.images = labelled
-        heading = "Labelled examples of each class, for reference:" if len(rows) else ""
+        keys = ", ".join(f"{number} for {name}" for number, name in enumerate(classes[:10]))
+        heading = ("Labelled examples. " if len(rows) else "") + (f"The keys are {keys}." if len(classes) > 1 else "")
         self.reference.show(rows, examples, Controls(), {}, heading)
 
     def _next_rows(self, count: int) -> np.ndarray:
         raise NotImplementedError
 
-    def _suggestion(self, row: int) -> str | None:
-        """The class that an unmarked image is confirmed as. With None, it is out-of-distribution."""
+    def _proposal(self, row: int) -> str | None:
+        """The class that an image is shown as, if any."""
         return None
 
-    def _caption(self, row: int) -> str:
-        return self._suggestion(row) or ""
+    def _likeliest(self, row: int) -> str | None:
+        """The class that is filled in when an image is marked as relevant."""
+        return self._proposal(row) or (self.task.classes[0] if len(self.task.classes) == 1 else None)
 
-    def _named(self, row: int, answer: str) -> str | None:
-        """The class that is saved with a mark that names none."""
-        return self._suggestion(row) if answer == "relevant" else None
+    def _unmarked(self, row: int) -> Mark:
+        """What an image is saved as if it has no mark."""
+        return {"answer": "relevant" if self._proposal(row) else "ood"}
+
+    def _caption(self, row: int) -> str:
+        return self._proposal(row) or ""
+
+    def _answers(self, row: int, shown: Shown, given: Mark | None) -> list[Answer]:
+        mark, proposal, marked = given or self._unmarked(row), self._proposal(row), bool(given)
+        strangers = [name for name in names_in(mark) if name not in self.task.classes]
+        if strangers:
+            raise unknown("class", strangers[0], self.task.classes)
+        names = names_in(mark) or names_in({"name": self._likeliest(row)})
+        if mark["answer"] == "relevant" and names:
+            return shown.confirmed(self.drawn, names, proposal, marked)
+        if mark["answer"] == "no":
+            return [shown.answer(self.drawn, "ood", names[0], marked)._replace(about=frozenset(names))]
+        return [shown.answer(self.drawn, mark["answer"], proposal, marked)]
 
     def _save(self, answers: list[Answer]) -> int:
         return self.store.add(answers)
+
+    @property
+    def subject(self) -> str:
+        """What the page is about."""
+        return f"{self.title} on {self.task.name}"
+
+    def _out_of_date(self) -> str:
+        return ""
 
     def _progress(self) -> tuple[int, int, str]:
         """How many answers are saved, how many are wanted, and a sentence that says so."""
@@ -101,7 +129,7 @@ class Marking(ipywidgets.VBox):
         return self.grid.rows
 
     @property
-    def marks(self) -> dict[int, Mapping[str, str]]:
+    def marks(self) -> dict[int, Mark]:
         return {row: mark for row, mark in self.grid.marked.items() if row in self.page}
 
     @property
@@ -119,7 +147,8 @@ class Marking(ipywidgets.VBox):
         self.refresh()
 
     def refresh(self) -> None:
-        self._show(self._next_rows(1 if self.single else self.page_size), self.grid.marked)
+        rows = self._next_rows(1 if self.single else self.page_size)
+        self._show(rows, self.grid.marked)
 
     def _show(self, rows: np.ndarray, marks: Marks, notice: str = "") -> None:
         """`marks` are all that are not yet saved, on this page or not."""
@@ -130,26 +159,28 @@ class Marking(ipywidgets.VBox):
         commands = commands if single else [Command("confirm", "Enter", "Confirm page"), *self.more_commands, *commands]
         controls = Controls(commands, self.choices, self.task.classes, self.click, "answer" if single else "confirm")
         done, wanted, words = self._progress()
-        found = map(Tile, tiles(self.task.pool, rows), map(self._caption, rows.tolist()))
+        pool = self.task.pool
+        pictures = [picture(pool, row)[0] for row in rows.tolist()] if single else tiles(pool, rows)
+        found = list(map(Tile, pictures, map(self._caption, rows.tolist())))
         advice = "No images are left." if not len(rows) else "" if single else self.instruction
         if restored:
             notice = f"Marks that were not yet confirmed are back: {len(restored):,}."
-        notice = notice or (f"✓ {self.goal_reached}" if done >= wanted else "")
-        self.grid.show(rows, list(found), controls, {**restored, **marks}, f"{words} {advice}", notice)
+        elsewhere = sum(bool(mark) and row not in rows for row, mark in marks.items())
+        notes = [notice, f"✓ {self.goal_reached}" if done >= wanted and not notice else "", self._out_of_date()]
+        if elsewhere and not single:
+            notes.append(
+                f"Marks on other pages that are not saved yet: {elsewhere:,}. They come back with their images."
+            )
+        status, proposals = f"{self.subject}. {words} {advice}", list(map(self._likeliest, rows.tolist()))
+        self.grid.show(rows, found, controls, {**restored, **marks}, status, " ".join(filter(None, notes)), proposals)
         self.progress.bar_style = "success" if done >= wanted else ""
         self.progress.max, self.progress.value = max(1, wanted), done
 
     def confirm(self, marks: Marks | None = None) -> None:
         """Save the whole page and turn it. If saving fails, the page and its marks stay."""
         rows, marks = self.page, self.marks if marks is None else marks
-        labels = []
-        pool = self.task.pool
-        for row, content, id in zip(rows.tolist(), pool.hashes_at(rows).tolist(), pool.ids_at(rows), strict=True):
-            mark = marks.get(row) or {"answer": "relevant" if self._suggestion(row) else "ood"}
-            name = (mark.get("name") if mark["answer"] == "relevant" else None) or self._named(row, mark["answer"])
-            if name not in (None, *self.task.classes):
-                raise unknown("class", str(name), self.task.classes)
-            labels.append(Answer(Label(content, id, self.drawn, mark["answer"], name), marked=bool(marks.get(row))))
+        pairs = zip(rows.tolist(), Shown.of(self.task.pool, rows), strict=True)
+        labels = [answer for row, shown in pairs for answer in self._answers(row, shown, marks.get(row))]
         if labels:
             before = self.grid.marked if self.single else {**self.grid.marked, **marks}
             self._saved.append(SavedPage(self._save(labels), rows, before, self.grid.history))
@@ -168,10 +199,15 @@ class Marking(ipywidgets.VBox):
         self._show(rows, marks, f"Undone. {what} no longer saved, until you confirm again.")
 
     def figure(self) -> Figure:
-        return contact_sheet([in_rows(self.grid.marked_tiles(), 16)], title=f"{self.title} on {self.task.name}")
+        return contact_sheet([in_rows(self.grid.marked_tiles(), 16)], title=self.subject)
 
     def _command(self, name: str, marks: Marks) -> None:
-        if name == "confirm":
+        relevant = [row for row, mark in marks.items() if mark and mark["answer"] == "relevant" and not names_in(mark)]
+        if name == "confirm" and any(row in self.page and not self._likeliest(row) for row in relevant):
+            self.grid.notice = (
+                "Which class? Give one to each relevant image, by its key or its name. Nothing is saved yet."
+            )
+        elif name == "confirm":
             self.confirm(marks)
         elif name == "undo":
             self.undo()

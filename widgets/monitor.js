@@ -5,7 +5,7 @@ const SILENCE_MS = 2500;
 function render({ model, el }) {
   const root = element("div", "odst odst-monitor", el);
   const bar = element("div", "odst-bar", root);
-  const [start, stop] = ["start", "stop"].map((command) => Object.assign(element("button", "", bar), { onclick: () => send(command) }));
+  const [start, stop] = ["start", "stop"].map((command) => Object.assign(element("button", "", bar), { onclick: (event) => isRepeat(event) || send(command) }));
   const waiting = element("span", "odst-waiting", bar);
   const error = element("div", "odst-error", root);
   error.role = "alert";
@@ -31,7 +31,7 @@ function render({ model, el }) {
     stop.textContent = "■ Stop";
     stop.disabled = !free || state !== "running";
     waiting.textContent = sent && connected ? "Pending: waiting for the running cell…" : "";
-    error.textContent = connected ? model.get("error") : `${DISCONNECTED} Training goes on in its own process.`;
+    error.textContent = connected ? model.get("error") : `${disconnected(model)} Training goes on in its own process.`;
     lines.textContent = model.get("text");
   }
 

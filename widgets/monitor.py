@@ -60,7 +60,10 @@ class TrainingMonitor(ipywidgets.VBox):
 
     @property
     def state(self) -> str:
-        """One of "running", "finished", "failed", "died", "stopped" and "not started"."""
+        """One of "running", "finished", "failed", "died", "stopped" and "not started".
+
+        A run is "not started" until a monitor starts it, even if some of its steps were computed in another way.
+        """
         if self.job.running:
             return "running"
         if self.run.finished:
@@ -69,7 +72,7 @@ class TrainingMonitor(ipywidgets.VBox):
             return "failed"
         if self.job.unfinished and not self.job.stopped:
             return "died"
-        return "stopped" if self.job.log.exists() or self.history else "not started"
+        return "stopped" if self.job.log.exists() else "not started"
 
     @property
     def history(self) -> dict[int, list[dict[str, float]]]:
@@ -109,7 +112,8 @@ class TrainingMonitor(ipywidgets.VBox):
         return self.run
 
     def _headline(self, state: str) -> str:
-        return f"{method_title(self.run)} {'has' if state in ('failed', 'died') else 'is'} {state}."
+        verb = "has" if state in ("failed", "died") else "is"
+        return f"On {self.run.info['task']}, {method_title(self.run)} {verb} {state}."
 
     def _trouble(self, state: str) -> str:
         if state == "died":

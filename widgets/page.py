@@ -7,11 +7,12 @@ from pathlib import Path
 
 import ipywidgets
 
-from odstkit.api import report
 from odstkit.curate.folder import is_search
+from odstkit.errors import OdstError
+from odstkit.jobs import Job
 from odstkit.runs.run import Run
 
-from .actions import Actions, exporter
+from .actions import Actions, handing_on
 from .controls import row_of
 from .curator import Curator
 from .galleries import SelectionGallery
@@ -34,10 +35,28 @@ class RunPage(ipywidgets.VBox):
         self.run, self.actions, self._view = run, Actions(), ipywidgets.VBox()
         self.choice = ipywidgets.ToggleButtons(options=list(VIEWS))
         self.choice.observe(lambda _: self.actions.do(self._open), "value")
-        buttons = [self.actions.button("Write the report", lambda: f"✓ The report is {report(run)}.")]
-        self.results = row_of([*buttons, *exporter(self.actions, run, f"{run.path.parent.name}-{run.path.name}")])
+        self.results = row_of(
+            [self.actions.button("Learn from the answers", self._learn), *handing_on(self.actions, run)]
+        )
         super().__init__([self.choice, self.results, self.actions, self._view])
         self.actions.do(self._open)
+
+    def _learn(self) -> str:
+        """One more round, in a process that outlasts the page."""
+        run, job, rounds = self.run, Job(self.run.path), len(self.run.metrics)
+        if not run.outline.student:
+            return f"{run.method} has no rounds that could learn from answers. An export applies them all the same."
+        if run.finished and not run.late_answers(rounds - 1):
+            return "The run has learnt from every answer so far. Give more under “Review”, or export."
+        job.start(rounds=max(rounds, run.rounds))
+        while job.running:
+            self.actions.say("\n".join(["Learning…", *job.log_lines()[-1:]]))
+            job.wait(1)
+        if job.error or not run.finished:
+            raise OdstError(job.error or "Training was stopped. Press the button again to go on.")
+        self._open()
+        count = len(run.curated().selection)
+        return f"✓ Round {run.best} is reported, with {count:,} images. Check them under “Audit”, or export."
 
     def _open(self) -> None:
         view, self._view.children = VIEWS[self.choice.value], []

@@ -1,6 +1,6 @@
 """A grid that pages through ranked images, and takes flags."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -23,9 +23,11 @@ BROWSING = Controls(
 class Pager:
     """A click flags an image, and another takes the flag back."""
 
-    def __init__(self, run: Run, page_size: int, named: bool = False) -> None:
+    def __init__(
+        self, run: Run, page_size: int, named: bool = False, on_change: Callable[[], None] = lambda: None
+    ) -> None:
         check_page_size(page_size)
-        self.page_size, self.named, self.number = page_size, named, 0
+        self.page_size, self.named, self.number, self._on_change = page_size, named, 0, on_change
         self._flags: list[tuple[Run, int, str]] = []
         """For undo: the run whose store was written, the action, and what it was."""
         self.grid = Grid(run.task.pool, self._command, 64 if run.task.framing.size <= 64 else 112)
@@ -69,6 +71,7 @@ class Pager:
         which = labels[0].id if len(labels) == 1 else f"{len(labels):,} images"
         what = f"{'flagging' if flagged else 'unflagging'} {which}"
         self._flags.append((self.run, self.run.labels.add(labels), what))
+        self._on_change()
         self.turn(self.number)
 
     def undo(self) -> None:
@@ -77,6 +80,7 @@ class Pager:
         run, action, what = self._flags[-1]
         run.labels.undo(action)
         self._flags.pop()
+        self._on_change()
         self.turn(self.number, f"Undone: {what}.")
 
     def _command(self, name: str, marks: Marks) -> None:

@@ -6,23 +6,34 @@ import pandas as pd
 from odstkit.api import RunLike, Search, as_run
 from odstkit.labels import Feedback
 from odstkit.labels.audit import Audit
-from odstkit.labels.sampling import review_order
+from odstkit.labels.sampling import disputed_rows, review_order
+from odstkit.runs.run import Run
+from odstkit.runs.siblings import later_sibling
 
 from .grid import Marks
-from .marking import Marking
+from .marking import Marking, next_step
 
 JUDGE = "Click the images of no class, correct any wrong class, then confirm: the rest are saved as shown."
+
+
+def superseded(run: Run, round: int) -> str:
+    """Says so if a later run or round has taken the place of this one."""
+    later = later_sibling(run.path)
+    if later:
+        return f"This is about {run.path.name}, and {later.name} is newer. Run this cell again for that."
+    return f"This is about round {round}, and the run reports round {run.best}." if round != run.best else ""
 
 
 class Review(Marking):
     """The candidates nearest the cut, whose labels help most. A new run, or a further round, learns from them."""
 
     drawn, click, instruction = "review", "ood", JUDGE
-    title, goal_reached = "A page of the review", "The goal is reached. Run again to learn from these answers."
 
     def __init__(self, run: RunLike, round: int | None = None, *, goal: int = 100, page_size: int = 40) -> None:
         self.run, self.goal = as_run(run), goal
         self.round = self.run.best if round is None else round
+        self.title = f"Review of {self.run.path.name}, round {self.round},"
+        self.goal_reached = f"The goal is reached. {next_step('Run again to learn from these answers.')}"
         super().__init__(self.run.task, self.run.labels, page_size, single=False)
 
     @property
@@ -31,18 +42,24 @@ class Review(Marking):
         return Feedback.of(self.store.history(), self.task)
 
     def _next_rows(self, count: int) -> np.ndarray:
-        return review_order(self.run.ranking(self.round), self.run.select(self.round), self.feedback, count)
+        """Those on which two people disagree come first."""
+        near_cut = review_order(self.run.ranking(self.round), self.run.select(self.round), self.feedback, count)
+        return np.array(list(dict.fromkeys([*disputed_rows(self.store, self.task.pool), *near_cut]))[:count], np.int64)
+
+    def _out_of_date(self) -> str:
+        return superseded(self.run, self.round)
 
     def _show(self, rows: np.ndarray, marks: Marks, notice: str = "") -> None:
         predicted = self.run.score(self.round).top(rows)[0]
         self._predicted = {row: self.run.classes[label] for row, label in zip(rows.tolist(), predicted, strict=True)}
+        self._predicted |= {row: each.label for row, each in disputed_rows(self.store, self.task.pool).items()}
         super()._show(rows[np.argsort(predicted, kind="stable")], marks, notice)  # Like beside like is quicker.
 
-    def _suggestion(self, row: int) -> str:
+    def _proposal(self, row: int) -> str:
         return self._predicted[row]
 
     def _progress(self) -> tuple[int, int, str]:
-        feedback = self.feedback
+        feedback = self.feedback.only("review")
         words = f"Saved: {len(feedback.confirmed[0]):,} confirmed and {len(feedback.rejected):,} rejected."
         return len(feedback.seen), self.goal, words
 
@@ -51,11 +68,12 @@ class Auditor(Marking):
     """A uniform random sample of a run's or a search's selection, of a size that is fixed beforehand."""
 
     drawn, click, instruction = "audit", "ood", JUDGE
-    title, goal_reached = "A page of the audit", "The audit is complete, and its result is in the report."
 
     def __init__(self, run: RunLike | Search, size: int | None = 100, *, page_size: int = 50) -> None:
         self.run = run if isinstance(run, Search) else as_run(run)
-        self.audit = self.run.audit(size) if isinstance(self.run, Search) else Audit.draw(self.run, size)
+        self.audit, name = Audit.draw(self.run, size), self.run.path.name
+        self.title = "Audit of the selection" if isinstance(self.run, Search) else f"Audit of {name}"
+        self.goal_reached = f"The audit is complete, and its result is in the report of {name}."
         task, pairs = self.audit.run.task, zip(self.audit.rows.tolist(), self.audit.label, strict=True)
         self._predicted = {row: task.classes[label] for row, label in pairs}
         super().__init__(task, self.audit.run.labels, page_size, single=False)
@@ -69,8 +87,11 @@ class Auditor(Marking):
         places = np.flatnonzero(~np.isin(self.audit.rows, self.audit.answered))[:count]
         return self.audit.rows[places[np.argsort(self.audit.label[places], kind="stable")]]
 
-    def _suggestion(self, row: int) -> str:
+    def _proposal(self, row: int) -> str:
         return self._predicted[row]
+
+    def _out_of_date(self) -> str:
+        return superseded(self.run, self.audit.round) if isinstance(self.run, Run) else ""
 
     def _progress(self) -> tuple[int, int, str]:
         return len(self.audit.answered), len(self.audit.rows), str(self.audit)

@@ -1,15 +1,16 @@
 """The page of a live search. Mark what is sought, and confirm: the next page comes from a model that has learnt it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from odstkit.api import Search
 from odstkit.curate.paging import Mode
-from odstkit.labels import Answer
+from odstkit.curate.subject import SearchSubject
+from odstkit.labels import Answer, LabelStore, Shown
 
-from .drafts import Draft
-from .grid import Choice, Command, Marks
+from .drafts import Draft, names_in
+from .grid import Choice, Command, Mark, Marks
 from .marking import CHOICES, Marking
 
 MODES = [
@@ -17,20 +18,30 @@ MODES = [
     ("Those near the cut, to teach", "teach"),
     ("Random draws", "random"),
     ("The confirmed, to correct them", "confirmed"),
+    ("Conflicts between people", "conflicts"),
 ]
-MARK = "Click each image that is as proposed, give any other its class, then confirm: the rest are saved as none."
+MARK = "Click each image that is as proposed, then confirm: the rest are saved as not of the proposed class."
+YES, NO = Choice("relevant", "r", "✓ Yes", "✓"), Choice("no", "x", "✗ Not this class", "✗ not")
+NONE, UNSURE = Choice("ood", "o", "✗ None of the classes", "✗"), CHOICES[2]
 INSTRUCTIONS = {
     "collect": MARK,
     "teach": MARK,
-    "random": "Mark the relevant images, then confirm: the rest are saved as none of the classes.",
-    "confirmed": "Click the images of no class, correct any wrong class, then confirm: the rest stay as shown.",
+    "conflicts": f"Two people disagree about these. {MARK}",
+    "random": "Mark the relevant images, check their classes, then confirm: the rest are saved as of no class.",
+    "confirmed": "Click each image that is not as shown, or give it its class, then confirm: the rest stay.",
 }
 
 
+def _renamed(mark: Mark, names: Mapping[str | None, str | None]) -> Mark:
+    """A class that is no longer sought keeps its name."""
+    renamed = [names.get(name) or name for name in names_in(mark)]
+    return {**mark, "name": renamed[0], "also": renamed[1:]} if renamed else mark
+
+
 class SearchPage(Marking):
-    title, goal_reached = "A page of the search", "More looking is unlikely to pay. Export the result below."
+    title, goal_reached = "Search", "More looking is unlikely to pay. Export the result below."
     more_commands = (Command("invert", "i", "Invert marks"), Command("like", "l", "More like this one"))
-    choices = (Choice("relevant", "r", "✓ Yes", "✓"), Choice("ood", "o", "✗ None of the classes", "✗"), CHOICES[2])
+    task: SearchSubject
     drawn, click, instruction = "review", "relevant", MARK
 
     def __init__(self, search: Search, page_size: int, on_show: Callable[[], None]) -> None:
@@ -43,12 +54,12 @@ class SearchPage(Marking):
         self.progress.layout.display = "none"
 
     def aim(self, name: str | None, mode: Mode) -> None:
-        """Marks that are not confirmed are dropped, since they mean "as proposed", and the proposals now change."""
+        """Marks that are not confirmed wait until their images come again."""
         self._name, self._mode, self.instruction = name, mode, INSTRUCTIONS[mode]
         self.drawn = "random" if mode == "random" else "review"
-        self.click = "ood" if mode == "confirmed" else "relevant"
+        self.click = "no" if mode == "confirmed" else "relevant"
         self._saved, self.grid.history = [], []
-        self._show(np.empty(0, np.int64), {})  # What stays on show if there is nothing to search by.
+        self._show(np.empty(0, np.int64), self.grid.marked)  # What stays on show if there is nothing to search by.
         self.refresh()
 
     def _next_rows(self, count: int, like: str | None = None) -> np.ndarray:
@@ -61,13 +72,17 @@ class SearchPage(Marking):
     def _follow(self) -> None:
         """Rows and class names mean something else once the pool or the classes have changed."""
         now, was = self.search.subject, self.task
-        if now.pool is not was.pool or now.sought != getattr(was, "sought", None):
+        if now.pool is not was.pool or now.sought != was.sought:
+            names = {name: now.sought.tokens.get(token) for token, name in was.sought.tokens.items()}
+            self._draft.save({row: _renamed(mark, names) for row, mark in self.grid.marked.items()})
             self.task, self.grid.images, self._saved, self._proposals = now, now.pool, [], {}
             self._draft = Draft(self.store.path, self.drawn, now)
             self.grid.marks, self.grid.history = {}, []
             self._show_examples()
 
     def _show(self, rows: np.ndarray, marks: Marks, notice: str = "") -> None:
+        several = len(self.task.classes) > 1
+        self.choices = (YES, NONE, UNSURE) if self._mode == "random" else (YES, NO, *[NONE] * several, UNSURE)
         super()._show(rows, marks, notice)
         self._on_show()
 
@@ -75,18 +90,24 @@ class SearchPage(Marking):
         """Random draws have none, so that no model has a say in their answers."""
         return None if self._mode == "random" else self._proposals[row][0]
 
-    def _suggestion(self, row: int) -> str | None:
-        return self._proposal(row) if self._mode == "confirmed" else None
+    def _likeliest(self, row: int) -> str:
+        return self._proposals[row][0]
+
+    def _unmarked(self, row: int) -> Mark:
+        """It answers only the question that the page asked."""
+        return {"answer": {"random": "ood", "confirmed": "relevant"}.get(self._mode, "no")}
+
+    def _answers(self, row: int, shown: Shown, given: Mark | None) -> list[Answer]:
+        """On a page of conflicts, an unmarked tile is a decision too."""
+        return super()._answers(row, shown, given or (self._unmarked(row) if self._mode == "conflicts" else None))
 
     def _caption(self, row: int) -> str:
         name, probability = self._proposals[row]
         return {"random": "", "confirmed": name}.get(self._mode, f"{name}? {probability:.0%}")
 
-    def _named(self, row: int, answer: str) -> str | None:
-        return self._proposal(row)
-
     def _save(self, answers: list[Answer]) -> int:
-        return self.search.save(answers)
+        """Under the classes as the page shows them, even if they have been changed since."""
+        return LabelStore(self.store.path, self.task.sought.project(self.task.name, self.task.pool)).add(answers)
 
     def _progress(self) -> tuple[int, int, str]:
         standing = self.search.standing
@@ -98,12 +119,13 @@ class SearchPage(Marking):
     def invert(self) -> None:
         marks, rows = self.marks, self.page.tolist()
         self.grid.history = [*self.grid.history, {str(row): marks.get(row) for row in rows}]
-        self.grid.marks = self.grid.marks | {str(row): None if row in marks else {"answer": self.click} for row in rows}
+        clicked = {row: {"answer": self.click, "name": self._likeliest(row)} for row in rows if row not in marks}
+        self.grid.marks = self.grid.marks | {str(row): clicked.get(row) for row in rows}
 
     def more_like(self, row: int) -> None:
         """Show the images that are most like this one. The present page's marks wait until its images come again."""
         [id] = self.task.pool.ids_at(np.array([row]))
-        if self._mode in ("random", "confirmed"):
+        if self._mode not in ("collect", "teach"):
             self.grid.notice = "Under “Show”, choose the likeliest or those near the cut first."
         else:
             self._show(self._next_rows(self.page_size, id), self.grid.marked, f"The images most like {id}.")

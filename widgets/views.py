@@ -8,7 +8,7 @@ import anywidget
 import traitlets
 
 from odstkit.errors import OdstError
-from odstkit.remedies import as_python
+from odstkit.remedies import as_python, on_page
 
 
 def source(*names: str) -> str:
@@ -17,7 +17,9 @@ def source(*names: str) -> str:
 
 
 def explain(error: Exception) -> str:
-    return as_python(str(error)) if isinstance(error, OdstError) else f"{type(error).__name__}: {error}"
+    if not isinstance(error, OdstError):
+        return f"{type(error).__name__}: {error}"
+    return str(error) if on_page() else as_python(str(error))
 
 
 class View(anywidget.AnyWidget):
@@ -25,7 +27,8 @@ class View(anywidget.AnyWidget):
 
     _css = source("views.css")
     comm_id = traitlets.Unicode().tag(sync=True)
+    on_page = traitlets.Bool().tag(sync=True)
 
     def __init__(self, **traits: Any) -> None:
         comm_id = uuid4().hex
-        super().__init__(model_id=comm_id, comm_id=comm_id, **traits)
+        super().__init__(model_id=comm_id, comm_id=comm_id, on_page=on_page(), **traits)
