@@ -33,6 +33,7 @@ def isolated(tmp_path_factory):
         patch.delenv("ODSTKIT_DATA", raising=False)
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Or each child compiles odstkit again.
         patch.chdir(tmp_path_factory.mktemp("work"))
+        patch.setattr("odstkit.runs.run.ON_FINISH", [])  # Most runs need no report, which takes a second.
         torch.set_num_threads(1)
         gc.freeze()  # Or each full collection walks all that the libraries imported.
         yield
@@ -112,7 +113,8 @@ def start(photos, quick):
 @pytest.fixture
 def no_model(monkeypatch):
     """Exports skip the tracing of their model, which takes seconds."""
-    monkeypatch.setattr("odstkit.deploy.export.standalone_file", lambda classifier: b"model")
+    for name in ("write_torch", "write_onnx"):
+        monkeypatch.setattr(f"odstkit.deploy.model_files.ModelFiles.{name}", lambda _, path: path.write_bytes(b"model"))
 
 
 @pytest.fixture

@@ -139,3 +139,9 @@ def training_set(run, round):
     run.select(round - 1)
     previous = next(run.steps.resume(round - 1))
     return run.steps.student_set(round, run.targets(round - 1), run.steps.training_answers(previous))
+
+
+def tag(path, text):
+    """Write a comment into a JPEG as a photo manager would, and leave its compressed pixels alone."""
+    content = Path(path).read_bytes()
+    Path(path).write_bytes(content[:2] + b"\xff\xfe" + (len(text) + 2).to_bytes(2) + text.encode() + content[2:])

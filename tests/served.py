@@ -44,7 +44,6 @@ def mark_and_confirm(grid, wanted):
     """Simulated: one click on each image whose id is `wanted`, and Enter."""
     status = grid.locator(".odst-status")
     before = status.text_content()
-    grid.focus()
     for place, id in enumerate(ids_on(grid)):
         if wanted(id):
             grid.locator(".odst-tile").nth(place).click()

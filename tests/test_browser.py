@@ -75,14 +75,17 @@ def test_label_undo_kill_the_kernel_reopen_and_run_odst_plus(lab):
     grid = labeller_in(page)
     tiles, first = grid.locator(".odst-tile"), keys_of(grid)
     tiles.nth(2).click()
-    expect(grid.locator("[data-mark=relevant]")).to_have_count(0)
-    tiles.nth(2).click()
+    expect(tiles.nth(2).locator(".odst-badge")).to_have_text("✓ class?")
     tiles.nth(4).click(modifiers=["Shift"])
+    page.wait_for_timeout(300)
+    page.keyboard.press("Enter")
+    expect(grid.locator(".odst-notice")).to_contain_text("Which class?")
+    page.keyboard.press("1")
     tiles.nth(9).click()
     for key in ["z", "ArrowRight", "u", "ArrowRight", "0", "ArrowRight", "Shift+ArrowRight", "c", "b", "l", "Enter"]:
         page.keyboard.press(key)
     expect(tiles.nth(11).locator(".odst-badge")).to_have_text("✓ <b>x</b>")
-    expect(page.locator(".odst-caption").first).to_have_text("0 <b>x</b>")
+    expect(page.locator(".odst-caption").first).to_have_text("<b>x</b>")
     assert page.locator(".odst b").count() == 0 and not lab.store.labels()
     page.keyboard.press("v")
     expect(grid.locator(".odst-detail")).to_contain_text(first[13])
@@ -90,7 +93,7 @@ def test_label_undo_kill_the_kernel_reopen_and_run_odst_plus(lab):
     confirm(page, grid, 23)
     said = {first.index(label.id): label[3:] for label in lab.store.labels() if label.answer != "ood"}
     named = {11: ("relevant", "<b>x</b>"), 12: ("relevant", "blue"), 13: ("relevant", "blue"), 10: ("unsure", None)}
-    assert said == dict.fromkeys([2, 3, 4], ("relevant", None)) | named
+    assert said == dict.fromkeys([2, 3, 4], ("relevant", "=green")) | named
 
     second = keys_of(grid)
     confirm(page, grid, 53)
@@ -150,6 +153,7 @@ def test_two_kernels_lose_nothing_and_a_failing_save_does_not_advance(lab):
     page.wait_for_timeout(300)
     grid.focus()
     grid.locator(".odst-tile").first.click()
+    page.keyboard.press("0")
     grid.get_by_text("Confirm page").click()
     expect(grid.locator(".odst-waiting")).to_contain_text("Pending")
     expect(grid.locator(".odst-error")).to_contain_text("disk is full")
@@ -189,7 +193,7 @@ def test_marks_hold_and_only_a_plain_enter_saves(lab):
     tiles, notice = grid.locator(".odst-tile"), grid.locator(".odst-notice")
     confirm(page, grid, 150)
     expect(notice).to_contain_text("That is enough labels")
-    press(page, "r", "ArrowRight", "u", "ArrowRight", "r", "m")
+    press(page, "0", "ArrowRight", "u", "ArrowRight", "0", "m")
     expect(tiles).to_have_count(1)
     press(page, "m")
     expect(marked(grid)).to_have_count(3)
@@ -270,7 +274,14 @@ def test_plots_flags_and_the_monitor_through_run_all_a_reload_and_a_restart(lab)
 
         gallery = page.locator(".odst:has(.odst-tile)").first
         flags = gallery.locator("[data-mark=mistake]")
-        gallery.locator(".odst-tile").nth(1).click()
+        gallery.locator(".odst-tile").nth(1).dblclick()
+        expect(gallery.locator(".odst-detail")).to_be_visible()
+        assert not lab.store.labels()
+        press(page, "f")
+        expect(flags).to_have_count(1)
+        expect(gallery.locator(".odst-detail")).to_be_visible()
+        press(page, "f", "Escape")
+        expect(flags).to_have_count(0)
         for key, count in (("f", 1), ("f", 0), ("z", 1), ("z", 0), (" ", 1)):
             press(page, key)
             expect(flags).to_have_count(count)

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
+from children import Child
 from helpers import answer, same_weights
 
 import odstkit
@@ -233,3 +234,15 @@ def test_any_other_loss_is_told_what_to_return(task, reduce, message):
 )
 def test_a_remedy_is_shown_as_python_in_a_notebook(message, wanted):
     assert as_python(message) == wanted == OdstError(message)._render_traceback_()[0]
+
+
+def test_simulated_answers_are_not_counted_as_changed(task, capsys):
+    Run(task, "odst+", ood_labels=45, rounds=0).fit()
+    Run(task, "odst+", rounds=0)
+    assert "the answers about" not in capsys.readouterr().out
+
+
+def test_fit_writes_the_report(manifest):
+    program = f"import odstkit; odstkit.Run(odstkit.load_task({str(manifest)!r}), 'plain', out='run').fit()"
+    assert Child(program).wait() == 0
+    assert Path("run/report.html").exists()

@@ -37,8 +37,8 @@ def test_an_original_that_is_lost_survives_in_the_export(start):
     run = start()
     odstkit.export(run, "out")
     first = listed().iloc[0]
-    original = Path(first["source"]).read_bytes()
-    Path(first["source"]).unlink()
+    original = Path("roll", first["source"]).read_bytes()
+    Path("roll", first["source"]).unlink()
     odstkit.export(run, "out")
     assert Path("out", listed()["file"][0]).read_bytes() == original and listed()["problem"].count() == 1
 
@@ -98,12 +98,12 @@ def test_a_record_cannot_make_export_remove_files_elsewhere(run):
 
 
 def test_a_full_disk_leaves_the_earlier_export_whole(run, monkeypatch, capsys):
-    def full(classifier):
+    def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = contents(odstkit.export(run, "out"))
     answer(run, run.select(run.best).index[:9], "ood")
-    monkeypatch.setattr("odstkit.deploy.export.standalone_file", full)
+    monkeypatch.setattr("odstkit.deploy.model_files.ModelFiles.write_torch", full)
     assert main(["export", str(run.path), "--out", "out"]) == 1
     assert contents("out") == before and "free space" in capsys.readouterr().err
 
@@ -114,10 +114,10 @@ def test_after_a_kill_the_next_export_is_exactly_the_selection(run, step):
     outside = sorted(set(range(len(run.task.pool))) - set(run.select(run.best).index))
     action = answer(run, outside[:40], "relevant", "blue")
     program = f"""
-import itertools, os, pathlib, odstkit, odstkit.deploy.export
-odstkit.deploy.export.standalone_file = lambda classifier: b"model"
+import itertools, os, pathlib, odstkit, odstkit.deploy.model_files
+odstkit.deploy.model_files.ModelFiles.write_torch = lambda self, path: path.write_bytes(b"model")
 real, calls = pathlib.Path.{step}, itertools.count()
-pathlib.Path.{step} = lambda *given: os._exit(9) if next(calls) == 90 else real(*given)
+pathlib.Path.{step} = lambda *given: os._exit(9) if next(calls) == 20 else real(*given)
 odstkit.export({str(run.path)!r}, "out")
 """
     assert Child(program).wait() == 9

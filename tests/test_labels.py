@@ -131,8 +131,7 @@ def test_simulated_reviews_add_up_to_the_number_asked_for(task):
     assert set(said.rejected).isdisjoint(selection.index) and set(said.confirmed[0]) <= set(selection.index)
 
 
-def test_an_audit_is_a_fixed_sample_of_unreviewed_images(run, monkeypatch):
-    monkeypatch.setattr("odstkit.deploy.export.standalone_file", lambda _: b"")
+def test_an_audit_is_a_fixed_sample_of_unreviewed_images(run, monkeypatch, no_model):
     selection = run.select(run.best)
     say(run, run.labels, selection.index[:10], "flag", "mistake")
     say(run, run.labels, selection.index[10:20], "review")
@@ -152,10 +151,13 @@ def test_an_audit_is_a_fixed_sample_of_unreviewed_images(run, monkeypatch):
     assert table["sampled"][1:].sum() == 40 and "36 of 40" in odstkit.report(run).read_text()
     assert "36 of 40" in (odstkit.export(run, "out") / "export.json").read_text()
 
+    assert run.late_answers(2) == 20  # The audit's own answers are no reason to train again.
+    audited = run.best
     monkeypatch.setattr(Run, "best", property(lambda self: max(0, len(self._rows()) - 1)))
     longer = odstkit.resume(run, rounds=3)
-    assert "36 of 40" not in (run.path / "report.html").read_text()
-    assert "36 of 40" not in (odstkit.export(longer, "out") / "export.json").read_text()
+    kept = f"This round has had no audit, but round {audited} had. Audit: 36 of 40"
+    assert kept in (run.path / "report.html").read_text()
+    assert kept in (odstkit.export(longer, "out") / "export.json").read_text()
 
 
 def test_a_simulated_audit_says_so_and_stores_no_label(run):

@@ -12,7 +12,6 @@ import pandas as pd
 import pytest
 import torch
 from helpers import answer, photo, training_set
-from test_release_0_1 import unpack
 
 import odstkit
 from odstkit import LabelStore, OdstError, Run, widgets
@@ -109,17 +108,19 @@ def test_a_lost_store_is_an_error_with_a_way_on(start, loss, capsys):
     assert main(["labels", str(run.path), "--recover"]) == 0 and exported(run) == wanted
 
 
-def test_a_store_of_format_1_is_upgraded_whole_and_a_copy_is_kept(tmp_path):
+@pytest.mark.parametrize(("format", "release"), [(1, "release_0_1"), (2, "release_0_2")])
+def test_an_older_store_is_upgraded_whole_and_a_copy_is_kept(tmp_path, format, release):
     def rows(path):
         with closing(sqlite3.connect(path)) as database:
-            found = database.execute("SELECT action, hash, id, drawn, answer, class FROM answers").fetchall()
+            found = database.execute("SELECT hash, id, drawn, answer FROM answers ORDER BY rowid").fetchall()
             return database.execute("PRAGMA user_version").fetchone()[0], found
 
-    unpack(tmp_path)
+    shutil.unpack_archive(next((Path(__file__).parent / release).glob("*.tar.*")), tmp_path, filter="data")
     _, before = rows("labels/birds.sqlite")
     for _ in range(2):
         assert LabelStore("labels/birds.sqlite").labels()
-    assert rows("labels/birds.sqlite") == (2, before) and rows("labels/birds.sqlite.format-1") == (1, before)
+    assert rows("labels/birds.sqlite") == (3, before)
+    assert rows(f"labels/birds.sqlite.format-{format}") == (format, before)
     assert len(list(Path("labels").glob("birds.sqlite.*"))) == 1
 
 

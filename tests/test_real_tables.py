@@ -106,7 +106,7 @@ def imported(*lines):
     save(f"pool/{FOX}", f"pool/{DEER}", "elsewhere/site/0.jpg")
     store = LabelStore("labels.sqlite")
     store.import_csv(table(*lines), odstkit.read_images("pool"), ["fox", "roe deer"])
-    return [(label.id, label.answer, label.name, sorted(sought)) for label, sought, _ in store.answers()]
+    return [(label.id, label.answer, label.name, sorted(sought)) for label, sought, *_ in store.answers()]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import tag
 
 import odstkit
 from odstkit import Audit, LabelStore, Run, Search
@@ -71,6 +72,14 @@ def test_its_search_opens_whole_and_goes_on(expected):
     assert search.scores["rejected"].tolist() == saved["rejected"].tolist()
     answered = {label[1] for label in expected["search_labels"]}
     assert answered.isdisjoint(search.page(size=8)["id"])
+
+
+def test_once_its_search_was_opened_its_answers_follow_tagged_photos(expected):
+    before = Search.open("searches/sky").scores[["confirmed_as", "rejected"]]
+    for file in Path("roll").rglob("*.jpg"):
+        tag(file, "holiday")
+    assert before["rejected"].any()
+    assert Search.open("searches/sky").scores[["confirmed_as", "rejected"]].equals(before)
 
 
 @pytest.mark.parametrize(("result", "folder"), [("runs/birds/odst-0", "found"), ("searches/sky", "searched")])

@@ -253,7 +253,7 @@ def test_a_faulty_answer_saves_none_and_a_damaged_or_newer_folder_is_named(find)
             search.answer({"2020/0-0.jpg": "red"} | faulty)
     assert not search.labels.history()
     saved = json.loads(record.read_text())
-    for content, message in ((saved | {"format": 2}, "Upgrade"), (saved | {"classes": 3}, "damaged"), ([], "damaged")):
+    for content, message in ((saved | {"format": 9}, "Upgrade"), (saved | {"classes": 3}, "damaged"), ([], "damaged")):
         record.write_text(json.dumps(content))
         with pytest.raises(OdstError, match=message):
             Search.open("searches/s")

@@ -6,17 +6,23 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
-from helpers import command
+from helpers import command, photo
 from lab import CHROMIUM
+from PIL import Image
 from searching import colour
 from served import chromium, grid_of, ids_on, mark_and_confirm, served
 
+from odstkit import Search
 from odstkit.cli import main
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium, on the PATH or named by CHROMIUM")
+
+
+CLASSES = {"red": "red", "blue": "blue", "navy": "blue", "azure": "blue"}
 
 
 def is_red(id):
@@ -38,11 +44,12 @@ def test_from_an_example_photo_to_an_export_across_two_tabs_a_reload_and_a_resta
         with served(search.path) as address:
             root = address.partition("?")[0]
             assert root.startswith("http://127.0.0.1:") and not Path("ran").exists()
-            for path in ("", "?token=wrong", "api/kernels/0-0-0-0-0", "voila/files/page.ipynb"):
+            for path in ("", "?token=wrong", "api/kernels/0-0-0-0-0", "voila/files/page.ipynb", "report"):
                 assert status_of(root + path) in (401, 403, 404), path
-            first.goto(address, wait_until="commit")
+            loading = first.goto(address, wait_until="commit")
             second.goto(address)
             grids, shown = [grid_of(first), grid_of(second)], ids_on(grid_of(first))
+            assert "Reading the images" in loading.text()
             assert ids_on(grids[1]) == shown and not first.locator("img[src=x]").count()
             for grid, half in zip(grids, (shown[:8], shown[8:16]), strict=True):
                 mark_and_confirm(grid, lambda id, half=half: id in half and is_red(id))
@@ -58,7 +65,7 @@ def test_from_an_example_photo_to_an_export_across_two_tabs_a_reload_and_a_resta
             expect(grid_of(first).locator(".odst-notice")).to_contain_text("not yet confirmed are back: 1")
             grid_of(first).press("z")
             mark_and_confirm(grid_of(first), is_red)
-        expect(first.locator(".odst-error").last).to_contain_text("Disconnected", timeout=60_000)
+        expect(first.locator(".odst-error").last).to_contain_text("start odstkit curate again", timeout=60_000)
 
         with served(search.path) as again:
             assert status_of(again.partition("?")[0] + "?" + address.partition("?")[2]) in (401, 403, 404)
@@ -71,6 +78,117 @@ def test_from_an_example_photo_to_an_export_across_two_tabs_a_reload_and_a_resta
             expect(first.get_by_text("✓ Exported to")).to_be_visible(timeout=180_000)
     table = pd.read_csv("exports/s/selection.csv")
     assert len(table) == search.progress.selected.item() >= 14 and all(map(is_red, table.id))
+
+
+def double_click(page, label):
+    """As slowly as a person may, so that the first click's work can be over before the second."""
+    page.get_by_role("button", name=label).hover()
+    for count in (1, 2):
+        page.mouse.down(click_count=count)
+        page.mouse.up(click_count=count)
+        page.wait_for_timeout(350)
+
+
+def expect_outcome(page, text):
+    expect(page.locator(".odst-outcome", has_text=text)).to_be_visible(timeout=120_000)
+
+
+def write_phone_photos():
+    """Three of 4 MB, which together are more than Jupyter's server takes in one message."""
+    for number in range(3):
+        noise = np.random.default_rng(number).integers(-30, 30, (1250, 1250, 3))
+        pixels = np.asarray(photo(1, number, (1250, 1250))) + noise
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(f"phone-{number}.png", compress_level=0)
+    return sorted(Path().glob("phone-*.png"))
+
+
+def test_a_first_click_double_clicks_a_large_upload_and_a_run_beside_the_search(find, start):
+    like = {name: f"birds/{folder}/{n}.jpg" for n, (name, folder) in enumerate(CLASSES.items())}
+    search = find(like=like)
+    with chromium() as browser:
+        page = browser.new_page()
+        with served(search.path) as address:
+            page.goto(address)
+            grid = grid_of(page)
+            expect(page.get_by_label("Aim at").locator("option:checked")).to_have_text("Any class")
+            page.get_by_label("Aim at").select_option(label="red")
+            expect(grid.locator(".odst-caption").last).to_contain_text("red?")
+            grid.locator(".odst-tile").first.click()
+            expect(grid.locator(".odst-badge").first).to_have_text("✓ red")
+            for key in ("k", "b", "l", "Enter"):
+                page.keyboard.press(key)
+            expect(grid.locator(".odst-badge").first).to_have_text("✓ red + blue")
+            grid.locator(".odst-tile").nth(1).dblclick()
+            double_click(page, "Confirm page")
+            expect(grid).to_contain_text("Saved: 20 answers")
+            assert search.progress.confirmed[["red", "blue"]].tolist() == [2, 1]
+
+            page.get_by_text("Add, rename or merge classes").click()
+            for label, outcome, count in (("Merge", "is now a part", 3), ("Remove", "no longer sought", 2)):
+                double_click(page, label)
+                expect_outcome(page, outcome)
+                assert len(search.classes) == count
+            double_click(page, "Undo the last change")
+            expect_outcome(page, "Undone: removing")
+            page.get_by_label("New name").fill("sky")
+            double_click(page, "Rename")
+            expect_outcome(page, "is now called sky")
+            page.get_by_label("New class").fill("green")
+            page.locator("input[type=file]").set_input_files(write_phone_photos())
+            expect(page.locator(".odst-upload")).to_contain_text("phone-2.png", timeout=60_000)
+            double_click(page, "Add")
+            expect_outcome(page, "green is now sought")
+            assert Search.open(search.path).subject.labelled.counts()["green"] == 3
+            assert len(search.classes) == 4
+            for label, outcome in (
+                ("Look for new photos", "Photos added: 0"),
+                ("Audit the selection", "nothing to audit"),
+            ):
+                double_click(page, label)
+                expect_outcome(page, outcome)
+
+        run, before = start(), search.progress
+        with served(run.path) as address:
+            page.goto(address)
+            page.get_by_role("button", name="Review").click()
+            expect(page.get_by_text("Review of odst-0")).to_be_visible(timeout=60_000)
+            mark_and_confirm(grid_of(page), lambda id: colour(id) is None)
+            double_click(page, "Write the report")
+            with browser.expect_page() as opened:
+                page.get_by_role("link", name="Open the report").click()
+            expect(opened.value.locator("h1")).to_contain_text("ODST on birds")
+    assert len(run.answers.people()) == 40
+    assert search.progress.equals(before)
+
+
+def test_a_connection_that_drops_loses_no_mark_and_the_page_goes_on(find):
+    search, sockets, asleep = find(), [], False
+
+    def relay(route):
+        if asleep:
+            return route.close(code=4000)
+        server = route.connect_to_server()
+        route.on_message(lambda message: asleep or server.send(message))
+        sockets.extend([route, server])
+
+    with chromium() as browser, served(search.path) as address:
+        page = browser.new_page()
+        page.route_web_socket("**/channels*", relay)
+        page.goto(address)
+        grid = grid_of(page)
+        grid.locator(".odst-tile").first.click()
+        page.wait_for_timeout(500)
+        asleep = True
+        grid.press("Enter")
+        expect(grid.locator(".odst-waiting")).to_contain_text("Pending")
+        for each in sockets:
+            each.close(code=4000)
+        expect(grid.locator(".odst-waiting")).to_contain_text("may not be saved")
+        asleep = False
+        expect(grid.locator(".odst-error")).to_be_empty(timeout=60_000)
+        assert not search.labels.history()
+        mark_and_confirm(grid, lambda id: False)
+    assert search.progress.confirmed.item() == 1
 
 
 def test_a_wrong_folder_or_a_taken_port_gets_one_message(find, capsys):

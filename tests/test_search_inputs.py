@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import photo
+from PIL import Image
 from searching import answer_page
 
 import odstkit
@@ -32,7 +33,7 @@ def test_another_spelling_of_a_class_is_that_class(find):
     search.answer({"2020/0-0.jpg": "red\u200b"})
     assert search.classes == ("red", "blue")
     assert search.progress.confirmed["red"] == 1
-    with pytest.raises(OdstError, match="looks like the class 'red'"):
+    with pytest.raises(OdstError, match="a class 'red' already"):
         search.rename("blue", "red.")
 
 
@@ -60,3 +61,14 @@ def test_a_replaced_file_is_named_until_the_embeddings_are_computed_again(on_emb
     Path("all.npz").unlink()
     odstkit.embed(".", "all.npz", model=backbone, precision="float32")
     assert np.all(Search.open(on_embeddings.path).page("red").id != "2020/0-0.jpg")
+
+
+def test_an_example_is_read_on_the_scale_of_a_pool_of_tiff_files(find):
+    Path("scans").mkdir()
+    for number, top in enumerate(range(1000, 64_000, 3000)):
+        Image.fromarray(np.linspace(0, top, 900).reshape(30, 30).astype(np.uint16)).save(f"scans/{number}.tif")
+    search = find("scans", like={"dim": "scans/0.tif"})
+    example = search.materials.examples.vectors(list(search.record.classes.examples))
+    assert np.allclose(
+        example, search.standing.pool.features.take(np.array([search.pool.ids.index("0.tif")])), atol=1e-4
+    )

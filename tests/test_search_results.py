@@ -15,12 +15,7 @@ from searching import answer_page, colour, until_done
 import odstkit
 from odstkit import OdstError, Search, widgets
 from odstkit.cli import main
-from odstkit.deploy import onnx_file, searches
-
-
-@pytest.fixture
-def no_models(monkeypatch):
-    monkeypatch.setattr(searches.Models, "write_torch", lambda self, path: path.write_bytes(b"model"))
+from odstkit.deploy import onnx_file
 
 
 @pytest.fixture
@@ -38,7 +33,7 @@ def test_the_export_has_the_finds_the_scores_and_two_models_that_agree_with_the_
     import onnxruntime
 
     search = until_done(find(like={"red": "birds/red/0.jpg", "=green": "birds/=green/0.jpg"}))
-    assert main(["export", "searches/s", "--out", "out", "--embeddings"]) == 0
+    assert main(["export", "searches/s", "--out", "out", "--embeddings", "--scores"]) == 0
     table, scores = pd.read_csv("out/selection.csv"), search.scores
     assert table.label.value_counts().to_dict() == {"red": 20, "'=green": 20}
     assert all(
@@ -60,7 +55,7 @@ def test_the_export_has_the_finds_the_scores_and_two_models_that_agree_with_the_
     assert max(json.loads(Path("out/export.json").read_text())["largest_differences"].values()) < 0.1
 
 
-def test_a_second_export_follows_the_answers_and_says_what_onnx_needs(find, no_models, monkeypatch, capsys):
+def test_a_second_export_follows_the_answers_and_says_what_onnx_needs(find, no_model, monkeypatch, capsys):
     monkeypatch.setattr(onnx_file, "find_spec", lambda name: None)
     search = until_done(find())
     assert (out := odstkit.export(search, embeddings=True)) == Path("exports/s").absolute()
@@ -68,14 +63,14 @@ def test_a_second_export_follows_the_answers_and_says_what_onnx_needs(find, no_m
     search.answer({"2020/0-0.jpg": None})
     search.rename("red", "warm")
     files = contents(odstkit.export(search))
-    assert sum(name.startswith("images/warm/") for name in files) == 19 == len(files) - 5
+    assert sum(name.startswith("images/warm/") for name in files) == 19 == len(files) - 4
     for options, message in (({"onnx": True}, "odstkit.onnx."), ({"out": "."}, "which the search needs")):
         with pytest.raises(OdstError, match=message):
             odstkit.export(search, **options)
     assert contents(out) == files
 
 
-def test_the_report_opens_with_the_outcome_and_an_audit_measures_the_unseen(large, no_models):
+def test_the_report_opens_with_the_outcome_and_an_audit_measures_the_unseen(large, no_model):
     row, text = large.progress.iloc[0], odstkit.report("searches/s").read_text()
     places = [text.index(words) for words in ("Found", "How pure", "Likely missed", "Looking", "<h2>")]
     assert places == sorted(places) and f"{row.selected} of 450 images" in text and "80 images were looked at" in text
@@ -84,7 +79,10 @@ def test_the_report_opens_with_the_outcome_and_an_audit_measures_the_unseen(larg
     auditor = widgets.Auditor(large, 30, page_size=20)
     auditor.confirm({auditor.page[0]: {"answer": "ood"}})
     widgets.Auditor(Search.open("searches/s"), 30).confirm()
-    assert "Audit: 29 of 30 images" in (odstkit.export(large, onnx=False) / "report.html").read_text()
+    assert (
+        "drew 30 at random from those that the model had selected, and 29"
+        in (odstkit.export(large, onnx=False) / "report.html").read_text()
+    )
     assert large.progress.iloc[0][["confirmed", "selected"]].tolist() == [row.confirmed + 29, row.selected - 1]
     large.answer(dict.fromkeys(large.page(mode="teach").id))
     assert large.audited() is None

@@ -1,11 +1,14 @@
 """The screen of a search, and the page of a run, without a browser."""
 
+import io
 from pathlib import Path
 
-import ipywidgets
+import numpy as np
 import pytest
-from helpers import encoded, photo
+from helpers import answer, encoded, photo
+from odstkit.widgets.button import Button
 from odstkit.widgets.page import VIEWS, page_for
+from PIL import Image
 from searching import colour
 
 from odstkit import Search, widgets
@@ -20,9 +23,16 @@ def press(screen, command, **more):
 
 def click(widget, label):
     todo = [widget]
-    while not (isinstance(found := todo.pop(), ipywidgets.Button) and found.description == label):
+    while not (isinstance(found := todo.pop(), Button) and found.description == label):
         todo += getattr(found, "children", ())
     found.click()
+
+
+def upload(editor, name, content):
+    editor.photos._receive(None, {"files": [{"name": name, "size": len(content)}]}, [])
+    click(editor, "Add")
+    assert "Wait: 0%" in editor.actions.value
+    editor.photos._receive(None, {"number": 0}, [memoryview(content)])
 
 
 def colours(screen):
@@ -34,14 +44,15 @@ def screen(find):
     return widgets.Curator(find(like={"red": "birds/red/0.jpg", "<b>blue": "birds/blue/0.jpg"}), page_size=10)
 
 
-def test_marks_mean_the_proposal_and_the_rest_none_and_undo_takes_a_page_back(screen):
+def test_marks_mean_the_proposal_and_the_rest_not_that_class_and_undo_takes_a_page_back(screen):
     first, search = screen.marking.page, screen.search
     assert colours(screen) == ["red"] * 5 + ["blue"] * 5 and "&lt;b&gt;blue" in screen.overview.value
     screen.marking.grid.marks = {str(first[0]): {"answer": "relevant"}}
     press(screen, "invert")
     press(screen, "confirm")
     assert search.progress[["confirmed", "answers"]].values.tolist() == [[4, 5], [5, 5]]
-    assert search.scores.rejected[first[0]] and "10 answers" in screen.overview.value
+    assert search.standing.feedback.verdicts[first[0]].rejected == {"red"}
+    assert "10 answers" in screen.overview.value
     press(screen, "undo")
     assert len(screen.marking.marks) == 9 and not search.labels.history()
 
@@ -68,8 +79,10 @@ def test_classes_change_on_the_screen_or_elsewhere_and_new_photos_join(screen):
     click(editor, "Add")
     assert "needs a name" in editor.actions.value
     editor.new.value = "green"
-    file = {"name": "a.png", "type": "image/png", "size": 1, "last_modified": 0}
-    editor.photos.set_state({"value": [file | {"content": memoryview(encoded(photo(1, 9)))}]})
+    upload(editor, "notes.jpg", b"No image")
+    click(editor, "Add")
+    assert "Found no example photo in notes.jpg." in editor.actions.value
+    upload(editor, "a.png", encoded(photo(1, 9)))
     click(editor, "Add")
     screen.name = "green"
     assert set(colours(screen)) == {"=green"} and len(screen.marking.reference.rows) == 3
@@ -84,9 +97,60 @@ def test_classes_change_on_the_screen_or_elsewhere_and_new_photos_join(screen):
     assert search.progress.confirmed.to_dict() == {"red": 10, "blue": 0}
     photo(0, 99).save("roll/0-new.jpg")
     click(screen, "Look for new photos")
-    assert "New photos: 1." in screen.actions.value and len(screen.marking.grid.images) == 301
+    assert "Photos added: 1." in screen.actions.value and len(screen.marking.grid.images) == 301
     click(screen, "Audit the selection")
-    assert "nothing to audit" in screen.actions.value
+    assert "✓ Every selected image was confirmed" in screen.actions.value
+    click(editor, "Undo the last change")
+    assert search.classes == ("red", "<b>blue")
+
+
+def test_marks_wait_with_their_class_when_the_aim_or_the_classes_change(screen):
+    screen.name = "red"
+    rows = screen.marking.page
+    press(screen, "invert")
+    screen.name = "<b>blue"
+    assert "not saved yet: 10." in screen.marking.grid.notice
+    screen.editor.chosen.value, screen.editor.new_name.value = "red", "warm"
+    click(screen.editor, "Rename")
+    screen.marking.more_like(rows[0])
+    back = screen.marking.marks
+    assert len(back) >= 3
+    press(screen, "confirm")
+    assert screen.search.progress.confirmed.to_dict() == {"warm": len(back), "<b>blue": 0}
+
+
+def test_a_relevant_random_draw_gets_its_likeliest_class_and_may_get_another_too(screen):
+    screen.mode = "random"
+    first, second = map(str, screen.marking.page[:2])
+    likeliest = screen.marking.grid.page["tiles"][0]["proposal"]
+    both = {"answer": "relevant", "name": "red", "also": ["<b>blue"]}
+    press(screen, "confirm", marks={first: {"answer": "relevant"}, second: both})
+    verdicts = screen.search.standing.feedback.verdicts
+    assert verdicts[int(first)].names == (likeliest,)
+    assert verdicts[int(second)].names == ("red", "<b>blue")
+    assert screen.search.scores.rejected.sum() == 8
+
+
+def test_the_count_of_embedded_images_follows_the_work(find, empty_cache, monkeypatch):
+    empty_cache()
+    monkeypatch.setattr("odstkit.curate.background.Embedding.elsewhere", lambda self: None)
+    screen = widgets.Curator(find(wait=False))
+    assert "100 of 300 images are" in screen.overview.value
+    assert screen._timer.active
+    Search.open("searches/s")
+    screen._timer.click()
+    assert "embedded so far" not in screen.overview.value
+    assert not screen._timer.active
+
+
+def test_one_image_at_a_time_is_its_original(find):
+    photo(0, 1, (900, 700)).save("roll/0-large.jpg")
+    screen = widgets.Curator(find(like={"red": "roll/0-large.jpg"}))
+    screen.marking.confirm({row: {"answer": "relevant"} for row in screen.marking.page})
+    row = screen.search.pool.ids.index("0-large.jpg")
+    screen.marking._proposals[row], screen.marking._single = ("red", 1), True
+    screen.marking._show(np.array([row]), {})
+    assert Image.open(io.BytesIO(screen.marking.grid.tiles[0].picture)).size == (900, 700)
 
 
 def test_the_page_of_a_run_has_every_view_and_exports(start, no_model):
@@ -98,5 +162,11 @@ def test_the_page_of_a_run_has_every_view_and_exports(start, no_model):
         assert (page.results.layout.display == "none") == (name == "Search")  # Never two buttons called Export.
     assert shown == ["Curator", "Auditor", "OodLabeller", "Review", "SelectionGallery"]
     click(page, "Export")
-    assert "✓ Exported" in page.actions.value and Path("exports/birds-odst-0/selection.csv").exists()
+    assert "✓ Exported" in page.actions.value and Path("exports/birds/odst-0/selection.csv").exists()
+    click(page, "Learn from the answers")
+    assert "learnt from every answer" in page.actions.value
+    answer(page.run, [0], "ood")
+    click(page, "Learn from the answers")
+    assert "✓ Round" in page.actions.value
+    assert len(page.run.metrics) == 2
     assert "not a run folder" in page_for("roll").children[1].value

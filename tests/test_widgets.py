@@ -2,6 +2,7 @@
 
 import io
 import time
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,6 +34,57 @@ def test_a_page_is_saved_only_when_confirmed_and_only_once(task):
     assert np.array_equal(widgets.OodLabeller(task, page_size=30).page, labeller.page) and not labeller.enough
     press(labeller.grid, "undo")
     assert np.array_equal(labeller.page, page) and labeller.marks == marks and not labeller.store.labels()
+
+
+def test_a_relevant_image_gets_the_likeliest_class_of_a_run_or_else_the_screen_asks(run):
+    labeller = widgets.OodLabeller(run.task, page_size=5)
+    press(labeller.grid, "confirm", {labeller.page[0]: {"answer": "relevant"}})
+    assert "Which class?" in labeller.grid.notice
+    assert not labeller.store.labels()
+    labeller = widgets.OodLabeller(run, page_size=40)
+    row = next(row for row in labeller.page if run.task.truth[row] >= 0)
+    press(labeller.grid, "confirm", {row: {"answer": "relevant"}})
+    assert run.answers.people().verdicts[row].names == (run.classes[run.task.truth[row]],)
+
+
+def test_an_unsure_image_comes_once_in_the_labeller(run):
+    labeller = widgets.OodLabeller(run, page_size=5)
+    answer(run, labeller.page[:1], "unsure")
+    row = labeller.page[0]
+    labeller.confirm()
+    assert row not in labeller.page
+
+
+def test_a_review_counts_its_own_answers_and_says_when_its_run_is_out_of_date(task):
+    run = Run(task, rounds=0).fit()
+    widgets.OodLabeller(run, page_size=150).confirm()
+    review = widgets.Review(run, page_size=5)
+    assert "Review of odst-0, round 0, on tiny. Saved: 0 confirmed and 0 rejected." in review.grid.status
+    assert not review.grid.notice
+    Run(task, rounds=0)
+    review.confirm()
+    assert "odst-0-v2 is newer" in review.grid.notice
+
+
+def test_the_gallery_shows_and_counts_what_an_export_holds(run):
+    row = run.select(run.best).index[0]
+    review = widgets.Review(run)
+    review._show(np.array([row]), {})
+    review.confirm({row: {"answer": "relevant", "name": "blue"}})
+    gallery = widgets.SelectionGallery(run, name="<b>x</b>")
+    assert row not in gallery.page
+    gallery.name = "blue"
+    assert row in gallery.page
+    gallery.grid.zoom(row)
+    gallery.flag([row])
+    assert gallery.grid.detail
+    assert gallery.controls["name"].label == f"blue ({run.curated().selection.counts[2]})"
+
+
+def test_the_explorer_adds_the_confirmed_images(task):
+    run = Run(task, rounds=0)
+    answer(run, np.flatnonzero(task.truth == 2)[:10], "relevant", "blue")
+    assert f"that makes {len(run.select(0))}." in widgets.ThresholdExplorer(run, 0)._summary.value
 
 
 def test_the_labeller_draws_every_image_once_and_evenly(task):
@@ -128,6 +180,10 @@ def test_the_monitor_stops_resumes_and_is_found_again(task):
 
 
 def test_the_monitor_shows_why_a_run_failed(task):
+    begun = Run(task)
+    begun.train(0)
+    with closing(widgets.TrainingMonitor(begun)) as idle:
+        assert idle.state == "not started"
     monitor = widgets.TrainingMonitor(Run(task, lr=1e6))
     monitor.start()
     with pytest.raises(odstkit.OdstError, match="diverged"):
@@ -196,6 +252,7 @@ def test_a_saved_figure_is_what_is_on_screen(finished):
     comparison = widgets.ComparisonGallery(nsst, odst, 0, name="blue", page_size=4)
     for view, name in (("only", None), ("selected", None), ("above", "blue")):
         comparison.view, comparison.name = view, name
+        assert comparison.controls["name"].label == (name or "all")
         assert pictures_in(comparison.figure()) == on_screen(*(pager.grid for pager in comparison._pagers)) != []
     comparison.view = "counts"
     bars = [axes.patches[0].get_height() for axes in comparison.figure().axes]
