@@ -123,7 +123,7 @@ def serve(folder: str | Path, port: int | None = None, browser: bool = True) -> 
         logging.getLogger("tornado").setLevel(logging.ERROR)
         config.VoilaConfiguration.update(file_allowlist=[], show_tracebacks=True, kernel_spec_manager_class=ThisPython)
         config.MappingKernelManager.update(cull_idle_timeout=IDLE_SECONDS, cull_interval=30)
-        config.VoilaExporter.raw_template = TEMPLATE
+        config.VoilaExporter.update(raw_template=TEMPLATE, template_file="<memory>")  # As nbconvert calls it.
         server = Page.instance(config=config)
         server.initialize([str(Path(home, "page.ipynb"))])
         server.log.addFilter(lambda record: "no available port" not in record.getMessage())

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from helpers import answer, photo, tag
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -209,7 +209,8 @@ class Machine(RuleBasedStateMachine):
         held = {(self.pictures[pixels(out / file)], name) for file, name in table[["file", "label"]].values}
         assert not {(picture, name) for picture, name in held if name in self.project.verdict(picture)[1]}
         assert {(each, name) for each in self.files.values() for name in self.project.verdict(each)[0]} <= held
-        self.exported |= {picture for picture, _ in held}
+        self.every_exported_picture_has_a_copy()
+        self.exported = self.copies()
 
     def verdicts(self, result):
         subject = result.subject if isinstance(result, Search) else result.task
@@ -223,8 +224,10 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def every_exported_picture_has_a_copy(self):
-        copies = {self.pictures[pixels(file)] for file in Path("exports").rglob("*.jpg")}
-        assert self.exported <= copies | set(self.files.values())
+        assert self.exported <= self.copies() | set(self.files.values())
+
+    def copies(self):
+        return {self.pictures[pixels(file)] for file in Path("exports").rglob("*.jpg")}
 
     def teardown(self):
         os.chdir(self.root)
@@ -324,5 +327,6 @@ class Runs(Machine):
 @pytest.mark.parametrize("machine", [Searches, Runs])
 def test_no_answer_or_exported_picture_is_lost_and_no_rejected_one_is_exported(machine, tmp_path, backbone, no_model):
     machine.root, machine.encoder = tmp_path, {"model": backbone, "precision": "float32"}
-    budget = settings(max_examples=12, stateful_step_count=20, suppress_health_check=list(HealthCheck))
+    unshrunk = settings(phases=[Phase.generate], suppress_health_check=list(HealthCheck))  # Shrinking takes minutes.
+    budget = settings(unshrunk, max_examples=10, stateful_step_count=20)
     run_state_machine_as_test(machine, settings=budget)

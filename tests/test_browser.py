@@ -105,7 +105,7 @@ def test_label_undo_kill_the_kernel_reopen_and_run_odst_plus(lab):
     cells = "window.jupyterapp.shell.currentWidget.model.toJSON().cells"
     notebook = f"() => {cells}.map(cell => [cell.cell_type, cell.source])"
     before = page.evaluate(notebook)
-    for key in ["b", "d", "d", "x", "y", "a", "0", "0", "z", "z", "j", "k", "i", "i", "m"]:
+    for key in ["b", "d", "d", "x", "y", "a", "0", "0", "z", "z", "j", "i", "i", "m"]:
         page.keyboard.press(key)
     expect(tiles).to_have_count(1)
     page.keyboard.press("o")

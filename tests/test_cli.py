@@ -89,7 +89,7 @@ def test_help_needs_no_torch_and_training_no_plotting(manifest):
 import sys, odstkit, odstkit.cli
 odstkit.cli.parser()
 assert "torch" not in sys.modules and "numpy" not in sys.modules
-odstkit.Run(odstkit.load_task({str(manifest)!r}), steps=2, rounds=1).fit()
+odstkit.Run(odstkit.load_task({str(manifest)!r}), steps=2, rounds=1).evaluate(1)
 assert not sys.modules.keys() & {{"matplotlib", "plotly", "IPython", "ipywidgets", "anywidget", "transformers"}}
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -65,7 +65,9 @@ def test_export_copies_originals_and_its_model_needs_only_torch(own):
     assert main(["export", str(own.path), "--out", "out"]) == 0
     table = pd.read_csv("out/selection.csv")
     assert set(table["id"]) == set(pd.read_csv(own.path / "selection.csv")["id"])
-    assert all(Path("out", row.file).read_bytes() == Path(row.source).read_bytes() for row in table.itertuples())
+    assert all(
+        Path("out", row.file).read_bytes() == Path("roll", row.source).read_bytes() for row in table.itertuples()
+    )
     wanted = odstkit.predict(own, "roll")[::10]
     torch.save(
         [torch.tensor(np.asarray(Image.open(f"roll/{id}"))).permute(2, 0, 1) for id in wanted["id"]], "images.pt"
@@ -94,7 +96,7 @@ def test_a_rejection_filters_the_next_export_which_spares_other_files(run, no_mo
     table = pd.read_csv(odstkit.export(run, "out") / "selection.csv")
     assert first["id"] not in set(table["id"]) and len(table) == len(run.select(run.best)) - 1
     assert len(list(out.glob("images/*/*"))) == len(table) + 1 and (out / first["file"]).with_name("mine.txt").exists()
-    with pytest.raises(OdstError, match="not an export"):
+    with pytest.raises(OdstError, match="inside the export"):
         odstkit.export(run, (out / first["file"]).parent)
 
 

@@ -26,7 +26,8 @@ def test_each_form_of_self_training_learns_and_fills_its_folder(task, method):
     assert table["round"].tolist() == ([0] if method in ("plain", "oe") else [0, 1, 2])
     assert table["best"].sum() == 1 and table["test_accuracy"].min() > 0.9
     assert {"ece", "temperature", "fpr95", "fpr95_grey", "auroc", "auroc_grey", "recall", "relevant_share"} < set(table)
-    assert list(chosen) == ["id", "label", "confidence"] and chosen["id"].is_unique
+    assert list(chosen) == ["id", "label", "confidence", "score"]
+    assert chosen["id"].is_unique
     assert len(chosen) == table["selected"][run.best] <= 36 * (run.best + 1)
     assert np.isfinite(run.select(0).ood_threshold).all() == method.endswith("+")
 

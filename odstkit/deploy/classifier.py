@@ -98,7 +98,7 @@ class Classifier:
         if self.first_look is None:
             return found
         features = self._embed(self.first_backbone, self.recipe.image_size, images, "images")
-        first = self.first_look.scores(features).probabilities()
+        first = self.first_look.scores(features).probabilities()[:, : len(self.classes)]
         return np.where(self.first_look.passes(features)[:, None], found, first)
 
     def _after_first_look(self, first_look: FirstLook, images: Images) -> pd.DataFrame:
