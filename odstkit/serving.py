@@ -31,9 +31,8 @@ page_for(os.environ["ODSTKIT_PAGE"])
 """Paths reach it through the environment, and so are never code."""
 POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob: ws:; frame-ancestors 'none'"
 """The page loads nothing from elsewhere, although Voilà's template asks for icons."""
-TEMPLATE = """{% extends "index.html.j2" %}
-{% set voila_process = '() => window.update_loading_text(0, 0, "Reading the images. This takes a moment…")' %}"""
-"""Voilà's own words would speak of executing cells."""
+LOADING = b"`Executing ${cell_index} of ${cell_count}`", b"`Reading the images. This takes a moment...`"
+"""What Voilà says while the page loads, and what is said instead."""
 IDLE_SECONDS = 120
 """A page load starts a kernel. One whose page is closed ends after this long."""
 LONGEST_SOCKET_FOLDER = 36
@@ -60,7 +59,7 @@ def open_in_browser(page: Path) -> None:
 def serve(folder: str | Path, port: int | None = None, browser: bool = True) -> None:
     """It runs until it is interrupted. Without a `port`, it takes the first free one from 8866."""
     from jupyter_server.base.handlers import JupyterHandler
-    from tornado.web import HTTPError, RequestHandler, authenticated
+    from tornado.web import HTTPError, OutputTransform, RequestHandler, authenticated
     from traitlets.config import Config
     from voila.app import Voila
 
@@ -88,6 +87,10 @@ def serve(folder: str | Path, port: int | None = None, browser: bool = True) -> 
             self.set_header("Content-Security-Policy", f"sandbox; {POLICY}")
             self.finish((path / "report.html").read_bytes())
 
+    class PlainWords(OutputTransform):
+        def transform_chunk(self, chunk: bytes, finishing: bool) -> bytes:
+            return chunk.replace(*LOADING)
+
     class Page(Voila):
         def init_handlers(self) -> list[object]:
             """A request without the token is sent to log in, and Jupyter's form for that gives advice for Jupyter."""
@@ -95,6 +98,7 @@ def serve(folder: str | Path, port: int | None = None, browser: bool = True) -> 
 
         def launch_browser(self) -> None:
             """Voilà calls this once it listens. Its own would leave the token out."""
+            self.app.add_transform(PlainWords)
             address = f"http://{HOST}:{self.port}/?token={token}"
             say(f"Open {address}\nEvery confirmed page is saved at once. Press Ctrl+C here to stop.")
             if browser:  # Through a private file, since other users of this machine can read a command line.
@@ -123,7 +127,6 @@ def serve(folder: str | Path, port: int | None = None, browser: bool = True) -> 
         logging.getLogger("tornado").setLevel(logging.ERROR)
         config.VoilaConfiguration.update(file_allowlist=[], show_tracebacks=True, kernel_spec_manager_class=ThisPython)
         config.MappingKernelManager.update(cull_idle_timeout=IDLE_SECONDS, cull_interval=30)
-        config.VoilaExporter.update(raw_template=TEMPLATE, template_file="<memory>")  # As nbconvert calls it.
         server = Page.instance(config=config)
         server.initialize([str(Path(home, "page.ipynb"))])
         server.log.addFilter(lambda record: "no available port" not in record.getMessage())
