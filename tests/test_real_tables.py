@@ -152,3 +152,15 @@ def test_a_doubtful_answer_imports_nothing(lines, message):
     with pytest.raises(OdstError, match=message):
         imported(*lines)
     assert not LabelStore("labels.sqlite").labels()
+
+
+def test_a_workbook_past_the_limit_of_rows_is_refused(monkeypatch):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    for row in [["path"], *[["a.jpg"]] * 600]:
+        book.active.append(row)
+    book.save("long.xlsx")
+    monkeypatch.setattr("odstkit.data.tables.MAX_ROWS", 500)
+    with pytest.raises(OdstError, match="limit of 500 rows"):
+        odstkit.inspect("long.xlsx")

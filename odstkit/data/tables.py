@@ -56,7 +56,11 @@ def check_size(path: Path) -> None:
     with path.open("rb") as file:
         blocks = iter(partial(file.read, 1 << 22), b"")
         lines = sum(max(block.count(b"\n"), block.count(b"\r")) for block in blocks)
-    if lines > MAX_ROWS:
+    _check_rows(path, lines)
+
+
+def _check_rows(path: Path, count: int) -> None:
+    if count > MAX_ROWS:
         raise OdstError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Split it, or use Parquet.")
 
 
@@ -95,6 +99,7 @@ def match_header(cells: Sequence[str], columns: Mapping[str, Sequence[str]]) -> 
 
 def _rows(path: Path, header: list[str], lines: Iterable[list[str]], first: int) -> Iterator[tuple[int, list[str]]]:
     for number, cells in enumerate(lines, first):
+        _check_rows(path, number)  # A workbook is compressed, so its rows show only now.
         if any(cell.strip() for cell in cells[len(header) :]):
             raise OdstError(
                 f"Row {number} of {path} has more cells than the header. Quote cells that hold the separator."
