@@ -7,7 +7,7 @@ import numpy as np
 from odstkit.figures.browse import Order, RankedImages, answers_about
 from odstkit.figures.galleries import ranked_tiles
 from odstkit.figures.sheets import Tile
-from odstkit.labels import Label
+from odstkit.labels import Shown
 from odstkit.runs.run import Run
 
 from .grid import Choice, Command, Controls, Grid, Marks, check_page_size
@@ -65,10 +65,10 @@ class Pager:
         listed = np.isin(self.ranked.rows, index)
         shown = dict(zip(self.ranked.rows[listed].tolist(), self.ranked.label[listed].tolist(), strict=True))
         labels = []
-        for row, content, id in zip(index.tolist(), pool.hashes_at(index).tolist(), pool.ids_at(index), strict=True):
+        for row, image in zip(index.tolist(), Shown.of(pool, index), strict=True):
             shown_as = self.run.classes[shown[row]] if flagged and row in shown else None
-            labels.append(Label(content, id, "flag", "mistake" if flagged else "withdrawn", shown_as))
-        which = labels[0].id if len(labels) == 1 else f"{len(labels):,} images"
+            labels.append(image.answer("flag", "mistake" if flagged else "withdrawn", shown_as))
+        which = labels[0].label.id if len(labels) == 1 else f"{len(labels):,} images"
         what = f"{'flagging' if flagged else 'unflagging'} {which}"
         self._flags.append((self.run, self.run.labels.add(labels), what))
         self._on_change()
