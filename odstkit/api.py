@@ -80,8 +80,10 @@ def _follow(run: Run) -> None:
 
 
 def _write_first_report(run: Run) -> None:
-    with suppress(ModuleNotFoundError):  # A bare GPU node has no matplotlib.
-        _update_report(run)
+    """`_follow` has brought an existing one up to date."""
+    if not (run.path / "report.html").exists():
+        with suppress(ModuleNotFoundError):  # A bare GPU node has no matplotlib.
+            _update_report(run)
 
 
 ON_CHANGE.append(_follow)
