@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 from uuid import uuid4
@@ -81,6 +82,11 @@ def file_name(text: str) -> str:
     """A user's text as one harmless path component, on any system."""
     name = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|]', "_", text).strip(" .").encode()[:120].decode(errors="ignore") or "_"
     return "_" + name if re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name, re.IGNORECASE) else name
+
+
+def numbered(stem: str, ending: str = "-{}") -> Iterator[str]:
+    """The stem, and then the stem with the numbers from 2 up, for finding a name that is free."""
+    return chain([stem], (stem + ending.format(number) for number in count(2)))
 
 
 def remove_drafts(drafts: Iterable[Path]) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from html import escape
-from itertools import chain, count
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -12,7 +11,7 @@ import ipywidgets
 
 from odstkit.errors import unknown
 from odstkit.figures.style import Figure
-from odstkit.files import atomic, file_name
+from odstkit.files import atomic, file_name, numbered
 
 from .button import Button
 from .grid import Grid
@@ -98,7 +97,7 @@ def save_buttons(figure: Callable[[], Figure]) -> ipywidgets.HBox:
         try:
             drawn = figure()
             stem = file_name(drawn.title.replace(":", ","))
-            names = chain([stem], (f"{stem} ({number})" for number in count(2)))
+            names = numbered(stem, " ({})")
             path = next(path for name in names if not (path := Path("figures", f"{name}.{ending}")).exists())
             with atomic(path) as draft:
                 drawn.savefig(draft)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from odstkit.data.user_task import name_of
 from odstkit.device import choose_device
 from odstkit.embeddings import embedder_for
 from odstkit.errors import OdstError
-from odstkit.files import file_name
+from odstkit.files import file_name, numbered
 from odstkit.labels import Feedback, LabelStore, Shown
 from odstkit.labels.link import LINK
 from odstkit.loading import check_paths
@@ -128,7 +127,7 @@ def _default_folder(pool: Any, like: Any, texts: Mapping[str, str], settings: Se
     framing = backbone_of(Path(), Record("", settings)).framing(settings.image_size)
     names = with_given(Classes(), read_examples(like, framing, quietly=True), texts).names
     stem = file_name(f"{name_of(pool)}-{names[0]}")
-    folders = (SearchFolder(Path("searches", stem + end)) for end in chain([""], (f"-{n}" for n in count(2))))
+    folders = (SearchFolder(Path("searches", name)) for name in numbered(stem))
     return next(folder for folder in folders if not _has_other_pool(folder, pool))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from odstkit.data.originals import as_file, originals
 from odstkit.deploy.companions import Companions
 from odstkit.deploy.contents import Contents
 from odstkit.deploy.export_folder import IMAGES, REPLACED, WITHDRAWN, Copy, ExportFolder, Photo
-from odstkit.files import file_name
+from odstkit.files import file_name, numbered
 from odstkit.labels.answers import Shown
 from odstkit.labels.verdict import Verdict
 from odstkit.progress import progress
@@ -51,7 +50,7 @@ class Draft:
     def __init__(self, folder: ExportFolder, classes: Sequence[str], training_set: bool) -> None:
         self.folder, self.training_set, self.rows = folder, training_set, list[Row]()
         self._homes, self._taken = dict[str, str](), {name.casefold() for name in folder.others() - folder.changed}
-        negatives = next(name for name in _numbered(NEGATIVES) if name not in map(str.casefold, classes))
+        negatives = next(name for name in numbered(NEGATIVES) if name not in map(str.casefold, classes))
         self.labels = [*classes, negatives]
         for label in self.labels:
             self._home(label)
@@ -68,7 +67,7 @@ class Draft:
         """The folder of a class. No two differ only in letter case."""
         if label not in self._homes:
             taken = {home.casefold() for home in self._homes.values()}
-            self._homes[label] = next(name for name in _numbered(file_name(label)) if name.casefold() not in taken)
+            self._homes[label] = next(name for name in numbered(file_name(label)) if name.casefold() not in taken)
         return self._homes[label]
 
     def class_folders(self) -> list[str]:
@@ -88,7 +87,7 @@ class Draft:
                 name not in folder.photos or (photo.companion and folder.checksums[name] == copy.checksum)
             ):
                 return name
-        names = (f"{home}/{each}{ending}" for each in _numbered(stem))
+        names = (f"{home}/{each}{ending}" for each in numbered(stem))
         name = next(name for name in names if name.casefold() not in self._taken)
         self._taken.add(name.casefold())
         return name
@@ -199,7 +198,3 @@ class Draft:
             each = replace(photo, label=label, split=(photo.split or "train") if self.training_set else "")
             if name := self._add(IMAGES, each, ending, files):
                 self.rows.append(Row(each, name, ONLY_COPY))
-
-
-def _numbered(stem: str) -> Iterator[str]:
-    return chain([stem], (f"{stem}-{number}" for number in count(2)))

@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from odstkit.deploy.export_folder import RECORD, read_record
 from odstkit.errors import OdstError
-from odstkit.files import cache_root, digest, file_name, relative_path
+from odstkit.files import cache_root, digest, file_name, numbered, relative_path
 from odstkit.labels import LabelStore
 
 
@@ -45,8 +44,7 @@ class Owner:
 def default_place(owner: Owner) -> Path:
     """The owner's folder under exports/. It has a number if the usual name belongs to another."""
     first, *rest = map(file_name, owner.names)
-    endings = chain([""], (f"-{number}" for number in count(2)))
-    places = (Path("exports", first + ending, *rest).absolute() for ending in endings)
+    places = (Path("exports", name, *rest).absolute() for name in numbered(first))
     return next(place for place in places if _is_free(place, owner))
 
 

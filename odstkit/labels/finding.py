@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, count
 from pathlib import Path
 
 from odstkit.data.readers.columns import split_source
 from odstkit.errors import OdstError
-from odstkit.files import file_name
+from odstkit.files import file_name, numbered
 from odstkit.labels.project import Project
 from odstkit.labels.store import LabelStore, Summary
 
@@ -22,7 +21,7 @@ def usual_path(folder: Path, name: str) -> Path:
 def new_path(folder: Path, name: str) -> Path:
     """A place for a new store."""
     usual = usual_path(folder, name)
-    paths = chain([usual], (usual.with_stem(f"{usual.stem}-{number}") for number in count(2)))
+    paths = map(usual.with_stem, numbered(usual.stem))
     return next(path for path in paths if not path.exists())
 
 

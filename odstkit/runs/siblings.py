@@ -8,13 +8,13 @@ import re
 import shutil
 from dataclasses import dataclass, fields
 from functools import cached_property
-from itertools import chain, count, takewhile
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from odstkit.files import atomic
+from odstkit.files import atomic, numbered
 from odstkit.labels import Feedback, LabelStore, Project, RunLabels
 from odstkit.progress import say
 from odstkit.recipe import Recipe, Training
@@ -135,7 +135,7 @@ def _same_run(siblings: list[Sibling]) -> Sibling | None:
 
 
 def _free_folder(usual: Path) -> RunFolder:
-    paths = chain([usual], (usual.with_name(f"{usual.name}-v{number}") for number in count(2)))
+    paths = map(usual.with_name, numbered(usual.name, "-v{}"))
     folders = map(RunFolder, paths)
     return next(each for each in folders if not (each.foreign or each.started or each.busy or each.held))
 
