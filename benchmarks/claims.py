@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from odstkit import comparison, figures
+from odstkit import figures
 from odstkit.figures.table import readable, summarise
+from odstkit.runs import comparison
 
 FIGURE = Path(__file__).parent.parent / "docs" / "images" / "sweep.png"
 COLUMNS = ("test_accuracy", "fpr95", "detector_fpr95", "selected", "precision", "recall", "relevance_auroc", "seconds")

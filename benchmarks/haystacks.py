@@ -16,7 +16,7 @@ from odstkit import Run, Task
 from odstkit.data.images import Images, join
 from odstkit.data.readers import read_source
 from odstkit.data.task import truth_of
-from odstkit.loading import framing_for
+from odstkit.runs.loading import framing_for
 
 STRONG = {"model": "facebook/dinov2-small", "purity": 0.9}
 WARNINGS = {

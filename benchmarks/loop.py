@@ -14,8 +14,8 @@ from made_up import a_block_of_steps, blotches, pool_file, trainer_on
 from timing import CORES, Row, cpu_time, gain, in_turns
 from usual import STRONG, Pictures, Usual
 
+from odstkit.compute.device import Device, choose_device
 from odstkit.data.images import Images
-from odstkit.device import Device, choose_device
 from odstkit.models.model import Pixels
 from odstkit.training.augment import augment
 from odstkit.training.loop import Trainer

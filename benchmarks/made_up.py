@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from odstkit.api.selfcheck.comparisons import Blotches
+from odstkit.compute.device import Device
 from odstkit.data.images import Images
 from odstkit.data.shard import map_in_place
-from odstkit.device import Device
 from odstkit.methods import find_method
 from odstkit.methods.settings import recipe_for
 from odstkit.models import build_model
-from odstkit.selfcheck.comparisons import Blotches
 from odstkit.stages import Scores, Targets, select
 from odstkit.stages.scores import NOTHING
 from odstkit.training.fast_trunk import CHECKED_STEPS

@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 from timing import CORES
 
-from odstkit.device import choose_device
-from odstkit.hardware import cpu_name
+from odstkit.compute.device import choose_device
+from odstkit.compute.hardware import cpu_name
 
 NAMES = (
     "loop",

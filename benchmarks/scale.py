@@ -15,7 +15,7 @@ from made_up import a_block_of_steps, blotches, logits_file, pool_file, trainer_
 from timing import Row, in_child, interleaved, seconds
 
 from odstkit import stages
-from odstkit.device import choose_device
+from odstkit.compute.device import choose_device
 from odstkit.methods import mtcf
 from odstkit.stages import Scores
 from odstkit.training import checkpoint

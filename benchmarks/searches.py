@@ -67,13 +67,13 @@ def pages(trial: Trial, case: str) -> Iterator[dict[str, Any]]:
         for answers in range(PAGE, ANSWERS + 1, PAGE):
             page = search.page(size=PAGE, mode="teach" if case == "teach" else "collect")
             search.answer({id: trial.name if trial.relevant[row] else None for id, row in page[["id", "row"]].values})
-            row, chosen = search.progress.iloc[0].to_dict(), search.standing.curated
+            row, chosen = search.progress.iloc[0].to_dict(), search.state.curated
             unseen = chosen.index[np.isfinite(chosen.score)]
             yield row | {
                 "answers": answers,
                 "total": trial.relevant.sum(),
-                "truly_left": trial.relevant.sum() - trial.relevant[search.standing.feedback.confirmed[0]].sum(),
-                "can_tell": search.standing.hunts[0].can_tell,
+                "truly_left": trial.relevant.sum() - trial.relevant[search.state.feedback.confirmed[0]].sum(),
+                "can_tell": search.state.class_models[0].can_tell,
                 "unseen": len(unseen),
                 "unseen_right": trial.relevant[unseen].sum(),
             }

@@ -11,7 +11,7 @@ from timing import CORES
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import transforms
 
-from odstkit.device import Device
+from odstkit.compute.device import Device
 from odstkit.models import TRUNKS
 
 NORMALISE = [transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.25] * 3)]

@@ -8,22 +8,22 @@ from odstkit.version import __version__
 
 if TYPE_CHECKING:
     from odstkit import figures, stages
-    from odstkit.api import compare, export, label_store, predict, report, resume, run
-    from odstkit.cache_survey import cache_usage
+    from odstkit.api.cache_survey import cache_usage
+    from odstkit.api.commands import compare, export, label_store, predict, report, resume, run
+    from odstkit.api.datasets import download, duplicates, inspect, list_manifests, read_images
+    from odstkit.api.encoding import Encoder, embed
+    from odstkit.api.merging import merge, unmerge
+    from odstkit.api.searching import find, grow
+    from odstkit.api.selfcheck import check
+    from odstkit.api.sharing import share
     from odstkit.curate.search import Search
     from odstkit.data.task import Task
-    from odstkit.datasets import download, duplicates, inspect, list_manifests, read_images
-    from odstkit.encoding import Encoder, embed
     from odstkit.labels.audit import Audit
     from odstkit.labels.store import LabelStore
-    from odstkit.loading import load_task
-    from odstkit.merging import merge, unmerge
     from odstkit.methods.nsst import Nsst
     from odstkit.methods.odst import Odst
+    from odstkit.runs.loading import load_task
     from odstkit.runs.run import Run
-    from odstkit.searching import find, grow
-    from odstkit.selfcheck import check
-    from odstkit.sharing import share
     from odstkit.training.callbacks import TensorBoard
     from odstkit.training.method import Method, Relevance
     from odstkit.training.streams import Stream
@@ -68,21 +68,34 @@ __all__ = [
     "unmerge",
 ]
 _HOMES = {
-    **{"find": "searching", "grow": "searching", "check": "selfcheck"},
-    **{"share": "sharing", "merge": "merging", "unmerge": "merging"},
-    **{"Encoder": "encoding", "embed": "encoding", "cache_usage": "cache_survey"},
-    **{"Nsst": "methods", "Odst": "methods", "TensorBoard": "training.callbacks"},
-    **dict.fromkeys(("Method", "Relevance", "Stream"), "training.method"),
-    **dict.fromkeys(("download", "duplicates", "inspect", "list_manifests", "read_images"), "datasets"),
+    "api.cache_survey": ["cache_usage"],
+    "api.commands": ["compare", "export", "label_store", "predict", "report", "resume", "run"],
+    "api.datasets": ["download", "duplicates", "inspect", "list_manifests", "read_images"],
+    "api.encoding": ["Encoder", "embed"],
+    "api.merging": ["merge", "unmerge"],
+    "api.searching": ["find", "grow"],
+    "api.selfcheck": ["check"],
+    "api.sharing": ["share"],
+    "curate.search": ["Search"],
+    "data.task": ["Task"],
+    "labels.audit": ["Audit"],
+    "labels.store": ["LabelStore"],
+    "methods": ["Nsst", "Odst"],
+    "runs.loading": ["load_task"],
+    "runs.run": ["Run"],
+    "training.callbacks": ["TensorBoard"],
+    "training.method": ["Method", "Relevance", "Stream"],
 }
+"""The public names, by the module that defines them."""
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `odstkit --help` does not wait for torch."""
     if name in ("figures", "stages", "widgets"):
         return import_module(f"odstkit.{name}")
-    if name in __all__:
-        return getattr(import_module(f"odstkit.{_HOMES.get(name, 'api')}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"odstkit.{home}"), name)
     raise AttributeError(f"module 'odstkit' has no attribute {name!r}")
 
 

@@ -12,7 +12,7 @@ from helpers import save_backbone, tiny_task, write_photos
 from hypothesis import settings
 
 import odstkit
-from odstkit import device, fast_paths
+from odstkit.compute import device, fast_paths
 from odstkit.training.loop import Trainer
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)

@@ -80,7 +80,8 @@ def test_an_empty_selection_accepts_nothing_and_says_why(task, capsys):
     model = torch.export.load(out / "model.pt2").module()
     assert not model(torch.tensor(task.labelled[0]).permute(2, 0, 1))[1]
     facts = json.loads(Path("out/export.json").read_text(), parse_constant=pytest.fail)
-    assert facts["accepts_from_confidence"] == 1 and facts["estimate"]["too_weak"]
+    assert facts["accepts_from_confidence"] == 1
+    assert facts["estimate"]["too_weak"]
 
 
 def test_an_unknown_way_to_accept_is_refused(finished, task):

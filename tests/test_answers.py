@@ -104,7 +104,7 @@ def test_a_table_of_answers_carries_them_whole_to_another_store(find):
     tag("roll/2020/0-0.jpg", "five stars")
     second.grow()
     second.labels.import_csv("answers.csv", second.pool)
-    assert second.standing.feedback.verdicts == first.standing.feedback.verdicts
+    assert second.state.feedback.verdicts == first.state.feedback.verdicts
 
 
 def test_an_answer_is_about_the_picture_that_was_shown(find):

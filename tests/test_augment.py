@@ -38,7 +38,9 @@ def test_randaugment_draws_three_operations_an_image_within_fixmatchs_ranges(mon
     monkeypatch.setattr(policies, "apply", lambda *given: (drawn.append(given[1:]), apply(*given))[1])
     found = augment(batch(20).repeat(50, 1, 1, 1), "randaugment", "photos", np.random.default_rng(0))
     names, magnitudes = (np.concatenate(part) for part in zip(*drawn, strict=True))
-    assert len(names) == 3000 and len(set(names)) == 14 and len(found.flatten(1).unique(dim=0)) == 1000
+    assert len(names) == 3000
+    assert len(set(names)) == 14
+    assert len(found.flatten(1).unique(dim=0)) == 1000
     assert set(magnitudes[names == "Posterize"]) == {4, 5, 6, 7, 8}
     for name, low, high in [("Rotate", -30, 30), ("TranslateY", -9.6, 9.6), ("Color", 0.05, 0.95)]:
         assert [magnitudes[names == name].min(), magnitudes[names == name].max()] == pytest.approx(
@@ -79,8 +81,10 @@ def test_the_warp_agrees_with_torchvisions_rotation_and_gamma():
 def test_draws_differ_by_image_repeat_by_seed_and_spare_the_input(kind):
     images = batch(1).repeat(64, 1, 1, 1)
     first, again, other = (augment(images, "strong", kind, np.random.default_rng(seed)) for seed in (0, 0, 1))
-    assert first.dtype == torch.uint8 and len(first.unique(dim=0)) == 64
-    assert torch.equal(first, again) and not torch.equal(first, other)
+    assert first.dtype == torch.uint8
+    assert len(first.unique(dim=0)) == 64
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
     assert torch.equal(images, batch(1).repeat(64, 1, 1, 1))
 
 

@@ -11,7 +11,7 @@ import pytest
 from lab import CHROMIUM, execute, jupyterlab, run_cell
 
 import odstkit
-from odstkit.processes import recorded_process
+from odstkit.compute.processes import recorded_process
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium, on the PATH or named by CHROMIUM")
@@ -55,7 +55,8 @@ def confirm(page, grid, saved):
 
 
 def test_the_lab_has_the_notebooks_keeps_its_token_and_stays_local(lab):
-    assert lab.url.startswith("http://127.0.0.1:") and (lab.folder / "00-quickstart.ipynb").exists()
+    assert lab.url.startswith("http://127.0.0.1:")
+    assert (lab.folder / "00-quickstart.ipynb").exists()
     with pytest.raises(urllib.error.HTTPError, match="403"):
         lab.api("contents", token=False)
 
@@ -86,7 +87,8 @@ def test_label_undo_kill_the_kernel_reopen_and_run_odst_plus(lab):
         page.keyboard.press(key)
     expect(tiles.nth(11).locator(".odst-badge")).to_have_text("✓ <b>x</b>")
     expect(page.locator(".odst-caption").first).to_have_text("<b>x</b>")
-    assert page.locator(".odst b").count() == 0 and not lab.store.labels()
+    assert page.locator(".odst b").count() == 0
+    assert not lab.store.labels()
     page.keyboard.press("v")
     expect(grid.locator(".odst-detail")).to_contain_text(first[13])
     page.keyboard.press("Escape")
@@ -99,7 +101,8 @@ def test_label_undo_kill_the_kernel_reopen_and_run_odst_plus(lab):
     confirm(page, grid, 53)
     page.keyboard.press("z")
     expect(grid.locator(".odst-status")).to_contain_text("Saved: 23 out-of")
-    assert keys_of(grid) == second and len(lab.store.labels()) == 30
+    assert keys_of(grid) == second
+    assert len(lab.store.labels()) == 30
     confirm(page, grid, 53)
 
     cells = "window.jupyterapp.shell.currentWidget.model.toJSON().cells"
@@ -110,7 +113,8 @@ def test_label_undo_kill_the_kernel_reopen_and_run_odst_plus(lab):
     expect(tiles).to_have_count(1)
     page.keyboard.press("o")
     expect(grid.locator(".odst-status")).to_contain_text("Saved: 54 out-of")
-    assert page.evaluate(notebook) == before and page.locator(".jp-Dialog").count() == 0
+    assert page.evaluate(notebook) == before
+    assert page.locator(".jp-Dialog").count() == 0
     upcoming = keys_of(grid)
     page.keyboard.press("Escape")
     page.keyboard.press("b")
@@ -144,7 +148,8 @@ def test_two_kernels_lose_nothing_and_a_failing_save_does_not_advance(lab):
         for grid, ids in zip(grids, firsts, strict=True):
             expect(grid.locator(".odst-tile").first).not_to_have_attribute("title", ids[0])
             shown.update(ids)
-    assert Counter(label.id for label in lab.store.labels()) == Counter(shown) and len(shown) > 50
+    assert Counter(label.id for label in lab.store.labels()) == Counter(shown)
+    assert len(shown) > 50
 
     page, grid, stuck = pages[0], grids[0], keys_of(grids[0])
     database = sqlite3.connect(lab.store.path)
@@ -157,7 +162,8 @@ def test_two_kernels_lose_nothing_and_a_failing_save_does_not_advance(lab):
     grid.get_by_text("Confirm page").click()
     expect(grid.locator(".odst-waiting")).to_contain_text("Pending")
     expect(grid.locator(".odst-error")).to_contain_text("disk is full")
-    assert keys_of(grid) == stuck and len(lab.store.labels()) == len(shown)
+    assert keys_of(grid) == stuck
+    assert len(lab.store.labels()) == len(shown)
     database.execute("DROP TRIGGER full")
     database.close()
     grid.get_by_text("Confirm page").click()
@@ -201,7 +207,8 @@ def test_marks_hold_and_only_a_plain_enter_saves(lab):
     press(page, "v")
     expect(viewer := grid.locator(".odst-detail")).to_be_visible()
     box = viewer.bounding_box()
-    assert 0 <= box["y"] < box["y"] + box["height"] <= 700 and 0 <= box["x"] < box["x"] + box["width"] <= 1366
+    assert 0 <= box["y"] < box["y"] + box["height"] <= 700
+    assert 0 <= box["x"] < box["x"] + box["width"] <= 1366
     press(page, "Enter")
     expect(viewer).to_be_hidden()
 
@@ -295,7 +302,9 @@ def test_plots_flags_and_the_monitor_through_run_all_a_reload_and_a_restart(lab)
         ahead = keys_of(gallery)
         kernel.resume()
         expect(gallery).to_have_attribute("aria-busy", "false")
-        assert keys_of(gallery) == ahead and len(ahead) == 2 and not set(ahead) & set(first)
+        assert keys_of(gallery) == ahead
+        assert len(ahead) == 2
+        assert not set(ahead) & set(first)
         press(page, "p")
         expect(flags).to_have_count(1)
         assert keys_of(gallery) == first

@@ -19,7 +19,8 @@ SMALL = {"discriminator_width": 16}
 def test_weights_are_not_negative_and_have_mean_one(pairs):
     for weigh in (sharing.labelled_weights, sharing.pool_weights):
         weights = weigh(*tensor(pairs).T)
-        assert weights.min() >= 0 and weights.mean().item() == pytest.approx(1, rel=1e-5)
+        assert weights.min() >= 0
+        assert weights.mean().item() == pytest.approx(1, rel=1e-5)
 
 
 def test_at_equal_shift_looking_like_the_pool_raises_a_labelled_weight_and_lowers_a_pool_weight():
@@ -63,17 +64,20 @@ def test_the_judge_never_trains_the_backbone_and_the_adversary_does_so_in_revers
         method.stored.fill_(stored)
         return torch.autograd.grad(method.loss(trainer.model, batch, 45)[term], first, materialize_grads=True)[0]
 
-    assert not slope("similarity").any() and not slope("adaptation", stored=0).any()
+    assert not slope("similarity").any()
+    assert not slope("adaptation", stored=0).any()
     reverse = slope("adaptation")
     monkeypatch.setattr(cafa, "reverse", lambda features, strength: features)
-    assert reverse.any() and torch.allclose(reverse, -math.tanh(45 / 90) * slope("adaptation"), atol=1e-7)
+    assert reverse.any()
+    assert torch.allclose(reverse, -math.tanh(45 / 90) * slope("adaptation"), atol=1e-7)
 
 
 def test_with_both_parts_off_it_is_the_pi_model(task):
     trainers = [trainer_of(task, "pi"), trainer_of(task, "cafa-pi", detect=False, adapt=False, weight=20, **SMALL)]
     pi, bare = (each.method.loss(each.model, each.loader.batch(0), 30) for each in trainers)
     # Batch norm sees the labelled images beside the other view of the pool, so their term differs a little.
-    assert list(bare) == list(pi) and bare["pool"].item() == pytest.approx(pi["pool"].item(), rel=1e-5)
+    assert list(bare) == list(pi)
+    assert bare["pool"].item() == pytest.approx(pi["pool"].item(), rel=1e-5)
     assert bare["labelled"].item() == pytest.approx(pi["labelled"].item(), rel=0.02)
 
 

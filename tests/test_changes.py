@@ -24,7 +24,8 @@ def test_a_changed_setting_goes_beside_and_changing_back_trains_nothing(task, tr
     assert (first.path.name, second.path.name) == ("odst-0", "odst-0-v2")
     assert "odst-0 is kept, since steps was 5 and is now 6" in capsys.readouterr().out
     empty_cache(), trained.clear()
-    assert [Run(task, steps=steps).fit().path for steps in (5, 6)] == [first.path, second.path] and not trained
+    assert [Run(task, steps=steps).fit().path for steps in (5, 6)] == [first.path, second.path]
+    assert not trained
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,8 @@ def test_stages_that_a_change_leaves_alone_are_reused_and_equal_fresh_ones(task,
     Run(task, steps=8).fit()
     empty_cache(), trained.clear()
     changed = Run(task, steps=8, **change).fit()
-    assert trained == again and changed.path.name == "odst-0-v2"
+    assert trained == again
+    assert changed.path.name == "odst-0-v2"
     empty_cache()
     fresh = Run(task, steps=8, out="fresh", **change).fit()
     pd.testing.assert_frame_equal(changed.metrics, fresh.metrics)
@@ -49,7 +51,9 @@ def test_a_changed_label_gives_a_new_run_and_undoing_it_the_old(task, trained, e
     action = answer(first, wrong[:1], "ood")
     empty_cache(), trained.clear()
     second = Run(task, method).fit()
-    assert trained == again and wrong[0] not in second.select(0).index and wrong[0] in first.select(0).index
+    assert trained == again
+    assert wrong[0] not in second.select(0).index
+    assert wrong[0] in first.select(0).index
     first.labels.undo(action)
     assert Run(task, method).path == first.path
     answer(first, wrong[1:], "ood")
@@ -78,7 +82,8 @@ def test_rounds_raised_as_a_setting_can_be_lowered_again(task, trained):
     before = Run(task, steps=5, rounds=1).fit().metrics
     assert Run(task, steps=5, rounds=2).fit().path.name == "odst-0"
     trained.clear()
-    assert Run(task, steps=5, rounds=1).fit().metrics.equals(before) and not trained
+    assert Run(task, steps=5, rounds=1).fit().metrics.equals(before)
+    assert not trained
 
 
 def test_answers_given_while_a_run_trains_do_not_start_another(task):
@@ -103,7 +108,8 @@ def test_changed_data_other_files_and_a_moved_project(task, tmp_path, monkeypatc
     tasks = [task, replace(task, pool=task.pool.subset(np.arange(700)), truth=None)]
     assert [Run(each, "oe", steps=5).fit().path.name for each in tasks] == ["oe-0-v2", "oe-0-v3"]
     monkeypatch.chdir(shutil.copytree(tmp_path / "a", tmp_path / "b"))
-    assert Run(tasks[1], "oe", steps=5).finished and Path("runs/tiny/oe-0/mine.txt").exists()
+    assert Run(tasks[1], "oe", steps=5).finished
+    assert Path("runs/tiny/oe-0/mine.txt").exists()
 
 
 def test_an_explicit_out_still_refuses(manifest, capsys):
@@ -124,7 +130,8 @@ def test_each_comparison_keeps_its_own_page(task):
     for methods in (["plain"], ["oe"], ["plain"]):
         table = odstkit.compare(task, methods, seeds=1, steps=3)
     assert len(list(Path("runs/tiny").glob("compare-*.html"))) == 2
-    assert table[["round", "total_steps"]].to_numpy().tolist() == [[0, 3]] and table["round"].dtype.kind == "i"
+    assert table[["round", "total_steps"]].to_numpy().tolist() == [[0, 3]]
+    assert table["round"].dtype.kind == "i"
 
 
 def test_a_comparison_uses_answers_only_if_asked_and_then_says_so(task, trained):

@@ -7,8 +7,8 @@ import pytest
 from helpers import pictures
 
 import odstkit
-from odstkit.arguments import settings_of, sweep_of
 from odstkit.cli import main
+from odstkit.cli.arguments import settings_of, sweep_of
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,8 @@ from odstkit.cli import main
 def test_a_mistake_ends_in_one_message(manifest, capsys, arguments, message):
     assert main([str(manifest) if word == "TINY" else word for word in arguments]) == 1
     [line] = [line for line in capsys.readouterr().err.splitlines() if line.strip() and "%|" not in line]
-    assert line.startswith("Error: ") and message in line
+    assert line.startswith("Error: ")
+    assert message in line
 
 
 @pytest.mark.parametrize("record", ["run.json", "search.json"])

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from odstkit import Run, code_digests
-from odstkit.files import read_json, write_json
+from odstkit import Run
 from odstkit.methods import find_method, user_methods
+from odstkit.storage import code_digests
+from odstkit.storage.files import read_json, write_json
 
 METHOD = """
 import odstkit

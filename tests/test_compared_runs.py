@@ -53,7 +53,8 @@ def test_a_method_trains_is_killed_resumes_exactly_and_reports(task, method, mon
             broken.fit()
         except KeyboardInterrupt:
             kills += 1
-    assert kills >= 2 and same_weights(whole.train(whole.rounds), broken.train(whole.rounds))
+    assert kills >= 2
+    assert same_weights(whole.train(whole.rounds), broken.train(whole.rounds))
     for name in ("metrics.csv", "selection.csv"):
         assert (whole.path / name).read_text() == (broken.path / name).read_text()
     assert whole.metrics["test_accuracy"].max() > 0.8
@@ -64,7 +65,8 @@ def test_a_method_trains_is_killed_resumes_exactly_and_reports(task, method, mon
         assert len(pd.read_csv("broken/selection.csv")) == broken.relevance().selected.sum()
         gallery = SelectionGallery(broken)
         gallery.accepted = True
-        assert not gallery.grid.error and broken.relevance().selected[gallery.page].all()
+        assert not gallery.grid.error
+        assert broken.relevance().selected[gallery.page].all()
 
 
 @pytest.mark.parametrize("method", COMPARED)
@@ -79,8 +81,10 @@ def test_a_method_from_a_file_runs_resumes_only_when_named_and_predicts_without_
     arguments = ["--method", "code/mine.py:Smoothed", "--out", "own", "--set", "Smoothed.smoothing=0.3"]
     assert command("run", manifest, *arguments).wait() == 0
     run = odstkit.Run.open("own")
-    assert run.recipe.options == {"smoothing": 0.3} and run.metrics["test_accuracy"][0] > 0.9
-    assert len(odstkit.predict(run, run.task.test)) == 60 and odstkit.report(run).exists()
+    assert run.recipe.options == {"smoothing": 0.3}
+    assert run.metrics["test_accuracy"][0] > 0.9
+    assert len(odstkit.predict(run, run.task.test)) == 60
+    assert odstkit.report(run).exists()
     (run.path / "round-0/metrics.json").unlink()
     with pytest.raises(odstkit.OdstError, match="may not choose code"):
         odstkit.resume("own")
@@ -97,7 +101,8 @@ def test_a_class_is_compared_with_its_own_view_and_an_edit_is_noticed(task):
             return odstkit.Relevance(np.arange(720.0), np.arange(720) >= 600)
 
     table = odstkit.compare(task, ["oe", Picky], seeds=1)
-    assert table["total_steps"].tolist() == [30, 90] and table["total_images"].tolist() == [960, 1440]
+    assert table["total_steps"].tolist() == [30, 90]
+    assert table["total_images"].tolist() == [960, 1440]
     assert (table["selected"][1], table["relevant_share"][1], table["relevance_auroc"][1]) == (120, 1, 1)
     Picky.loss = lambda self, model, batch, step: {}
     with pytest.raises(odstkit.OdstError, match="code was"):

@@ -16,8 +16,8 @@ import odstkit
 from odstkit import OdstError, Run
 from odstkit.cli import main
 from odstkit.data.originals import tiles
-from odstkit.files import cache_root
 from odstkit.methods.outlier_exposure import OutlierExposure
+from odstkit.storage.files import cache_root
 
 OWN_METHOD = """
 import odstkit
@@ -77,7 +77,8 @@ def test_damage_in_a_run_is_named(run, name, no_model, capsys):
     for file in run.path.glob(name):
         halve(file)
     assert main(["export", str(run.path), "--out", "out"]) == 1
-    assert f"{Path(name).suffix} is damaged" in capsys.readouterr().err and not list(Path("out").glob("[!.]*"))
+    assert f"{Path(name).suffix} is damaged" in capsys.readouterr().err
+    assert not list(Path("out").glob("[!.]*"))
 
 
 def test_the_remedy_for_a_damaged_round_works(run):
@@ -134,7 +135,8 @@ def test_a_moved_backbone_is_attached_again(start, backbone, capsys):
     run = start(model=str(shutil.copytree(backbone, Path("here").absolute())))
     wanted = odstkit.predict(run, "birds")
     Path("here").rename("there")
-    assert main(["predict", str(run.path), "birds", "--out", "a.csv"]) == 1 and "--model" in capsys.readouterr().err
+    assert main(["predict", str(run.path), "birds", "--out", "a.csv"]) == 1
+    assert "--model" in capsys.readouterr().err
     assert main(["resume", str(run.path), "--model", "there"]) == 0
     pd.testing.assert_frame_equal(odstkit.predict(run, "birds"), wanted)
 
@@ -179,14 +181,16 @@ def test_nothing_is_written_through_a_memory_map(empty_cache, start, monkeypatch
 
     monkeypatch.setattr(np.memmap, "__new__", read_only)
     empty_cache()
-    assert start().finished and maps
+    assert start().finished
+    assert maps
 
 
 def test_what_a_kill_left_in_packing_is_removed(empty_cache, photos):
     empty_cache()
     home = odstkit.read_images(photos / "birds").shards[0].path.parent
     (home / ".draft-0123").mkdir(), (home / ".draft-0123" / "pixels.bin").write_bytes(os.urandom(99))
-    assert len(odstkit.read_images(photos / "birds")) == 48 and not list(home.glob(".draft-*"))
+    assert len(odstkit.read_images(photos / "birds")) == 48
+    assert not list(home.glob(".draft-*"))
 
 
 def test_only_a_lack_of_memory_is_called_that(monkeypatch, capsys):
@@ -194,6 +198,7 @@ def test_only_a_lack_of_memory_is_called_that(monkeypatch, capsys):
         monkeypatch.setattr("odstkit.cli.execute", lambda args: (_ for _ in ()).throw(RuntimeError(message)))
         return main(["report", "."])
 
-    assert fail("DefaultCPUAllocator: can't allocate memory") == 1 and "out of memory" in capsys.readouterr().err
+    assert fail("DefaultCPUAllocator: can't allocate memory") == 1
+    assert "out of memory" in capsys.readouterr().err
     with pytest.raises(RuntimeError):
         fail("more than one element of the written-to tensor refers to a single memory location")

@@ -11,12 +11,12 @@ import pytest
 import torch
 
 import odstkit
-from odstkit import device, hardware, probes
+from odstkit.api.selfcheck import comparisons
 from odstkit.cli import main
-from odstkit.device import Device, choose_device
+from odstkit.compute import device, hardware, probes
+from odstkit.compute.device import Device, choose_device
 from odstkit.embeddings import Embedder
 from odstkit.models.encoders import find_backbone
-from odstkit.selfcheck import comparisons
 from odstkit.training import loop
 
 pytestmark = pytest.mark.usefixtures("nothing_tried")
@@ -65,7 +65,8 @@ def test_a_card_that_is_too_old_for_torch_is_passed_over_unless_it_was_asked_for
     monkeypatch.setattr(
         hardware, "_fault", lambda name, real=hardware._fault.__wrapped__: "" if name == "cpu" else real(name)
     )
-    assert choose_device("float32") == Device() and "no kernel image is available. Install a" in Device().summary()
+    assert choose_device("float32") == Device()
+    assert "no kernel image is available. Install a" in Device().summary()
     monkeypatch.setenv("ODSTKIT_DEVICE", "cpu")
     assert Device().summary().endswith("The GPU is unused, since ODSTKIT_DEVICE is 'cpu'.")
     monkeypatch.setenv("ODSTKIT_DEVICE", "cuda")
@@ -80,8 +81,10 @@ def test_a_run_leaves_bfloat16_on_a_card_that_emulates_it(monkeypatch, capsys):
     monkeypatch.setattr(probes, "try_pass", lambda *_: None)
     before = {"name": "cuda", "precision": "bfloat16"}
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: including_emulation)
-    assert choose_device("bfloat16", before).precision == "bfloat16" and not capsys.readouterr().out
-    assert choose_device("auto", before).precision == "float16" and "only emulates" in capsys.readouterr().out
+    assert choose_device("bfloat16", before).precision == "bfloat16"
+    assert not capsys.readouterr().out
+    assert choose_device("auto", before).precision == "float16"
+    assert "only emulates" in capsys.readouterr().out
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
     assert choose_device("auto", before).precision == "bfloat16"
     assert choose_device("auto", before | {"precision": "float16"}).precision == "float16"
@@ -97,7 +100,8 @@ def test_the_race_for_the_precision_is_run_once_and_outlasts_trimming(empty_cach
     monkeypatch.setattr(probes, "bfloat16_is_faster", lambda _: results.pop(0))
     assert in_a_new_process() == "bfloat16"
     odstkit.cache_usage(trim=True, everything=True)
-    assert in_a_new_process() == "bfloat16" and results == [False]
+    assert in_a_new_process() == "bfloat16"
+    assert results == [False]
     next(Path().glob("cache-0/precision/*.json")).write_text("[")
     assert in_a_new_process() == "float32"
 
@@ -109,7 +113,8 @@ def test_a_half_precision_that_computes_wrongly_is_dropped(empty_cache, monkeypa
     monkeypatch.setattr(
         probes.F, "conv2d", lambda *given, **more: real(*given, **more) * (1 - 2 * torch.is_autocast_enabled("cpu"))
     )
-    assert choose_device().precision == "float32" and "without bfloat16" in capsys.readouterr().out
+    assert choose_device().precision == "float32"
+    assert "without bfloat16" in capsys.readouterr().out
 
 
 def test_every_run_names_its_device_once_and_records_it(task, empty_cache, capsys):
@@ -137,14 +142,19 @@ def quick_check(monkeypatch):
 
 def test_the_check_passes_prints_a_verdict_and_saves_json(quick_check, capsys):
     state = torch.get_rng_state()
-    assert main(["check", "--out", "new/check.json"]) == 0 and torch.equal(state, torch.get_rng_state())
+    assert main(["check", "--out", "new/check.json"]) == 0
+    assert torch.equal(state, torch.get_rng_state())
     found, printed = json.loads(Path("new/check.json").read_text()), capsys.readouterr().out
     checks = {each["name"]: each for each in found["checks"]}
     assert list(checks) == ["augmentation", "forward", "backward", "step", "scoring", "resuming", "every method"]
-    assert 0 < checks["backward"]["difference"] < 0.02 and checks["resuming"]["difference"] == 0
+    assert 0 < checks["backward"]["difference"] < 0.02
+    assert checks["resuming"]["difference"] == 0
     assert all(each["plain_seconds"] > 0 and each["fast_seconds"] > 0 for each in list(checks.values())[:5])
-    assert found["format"] == 1 and found["passed"] and found["versions"]["torch"] in printed
-    assert printed.startswith("Device: ") and "Verdict: passed" in printed
+    assert found["format"] == 1
+    assert found["passed"]
+    assert found["versions"]["torch"] in printed
+    assert printed.startswith("Device: ")
+    assert "Verdict: passed" in printed
 
 
 def test_the_check_finds_faults_goes_on_and_fails(quick_check, monkeypatch, capsys):

@@ -55,7 +55,8 @@ def test_ranks_train_alike_score_as_one_process_and_resume_after_a_kill(manifest
     for round in range(2):
         assert same_weights(*(torch.load(f"whole-round-{round}-{rank}.pt") for rank in range(2)))
     whole = odstkit.Run.open("whole")
-    assert whole.metrics["images_seen"].tolist() == [960, 960] and whole.metrics["test_accuracy"].min() > 0.9
+    assert whole.metrics["images_seen"].tolist() == [960, 960]
+    assert whole.metrics["test_accuracy"].min() > 0.9
     monkeypatch.setattr(scoring, "CHUNK", 100)
     shared = np.array(whole.score(1).logits)
     Path("whole/round-1/scores/pool.npy").unlink()
@@ -67,7 +68,8 @@ def test_ranks_train_alike_score_as_one_process_and_resume_after_a_kill(manifest
         assert second.process.is_alive(), second.output
         time.sleep(0.05)
     second.kill()
-    assert first.wait() != 0 and Path("broken/round-1/checkpoint.pt").exists()
+    assert first.wait() != 0
+    assert Path("broken/round-1/checkpoint.pt").exists()
     Path("hang").unlink()
     assert [rank.wait() for rank in two_ranks(PROGRAM, "run", manifest, "--out", "broken", *settings)] == [0, 0]
     assert same_weights(whole.train(1), odstkit.Run.open("broken").train(1))
@@ -88,8 +90,9 @@ def test_a_method_that_cannot_be_distributed_says_so(task, method, monkeypatch):
 
 STARTING = """
 import datetime, os, sys
-from odstkit import cli, distributed
-from odstkit.device import Device
+from odstkit import cli
+from odstkit.compute import distributed
+from odstkit.compute.device import Device
 
 distributed.JOIN_TIMEOUT = datetime.timedelta(seconds={seconds})
 last = os.environ["RANK"] == "1"

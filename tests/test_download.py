@@ -70,7 +70,8 @@ def test_a_download_is_checked_unpacked_and_not_repeated(offer, tmp_path, checks
     odstkit.download("food101")
     asked.clear()
     odstkit.download("food101")
-    assert (tmp_path / "data/food-101/meta/classes.txt").read_text() == "pho\n" and not asked
+    assert (tmp_path / "data/food-101/meta/classes.txt").read_text() == "pho\n"
+    assert not asked
 
 
 def test_a_dataset_that_was_deleted_is_fetched_again(offer, tmp_path):
@@ -140,4 +141,5 @@ def test_a_manifest_fetches_what_it_can_and_lists_the_rest(offer, tmp_path):
     offer("food.tar.gz", MD5)
     with pytest.raises(odstkit.OdstError, match=r"(?s)by hand.*tiny_images\.bin") as caught:
         odstkit.download("cifar10-4k-ti1m")
-    assert (tmp_path / "data/food-101").is_dir() and "food" not in str(caught.value)
+    assert (tmp_path / "data/food-101").is_dir()
+    assert "food" not in str(caught.value)

@@ -37,7 +37,8 @@ def test_neighbours_equal_brute_force_across_blocks_at_extremes_and_on_ties(monk
     pixels[0], pixels[40], pixels[1], pixels[80] = 0, 255, pixels[50], pixels[50]
     match, distance = nearest.nearest(pixels[:30], odstkit.read_images(pixels[30:]), "cpu")
     wanted = cdist(*(part.reshape(len(part), -1).astype(float) for part in (pixels[:30], pixels[30:])))
-    assert np.array_equal(match, wanted.argmin(axis=1)) and (match[1], distance[1]) == (20, 0)
+    assert np.array_equal(match, wanted.argmin(axis=1))
+    assert (match[1], distance[1]) == (20, 0)
     assert distance == pytest.approx(wanted.min(axis=1) / 255, rel=1e-12)
 
 
@@ -58,11 +59,10 @@ def test_the_command_finds_planted_copies_and_says_what_is_undecided(sets, capsy
     np.save("pool.npy", sets[0]), np.save("test.npy", sets[1])
     assert main(["duplicates", "pool.npy", "--against", "test.npy", "--out", "found.csv"]) == 0
     table = pd.read_csv("found.csv").set_index("id")
-    assert table["match"].to_dict() == {40: 0, 41: 1, 42: 2} and list(table)[:2] == ["match", "distance"]
-    assert (
-        table["verdict"][[40, 41]].tolist() == ["duplicate", "undecided"]
-        and "undecided because" in capsys.readouterr().out
-    )
+    assert table["match"].to_dict() == {40: 0, 41: 1, 42: 2}
+    assert list(table)[:2] == ["match", "distance"]
+    assert table["verdict"][[40, 41]].tolist() == ["duplicate", "undecided"]
+    assert "undecided because" in capsys.readouterr().out
     theirs = structural_similarity(
         sets[0][41], sets[1][1], channel_axis=2, gaussian_weights=True, use_sample_covariance=False
     )
@@ -102,7 +102,8 @@ def test_a_manifest_keeps_them_out_of_the_pool_and_searches_once(sets, tmp_path,
         pool = [{ source = "web", without_duplicates_of = "known" }]
         sources = { known.path = "./known.npz", web.path = "./pool.npy" }""")
     task = odstkit.load_task("task.toml")
-    assert task.pool.ids == [f"web/{row}" for row in range(40)] and "undecided" in " ".join(task.notes)
+    assert task.pool.ids == [f"web/{row}" for row in range(40)]
+    assert "undecided" in " ".join(task.notes)
     monkeypatch.setattr(duplicates, "nearest", None)
     assert odstkit.load_task("task.toml").fingerprint == task.fingerprint
 
@@ -111,4 +112,5 @@ def test_planted_copies_of_real_images_are_found(cifar):
     test = odstkit.read_images(cifar / "cifar10/test-*.parquet").take(np.arange(300))
     copies = np.concatenate([planted(test[start : start + 3]) for start in range(0, 300, 3)])
     table = odstkit.duplicates(copies, test)
-    assert len(table) == 300 and (table["id"] == table["match"]).all()
+    assert len(table) == 300
+    assert (table["id"] == table["match"]).all()

@@ -20,11 +20,11 @@ from test_release_0_1 import WRITTEN_AT, unpack
 import odstkit
 from odstkit import Encoder, OdstError, Run
 from odstkit.cli import main
+from odstkit.compute.device import Device
 from odstkit.data.originals import tiles
-from odstkit.device import Device
 from odstkit.embeddings import Embedder, Features, index
-from odstkit.files import cache_root
-from odstkit.keyed import KeyedStore
+from odstkit.storage.files import cache_root
+from odstkit.storage.keyed import KeyedStore
 
 
 @pytest.fixture
@@ -69,24 +69,26 @@ def test_a_keyed_store_gives_the_latest_value_or_after_damage_none_or_an_earlier
     for file in store.folder.glob("*.bin"):
         os.truncate(file, data.draw(st.integers(0, file.stat().st_size)))
     store.add(keys[:1], [b"new"])
-    assert read()[0] == b"new" and all(
-        got in (None, *all_of) for got, all_of in zip(read()[1:], written[1:], strict=True)
-    )
+    assert read()[0] == b"new"
+    assert all(got in (None, *all_of) for got, all_of in zip(read()[1:], written[1:], strict=True))
 
 
 def test_moving_renaming_and_adding_cost_only_the_new_images(roll, backbone, work):
     before, size = odstkit.embed(roll, model=backbone), cache_size()
     wanted = dict(zip(before.ids, before.vectors.tolist(), strict=True))
-    assert work["embedded"] == 300 and not list(cache_root().rglob("pixels.bin"))
+    assert work["embedded"] == 300
+    assert not list(cache_root().rglob("pixels.bin"))
     Path("moved").mkdir()
     for id in wanted:
         shutil.copyfile(roll / id, Path("moved", id.replace("/", "+")))
     shutil.rmtree(roll), work.update(decoded=0, embedded=0)
     after = odstkit.embed("moved", model=backbone)
-    assert work == {"decoded": 0, "embedded": 0} and cache_size() < size + 300 * 100
+    assert work == {"decoded": 0, "embedded": 0}
+    assert cache_size() < size + 300 * 100
     assert dict(zip((id.replace("+", "/") for id in after.ids), after.vectors.tolist(), strict=True)) == wanted
     photo(0, 5000).save("moved/new.jpg"), shutil.copy("moved/new.jpg", "moved/copy.jpg")
-    assert len(odstkit.embed("moved", model=backbone)) == 302 and work["embedded"] == 1
+    assert len(odstkit.embed("moved", model=backbone)) == 302
+    assert work["embedded"] == 1
 
 
 def test_pixels_on_demand_equal_packed_ones_from_any_order_of_an_archive(roll, backbone):
@@ -95,7 +97,8 @@ def test_pixels_on_demand_equal_packed_ones_from_any_order_of_an_archive(roll, b
     encoder, rows = Encoder(backbone), np.array([250, 3, 250, 17])
     light = encoder.images("roll.tar.gz").images
     packed = odstkit.data.readers.read_source("roll.tar.gz", encoder.backbone.framing(None, keep_pixels=True))
-    assert not light.has_pixels and np.array_equal(light.take(rows), packed.take(rows))
+    assert not light.has_pixels
+    assert np.array_equal(light.take(rows), packed.take(rows))
     assert np.array_equal(encoder.embedder.keys(light), encoder.embedder.keys(packed))
     assert not np.isin(
         encoder.embedder.keys(odstkit.read_images("roll.tar.gz", 28)), encoder.embedder.keys(light)
@@ -107,7 +110,8 @@ def test_a_task_without_pixels_still_fine_tunes_and_a_run_opens_with_its_pool_un
     assert Run(run.task, "plain", finetune=True, purity=None, steps=2).fit().finished
     wanted = tiles(run.task.pool, np.arange(3))
     shutil.rmtree("roll")
-    assert odstkit.resume(run.path, rounds=1).finished and tiles(Run.open(run.path).task.pool, np.arange(3)) == wanted
+    assert odstkit.resume(run.path, rounds=1).finished
+    assert tiles(Run.open(run.path).task.pool, np.arange(3)) == wanted
 
 
 def test_a_file_that_goes_before_it_is_embedded_is_named_and_the_rest_is_kept(roll, backbone, work):
@@ -133,7 +137,8 @@ def test_embedding_backs_off_when_memory_runs_out(roll, backbone, capsys):
         encoder.images(roll)
     encoder.embedder.batch, limit, sizes = 256, 70, []
     found = encoder.images(roll)
-    assert sizes == [256, 128, 64, 64, 64, 64, 44] and "batches of 64" in capsys.readouterr().out
+    assert sizes == [256, 128, 64, 64, 64, 64, 44]
+    assert "batches of 64" in capsys.readouterr().out
     assert found.vectors[-5:] == pytest.approx(
         encoder.embedder.forward(found.images.take(np.arange(295, 300))), abs=1e-5
     )
@@ -166,9 +171,11 @@ def test_no_file_stays_open_for_a_shard(roll, backbone, monkeypatch):
 def test_the_embed_command_and_its_mistakes(roll, backbone, capsys):
     (roll / "broken.jpg").write_bytes(b"no")
     line = ["embed", "roll", "--set", f"model={backbone}", "image_size=14", "--out"]
-    assert main([*line, "out/e.npz"]) == main([*line, "out/e.npz"]) == 0 and Path("out/e.skipped.csv").exists()
+    assert main([*line, "out/e.npz"]) == main([*line, "out/e.npz"]) == 0
+    assert Path("out/e.skipped.csv").exists()
     saved, wanted = np.load("out/e.npz"), odstkit.embed(roll, model=backbone, image_size=14)
-    assert saved["ids"].tolist() == wanted.ids and np.array_equal(saved["embeddings"], wanted.vectors)
+    assert saved["ids"].tolist() == wanted.ids
+    assert np.array_equal(saved["embeddings"], wanted.vectors)
     np.savez("mine.npz", images=np.zeros(3)), Path("empty").mkdir()
     for arguments, message in [
         ([*line, "mine.npz"], "holds something else"),
@@ -177,7 +184,8 @@ def test_the_embed_command_and_its_mistakes(roll, backbone, capsys):
         ([*line, "e.npz", "--set", "model=small-cnn"], "no pretrained weights"),
         (["embed", "empty", *line[2:], "e.npz"], "no images"),
     ]:
-        assert main(arguments) == 1 and message in capsys.readouterr().err
+        assert main(arguments) == 1
+        assert message in capsys.readouterr().err
 
 
 def test_torchrun_splits_the_embedding_of_a_command_and_of_a_run(roll, photos, quick):
@@ -192,7 +200,8 @@ pathlib.Path("rank-" + os.environ["RANK"]).write_text(str(sum(counts)))
 """
     assert [rank.wait() for rank in two_ranks(program)] == [0, 0]
     assert [int(Path(f"rank-{rank}").read_text()) for rank in (0, 1)] == [324, 324]
-    assert np.load("e.npz")["embeddings"].shape == (300, 32) and Run.open("runs/birds/odst-0").finished
+    assert np.load("e.npz")["embeddings"].shape == (300, 32)
+    assert Run.open("runs/birds/odst-0").finished
 
 
 def kinds(table, rebuilding):
@@ -207,16 +216,23 @@ def test_trimming_keeps_what_cannot_be_rebuilt(empty_cache, start, backbone, wor
     gone, lost = odstkit.read_images("gone"), odstkit.embed("gone", model=backbone, precision="float32")
     shutil.rmtree("gone"), work.update(embedded=0)
     table = odstkit.cache_usage()
-    assert abs(table["bytes"].sum() - cache_size()) < 1000 and "Embeddings" in kinds(table, "slow")
+    assert abs(table["bytes"].sum() - cache_size()) < 1000
+    assert "Embeddings" in kinds(table, "slow")
     assert {"Packed pixels", "Shared base models"} <= kinds(table, "quick")
 
-    assert main(["cache", "--trim"]) == 0 and "after trimming" in capsys.readouterr().out
-    assert not kinds(odstkit.cache_usage(), "quick") and odstkit.resume(run.path, rounds=1) and not work["embedded"]
-    assert main(["cache", "--trim", "--all"]) == 0 and cache_size() < table["bytes"].sum() / 5
+    assert main(["cache", "--trim"]) == 0
+    assert "after trimming" in capsys.readouterr().out
+    assert not kinds(odstkit.cache_usage(), "quick")
+    assert odstkit.resume(run.path, rounds=1)
+    assert not work["embedded"]
+    assert main(["cache", "--trim", "--all"]) == 0
+    assert cache_size() < table["bytes"].sum() / 5
     assert all(shard.intact for images in (in_memory, gone, lost.images) for shard in images.shards)
     only = lost.images.subset(np.array([lost.ids.index("only.jpg")]))
-    assert len(lost.encoder.images(only).vectors) == len(tiles(only, np.arange(1))) == 1 and not work["embedded"]
-    assert odstkit.resume(run.path, rounds=2).finished and work["embedded"] == 348
+    assert len(lost.encoder.images(only).vectors) == len(tiles(only, np.arange(1))) == 1
+    assert not work["embedded"]
+    assert odstkit.resume(run.path, rounds=2).finished
+    assert work["embedded"] == 348
 
 
 def clustered(count, seed=0):
@@ -233,7 +249,8 @@ def test_a_small_index_is_exact(monkeypatch, tmp_path):
         queries, 90
     )
     distances, wanted = NearestNeighbors(metric="cosine").fit(vectors).kneighbors(queries, 90)
-    assert np.array_equal(rows, wanted) and cosines == pytest.approx(1 - distances, abs=1e-5)
+    assert np.array_equal(rows, wanted)
+    assert cosines == pytest.approx(1 - distances, abs=1e-5)
 
 
 def test_a_large_index_is_close_follows_its_pool_and_is_mended(monkeypatch, tmp_path):
@@ -259,11 +276,10 @@ def test_a_large_index_is_close_follows_its_pool_and_is_mended(monkeypatch, tmp_
 def test_the_nearest_images_to_a_photo(roll, backbone):
     found = odstkit.embed(roll, model=backbone)
     table = found.nearest(roll / found.ids[7], 5)
-    assert table["id"][0] == found.ids[7] and table["similarity"].is_monotonic_decreasing
-    assert (
-        found.nearest(found.vectors[7], 5)["row"].equals(table["row"])
-        and len(found.nearest(found.vectors[0], 999)) == 300
-    )
+    assert table["id"][0] == found.ids[7]
+    assert table["similarity"].is_monotonic_decreasing
+    assert found.nearest(found.vectors[7], 5)["row"].equals(table["row"])
+    assert len(found.nearest(found.vectors[0], 999)) == 300
     with pytest.raises(OdstError, match="must be 32 finite numbers"):
         found.nearest(np.ones(3))
 
@@ -274,4 +290,5 @@ def test_the_embeddings_of_release_0_1_are_taken_over_and_outlast_trimming(tmp_p
         file.write_text(file.read_text().replace(WRITTEN_AT, tmp_path.as_posix()))
     monkeypatch.setenv("ODSTKIT_CACHE", str(tmp_path / "cache"))
     odstkit.cache_usage(trim=True)
-    assert odstkit.resume("runs/birds/odst-0", rounds=2).finished and work["embedded"] == 0
+    assert odstkit.resume("runs/birds/odst-0", rounds=2).finished
+    assert work["embedded"] == 0

@@ -155,7 +155,8 @@ def test_a_text_tower_is_exposed(family, images):
     tf.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="[pad]").save_pretrained(family)
     tokens = torch.tensor([[2, 1, 0, 0, 0, 0], [3, 2, 1, 0, 0, 0]])
     wanted, encoder = model.get_text_features(tokens, tokens > 0).pooler_output, Encoder(family)
-    assert encoder.has_text and encoder.texts(["red end", "blue red end"]) == pytest.approx(wanted.numpy(), abs=1e-5)
+    assert encoder.has_text
+    assert encoder.texts(["red end", "blue red end"]) == pytest.approx(wanted.numpy(), abs=1e-5)
     if family == "siglip":  # CLIP's own tokenizer takes care of letter case.
         assert np.array_equal(encoder.texts("Red END"), encoder.texts("red end"))
     found = encoder.images("images")
@@ -210,10 +211,12 @@ def test_a_run_of_release_0_1_keeps_the_features_that_it_learnt_from(backbone):
     model, _ = saved("clip")
     now = find_backbone("clip")
     then, inputs = find_backbone("clip", now.version.removesuffix("+2")), torch.randn(2, 3, 32, 32)
-    assert (now.width, then.width) == (12, 16) and find_backbone("clip", now.version) == now
+    assert (now.width, then.width) == (12, 16)
+    assert find_backbone("clip", now.version) == now
     assert torch.allclose(then.trunk().eval()(inputs), model.vision_model(inputs).pooler_output, atol=1e-5)
     saved("vit")
-    assert find_backbone("vit").squash and not find_backbone("vit", find_backbone("vit").version[:-2]).squash
+    assert find_backbone("vit").squash
+    assert not find_backbone("vit", find_backbone("vit").version[:-2]).squash
     assert not find_backbone(backbone).version.endswith("+2")
 
 
@@ -274,7 +277,8 @@ def test_embeddings_from_elsewhere_give_the_selection_of_their_encoder(start, ba
     ids = [str(Path(id).absolute()).replace("/", "\\") for id in found.ids]
     pd.DataFrame({"File Name": ids, "size": 1, "vector": list(found.vectors)})[::-1].to_parquet("all.parquet")
     run = start(model=f"all.{layout}")
-    assert np.array_equal(run.select(0).index, wanted.select(0).index) and len(run.select(0))
+    assert np.array_equal(run.select(0).index, wanted.select(0).index)
+    assert len(run.select(0))
     table = odstkit.predict(run, "roll")
     if layout == "npz":
         model = torch.export.load(odstkit.export(run) / "model.pt2").module()
@@ -318,7 +322,8 @@ def test_int8_stays_close_to_float32_in_a_cache_of_its_own_and_is_checked(photos
         odstkit.embed(photos / "birds", model=backbone, precision="float32", int8=on) for on in (False, True)
     )
     cosine = torch.cosine_similarity(torch.tensor(exact.vectors), torch.tensor(quick.vectors))
-    assert cosine.min() > 0.999 and not np.array_equal(exact.vectors, quick.vectors)
+    assert cosine.min() > 0.999
+    assert not np.array_equal(exact.vectors, quick.vectors)
     monkeypatch.setattr("odstkit.embeddings.int8.LEAST_COSINE", 1.1)
     with pytest.raises(OdstError, match="strays from float32"):
         odstkit.embed(photos / "roll", model=backbone, int8=True)

@@ -209,10 +209,12 @@ def test_each_class_has_its_own_count_and_a_class_that_is_mostly_missed_shows_it
     held, truth = mixture(1, relevant=(600, 100, 300), means=(5, 5, 2), held_out=60)
     found, selection = estimated(held)
     table = found.by_class
-    assert table["class"].tolist() == list(NAMES) and table["selected"].sum() == len(selection)
+    assert table["class"].tolist() == list(NAMES)
+    assert table["selected"].sum() == len(selection)
     assert table["relevant"].tolist() == pytest.approx([600, 100, 300], rel=0.3)
     recall = np.bincount(selection.label, truth[selection.index] == selection.label) / [600, 100, 300]
-    assert recall[2] < 0.5 and table["recall_high"][2] < 0.8 < table["recall"][0]
+    assert recall[2] < 0.5
+    assert table["recall_high"][2] < 0.8 < table["recall"][0]
 
 
 @pytest.mark.parametrize(
@@ -243,7 +245,8 @@ def test_a_model_that_confuses_two_classes_is_too_weak_and_names_them():
     assert checked_fit(held, NAMES).weakness is None
     held = held._replace(labels=np.where((held.labels < 2) & (np.arange(90) % 3 > 0), 1 - held.labels, held.labels))
     reason = checked_fit(held, NAMES).weakness
-    assert "too weak" in reason and "confuses 'a' with 'b'" in reason
+    assert "too weak" in reason
+    assert "confuses 'a' with 'b'" in reason
 
 
 def test_few_labels_vouch_for_nothing_until_people_confirm_more():
@@ -255,19 +258,27 @@ def test_few_labels_vouch_for_nothing_until_people_confirm_more():
 def test_thin_evidence_is_warned_of_only_when_it_is_thin():
     sure, unsure = (Estimate(purity=0.9, purity_low=low) for low in (0.7, 0.5))
     assert diagnostics.thin_evidence(sure, 10) is None
-    assert "Audit" in diagnostics.thin_evidence(sure, 9) and "Audit" in diagnostics.thin_evidence(unsure, 50)
+    assert "Audit" in diagnostics.thin_evidence(sure, 9)
+    assert "Audit" in diagnostics.thin_evidence(unsure, 50)
 
 
 def test_fifteen_labels_a_class_need_no_warning(start):
     found = start().estimate()
-    assert not found.warnings and found.purity_low < found.purity <= found.purity_high
-    assert found.low <= 60 <= found.high and len(found.by_class) == 3
+    assert not found.warnings
+    assert found.purity_low < found.purity <= found.purity_high
+    assert found.low <= 60 <= found.high
+    assert len(found.by_class) == 3
 
 
 def test_a_weak_model_gets_no_estimate_and_no_further_round_until_there_are_answers(task, capsys):
     run = odstkit.run(task, purity=0.9, steps=1, lr=1e-9, rounds=2)
-    assert run.estimate().too_weak and run.estimate().purity is None and not len(run.select(0))
-    assert run.finished and len(run.metrics) == 1 and "too weak for a further round" in capsys.readouterr().out
+    assert run.estimate().too_weak
+    assert run.estimate().purity is None
+    assert not len(run.select(0))
+    assert run.finished
+    assert len(run.metrics) == 1
+    assert "too weak for a further round" in capsys.readouterr().out
     assert run.estimate().warnings[0][:40] in (run.path / "report.html").read_text()
     answer(run, [0], "ood")
-    assert not run.finished and len(run.fit().metrics) == 2
+    assert not run.finished
+    assert len(run.fit().metrics) == 2

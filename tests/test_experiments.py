@@ -39,7 +39,8 @@ def few(monkeypatch):
 @pytest.mark.parametrize("name", built_in())
 def test_every_manifest_runs(name, public, few):
     run = odstkit.Run(odstkit.load_task(name, data=public, **SHORT), "odst").fit()
-    assert run.metrics["steps"].tolist() == [2, 2] and run.metrics["test_accuracy"].notna().all()
+    assert run.metrics["steps"].tolist() == [2, 2]
+    assert run.metrics["test_accuracy"].notna().all()
 
 
 @pytest.mark.parametrize("name", built_in())
@@ -68,15 +69,15 @@ def test_the_papers_recipes():
     assert (large.alpha, large.batch_size, large.warm_start, large.ood_validation_size) == (0.998, 64, True, None)
     assert [[phase.epochs for phase in large.phases(n)] for n in range(4)] == [[1000], [50, 5], [40, 15], [30, 25]]
     assert {recipe("cafa-visda-subset", method).steps for method in ("supervised", "pi", "cafa-fm")} == {10_000}
-    assert (
-        recipe("cafa-cifar10-subset", "pi").lr == 3e-4 and not recipe("cafa-office31-subset", "uasd").learn_validation
-    )
+    assert recipe("cafa-cifar10-subset", "pi").lr == 3e-4
+    assert not recipe("cafa-office31-subset", "uasd").learn_validation
 
 
 def test_all_missing_data_is_named_before_anything_is_read(capsys):
     assert main(["run", "cifar10-4k-ti1m", "--data", "nowhere"]) == 1
     message = capsys.readouterr().err
-    assert message.count("Error: ") == 1 and "CIFAR-10-C" not in message
+    assert message.count("Error: ") == 1
+    assert "CIFAR-10-C" not in message
     assert all(text in message for text in ("cifar-10-python.tar.gz", "download svhn", "withdrew", "cifar10-4k-300k"))
 
 
@@ -84,8 +85,10 @@ def test_manifests_says_what_is_present_and_how_to_get_the_rest(tmp_path, capsys
     layouts.cifar(tmp_path)
     assert main(["manifests", "--data", "."]) == 0
     text = capsys.readouterr().out
-    assert all(f"{name}: " in text for name in built_in()) and "odstkit download flowers" in text
-    assert "cifar10-haystack: ready" in text and "svhn-4k-ti1m: needs data" in text
+    assert all(f"{name}: " in text for name in built_in())
+    assert "odstkit download flowers" in text
+    assert "cifar10-haystack: ready" in text
+    assert "svhn-4k-ti1m: needs data" in text
 
 
 def roles_share_no_image(task):
@@ -101,13 +104,13 @@ def test_the_office31_protocols(public, kind, wanted):
         odstkit.load_task(f"cafa-office31-{kind}", data=public, seed=seed, **SHORT) for seed in (0, 0, 1)
     )
     counts = pd.Series([id.split("/")[1] for id in task.pool.ids]).value_counts()
-    assert list(task.classes) == layouts.OFFICE[:20] and set(counts.index) == {layouts.OFFICE[k] for k in wanted}
+    assert list(task.classes) == layouts.OFFICE[:20]
+    assert set(counts.index) == {layouts.OFFICE[k] for k in wanted}
     assert (len(task.pool), len(task.test), counts.max() - counts.min()) == (400, 40, kind == "subset")
-    assert (
-        len(odstkit.Run(task, "pi").steps.base_set().labelled) == 100
-        and len(odstkit.Run(task, "uasd").steps.base_set().labelled) == 80
-    )
-    assert roles_share_no_image(task) and task.fingerprint == again.fingerprint != other.fingerprint
+    assert len(odstkit.Run(task, "pi").steps.base_set().labelled) == 100
+    assert len(odstkit.Run(task, "uasd").steps.base_set().labelled) == 80
+    assert roles_share_no_image(task)
+    assert task.fingerprint == again.fingerprint != other.fingerprint
 
 
 @pytest.mark.parametrize(
@@ -119,16 +122,20 @@ def test_the_visda_protocols(public, few, kind, wanted):
         parse(read_manifest(f"cafa-visda-{kind}")),
     )
     assert (stated.labelled[0].per_class, stated.pool[0].count, stated.test[0].count) == (200, 20_000, 1000)
-    assert list(task.classes) == layouts.VISDA[:9] and roles_share_no_image(task)
+    assert list(task.classes) == layouts.VISDA[:9]
+    assert roles_share_no_image(task)
     assert {id.split("/")[1] for id in task.pool.ids} == {layouts.VISDA[k] for k in wanted}
-    assert all(id.endswith(".png") for id in task.pool.ids) and all(id.endswith(".jpg") for id in task.test.ids)
+    assert all(id.endswith(".png") for id in task.pool.ids)
+    assert all(id.endswith(".jpg") for id in task.test.ids)
 
 
 @pytest.mark.parametrize(("kind", "shared", "each"), [("subset", 6, 2222), ("intersectional", 3, 3333)])
 def test_the_cifar10_protocols_on_the_real_images(cifar, kind, shared, each):
     task = odstkit.load_task(f"cafa-cifar10-{kind}", data=cifar, **SHORT)
-    assert task.classes == ("bird", "cat", "deer", "dog", "frog", "horse") and roles_share_no_image(task)
-    assert (len(task.labelled), len(task.test)) == (2400, 5000) and len(task.pool) == pytest.approx(20_000, abs=3)
+    assert task.classes == ("bird", "cat", "deer", "dog", "frog", "horse")
+    assert roles_share_no_image(task)
+    assert (len(task.labelled), len(task.test)) == (2400, 5000)
+    assert len(task.pool) == pytest.approx(20_000, abs=3)
     assert np.bincount(task.truth[task.truth >= 0]).tolist() == pytest.approx([each] * shared, abs=2)
 
 
@@ -137,9 +144,11 @@ def test_corruptions_are_scored_by_severity_even_if_they_arrive_late(public, few
         public, tmp_path / "data", ignore=shutil.ignore_patterns("CIFAR-*", "amazon", "office31", "visda")
     )
     run = odstkit.run("cifar10-4k-cifar100", "oe", data=root, **SHORT)
-    assert "Corruptions were not measured" in (run.path / "report.html").read_text() and not run.pending
+    assert "Corruptions were not measured" in (run.path / "report.html").read_text()
+    assert not run.pending
     layouts.corruptions(root, corruptions.SCORED[:14] + corruptions.EXTRA)
-    assert run.pending and np.isnan(run.fit().metrics["corruption_accuracy"][0])
+    assert run.pending
+    assert np.isnan(run.fit().metrics["corruption_accuracy"][0])
     layouts.corruptions(root, corruptions.SCORED[14:])
     odstkit.resume(run.path)
     table = pd.read_csv(run.path / "corruptions.csv")
@@ -149,7 +158,8 @@ def test_corruptions_are_scored_by_severity_even_if_they_arrive_late(public, few
             right.to_numpy().reshape(5, 10).mean(axis=1)
         )
     mean = table[table["corruption"].isin(corruptions.SCORED)]["accuracy"].mean()
-    assert len(table) == 95 and pd.read_csv(run.path / "metrics.csv")["corruption_accuracy"][0] == pytest.approx(mean)
+    assert len(table) == 95
+    assert pd.read_csv(run.path / "metrics.csv")["corruption_accuracy"][0] == pytest.approx(mean)
     assert "spatter (not in the mean)" in (run.path / "report.html").read_text()
     np.save(root / "CIFAR-10-C/fog.npy", layouts.images(7))
     with pytest.raises(odstkit.OdstError, match=r"fog\.npy has the shape"):
@@ -176,7 +186,8 @@ def test_published_figures_stand_apart_and_only_beside_their_own_task(public, fe
         == 0
     )
     table, text = pd.read_csv("runs/cifar10-4k-ti1m/compare.csv"), capsys.readouterr().out
-    assert table["published_test_accuracy"].fillna(0).tolist() == [0.8662, 0] and "Test accuracy, published" in text
+    assert table["published_test_accuracy"].fillna(0).tolist() == [0.8662, 0]
+    assert "Test accuracy, published" in text
     assert "published" not in odstkit.load_task("cifar10-4k-ti1m", data=public, outliers=9, **SHORT).origin["manifest"]
     assert parse(read_manifest("cifar10-4k-300k")).published is None
 

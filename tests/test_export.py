@@ -26,7 +26,9 @@ def test_with_the_pool_gone_the_earlier_export_stays_whole_until_the_pool_is_att
     before = contents(odstkit.export(run, "out"))
     Path("roll").rename("unplugged")
     assert main(["export", str(run.path), "--out", "out"]) == 1
-    assert "--pool PATH" in capsys.readouterr().err and contents("out") == before and len(before) > 20
+    assert "--pool PATH" in capsys.readouterr().err
+    assert contents("out") == before
+    assert len(before) > 20
     assert main(["resume", str(run.path), "--pool", "unplugged"]) == 0
     assert contents(odstkit.export(run, "out") / "images") == {
         name.removeprefix("images/"): content for name, content in before.items() if name.startswith("images/")
@@ -40,7 +42,8 @@ def test_an_original_that_is_lost_survives_in_the_export(start):
     original = Path("roll", first["source"]).read_bytes()
     Path("roll", first["source"]).unlink()
     odstkit.export(run, "out")
-    assert Path("out", listed()["file"][0]).read_bytes() == original and listed()["problem"].count() == 1
+    assert Path("out", listed()["file"][0]).read_bytes() == original
+    assert listed()["problem"].count() == 1
 
 
 def test_an_export_around_its_own_pool_is_refused(start):
@@ -57,7 +60,8 @@ def test_own_output_inside_the_pool_is_never_input(start):
     run = start(out="roll/run")
     odstkit.export(run, "roll/found")
     again = start(out="roll/run")
-    assert again.task.pool.ids == run.task.pool.ids and len(again.task.pool) == 300
+    assert again.task.pool.ids == run.task.pool.ids
+    assert len(again.task.pool) == 300
 
 
 @pytest.mark.parametrize("edit", ["image", "table", "removed", "moved"])
@@ -82,7 +86,8 @@ def test_a_changed_file_stays_when_its_image_leaves_the_selection(run):
     (out / first["file"]).write_bytes(b"retouched")
     answer(run, [run.task.pool.ids.index(first["id"])], "ood")
     odstkit.export(run, out)
-    assert (out / first["file"]).read_bytes() == b"retouched" and first["id"] not in set(listed()["id"])
+    assert (out / first["file"]).read_bytes() == b"retouched"
+    assert first["id"] not in set(listed()["id"])
 
 
 def test_a_record_cannot_make_export_remove_files_elsewhere(run):
@@ -105,7 +110,8 @@ def test_a_full_disk_leaves_the_earlier_export_whole(run, monkeypatch, capsys):
     answer(run, run.select(run.best).index[:9], "ood")
     monkeypatch.setattr("odstkit.deploy.model_files.ModelFiles.write_torch", full)
     assert main(["export", str(run.path), "--out", "out"]) == 1
-    assert contents("out") == before and "free space" in capsys.readouterr().err
+    assert contents("out") == before
+    assert "free space" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("step", ["write_bytes", "replace"])
@@ -131,9 +137,11 @@ odstkit.export({str(run.path)!r}, "out")
 def test_a_run_object_shows_the_rounds_that_another_has_added(start):
     run = start()
     longer = odstkit.resume(run.path, rounds=1)
-    assert (run.rounds, run.best, len(run.metrics)) == (1, longer.best, 2) and longer.best == 1
+    assert (run.rounds, run.best, len(run.metrics)) == (1, longer.best, 2)
+    assert longer.best == 1
     facts = json.loads((odstkit.export(run, "out") / "export.json").read_text())
-    assert facts["round"] == 1 and sorted(listed()["id"]) == sorted(run.task.pool.ids_at(longer.select(1).index))
+    assert facts["round"] == 1
+    assert sorted(listed()["id"]) == sorted(run.task.pool.ids_at(longer.select(1).index))
     assert "Round 1 selects" in odstkit.report(run).read_text()
 
 

@@ -15,12 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from odstkit import batching, fast_paths, probes
-from odstkit.device import Device, PlainDevice
+from odstkit.api.selfcheck.comparisons import trainer_on
+from odstkit.compute import batching, fast_paths, probes
+from odstkit.compute.device import Device, PlainDevice
 from odstkit.methods.ds3l import PoolByIndex
 from odstkit.methods.fixmatch import FixMatch
 from odstkit.models import TRUNKS, convnets, winograd
-from odstkit.selfcheck.comparisons import trainer_on
 from odstkit.training import fast_trunk, logits_of, loop, scoring
 from odstkit.training.cuda_graph import GraphedTrunk
 from odstkit.training.fast_trunk import COMPILED, GRAPHED
@@ -70,7 +70,8 @@ def test_a_wide_network_trains_and_scores_by_winograd_as_it_would_plainly(wide):
     wanted = logits_of(plain.model, plain.data.pool)
     assert not wide
     fast = trained(small())
-    assert fast.fast_trunk.path == winograd.NAME and len(wide) == 2 * (6 + fast_trunk.CHECKED_STEPS)
+    assert fast.fast_trunk.path == winograd.NAME
+    assert len(wide) == 2 * (6 + fast_trunk.CHECKED_STEPS)
     torch.testing.assert_close(logits_of(fast.model, fast.data.pool), wanted, atol=2e-3, rtol=0)
     assert sum(wide[18:]) == scoring.CHECKED_IMAGES + len(wanted)
 
@@ -97,8 +98,10 @@ def test_a_replayed_graph_trains_to_the_very_same_weights(method, precision, mon
     graphed.model.trunk.register_forward_hook(lambda *_: calls.append(1))
     for step in (4, 5, 6):
         graphed.step(step)
-    assert graphed.fast_trunk.path == GRAPHED and not calls
-    assert same_weights(plain.model, graphed.model) and same_weights(plain.average, graphed.average)
+    assert graphed.fast_trunk.path == GRAPHED
+    assert not calls
+    assert same_weights(plain.model, graphed.model)
+    assert same_weights(plain.average, graphed.average)
 
 
 def stale(trunk, example):
@@ -138,7 +141,8 @@ def test_a_faulty_path_is_dropped_in_one_line_and_leaves_no_trace(faulty, reason
     imitations.cuda_graphs(monkeypatch)
     offer(monkeypatch, {"the shortcut": faulty})
     for _ in range(2):
-        assert same_weights(plain.model, (trainer := trained(small())).model) and trainer.fast_trunk.path is None
+        assert same_weights(plain.model, (trainer := trained(small())).model)
+        assert trainer.fast_trunk.path is None
     [line] = capsys.readouterr().out.splitlines()
     assert line.startswith(f"Going on without the shortcut, which fails here: {reason}")
 
@@ -183,7 +187,8 @@ def test_without_triton_compiling_gives_way_to_graphs(monkeypatch, capsys):
     imitations.cuda_graphs(monkeypatch)
     monkeypatch.setattr(loop, "paths_for", lambda *given: fast_trunk.paths_for(*given[:2], Device("cuda")))
     trainer = small(steps=20_000)
-    assert trainer.fast_trunk.path == COMPILED and trained(trainer).fast_trunk.path == GRAPHED
+    assert trainer.fast_trunk.path == COMPILED
+    assert trained(trainer).fast_trunk.path == GRAPHED
     assert capsys.readouterr().out.endswith(
         "torch.compile, which fails here: Cannot find a working triton installation.\n"
     )
@@ -202,7 +207,8 @@ def test_which_paths_a_card_is_offered(monkeypatch):
     assert offered(small(compile=True)) == [COMPILED, GRAPHED]
     assert offered(small(method="vat")) == offered(fixmatch, TwoPasses) == []
     monkeypatch.setenv("ODSTKIT_PLAIN", "1")
-    assert offered(small(compile=True)) == [] and Device().layout == torch.contiguous_format
+    assert offered(small(compile=True)) == []
+    assert Device().layout == torch.contiguous_format
 
 
 def test_only_a_steps_first_ordinary_pass_takes_the_fast_path(monkeypatch):
@@ -234,11 +240,13 @@ def test_a_faulty_layout_and_a_faulty_fused_optimiser_are_dropped(monkeypatch, c
     monkeypatch.setattr(torch, "_fused_sgd_", lambda *given, **options: fused(*given, **options | {"lr": 1.0}))
     assert same_weights(plain.model, (trainer := trained(small())).model)
     assert list(fast_paths.DROPPED) == ["the channels-last layout", "fused SGD"]
-    assert trainer.optimizer.defaults["fused"] is None and len(capsys.readouterr().out.splitlines()) == 2
+    assert trainer.optimizer.defaults["fused"] is None
+    assert len(capsys.readouterr().out.splitlines()) == 2
 
 
 def test_mps_never_gets_channels_last():
-    assert Device("mps").layout == torch.contiguous_format and Device().layout == torch.channels_last
+    assert Device("mps").layout == torch.contiguous_format
+    assert Device().layout == torch.channels_last
     trainer, seen = small(PlainDevice(), "mean-teacher"), []
     for model in (trainer.model, trainer.method.teacher):
         model.trunk[2].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].is_contiguous()))
@@ -254,7 +262,8 @@ def test_fused_sgd_survives_the_steps_that_float16_skips():
         assert torch.equal(before, fast_paths.joined(trained(trainer, 1).model.parameters()))
         trainer.step(2)
     fused, plain = (fast_paths.joined(each.model.parameters()) - before for each in trainers)
-    assert trainers[0].optimizer.defaults["fused"] and fast_paths.gap(fused, plain) < 0.2
+    assert trainers[0].optimizer.defaults["fused"]
+    assert fast_paths.gap(fused, plain) < 0.2
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
@@ -269,7 +278,8 @@ def test_a_checkpoint_goes_on_in_another_layout_implementation_and_precision(opt
     before = fast_paths.joined(plain.model.parameters())
     plain.step(3), fast.step(3)
     moves = [fast_paths.joined(each.model.parameters()) - before for each in (fast, plain)]
-    assert fast.optimizer.param_groups[0]["fused"] and fast_paths.gap(*moves) < 1e-3
+    assert fast.optimizer.param_groups[0]["fused"]
+    assert fast_paths.gap(*moves) < 1e-3
 
 
 def test_an_exact_pass_has_no_tf32_forward_or_backward():
@@ -279,7 +289,8 @@ def test_an_exact_pass_has_no_tf32_forward_or_backward():
     trainer.model.trunk[4].register_full_backward_hook(lambda *_: seen.append(f"backward {cudnn.conv.fp32_precision}"))
     trainer.step(1)
     assert seen[:4] == ["forward ieee", "forward ieee", "backward ieee", f"forward {before}"]
-    assert cudnn.conv.fp32_precision == before != "ieee" and cudnn.allow_tf32
+    assert cudnn.conv.fp32_precision == before != "ieee"
+    assert cudnn.allow_tf32
 
 
 def test_ds3l_needs_no_second_derivative_of_max_pooling_on_mps():
@@ -320,7 +331,8 @@ def test_scoring_begins_with_what_fits_and_halves_that_if_memory_runs_out(monkey
     monkeypatch.setattr(Device, "free_memory", lambda _: 1 << 21)
     trainer.model.trunk.register_forward_pre_hook(limited)
     torch.testing.assert_close(logits_of(trainer.model, trainer.data.pool, np.arange(40)), wanted)
-    assert sizes == [1, 32, 16, 8, 8, 8, 8, 8] and "batches of 8" in capsys.readouterr().out
+    assert sizes == [1, 32, 16, 8, 8, 8, 8, 8]
+    assert "batches of 8" in capsys.readouterr().out
 
 
 def test_the_probes_work_in_any_mode_and_draw_no_random_numbers():

@@ -21,12 +21,18 @@ def variant(manifest, lines):
 
 def test_without_validation_images_the_quota_alone_selects_and_the_last_round_is_reported(manifest):
     task = odstkit.load_task(variant(manifest, "validation = []"), rounds=1, steps=15)
-    assert not task.held_out and len(task.known) == 18 and " validation" not in repr(task)
+    assert not task.held_out
+    assert len(task.known) == 18
+    assert " validation" not in repr(task)
     run = odstkit.Run.open(odstkit.run(task).path)
-    assert not run.task.held_out and run.best == 1 and run.metrics["validation_accuracy"].isna().all()
-    assert run.calibrate(0).temperature == 1 and run.select(1).counts.tolist() == [24] * 3
+    assert not run.task.held_out
+    assert run.best == 1
+    assert run.metrics["validation_accuracy"].isna().all()
+    assert run.calibrate(0).temperature == 1
+    assert run.select(1).counts.tolist() == [24] * 3
     assert WhatIf(run, 1).at(0.9, 24, False).accepted.sum() == len(task.pool)
-    assert run.estimate().purity is None and "No labelled image is held out" in (run.path / "report.html").read_text()
+    assert run.estimate().purity is None
+    assert "No labelled image is held out" in (run.path / "report.html").read_text()
     assert odstkit.predict(run, task.test)["confidence"].isna().all()
 
 
@@ -54,7 +60,8 @@ def test_labelled_images_keep_their_share_of_a_students_batch_and_targets_their_
     run = odstkit.Run(task, steps=10, min_labelled_share=0.6, target_temperature=0.25)
     models, data = run.steps.models, training_set(run, 1)
     rows = models.trainer(models.spec(1), data).method.streams["known"].rows
-    assert len(data.selected) == 36 and np.bincount(rows[rows < 18]).tolist() == [3] * 18
+    assert len(data.selected) == 36
+    assert np.bincount(rows[rows < 18]).tolist() == [3] * 18
     wanted = softmax(run.score(0).logits[data.selected] / 0.25, axis=1)
     assert np.allclose(data.targets[data.selected], wanted, atol=1e-5)
 
@@ -72,7 +79,8 @@ def test_your_own_images_are_split_once_there_are_enough_for_an_estimate(counts,
 def test_a_lower_relevant_share_keeps_every_relevant_image_and_adds_outliers():
     truth = np.where(np.arange(1000) % 50, -2, 1)
     high, low = (thinned(truth, share, seed=3) for share in (0.5, 0.04))
-    assert (len(high), len(low)) == (40, 500) and set(np.flatnonzero(truth == 1)) < set(high) < set(low)
+    assert (len(high), len(low)) == (40, 500)
+    assert set(np.flatnonzero(truth == 1)) < set(high) < set(low)
     with pytest.raises(OdstError, match=r"takes 1,980 outliers, and the pool has 980\. Give at least 0\.02"):
         thinned(truth, 0.01, 3)
     with pytest.raises(OdstError, match="needs a pool with labelled images"):
@@ -96,7 +104,8 @@ def test_a_sweeps_figure_has_a_line_a_method_and_a_level_one_for_a_method_left_o
     table = pd.DataFrame({"method": names, "test_accuracy": [0.9, 0.8, 0.7], "test_accuracy_std": [0.01, 0.02, np.nan]})
     figure = figures.sweep(table, ["test_accuracy"])
     [axes], [legend] = figure.axes, figure.legends
-    assert [text.get_text() for text in legend.get_texts()] == ["odst", "Mine"] and axes.get_xscale() == "log"
+    assert [text.get_text() for text in legend.get_texts()] == ["odst", "Mine"]
+    assert axes.get_xscale() == "log"
     assert axes.lines[0].get_xydata().tolist() == [[0.01, 80], [0.1, 90]]
     assert axes.lines[-1].get_xydata().tolist() == [[0.01, 70], [0.1, 70]]
     detected = table.assign(fpr95=0.5, fpr95_std=0.0, detector_fpr95=[np.nan, np.nan, 0.2], detector_fpr95_std=np.nan)

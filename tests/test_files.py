@@ -3,7 +3,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from odstkit.files import atomic, read_arrays, write_arrays
+from odstkit.storage.files import atomic, read_arrays, write_arrays
 
 
 def test_a_folder_that_another_process_finishes_just_before_the_rename_is_kept(tmp_path, monkeypatch):

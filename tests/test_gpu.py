@@ -8,8 +8,8 @@ import torch
 from helpers import pictures, training_set
 
 import odstkit
+from odstkit.compute.device import Device, choose_device
 from odstkit.data.nearest import nearest
-from odstkit.device import Device, choose_device
 from odstkit.methods import METHODS
 from odstkit.recipe import SCRATCH_MODELS
 from odstkit.training import rows
@@ -28,25 +28,29 @@ def gpu(request, monkeypatch):
 
 
 def test_the_gpu_is_chosen_by_itself(gpu):
-    assert choose_device().type == gpu and (gpu == "mps" or choose_device().precision != "float32")
+    assert choose_device().type == gpu
+    assert gpu == "mps" or choose_device().precision != "float32"
 
 
 def test_the_check_passes(gpu):
     found = odstkit.check()
-    assert found["passed"] and found["dropped"].keys() <= {"torch.compile"}, found["verdict"]
+    assert found["passed"], found["verdict"]
+    assert found["dropped"].keys() <= {"torch.compile"}, found["verdict"]
 
 
 @pytest.mark.parametrize("kind", ["photos", "digits"])
 def test_augmentation_matches_the_cpus(gpu, kind):
     images = torch.tensor(pictures(np.arange(256) % 4, size=32))
     here, there = (augment(images.to(device), "strong", kind, np.random.default_rng(0)) for device in ("cpu", gpu))
-    assert there.device.type == gpu and ((here.int() - there.cpu().int()).abs() > 2).float().mean() < 0.02
+    assert there.device.type == gpu
+    assert ((here.int() - there.cpu().int()).abs() > 2).float().mean() < 0.02
 
 
 @pytest.mark.parametrize("precision", ["auto", "float16", "float32"])
 def test_odst_learns_and_its_run_predicts_on_a_cpu(gpu, task, precision, monkeypatch):
     run = odstkit.Run(task, precision=precision).fit()
-    assert run.info["device"]["name"] == gpu and run.metrics["precision"].min() > 0.8
+    assert run.info["device"]["name"] == gpu
+    assert run.metrics["precision"].min() > 0.8
     monkeypatch.setenv("ODSTKIT_DEVICE", "cpu")
     assert (odstkit.predict(run, task.test)["label"] == np.array(task.classes)[task.test.labels]).mean() > 0.9
 

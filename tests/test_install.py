@@ -18,10 +18,10 @@ ROOT = Path(__file__).parent.parent
 PIP = [sys.executable, "-m", "pip", "-q", "--no-cache-dir"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
 PROGRAM = """
-import sys, odstkit, odstkit.cli, odstkit.lab, odstkit.widgets
+import sys, odstkit, odstkit.cli, odstkit.api.lab, odstkit.widgets
 from pathlib import Path
 from odstkit.data.manifest import built_in
-odstkit.lab.copy_notebooks(Path("lab"))
+odstkit.api.lab.copy_notebooks(Path("lab"))
 assert all("site" in Path(file).parts for file in [odstkit.__file__, odstkit.widgets.__file__, built_in()["digits"]])
 sys.exit(odstkit.cli.main(["run", sys.argv[1], "--set", "rounds=1", "steps=3"]))
 """
@@ -45,7 +45,8 @@ def test_odstkit_runs_when_installed_outside_the_checkout(route, manifest, tmp_p
         [wanted] = tmp_path.glob("*.whl")
     subprocess.run([*PIP, "install", *OFFLINE, "--target", "site", wanted], check=True)
     subprocess.run([sys.executable, "-c", PROGRAM, manifest], env=os.environ | {"PYTHONPATH": "site"}, check=True)
-    assert Path("runs/tiny/odst-0/report.html").exists() and any(Path("site/bin").glob("odstkit*"))
+    assert Path("runs/tiny/odst-0/report.html").exists()
+    assert any(Path("site/bin").glob("odstkit*"))
     assert len(list(Path("lab").glob("*.ipynb"))) == len(list((ROOT / "notebooks").glob("*.ipynb")))
 
 
@@ -61,7 +62,8 @@ def test_all_that_is_imported_is_declared(monkeypatch):
     imported = {name.partition(".")[0] for name in graph.modules} - {"odstkit", "widgets", *sys.stdlib_module_names}
     declared = {canonicalize_name(each.name) for group in requirements() for each in group}
     sources = {"PIL": "pillow", "sklearn": "scikit-learn", "open_clip": "open-clip-torch"}
-    assert len(imported) > 20 and not {canonicalize_name(sources.get(name, name)) for name in imported} - declared
+    assert len(imported) > 20
+    assert not {canonicalize_name(sources.get(name, name)) for name in imported} - declared
 
 
 def test_a_plain_install_takes_colabs_versions_and_no_mlxtend_that_upgrades_numpy():
@@ -70,7 +72,8 @@ def test_a_plain_install_takes_colabs_versions_and_no_mlxtend_that_upgrades_nump
     colab |= {"numpy": "2.1.3", "pandas": "2.2.3", "pillow": "11.3.0", "plotly": "5.24.1", "psutil": "5.9.5"}
     colab |= {"scikit-learn": "1.6.1", "torch": "2.11.0", "torchvision": "0.26.0", "traitlets": "5.7.1"}
     wanted = {each.name: each.specifier for each in requirements()[0]}
-    assert [name for name in colab if colab[name] not in wanted[name]] == [] and "0.24.0" not in wanted["mlxtend"]
+    assert [name for name in colab if colab[name] not in wanted[name]] == []
+    assert "0.24.0" not in wanted["mlxtend"]
     assert "7.8.5" not in wanted["ipywidgets"]
 
 

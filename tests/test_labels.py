@@ -12,8 +12,7 @@ from helpers import training_set
 import odstkit
 from odstkit import Audit, LabelStore, OdstError, Run
 from odstkit.cli import main
-from odstkit.runs.feedback import Feedback
-from odstkit.runs.labels import Label
+from odstkit.labels import Feedback, Label
 from odstkit.training.streams import Sampler
 
 
@@ -40,7 +39,8 @@ def test_the_latest_answer_counts_and_undo_brings_back_the_one_before():
     action = store.add([second := first._replace(answer="relevant", name="cat"), flag._replace(answer="withdrawn")])
     assert LabelStore("a.sqlite").labels() == [second]
     store.undo(action)
-    assert store.labels("random") == [first] and store.labels(among=[first.hash]) == [first, flag]
+    assert store.labels("random") == [first]
+    assert store.labels(among=[first.hash]) == [first, flag]
 
 
 def test_writers_at_once_lose_nothing():
@@ -70,7 +70,8 @@ def test_a_table_by_id_is_imported_whole_or_not_at_all(run, capsys):
     first, second = run.task.pool.ids[:2]
     Path("a.csv").write_text(f"My labels\n\nID;Answer\n{first};Out-of-distribution\n;\n{second};maybe\n")
     assert main(["labels", str(run.path), "--import", "a.csv"]) == 1
-    assert "Row 6" in capsys.readouterr().err and not run.labels.labels()
+    assert "Row 6" in capsys.readouterr().err
+    assert not run.labels.labels()
     Path("a.csv").write_text(Path("a.csv").read_text().replace("maybe", "Unsure"))
     assert main(["labels", str(run.path), "--import", "a.csv", "--export", "b.csv"]) == 0
     assert [label[1:4] for label in run.labels.labels()] == [(first, "imported", "ood"), (second, "imported", "unsure")]
@@ -81,27 +82,33 @@ def test_odst_plus_uses_enough_random_labels_and_keeps_them_out_of_training(task
     say(task, store, rows[:39], "random")
     say(task, store, np.arange(1, 99, 2), "flag", "mistake")
     few = Run(task, "odst+", out="runs/few")
-    assert len(few.feedback(0).ood) == 0 and "39 OOD labels are too few for alpha 0.9" in capsys.readouterr().out
+    assert len(few.feedback(0).ood) == 0
+    assert "39 OOD labels are too few for alpha 0.9" in capsys.readouterr().out
     with pytest.raises(OdstError, match="39 labelled outliers are too few"):
         Run(replace(task, ood_validation=None), "nsst+").fit()
 
     say(task, store, rows[39:], "random")
     run = Run(task, "odst+", steps=60)
     wanted = np.quantile(run.score(0).log_odds()[rows], 0.9, axis=0, method="inverted_cdf")
-    assert run.select(0).ood_threshold == pytest.approx(wanted) and run.feedback(0).ood.tolist() == rows.tolist()
+    assert run.select(0).ood_threshold == pytest.approx(wanted)
+    assert run.feedback(0).ood.tolist() == rows.tolist()
     drawn.clear()
     run.train(1)
-    assert len(set(drawn)) > 500 and set(drawn).isdisjoint(rows)
+    assert len(set(drawn)) > 500
+    assert set(drawn).isdisjoint(rows)
 
     say(task, store, [598], "random")
-    assert [len(run.feedback(round).ood) for round in (0, 1)] == [60, 61] and len(few.feedback(0).ood) == 0
+    assert [len(run.feedback(round).ood) for round in (0, 1)] == [60, 61]
+    assert len(few.feedback(0).ood) == 0
     assert len(Run(task, "odst").feedback(0).ood) == 0
 
 
 def test_simulated_labels_stay_in_their_run_and_never_mix(task):
     say(task, odstkit.label_store(task), np.arange(50), "random")
     run = odstkit.run(task, "odst+", ood_labels=45, rounds=0)
-    assert run.feedback(0).simulated and len(run.feedback(0).ood) == 45 and len(run.labels.labels()) == 50
+    assert run.feedback(0).simulated
+    assert len(run.feedback(0).ood) == 45
+    assert len(run.labels.labels()) == 50
     assert "45 simulated answers" in (run.path / "report.html").read_text()
 
 
@@ -118,17 +125,24 @@ def test_the_next_round_learns_from_a_review(task, purity, drawn, capsys):
 
     run = odstkit.resume(run, rounds=1)
     chosen = dict(zip(run.select(1).index, run.select(1).label, strict=True))
-    assert chosen[corrected] == chosen[missed] == 2 and rejected not in chosen and flagged not in chosen
+    assert chosen[corrected] == chosen[missed] == 2
+    assert rejected not in chosen
+    assert flagged not in chosen
     data = training_set(run, 1)
-    assert data.labels[18:].tolist() == [2, 2] and {flagged, corrected} <= set(data.withheld)
-    assert rejected in data.withheld and rejected not in data.selected and rejected in run.select(0).index
+    assert data.labels[18:].tolist() == [2, 2]
+    assert {flagged, corrected} <= set(data.withheld)
+    assert rejected in data.withheld
+    assert rejected not in data.selected
+    assert rejected in run.select(0).index
 
 
 def test_simulated_reviews_add_up_to_the_number_asked_for(task):
     run = Run(task, purity=0.8, review=25, steps=15).fit()
-    assert run.metrics["reviewed"].tolist() == [0, 12, 25] and not run.labels.path.exists()
+    assert run.metrics["reviewed"].tolist() == [0, 12, 25]
+    assert not run.labels.path.exists()
     said, selection = run.feedback(2), run.select(2)
-    assert set(said.rejected).isdisjoint(selection.index) and set(said.confirmed[0]) <= set(selection.index)
+    assert set(said.rejected).isdisjoint(selection.index)
+    assert set(said.confirmed[0]) <= set(selection.index)
 
 
 def test_an_audit_is_a_fixed_sample_of_unreviewed_images(run, monkeypatch, no_model):
@@ -136,11 +150,13 @@ def test_an_audit_is_a_fixed_sample_of_unreviewed_images(run, monkeypatch, no_mo
     say(run, run.labels, selection.index[:10], "flag", "mistake")
     say(run, run.labels, selection.index[10:20], "review")
     audit = Audit.draw(run, 40)
-    assert audit.population == len(selection) - 20 and len(set(audit.rows) & set(selection.index[20:])) == 40
+    assert audit.population == len(selection) - 20
+    assert len(set(audit.rows) & set(selection.index[20:])) == 40
 
     for row, label in zip(audit.rows[:36], audit.label, strict=False):
         say(run, run.labels, [row], "audit", "relevant", run.classes[label])
-    assert audit.result() is None and "<h2>Audit" not in odstkit.report(run).read_text()
+    assert audit.result() is None
+    assert "<h2>Audit" not in odstkit.report(run).read_text()
     with pytest.raises(OdstError, match="Keep that size"):
         Audit.draw(run, 36)
     say(run, run.labels, audit.rows[36:38], "audit", "ood")
@@ -148,7 +164,8 @@ def test_an_audit_is_a_fixed_sample_of_unreviewed_images(run, monkeypatch, no_mo
     say(run, run.labels, audit.rows[39:], "audit", "unsure")
     table = Audit.draw(run, 40).result()
     assert table.iloc[0, 1:].tolist() == pytest.approx([40, 36, 1, 0.9, 0.7634, 0.9843], abs=1e-4)
-    assert table["sampled"][1:].sum() == 40 and "36 of 40" in odstkit.report(run).read_text()
+    assert table["sampled"][1:].sum() == 40
+    assert "36 of 40" in odstkit.report(run).read_text()
     assert "36 of 40" in (odstkit.export(run, "out") / "export.json").read_text()
 
     assert run.late_answers(2) == 20  # The audit's own answers are no reason to train again.
@@ -161,4 +178,5 @@ def test_an_audit_is_a_fixed_sample_of_unreviewed_images(run, monkeypatch, no_mo
 
 
 def test_a_simulated_audit_says_so_and_stores_no_label(run):
-    assert str(Audit.draw(run, 30, simulated=True)).startswith("Simulated audit") and not run.labels.labels()
+    assert str(Audit.draw(run, 30, simulated=True)).startswith("Simulated audit")
+    assert not run.labels.labels()

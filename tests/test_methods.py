@@ -39,7 +39,8 @@ def test_pi_is_zero_on_equal_views_and_sends_no_gradient_to_the_first(task):
     method, model, batch = parts(task, "pi")
     first, second = (view.requires_grad_() for view in batch["pool"].views)
     method.loss(model, batch, 90)["pool"].backward()
-    assert first.grad is None and second.grad.abs().sum() > 0
+    assert first.grad is None
+    assert second.grad.abs().sum() > 0
     batch["pool"].views[0] = second
     assert method.loss(model, batch, 90)["pool"].item() == pytest.approx(0, abs=1e-10)
 
@@ -48,7 +49,8 @@ def test_pseudo_labels_count_only_confident_images_over_the_whole_batch():
     logits = tensor([[0.5, 0.5], [0.9, 0.1], [0.04, 0.96], [0.3, 0.7]]).log().requires_grad_()
     assert pseudo_label_loss(logits.softmax(1), logits, 0.95).mean().item() == pytest.approx(-math.log(0.96) / 4)
     (none := pseudo_label_loss(logits.softmax(1), logits, 0.97).mean()).backward()
-    assert none == 0 and not logits.grad.any()
+    assert none == 0
+    assert not logits.grad.any()
 
 
 def test_the_mean_teacher_is_the_plain_average_at_first_and_holds_no_gradient(task):
@@ -60,7 +62,8 @@ def test_the_mean_teacher_is_the_plain_average_at_first_and_holds_no_gradient(ta
     assert torch.allclose(teacher.head.weight, average := torch.stack(states).mean(0), atol=1e-6)
     trainer.step(20)
     assert torch.allclose(teacher.head.weight, 0.95 * average + 0.05 * trainer.model.head.weight, atol=1e-6)
-    assert teacher.training and all(weight.grad is None for weight in teacher.parameters())
+    assert teacher.training
+    assert all(weight.grad is None for weight in teacher.parameters())
 
 
 def test_vats_step_has_length_eps_and_leaves_the_model_alone(task):
@@ -70,7 +73,8 @@ def test_vats_step_has_length_eps_and_leaves_the_model_alone(task):
         target = model.together(known, pool)[1].detach().log_softmax(1)
     before = deepcopy(model)
     assert method.perturbation(model, known, pool, target).flatten(1).norm(dim=1).tolist() == pytest.approx([6] * 16)
-    assert same_weights(before, model) and all(weight.grad is None for weight in model.parameters())
+    assert same_weights(before, model)
+    assert all(weight.grad is None for weight in model.parameters())
     assert unit(tensor([[0.0, 0], [3e-30, 4e-30]])).flatten().tolist() == pytest.approx([0, 0, 0.6, 0.8])
 
 
@@ -83,7 +87,9 @@ def test_vats_step_on_a_linear_model_is_along_the_difference_of_its_rows(task):
 def test_mixmatch_sharpens_mixes_and_without_mixing_has_the_supervised_term(task, monkeypatch):
     assert mixmatch.sharpen(tensor([[0.6, 0.4]]))[0].tolist() == pytest.approx([9 / 13, 4 / 13])
     inputs, targets = mixmatch.mix(torch.eye(9), torch.eye(9), 0.7)
-    assert torch.equal(inputs, targets) and torch.allclose(targets.sum(1), tensor(1.0)) and targets.diag().min() > 0.69
+    assert torch.equal(inputs, targets)
+    assert torch.allclose(targets.sum(1), tensor(1.0))
+    assert targets.diag().min() > 0.69
     assert min(mixmatch.mixing_share() for _ in range(50)) >= 0.5
     monkeypatch.setattr(mixmatch, "mixing_share", lambda: 1.0)
     method, model, batch = parts(task, "mixmatch")
@@ -97,7 +103,8 @@ def test_fixmatch_above_its_threshold_is_supervised_and_never_trains_the_weak_vi
     assert method.loss(model, batch, 1)["pool"] == 0
     method.threshold, (weak, strong) = 0, (view.requires_grad_() for view in batch["pool"].views)
     method.loss(model.eval(), batch, 1)["pool"].backward()
-    assert not weak.grad.any() and strong.grad.any()
+    assert not weak.grad.any()
+    assert strong.grad.any()
 
 
 @pytest.mark.parametrize(("window", "wanted"), [(None, 0.5), (2, 0.65)])
@@ -114,7 +121,8 @@ def test_uasd_never_selects_an_unseen_image_nor_uses_the_current_prediction(task
     assert method.loss(model, batch, 90)["pool"] == 0
     own = model.together(batch["known"].noisy, batch["pool"].noisy)[1]
     assert torch.allclose(method.loss(model, batch, 90)["pool"], F.cross_entropy(own, own.softmax(1)))
-    assert method.loss(model, batch, 17)["pool"] == 0 and method.relevance(model, None, None).selected.sum() == 16
+    assert method.loss(model, batch, 17)["pool"] == 0
+    assert method.relevance(model, None, None).selected.sum() == 16
 
 
 def test_uasds_threshold_is_the_validation_images_mean_confidence(task, monkeypatch):
@@ -146,7 +154,8 @@ def test_ds3ls_weigher_gets_the_gradient_of_finite_differences_and_the_model_is_
     weight.data += direction
     up = ahead().item()
     weight.data -= 2 * direction
-    assert (up - ahead().item()) / 2 == pytest.approx((slope * direction).sum().item(), rel=1e-4, abs=0) and slope.any()
+    assert (up - ahead().item()) / 2 == pytest.approx((slope * direction).sum().item(), rel=1e-4, abs=0)
+    assert slope.any()
     assert same_weights(before, model)
 
 
@@ -158,7 +167,8 @@ def test_ds3ls_objective_ignores_the_weights_scale_and_its_loss_steps_only_the_w
     weigher, once = deepcopy(method.weigher), deepcopy(model)
     once.together(batch["known"].noisy, batch["pool"].views[1])
     method.loss(model, batch, 90)
-    assert same_weights(once, model) and not same_weights(weigher, method.weigher)
+    assert same_weights(once, model)
+    assert not same_weights(weigher, method.weigher)
     assert all(weight.grad is None for weight in model.parameters())
 
 
@@ -170,13 +180,15 @@ def test_mtcfs_targets_wait_for_ten_updates(task, unvisited, wanted):
         assert not method.target[18:].any()
         method.latest[[0, 18]] = update / 10
         method.on_round(None, None, 1 + update)
-    assert method.target[18:21].tolist() == pytest.approx([0.45, wanted, 0]) and (method.target[:18] == 1).all()
+    assert method.target[18:21].tolist() == pytest.approx([0.45, wanted, 0])
+    assert (method.target[:18] == 1).all()
 
 
 def test_otsu_parts_two_groups_as_scikit_image_does():
     random = np.random.default_rng(0)
     values = np.append(random.normal(0.1, 0.02, 900), random.normal(0.9, 0.02, 100))
-    assert np.sum(values >= otsu(values)) == 100 and otsu(np.full(5, 0.3)) == 0.3
+    assert np.sum(values >= otsu(values)) == 100
+    assert otsu(np.full(5, 0.3)) == 0.3
     values = random.beta(2, 5, 5000)
     assert otsu(values) == pytest.approx(threshold_otsu(values), abs=np.ptp(values) / 128)
 
@@ -199,7 +211,8 @@ def test_500k_ti_keeps_each_class_top_in_any_chunks_and_never_background(seed, m
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("odstkit.stages.scores.BLOCK", 7)
         assert np.array_equal(ti500k.keep(Scores(logits, 3), most), whole)
-    assert len(set(whole)) == len(whole) and 3 not in top[whole]
+    assert len(set(whole)) == len(whole)
+    assert 3 not in top[whole]
     for k in range(3):
         assert p[whole[top[whole] == k], k].tolist() == sorted(p[top == k, k], reverse=True)[:most]
     assert ti500k.keep(Scores(np.tile(np.float32([2, 0, 0, 1]), (50, 1)), 3), most).tolist() == list(range(most))
@@ -212,4 +225,6 @@ def test_500k_ti_relabels_with_the_plain_model_and_takes_a_list_of_background(ta
     run = odstkit.Run(task, "500k-ti", **{"500k-ti.background_ids": "ids.txt"}).fit()
     method, labeller = run.trained_method(), run.steps.models.load(run.steps.models.spec(0)._replace(helper="labeller"))
     assert np.array_equal(method.labels[18:], logits_of(labeller, run.steps.models.inputs.pool, method.kept).argmax(1))
-    assert "keyword-free" not in str(run.rule) and len(method.kept) == 54 and run.metrics["precision"][0] > 0.9
+    assert "keyword-free" not in str(run.rule)
+    assert len(method.kept) == 54
+    assert run.metrics["precision"][0] > 0.9

@@ -4,11 +4,11 @@ import torch
 from helpers import photo
 
 from odstkit.deploy.standalone import frame
-from odstkit.loading import framing_for
 from odstkit.models import build_model
 from odstkit.models.convnets import ShakeDrop
 from odstkit.models.encoders import find_backbone
 from odstkit.recipe import Recipe
+from odstkit.runs.loading import framing_for
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,8 @@ def test_each_network_has_its_published_size_and_passes_gradients(name, millions
     assert sum(weight.numel() for weight in model.parameters()) / 1e6 == pytest.approx(millions, rel=0.01)
     logits = model(model.prepare(torch.randint(256, (2, 16, 16, 3), dtype=torch.uint8)))
     logits.square().sum().backward()
-    assert logits.shape == (2, 10) and all(weight.grad is not None for weight in model.parameters())
+    assert logits.shape == (2, 10)
+    assert all(weight.grad is not None for weight in model.parameters())
 
 
 def test_pyramidnet_drops_later_blocks_more_often():
@@ -48,7 +49,8 @@ def test_the_last_layer_stays_in_float32_and_a_quiet_pass_leaves_statistics_alon
     with model.quiet():
         quiet = model(inputs)
     assert all(map(torch.equal, before, model.buffers()))
-    assert torch.allclose(quiet, model(inputs)) and not all(map(torch.equal, before, model.buffers()))
+    assert torch.allclose(quiet, model(inputs))
+    assert not all(map(torch.equal, before, model.buffers()))
 
 
 @pytest.mark.parametrize("size", [(90, 61), (20, 47), (32, 32)])

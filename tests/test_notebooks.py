@@ -73,12 +73,14 @@ def test_a_label_corrected_without_changing_the_count_is_used(run_all, manifest)
         used.append(set(Run(task, "odst+").feedback(0).ood))
         assert relevant not in used[-1]
         labeller.undo()
-    assert len(used[0]) == len(used[1]) and len(used[0] ^ used[1]) == 2
+    assert len(used[0]) == len(used[1])
+    assert len(used[0] ^ used[1]) == 2
 
 
 def test_an_audit_is_answered_in_two_sittings_on_a_task_with_no_truth(run_all, tmp_path):
     manifest, settings = task_without_truth(tmp_path), {"rounds": 1, "steps": 40}
-    assert "Confirm a page above" in (shown := run_all(11, manifest, settings)) and "The audit has 0 of" in shown
+    assert "Confirm a page above" in (shown := run_all(11, manifest, settings))
+    assert "The audit has 0 of" in shown
     run = Run(odstkit.load_task(manifest, **settings), purity=0.9)
     folders, auditor = set(run.path.parent.iterdir()), widgets.Auditor(run, page_size=10)
     auditor.confirm()
@@ -128,4 +130,5 @@ def test_the_notebook_whose_method_is_edited_asserts_nothing():
 def test_a_mistake_shows_as_its_message_with_a_remedy_in_python(run_all):
     with pytest.raises(CellExecutionError) as caught:
         run_all(3, settings={"lr": 1e6})
-    assert "say with `lr=0.05`" in caught.value.traceback and "odstkit/training" not in caught.value.traceback
+    assert "say with `lr=0.05`" in caught.value.traceback
+    assert "odstkit/training" not in caught.value.traceback

@@ -37,7 +37,8 @@ def terms_for(trainer, step, logits, detected):
 def test_a_one_vs_all_head_is_a_softmax_over_each_pair():
     head, features = open_set.OneVsAll(5, 3), torch.randn(4, 5)
     pairs = F.linear(features, head.weight).view(4, 2, 3).softmax(dim=1)
-    assert head.bias is None and torch.allclose(head(features).sigmoid(), pairs[:, 1], atol=1e-6)
+    assert head.bias is None
+    assert torch.allclose(head(features).sigmoid(), pairs[:, 1], atol=1e-6)
 
 
 def test_the_shared_losses_by_hand():
@@ -55,7 +56,9 @@ def test_the_shared_losses_by_hand():
 def test_iomatchs_targets_are_distributions(seed):
     closed, detected = 9 * torch.randn(2, 6, 4, generator=torch.Generator().manual_seed(seed))
     targets = open_targets(closed.softmax(1), detected)
-    assert targets.shape == (6, 5) and targets.min() >= 0 and torch.allclose(targets.sum(1), tensor(1.0))
+    assert targets.shape == (6, 5)
+    assert targets.min() >= 0
+    assert torch.allclose(targets.sum(1), tensor(1.0))
 
 
 def test_iomatchs_loss_by_hand(task):
@@ -104,7 +107,8 @@ def test_ssbs_detector_waits_and_no_weights_from_before_it_are_kept(task):
     for step in range(1, 7):
         trainer.step(step)
         moved.append(not torch.equal(before, trainer.model.detector[1].weight))
-    assert moved == [False] * 3 + [True] * 3 and trainer.recipe.keep_from == 0.6
+    assert moved == [False] * 3 + [True] * 3
+    assert trainer.recipe.keep_from == 0.6
 
 
 def test_openmatch_pseudo_labels_only_its_inliers_and_survives_having_none(task):
@@ -168,4 +172,5 @@ def test_cafa_takes_input_gradients_of_a_bounded_number_of_images_at_once(monkey
     whole = sharing.prediction_shift(model, inputs)
     monkeypatch.setattr(sharing, "VALUES_AT_ONCE", 80)
     model.register_forward_hook(lambda _, given, __: sizes.append(len(given[0])))
-    assert torch.allclose(sharing.prediction_shift(model, inputs), whole, atol=1e-6) and max(sizes) == 20
+    assert torch.allclose(sharing.prediction_shift(model, inputs), whole, atol=1e-6)
+    assert max(sizes) == 20

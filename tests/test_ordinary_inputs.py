@@ -65,7 +65,8 @@ def test_split_folders_become_the_sets(source):
             archive.write(file)
     task = odstkit.load_task(labelled=source, pool="pool", **SMALL)
     splits = [{id.split("/")[-3] for id in task.sets[role].ids} for role in ("labelled", "validation", "test")]
-    assert task.classes == ("cat", "dog") and splits == [{"Train"}, {"valid"}, {"test"}]
+    assert task.classes == ("cat", "dog")
+    assert splits == [{"Train"}, {"valid"}, {"test"}]
 
 
 def test_a_train_beside_a_truck_is_a_class():
@@ -129,7 +130,8 @@ def test_a_16_bit_png_keeps_its_transparency():
 def test_a_table_says_which_column_it_used_and_takes_another(capsys):
     save("a.jpg")
     Path("t.csv").write_text("file,Class,family,species\na.jpg,Aves,Corvidae,jay\n")
-    assert labels_of("t.csv") == {"a.jpg": "jay"} and "'species', and not 'Class'" in capsys.readouterr().out
+    assert labels_of("t.csv") == {"a.jpg": "jay"}
+    assert "'species', and not 'Class'" in capsys.readouterr().out
     assert labels_of("t.csv#label=family") == {"a.jpg": "Corvidae"}
     with pytest.raises(OdstError, match="Did you mean 'family'"):
         labels_of("t.csv#label=famly")
@@ -174,7 +176,8 @@ def test_a_jpeg_with_a_trailer_is_whole_and_a_truncated_one_is_not():
     Path("set/cut.jpg").write_bytes(content[: len(content) // 2])
     Path("set/plain.jpg").write_bytes(content)
     images = odstkit.read_images("set")
-    assert images.ids == ["panorama.jpg", "plain.jpg"] and np.array_equal(images[0], images[1])
+    assert images.ids == ["panorama.jpg", "plain.jpg"]
+    assert np.array_equal(images[0], images[1])
 
 
 def test_a_hard_link_in_a_tar_is_read():
@@ -183,7 +186,8 @@ def test_a_hard_link_in_a_tar_is_read():
     with tarfile.open("set.tar.gz", "w:gz") as archive:
         archive.add("set")
     images = odstkit.read_images("set.tar.gz")
-    assert images.labels.tolist() == [0, 1, 1] and np.array_equal(images[0], images[2])
+    assert images.labels.tolist() == [0, 1, 1]
+    assert np.array_equal(images[0], images[2])
 
 
 @pytest.mark.parametrize("role", ["test", "validation"])

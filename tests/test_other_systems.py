@@ -17,9 +17,11 @@ from helpers import answer
 from imitations import windows_files
 
 import odstkit
-from odstkit import files, processes, widgets
-from odstkit.keyed import KeyedStore
+from odstkit import widgets
+from odstkit.compute import processes
 from odstkit.labels.link import Link
+from odstkit.storage import files
+from odstkit.storage.keyed import KeyedStore
 from odstkit.training.log import Log
 
 
@@ -38,7 +40,8 @@ def test_a_whole_project_moves_no_file_that_it_has_open(refused, empty_cache, st
     answer(run, run.select(0).index[:2], "ood")
     for _ in range(2):
         odstkit.export(odstkit.resume(run, rounds=1) if _ else run, "found")
-    assert len(odstkit.predict(run, "roll", "predicted.csv")) == 300 and Path("found/selection.csv").exists()
+    assert len(odstkit.predict(run, "roll", "predicted.csv")) == 300
+    assert Path("found/selection.csv").exists()
     assert not refused
 
 
@@ -48,7 +51,9 @@ def test_a_folder_takes_the_place_of_an_empty_one_and_leaves_a_full_one(refused)
         with files.atomic(Path("made")) as draft:
             draft.mkdir()
             (draft / "file").write_text(content)
-    assert Path("made/file").read_text() == "first" and not refused and len(list(Path().iterdir())) == 1
+    assert Path("made/file").read_text() == "first"
+    assert not refused
+    assert len(list(Path().iterdir())) == 1
 
 
 def test_a_file_is_replaced_once_its_reader_lets_go(refused, monkeypatch):
@@ -59,7 +64,8 @@ def test_a_file_is_replaced_once_its_reader_lets_go(refused, monkeypatch):
         monkeypatch.setattr(files, "PAUSES", (0.05,) * 100)
         threading.Timer(0.1, reader.close).start()
         files.write_json(path, 3)
-    assert files.read_json(path) == 3 and [each.name for each in Path().iterdir()] == ["run.json"]
+    assert files.read_json(path) == 3
+    assert [each.name for each in Path().iterdir()] == ["run.json"]
 
 
 def test_training_goes_on_while_a_viewer_holds_its_log(refused):
@@ -70,16 +76,20 @@ def test_training_goes_on_while_a_viewer_holds_its_log(refused):
         log.close_interval(1)
     log.add({"labelled": torch.tensor(0.5)}, 8)
     log.close_interval(2)
-    assert refused and [row["loss"] for row in json.loads(path.read_text())["rows"]] == [1, 0.5]
+    assert refused
+    assert [row["loss"] for row in json.loads(path.read_text())["rows"]] == [1, 0.5]
 
 
 def test_trimming_a_store_that_is_in_use_loses_nothing(refused):
     store, keys = KeyedStore(Path("store").absolute()), np.array([1, 2], np.uint64)
     store.add(keys, [b"kept", b"trimmed"])
     in_use = store.snapshot()
-    assert store.keep_only(keys[:1]) and refused and store.snapshot().has(keys).all()
+    assert store.keep_only(keys[:1])
+    assert refused
+    assert store.snapshot().has(keys).all()
     del in_use
-    assert store.keep_only(keys[:1]) and list(store.snapshot().read(keys)) == [b"kept", None]
+    assert store.keep_only(keys[:1])
+    assert list(store.snapshot().read(keys)) == [b"kept", None]
 
 
 def test_a_label_store_may_lie_on_another_drive(monkeypatch):
@@ -116,9 +126,10 @@ def test_the_monitor_answers_the_browser_where_a_threads_news_is_dropped(run, mo
     assert not shown
     monitor._panel._handle_custom_msg({"command": "poll"}, [])
     monitor.close()
-    assert (
-        shown["state"] == "finished" and shown["polls"] == 1 and "Round 2" in shown["text"] and shown["figure"]["data"]
-    )
+    assert shown["state"] == "finished"
+    assert shown["polls"] == 1
+    assert "Round 2" in shown["text"]
+    assert shown["figure"]["data"]
 
 
 WITHOUT_FLOCK = """

@@ -21,7 +21,7 @@ from odstkit import OdstError, Run
 from odstkit.cli import main
 from odstkit.embeddings import Embedder
 from odstkit.figures.report import _after_audit
-from odstkit.runs.labels import Label
+from odstkit.labels import Label
 
 QUICK = {"steps": 60, "rounds": 1, "lr": 0.03, "precision": "float32"}
 
@@ -37,11 +37,15 @@ def own(photos, backbone):
 
 def test_one_command_from_folders_to_a_report(own):
     row, page = own.metrics.iloc[own.best], (own.path / "report.html").read_text()
-    assert row["rule"] == "purity" and row[["test_accuracy", "fpr95", "precision"]].isna().all()
-    assert "broken.jpg" in page and "purity rule" in page and ">nan" not in page
+    assert row["rule"] == "purity"
+    assert row[["test_accuracy", "fpr95", "precision"]].isna().all()
+    assert "broken.jpg" in page
+    assert "purity rule" in page
+    assert ">nan" not in page
     chosen = pd.read_csv(own.path / "selection.csv")
     wanted = [{"0": "red", "1": "'=green", "2": "blue"}.get(id[5]) for id in chosen["id"]]
-    assert len(chosen) > 20 and np.mean(chosen["label"] == wanted) > 0.8
+    assert len(chosen) > 20
+    assert np.mean(chosen["label"] == wanted) > 0.8
 
 
 def test_predict_can_keep_95_percent_of_validation_images(own):
@@ -49,7 +53,8 @@ def test_predict_can_keep_95_percent_of_validation_images(own):
     table = pd.read_csv("new/roll.csv")
     assert list(table) == ["id", "label", "confidence", "accepted", "score"]
     assert len(table) == 300
-    assert table["accepted"][table["id"].str[5] == "3"].mean() < 0.3 and Path("new/roll.skipped.csv").exists()
+    assert table["accepted"][table["id"].str[5] == "3"].mean() < 0.3
+    assert Path("new/roll.skipped.csv").exists()
     known = odstkit.predict(own, "birds", accept="recall").set_index("id").loc[own.task.validation.ids]
     assert known["accepted"].all()
     curve = own.acceptance(own.best).curve
@@ -82,7 +87,8 @@ print(json.dumps([[p.argmax().item(), p.max().item(), a.item()] for p, a in map(
         *json.loads(subprocess.check_output([sys.executable, "-c", program])), strict=True
     )
     classes = json.loads(Path("out/export.json").read_text())["classes"]
-    assert [classes[k] for k in label] == wanted["label"].tolist() and list(accepted) == wanted["accepted"].tolist()
+    assert [classes[k] for k in label] == wanted["label"].tolist()
+    assert list(accepted) == wanted["accepted"].tolist()
     assert confidence == pytest.approx(wanted["confidence"].tolist(), abs=0.01)
 
 
@@ -94,8 +100,10 @@ def test_a_rejection_filters_the_next_export_which_spares_other_files(run, no_mo
     assert np.array_equal(Image.open(out / first["file"]), run.task.pool[row])
     run.labels.add([Label(int(run.task.pool.hashes_at([row])[0]), first["id"], "review", "ood")])
     table = pd.read_csv(odstkit.export(run, "out") / "selection.csv")
-    assert first["id"] not in set(table["id"]) and len(table) == len(run.select(run.best)) - 1
-    assert len(list(out.glob("images/*/*"))) == len(table) + 1 and (out / first["file"]).with_name("mine.txt").exists()
+    assert first["id"] not in set(table["id"])
+    assert len(table) == len(run.select(run.best)) - 1
+    assert len(list(out.glob("images/*/*"))) == len(table) + 1
+    assert (out / first["file"]).with_name("mine.txt").exists()
     with pytest.raises(OdstError, match="inside the export"):
         odstkit.export(run, (out / first["file"]).parent)
 
@@ -116,7 +124,8 @@ def test_no_name_makes_export_write_outside_its_folder(no_model, tmp_path):
     before = set(tmp_path.parent.rglob("x*.png"))
     out = odstkit.export(run, "a/b/c/out")
     written = set(tmp_path.parent.rglob("x*.png")) - before
-    assert len(written) == len(run.select(0)) > 5 and all(path.parent.parent == out / "images" for path in written)
+    assert len(written) == len(run.select(0)) > 5
+    assert all(path.parent.parent == out / "images" for path in written)
 
 
 def test_embedding_happens_once_and_resumes(photos, backbone, empty_cache, monkeypatch):
@@ -153,7 +162,9 @@ def test_a_single_class_works_under_the_purity_rule_only(photos, backbone):
     task = odstkit.load_task(labelled=photos / "birds" / "red", pool=photos / "roll", model=backbone, **QUICK)
     run = odstkit.run(task)
     found = task.pool.ids_at(run.select(run.best).index)
-    assert run.classes == ("red",) and len(found) >= 8 and np.mean([id[5] == "0" for id in found]) > 0.8
+    assert run.classes == ("red",)
+    assert len(found) >= 8
+    assert np.mean([id[5] == "0" for id in found]) > 0.8
     assert odstkit.predict(run, photos / "birds" / "blue")["accepted"].mean() < 0.2
     with pytest.raises(OdstError, match=r"paper's rule needs at least two classes.*purity=0\.9"):
         Run(task, purity=None, out="other")
@@ -165,8 +176,12 @@ def test_the_report_can_be_read_alone(own):
     Auditor(own, size=5).confirm()
     page = (own.path / "report.html").read_text()
     assert f"The pool is from {Path('roll').absolute()}. Begun on {date.today()}" in page
-    assert "<td></td>" not in page.split("<h2>Rounds")[1].split("</table>")[0] and "FPR95" not in page
-    assert "follows 3 saved answers" in page and "Confirmed by answers" in page
+    assert "<td></td>" not in page.split("<h2>Rounds")[1].split("</table>")[0]
+    assert "FPR95" not in page
+    assert "follows 3 saved answers" in page
+    assert "Confirmed by answers" in page
     assert "Thresholds are the chance that an image there is right" in page
-    assert "confirmed</figure>" in page and "udit the selection" not in page and "<h2>Audit" in page
+    assert "confirmed</figure>" in page
+    assert "udit the selection" not in page
+    assert "<h2>Audit" in page
     assert _after_audit("It is unsure. Audit the selection, or label.") == "It is unsure. Go by the audit above."

@@ -66,7 +66,8 @@ def usual(task, tmp_path_factory):
 def test_a_part_changes_the_result_and_survives_interruptions(task, usual, method, monkeypatch):
     whole = Run(task, method, out="whole", **SHORT).fit()
     assert not np.array_equal(whole.score(1).logits, usual.score(1).logits)
-    assert whole.metrics["test_accuracy"].min() > 0.8 and whole.metrics["selected"].min() > 0
+    assert whole.metrics["test_accuracy"].min() > 0.8
+    assert whole.metrics["selected"].min() > 0
 
     def interrupt(name, row, model):
         if row["step"] == 11 and name not in interrupted:
@@ -78,22 +79,26 @@ def test_a_part_changes_the_result_and_survives_interruptions(task, usual, metho
     while not (broken := Run(task, method, out="broken", **SHORT)).finished:
         with suppress(KeyboardInterrupt):
             broken.fit(interrupt)
-    assert "broken/round-1" in interrupted and same_weights(whole.train(1), broken.train(1))
+    assert "broken/round-1" in interrupted
+    assert same_weights(whole.train(1), broken.train(1))
     assert (whole.path / "metrics.csv").read_text() == (broken.path / "metrics.csv").read_text()
 
     monkeypatch.setattr(user_methods, "GIVEN", {})  # As in another process, which lacks the user's code.
     opened = Run.open("broken")
     assert method.__name__ in odstkit.report(opened).read_text()
-    assert len(SelectionGallery(opened).page) and ThresholdExplorer(opened).outcome.selected.any()
+    assert len(SelectionGallery(opened).page)
+    assert ThresholdExplorer(opened).outcome.selected.any()
 
 
 def test_a_rule_has_settings_is_compared_and_gives_way_to_people(task):
     table = odstkit.compare(task, ["odst", TopOverall], seeds=1, sweep={"TopOverall.count": [20, 60]}, **SHORT)
-    assert table["selected"].tolist()[1:] == [20, 60] and table["rule"].tolist() == ["quota", "own", "own"]
+    assert table["selected"].tolist()[1:] == [20, 60]
+    assert table["rule"].tolist() == ["quota", "own", "own"]
     run = Run(task, TopOverall, **SHORT)
     best = np.argmax(run.score(0).top()[1])
     answer(run, [best], "ood")
-    assert len(run.select(0)) == 49 and best not in run.select(0).index
+    assert len(run.select(0)) == 49
+    assert best not in run.select(0).index
 
 
 def test_a_rule_can_narrow_the_standard_one_and_a_wrong_one_is_named(task, usual):
@@ -137,7 +142,8 @@ def test_a_network_and_an_ood_score_go_into_the_standalone_model(task):
     run = Run(task, Both, rounds=0).fit()
     model = torch.export.load(odstkit.export(run, "out") / "model.pt2").module()
     accepted = [model(torch.tensor(task.pool[row]).permute(2, 0, 1))[1].item() for row in range(580, 720)]
-    assert accepted == odstkit.predict(run, task.pool)["accepted"][580:].tolist() and 0 < sum(accepted) < 140
+    assert accepted == odstkit.predict(run, task.pool)["accepted"][580:].tolist()
+    assert 0 < sum(accepted) < 140
 
 
 def test_a_compared_method_takes_a_network_and_keeps_the_settings_addressed_to_it(task):
@@ -146,7 +152,8 @@ def test_a_compared_method_takes_a_network_and_keeps_the_settings_addressed_to_i
             return nn.Sequential(nn.Flatten(), nn.Linear(np.prod(shape), outputs))
 
     run = Run(task, Linear, **{"fixmatch.threshold": 0.7, "Linear.steps": 10}).fit()
-    assert run.recipe.options["threshold"] == 0.7 and run.metrics["test_accuracy"][0] > 0.8
+    assert run.recipe.options["threshold"] == 0.7
+    assert run.metrics["test_accuracy"][0] > 0.8
     assert torch.equal(run.train().head.weight, torch.eye(3))
 
 
@@ -163,7 +170,8 @@ def test_an_edited_part_is_refused_its_old_folder(task):
 def test_the_algorithm_needs_no_folder_and_gives_what_a_run_does(task, usual, tmp_path):
     rounds = list(self_train(Steps(Models(task, odstkit.Odst(usual.recipe)))))
     assert [each.selection.index.tolist() for each in rounds] == [usual.select(n).index.tolist() for n in (0, 1)]
-    assert same_weights(rounds[1].teacher.models[0], usual.train(1)) and not list(tmp_path.iterdir())
+    assert same_weights(rounds[1].teacher.models[0], usual.train(1))
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(("settings", "models"), [({}, 1), ({"purity": 0.8}, 3)], ids=["quota", "purity"])
@@ -198,7 +206,8 @@ def test_a_methods_own_names_do_not_clash_with_the_replaceable_parts(task):
             return {"labelled": self.criterion(model(batch["known"].strong), batch["known"].labels)}
 
     run = Run(task, Smooth).fit()
-    assert run.score(0).logits.std(axis=1).mean() < 0.2 and not run.steps.procedure.ood_threshold
+    assert run.score(0).logits.std(axis=1).mean() < 0.2
+    assert not run.steps.procedure.ood_threshold
 
 
 @pytest.mark.parametrize("value", ["5", True])

@@ -20,7 +20,7 @@ from odstkit.labels.feedback import Feedback
 from odstkit.methods.negatives import without_classes
 from odstkit.methods.nsst import NoisyStudent
 from odstkit.methods.purity import Background
-from odstkit.notices import notices
+from odstkit.runs.notices import notices
 
 pytestmark = pytest.mark.usefixtures("no_model")
 
@@ -51,7 +51,8 @@ def test_two_projects_with_the_same_folder_and_class_names_share_no_answers(star
     first = start("first/train", out="runs/first")
     answer(first, rows_of(first, 2), "ood")
     second = start("second/train", out="runs/second")
-    assert not len(second.feedback(0)) and np.isin(rows_of(second, 2), second.select(0).index).sum() >= 10
+    assert not len(second.feedback(0))
+    assert np.isin(rows_of(second, 2), second.select(0).index).sum() >= 10
     answer(second, rows_of(second, 0)[:5], "ood")
     assert [len(said(Run.open(run.path))) for run in (first, second)] == [20, 5]
 
@@ -64,7 +65,9 @@ def test_a_rejection_says_nothing_of_a_class_that_is_added_later(start):
     after = start(out="runs/after")
     assert {verdict.rejected for verdict in said(after).verdicts.values()} == {frozenset({"red", "=green"})}
     found = [name for row, name in exported(after).items() if row in blue]
-    assert len(found) >= 10 and set(found) == {"blue"} and set(blue) <= set(said(before).rejected)
+    assert len(found) >= 10
+    assert set(found) == {"blue"}
+    assert set(blue) <= set(said(before).rejected)
 
 
 def test_answers_follow_a_renamed_folder_and_renamed_or_swapped_classes(start):
@@ -92,7 +95,8 @@ def test_answers_of_a_project_with_new_labelled_images_are_pointed_to_and_can_be
     write_classes("better", {"red": 0, "=green": 1, "blue": 2}, 3000)
     run = start("better")
     [notice] = notices(run)
-    assert not len(said(run)) and main(shlex.split(notice.split("`")[1])[1:]) == 0
+    assert not len(said(run))
+    assert main(shlex.split(notice.split("`")[1])[1:]) == 0
     assert said(run).rejected.tolist() == [0, 1]
 
 
@@ -105,7 +109,8 @@ def test_a_lost_store_is_an_error_with_a_way_on(start, loss, capsys):
     for command in (["export", "--out", "out"], ["resume", "--rounds", "2"], ["report"], ["labels"]):
         assert main([command[0], str(run.path), *command[1:]]) == 1
         assert "--recover" in capsys.readouterr().err
-    assert main(["labels", str(run.path), "--recover"]) == 0 and exported(run) == wanted
+    assert main(["labels", str(run.path), "--recover"]) == 0
+    assert exported(run) == wanted
 
 
 @pytest.mark.parametrize(("format", "release"), [(1, "release_0_1"), (2, "release_0_2")])
@@ -132,7 +137,8 @@ def test_imported_relevant_images_are_confirmed_or_offered_for_their_class(start
     assert main(["labels", str(run.path), "--import", "a.csv"]) == 0
     if labelled == "birds":
         review = widgets.Review(run, page_size=5)
-        assert set(review.page) == set(rows) and not len(said(run).confirmed[0])
+        assert set(review.page) == set(rows)
+        assert not len(said(run).confirmed[0])
         review.confirm({row: {"answer": "relevant", "name": "red"} for row in rows})
     assert [exported(run).get(row) for row in rows] == ["red"] * 5
 
@@ -143,7 +149,8 @@ def test_a_class_given_in_the_labeller_teaches_and_is_exported(run):
     labeller.confirm({row: {"answer": "relevant", "name": "blue"}})
     assert exported(run)[row] == "blue"
     data = training_set(odstkit.resume(run, rounds=3), 3)
-    assert data.labels[len(run.task.labelled) :].tolist() == [2] and len(data.excluded) == 29
+    assert data.labels[len(run.task.labelled) :].tolist() == [2]
+    assert len(data.excluded) == 29
 
 
 def test_an_unmarked_tile_never_overrides_a_flag(run):
@@ -151,10 +158,13 @@ def test_an_unmarked_tile_never_overrides_a_flag(run):
     row = np.intersect1d(review.page, gallery._pager.ranked.rows)[0]
     gallery.flag([row])
     review.confirm()
-    assert row not in exported(run) and row not in review.feedback.confirmed[0] and gallery.flagged.tolist() == [row]
+    assert row not in exported(run)
+    assert row not in review.feedback.confirmed[0]
+    assert gallery.flagged.tolist() == [row]
 
     answer(run, [row], "relevant", "blue")  # A person's later word does.
-    assert exported(run)[row] == "blue" and not len(gallery.flagged)
+    assert exported(run)[row] == "blue"
+    assert not len(gallery.flagged)
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -173,7 +183,9 @@ def test_known_negatives_from_outside_the_pool_teach_or_are_named(start):
         start(out=name, rounds=1, **more) for name, more in [("without", {}), ("given", {"ood_validation": "blue"})]
     )
     scores = [odstkit.predict(run, "blue")["score"].mean() for run in (without, given)]
-    assert len(training_set(given, 1).excluded) == 16 and scores[1] < scores[0] and not notices(given)
+    assert len(training_set(given, 1).excluded) == 16
+    assert scores[1] < scores[0]
+    assert not notices(given)
     assert "16 images of --ood-validation are not used" in notices(start(out="unused", ood_validation="blue"))[0]
     assert "--ood-test are not used" in notices(start(out="untested", ood_test="blue"))[0]
 
@@ -192,7 +204,8 @@ def test_rejected_images_are_in_every_batch_however_large_the_pool(task, method,
 
     monkeypatch.setattr(student, "loss", watched)
     run.score(1)  # Under the purity rule, the models that rank the pool are the two folds'.
-    assert len(drawn) == (40 if purity else 20) and min(drawn) >= 1
+    assert len(drawn) == (40 if purity else 20)
+    assert min(drawn) >= 1
 
 
 def test_the_target_of_a_known_negative_by_hand():

@@ -36,12 +36,14 @@ def test_no_image_is_scored_by_a_model_that_trained_on_it(task, backbone, empty_
     model = {"model": backbone, "neighbours": 0, "lr": 0.03} if frozen else {}
     run = Run(task, purity=0.8, rounds=1, review=20, steps=30, **model).fit()
     folds = run.steps.models.folds
-    assert len(seen) == (5 if frozen else 2) and len(folds.known) == (78 if frozen else 60)
+    assert len(seen) == (5 if frozen else 2)
+    assert len(folds.known) == (78 if frozen else 60)
     for number in range(len(seen)):
         model, pool = run.steps.model(1, number + 1), folds.pool_rows(number + 1)
         known = np.flatnonzero(folds.of("known", np.arange(len(folds.known))) == number + 1)
         held_out = {*task.pool.hashes_at(pool).tolist(), *folds.known.hashes_at(known).tolist()}
-        assert seen[f"fold-{number + 1}"].isdisjoint(held_out) and len(seen[f"fold-{number + 1}"]) > 300
+        assert seen[f"fold-{number + 1}"].isdisjoint(held_out)
+        assert len(seen[f"fold-{number + 1}"]) > 300
         logits = model(model.prepare(run.steps.models.inputs.pool[pool])).detach()
         assert run.score(1).logits[pool] == pytest.approx(logits.numpy(), abs=1e-4)
 
@@ -49,8 +51,11 @@ def test_no_image_is_scored_by_a_model_that_trained_on_it(task, backbone, empty_
 def test_the_rule_meets_its_target_and_names_itself(tmp_path):
     run = odstkit.run(tiny_task(tmp_path, validation=200, relevant=600), purity=0.9, rounds=1)
     row = run.metrics.iloc[run.best]
-    assert row["precision"] > 0.85 and row["recall"] > 0.25 and 450 < row["estimated_relevant"] < 750
-    assert row["rule"] == "purity" and "purity rule, target 0.9" in (run.path / "report.html").read_text()
+    assert row["precision"] > 0.85
+    assert row["recall"] > 0.25
+    assert 450 < row["estimated_relevant"] < 750
+    assert row["rule"] == "purity"
+    assert "purity rule, target 0.9" in (run.path / "report.html").read_text()
 
 
 def test_a_quota_beyond_the_pools_supply_is_warned_of(task, finished):
@@ -75,7 +80,9 @@ def test_the_purity_of_such_a_method_is_judged_by_models_that_have_seen_them(tas
 
 def test_too_little_validation_data_gives_no_estimate_and_no_selection(task):
     run = odstkit.run(replace(task, validation=task.validation.subset(np.arange(9))), purity=0.9, rounds=0)
-    assert run.estimate().relevant is None and "too few" in run.estimate().warnings[0] and not len(run.select(0))
+    assert run.estimate().relevant is None
+    assert "too few" in run.estimate().warnings[0]
+    assert not len(run.select(0))
 
 
 def test_neighbours_agree_with_scikit_learn(task, backbone):

@@ -53,7 +53,8 @@ def test_archives_of_class_folders(name, wrapper):
     members = {"cat/1.png": PNG[0], "dög/1.png": PNG[1], "dög/bad.png": b"x", "cat/._1.png": b"x", ".DS_Store": b"x"}
     images = odstkit.read_images(archive(name, {wrapper + k: v for k, v in members.items()} | {"__MACOSX/a.png": b"x"}))
     assert named(images) == {f"{wrapper}cat/1.png": "cat", f"{wrapper}dög/1.png": "dög"}
-    assert np.array_equal(list(images), STACK[:2]) and [path for path, _ in images.skipped] == [f"{wrapper}dög/bad.png"]
+    assert np.array_equal(list(images), STACK[:2])
+    assert [path for path, _ in images.skipped] == [f"{wrapper}dög/bad.png"]
 
 
 def test_webdataset_members_pair_by_key_across_dots_distance_and_shards():
@@ -64,7 +65,9 @@ def test_webdataset_members_pair_by_key_across_dots_distance_and_shards():
         images = odstkit.read_images(source)
         wanted = {"0.tar/v1.0/a.v2.jpg": "10", "0.tar/v1.0/a.v3.jpg": "2", "0.tar/b.left.png": "10"}
         assert named(images) == wanted | {"1.tar/b.left.png": None}
-        assert np.array_equal(list(images), STACK) and not images.skipped and images.classes == ("2", "10")
+        assert np.array_equal(list(images), STACK)
+        assert not images.skipped
+        assert images.classes == ("2", "10")
 
 
 def test_a_cut_off_or_broken_shard_is_reported_and_the_rest_is_read():
@@ -72,7 +75,8 @@ def test_a_cut_off_or_broken_shard_is_reported_and_the_rest_is_read():
     Path("shards/0.tar").write_bytes(whole[:9500])
     Path("shards/1.zip").write_bytes(b"not a zip")
     images = odstkit.read_images("shards")
-    assert images.ids == ["0.tar/0.png", "0.tar/1.png"] and {"0.tar/2.png", "1.zip"} <= dict(images.skipped).keys()
+    assert images.ids == ["0.tar/0.png", "0.tar/1.png"]
+    assert {"0.tar/2.png", "1.zip"} <= dict(images.skipped).keys()
     with pytest.raises(OdstError, match="Cannot read the archive"):
         odstkit.read_images("shards/1.zip")
 
@@ -101,8 +105,10 @@ def test_parquet_rows_with_paths_and_without_labels():
     Path("beside.png").write_bytes(PNG[1])
     cells = [{"bytes": PNG[0], "path": None}, *({"bytes": None, "path": path} for path in ("beside.png", "gone.png"))]
     images = odstkit.read_images(parquet("a.parquet", [*cells, None, cells[0]], [1, -1, 0, 0, 0], ["zebra", "ant"]))
-    assert named(images) == {"0": "ant", "1": None, "4": "zebra"} and images.classes == ("zebra", "ant")
-    assert np.array_equal(list(images), STACK[[0, 1, 0]]) and "gone.png is missing" in dict(images.skipped)["2"]
+    assert named(images) == {"0": "ant", "1": None, "4": "zebra"}
+    assert images.classes == ("zebra", "ant")
+    assert np.array_equal(list(images), STACK[[0, 1, 0]])
+    assert "gone.png is missing" in dict(images.skipped)["2"]
 
 
 @pytest.mark.parametrize(
@@ -164,7 +170,8 @@ def test_python_objects():
         [{"img": Image.fromarray(image), "label": label} for image, label in zip(STACK, labels, strict=True)],
     ]:
         images = odstkit.read_images(source)
-        assert np.array_equal(list(images), STACK) and images.labels.tolist() == [0, 0, 1, 1]
+        assert np.array_equal(list(images), STACK)
+        assert images.labels.tolist() == [0, 0, 1, 1]
         assert images.classes in (("cat", "dog"), ("0", "1"))
     with pytest.raises(OdstError, match="4 images, but the labels"):
         odstkit.read_images((STACK, [0, 1]))
@@ -195,9 +202,11 @@ def test_cifar_in_each_of_its_forms(dataset, form):
         cells, path = [{"bytes": png, "path": "x"} for png in PNG[:count]], f"root/{dataset}/{split}-00000.parquet"
         parquet(path, cells, [1, 0, 1, 1][:count], ["plane", "car"], "img", "fine_label")
     train, test = (read_cifar(Path("root"), Framing(), split, dataset=dataset) for split in ("train", "test"))
-    assert np.array_equal(train.take(np.arange(4)), STACK) and train.labels[:4].tolist() == [1, 0, 1, 1]
+    assert np.array_equal(train.take(np.arange(4)), STACK)
+    assert train.labels[:4].tolist() == [1, 0, 1, 1]
     assert (len(train), len(test)) == (20 if (dataset, form == "parquet") == ("cifar10", False) else 4, 1)
-    assert train.classes == ("plane", "car") and len(set(train.ids)) == len(train)
+    assert train.classes == ("plane", "car")
+    assert len(set(train.ids)) == len(train)
 
 
 def test_data_files_never_run_code():

@@ -101,8 +101,10 @@ def test_bad_files_are_skipped_with_a_reason():
     for _ in range(2):
         images = odstkit.read_images("source")
         reasons = dict(images.skipped)
-        assert images.ids == ["good.jpg"] and reasons.keys() == {*bad, "gone.jpg", "program.png"}
-        assert "truncated" in reasons["cut.jpg"] and "empty" in reasons["empty.jpg"]
+        assert images.ids == ["good.jpg"]
+        assert reasons.keys() == {*bad, "gone.jpg", "program.png"}
+        assert "truncated" in reasons["cut.jpg"]
+        assert "empty" in reasons["empty.jpg"]
     assert before == {path: path.lstat().st_mtime_ns for path in Path("source").iterdir()}
 
 
@@ -157,13 +159,15 @@ def test_exif_orientation_is_undone_before_resizing_and_in_galleries(orientation
     found = only(encoded(stored, "JPEG", exif=exif, quality=95), "a.jpg")
     assert np.abs(found.astype(int) - upright.crop((150, 0, 750, 600)).resize((32, 32))).mean() < 3
     images = odstkit.read_images("source")
-    assert decode(tiles(images, np.arange(1))[0]).size == (128, 85) and decode(picture(images, 0)[0]).size == (900, 600)
+    assert decode(tiles(images, np.arange(1))[0]).size == (128, 85)
+    assert decode(picture(images, 0)[0]).size == (900, 600)
 
 
 def test_names_compare_in_nfc_and_survive_bytes_that_are_no_text():
     write(unicodedata.normalize("NFD", "café/é.png")), write("café/b.png"), write(os.fsdecode(b"caf\xc3\xa9/\xff.png"))
     images = odstkit.read_images("source")
-    assert images.counts() == {"café": 3} and "café/é.png" in images.ids
+    assert images.counts() == {"café": 3}
+    assert "café/é.png" in images.ids
     assert all("cannot be opened" not in picture(images, row)[1] for row in range(3))
 
 
@@ -173,8 +177,10 @@ def test_only_new_and_changed_files_are_decoded(decoded):
     write("ccc.png"), write("a.png", encoded(lopsided(99))), Path("source/bb.png").unlink()
     second = odstkit.read_images("source")
     odstkit.read_images("source")
-    assert len(decoded) == 5 and second.ids == ["a.png", "ccc.png"]
-    assert np.array_equal(second[0], lopsided(99)) and np.array_equal(first[0], lopsided(5))
+    assert len(decoded) == 5
+    assert second.ids == ["a.png", "ccc.png"]
+    assert np.array_equal(second[0], lopsided(99))
+    assert np.array_equal(first[0], lopsided(5))
     assert "has changed" in picture(first, 0)[1]
 
 
@@ -187,7 +193,8 @@ def test_interrupted_packing_keeps_its_finished_shards(decoded, monkeypatch):
         odstkit.read_images("source")
     decoded.clear()
     images = odstkit.read_images("source")
-    assert len(decoded) == 4 and all(np.array_equal(images[n], lopsided(5 + n)) for n in range(7))
+    assert len(decoded) == 4
+    assert all(np.array_equal(images[n], lopsided(5 + n)) for n in range(7))
 
 
 def test_the_content_hash_ignores_name_and_size():

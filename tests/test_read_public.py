@@ -33,20 +33,24 @@ def read(root, reader, size=32, **keys):
 )
 def test_a_reader_gives_the_publishers_pixels_and_labels(public, reader, keys, count, label):
     images = read(public, reader, **keys)
-    assert len(images) == len(set(images.ids)) == count and not images.skipped and np.array_equal(images[0], FIRST)
+    assert len(images) == len(set(images.ids)) == count
+    assert not images.skipped
+    assert np.array_equal(images[0], FIRST)
     assert images.labels[0] == -1 if label is None else images.classes[images.labels[0]] == label
     assert not isinstance(next(originals(images, np.arange(1)))[2], Exception)
 
 
 def test_mnist_with_and_without_gzip(public):
     images = read(public, "mnist", 28)
-    assert images.labels.tolist() == [7, 0, 9] and np.array_equal(images[0], FIRST[:28, :28, [0, 0, 0]])
+    assert images.labels.tolist() == [7, 0, 9]
+    assert np.array_equal(images[0], FIRST[:28, :28, [0, 0, 0]])
 
 
 def test_labels_that_count_from_one(public):
     assert read(public, "svhn").labels[:3].tolist() == [0, 9, 8]
     imagenet = read(public, "imagenet32")
-    assert imagenet.labels[[0, -1]].tolist() == [0, 999] and imagenet.ids[-1] == "x/train_data_batch_10/2"
+    assert imagenet.labels[[0, -1]].tolist() == [0, 999]
+    assert imagenet.ids[-1] == "x/train_data_batch_10/2"
 
 
 def test_only_one_exclusion_list_counts_from_one_and_entries_past_the_end_are_ignored(public):

@@ -70,7 +70,8 @@ def test_a_workbook_with_a_cover_sheet_a_title_and_numbers():
 
 def test_absolute_paths_and_a_missing_file():
     found, skipped = read(table(rows=[[str(Path("set/img/a.png").absolute()), "x"], ["img/gone.png", "x"]]))
-    assert found == {"img/a.png": "x"} and skipped == {"img/gone.png": "row 3 of labels.csv: the file is missing"}
+    assert found == {"img/a.png": "x"}
+    assert skipped == {"img/gone.png": "row 3 of labels.csv: the file is missing"}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from release_0_1 import program
 
 import odstkit
 from odstkit import Audit, LabelStore, Run
-from odstkit.runs.labels import Label
+from odstkit.labels import Label
 
 ARCHIVE = Path(__file__).parent / "release_0_1" / "project.tar.xz"
 WRITTEN_AT = "/tmp/odstkit-0.1-project"
@@ -39,24 +39,28 @@ def expected(request, tmp_path, monkeypatch):
 def test_its_runs_open_whole(expected):
     for folder, selection in expected["selections"].items():
         saved, run = pd.read_csv(f"{folder}/metrics.csv"), Run.open(folder)
-        assert run.finished and run.select(run.best).index.tolist() == selection
+        assert run.finished
+        assert run.select(run.best).index.tolist() == selection
         pd.testing.assert_frame_equal(run.metrics[list(saved)], saved, check_dtype=False)
     run = Run.open("runs/birds/odst-0")
     assert (run.task.pool.ids, run.task.validation.ids) == (expected["pool"], expected["validation"])
     assert (len(run.feedback(1).rejected), len(run.feedback(1).flagged), len(run.feedback(0))) == (2, 1, 0)
-    assert str(Audit.draw(run, 5)) == expected["audit"] and "4 of 5" in odstkit.report(run).read_text()
+    assert str(Audit.draw(run, 5)) == expected["audit"]
+    assert "4 of 5" in odstkit.report(run).read_text()
     found = odstkit.predict(run, "roll")
     assert found["label"].tolist() == expected["predictions"]["label"]
     assert found["confidence"].tolist() == pytest.approx(expected["predictions"]["confidence"], abs=1e-3)
 
 
 def test_its_runs_go_on_by_the_same_commands(expected):
-    assert not Run.open("runs/tiny/nsst-0").finished and odstkit.resume("runs/tiny/nsst-0").finished
+    assert not Run.open("runs/tiny/nsst-0").finished
+    assert odstkit.resume("runs/tiny/nsst-0").finished
     before = Run.open("runs/birds/odst-0").metrics
     run = odstkit.run(labelled="birds", pool="roll", rounds=2, **SETTINGS)
     assert run.metrics["selected"][:2].tolist() == before["selected"].tolist()
     rejected = {label[1] for label in expected["labels"] if label[3] in ("ood", "mistake") and label[2] != "random"}
-    assert len(rejected) == 4 and rejected.isdisjoint(run.task.pool.ids_at(run.select(2).index))
+    assert len(rejected) == 4
+    assert rejected.isdisjoint(run.task.pool.ids_at(run.select(2).index))
 
 
 def test_its_label_store_and_table_open_whole(expected):

@@ -24,7 +24,8 @@ def test_each_form_of_self_training_learns_and_fills_its_folder(task, method):
     table, chosen = pd.read_csv(run.path / "metrics.csv"), pd.read_csv(run.path / "selection.csv")
     assert run.path.parts[-3:] == ("runs", "tiny", f"{method}-0")
     assert table["round"].tolist() == ([0] if method in ("plain", "oe") else [0, 1, 2])
-    assert table["best"].sum() == 1 and table["test_accuracy"].min() > 0.9
+    assert table["best"].sum() == 1
+    assert table["test_accuracy"].min() > 0.9
     assert {"ece", "temperature", "fpr95", "fpr95_grey", "auroc", "auroc_grey", "recall", "relevant_share"} < set(table)
     assert list(chosen) == ["id", "label", "confidence", "score"]
     assert chosen["id"].is_unique
@@ -34,13 +35,15 @@ def test_each_form_of_self_training_learns_and_fills_its_folder(task, method):
 
 def test_odst_selects_relevant_images(finished):
     last = finished["odst"].metrics.iloc[-1]
-    assert last["precision"] > 0.9 and last["recall"] > 0.7
+    assert last["precision"] > 0.9
+    assert last["recall"] > 0.7
 
 
 def test_any_step_can_come_first_and_gives_what_fit_gives(task, finished):
     run = Run(task)
     assert np.array_equal(run.targets(1)[np.arange(720)], finished["odst"].targets(1)[np.arange(720)])
-    assert not run.finished and not (run.path / "round-2").exists()
+    assert not run.finished
+    assert not (run.path / "round-2").exists()
     with pytest.raises(OdstError, match="rounds 0 to 2"):
         run.select(3)
 
@@ -53,11 +56,13 @@ def test_hidden_and_test_labels_choose_nothing(task, empty_cache, settings):
     for number, each in enumerate([task, replace(task, truth=random.permutation(task.truth), test=test)]):
         empty_cache()
         runs.append(Run(each, "odst+", out=f"run-{number}", rounds=1, **settings).fit())
-    assert runs[0].best == runs[1].best and runs[1].metrics["test_accuracy"].max() < 0.6
+    assert runs[0].best == runs[1].best
+    assert runs[1].metrics["test_accuracy"].max() < 0.6
     assert (runs[0].path / "selection.csv").read_text() == (runs[1].path / "selection.csv").read_text()
     for round in range(2):
         assert same_weights(runs[0].train(round), runs[1].train(round))
-        assert np.array_equal(runs[0].select(round).index, runs[1].select(round).index) and len(runs[0].select(round))
+        assert np.array_equal(runs[0].select(round).index, runs[1].select(round).index)
+        assert len(runs[0].select(round))
 
 
 def test_a_killed_run_ends_like_an_unbroken_one(manifest, tmp_path, empty_cache):
@@ -91,7 +96,8 @@ def test_a_finished_run_trains_nothing_and_more_rounds_extend_it(task, run, trai
     odstkit.run(task, out=run.path)
     assert trained == []
     longer = odstkit.resume(run.path, rounds=3)
-    assert trained == ["round-3"] and longer.metrics.drop(columns="best")[:3].equals(before)
+    assert trained == ["round-3"]
+    assert longer.metrics.drop(columns="best")[:3].equals(before)
 
 
 def test_compare_shares_base_models_and_reuses_runs(task, trained, empty_cache, tmp_path):
@@ -100,7 +106,8 @@ def test_compare_shares_base_models_and_reuses_runs(task, trained, empty_cache, 
     assert trained == ["round-0", "round-0", "round-1", "round-1"]
     odstkit.compare(task, ["odst"], seeds=2, rounds=1, steps=8)
     each = [Run.open(f"runs/tiny/oe-{seed}").metrics["auroc"][0] for seed in range(2)]
-    assert len(trained) == 4 and each[0] != each[1]
+    assert len(trained) == 4
+    assert each[0] != each[1]
     assert (table["auroc"]["oe"], table["auroc_std"]["oe"]) == pytest.approx((np.mean(each), np.std(each, ddof=1)))
     assert " ± " in (tmp_path / "runs/tiny/compare.html").read_text()
     assert pd.read_csv("runs/tiny/compare.csv")["method"].tolist() == ["odst"]
@@ -129,7 +136,8 @@ def test_two_commands_cannot_write_one_run(task, manifest):
     run = Run(task, out="taken")
     with run.folder.locked():
         second = command("run", manifest, "--out", "taken")
-        assert second.wait() == 1 and "Another process is writing" in second.output
+        assert second.wait() == 1
+        assert "Another process is writing" in second.output
 
 
 def test_a_folder_of_other_files_and_a_newer_format_are_refused(task, run, tmp_path):
@@ -151,7 +159,9 @@ def test_a_run_opens_after_it_moved_and_the_cache_was_cleared(run, empty_cache):
 def test_a_student_trains_when_nothing_passes_the_threshold(task):
     confused = replace(task.validation, labels=np.roll(task.validation.labels, 1))
     run = odstkit.run(replace(task, validation=confused), rounds=1, alpha=0.999, keep_from=1)
-    assert run.metrics["selected"][0] == 0 and run.metrics["precision"].isna()[0] and run.finished
+    assert run.metrics["selected"][0] == 0
+    assert run.metrics["precision"].isna()[0]
+    assert run.finished
 
 
 def test_the_best_round_follows_validation_and_a_fall_can_stop_the_run(task, monkeypatch):
@@ -165,18 +175,18 @@ def test_the_best_round_follows_validation_and_a_fall_can_stop_the_run(task, mon
 
 
 def test_mixed_precision_learns_and_a_resumed_run_keeps_it(task, monkeypatch):
-    monkeypatch.setattr("odstkit.device._fastest_precision", lambda name: "bfloat16")
+    monkeypatch.setattr("odstkit.compute.device._fastest_precision", lambda name: "bfloat16")
     run = Run(task, "oe", precision="auto").fit()
-    monkeypatch.setattr("odstkit.device._fastest_precision", lambda name: "float32")
-    assert (
-        run.metrics["test_accuracy"][0] > 0.9 and Run.open(run.path).steps.models.inputs.device.precision == "bfloat16"
-    )
+    monkeypatch.setattr("odstkit.compute.device._fastest_precision", lambda name: "float32")
+    assert run.metrics["test_accuracy"][0] > 0.9
+    assert Run.open(run.path).steps.models.inputs.device.precision == "bfloat16"
 
 
 def test_a_floor_on_the_targets_temperature_changes_only_the_targets(task):
     paper, floored = Run(task), Run(task, min_target_temperature=30, out="floored")
     rows = paper.select(0).index
-    assert floored.calibrate(0) == paper.calibrate(0) and np.array_equal(floored.select(0).index, rows)
+    assert floored.calibrate(0) == paper.calibrate(0)
+    assert np.array_equal(floored.select(0).index, rows)
     assert floored.targets(0)[rows] == pytest.approx(softmax(paper.score(0).logits[rows] / 30, axis=1), abs=1e-6)
 
 
@@ -187,9 +197,12 @@ def test_a_warm_start_begins_at_the_teachers_weights(task):
 
 def test_the_report_is_self_contained_and_keeps_names_as_text(finished):
     page = (finished["nsst"].path / "report.html").read_text()
-    assert "&lt;b&gt;x&lt;/b&gt;" in page and "<b>x</b>" not in page
-    assert "http" not in page.replace("http-equiv", "").split("base64")[0] and "<script" not in page
-    assert page.count('src="data:') == page.count("src=") > 30 and "Stopped by" in page
+    assert "&lt;b&gt;x&lt;/b&gt;" in page
+    assert "<b>x</b>" not in page
+    assert "http" not in page.replace("http-equiv", "").split("base64")[0]
+    assert "<script" not in page
+    assert page.count('src="data:') == page.count("src=") > 30
+    assert "Stopped by" in page
     assert "'=green" in (finished["nsst"].path / "selection.csv").read_text()
 
 
@@ -212,4 +225,5 @@ def test_odst_selects_more_purely_than_nsst():
     rows = np.flatnonzero((digits.truth >= 0) | (np.arange(len(digits.pool)) % 5 == 0))
     task = replace(digits, pool=digits.pool.subset(rows), truth=digits.truth[rows], ood_tests={})
     nsst, odst = (Run(task, method).evaluate(1) for method in ("nsst", "odst"))
-    assert odst["selected"] == nsst["selected"] and odst["precision"] > max(0.9, nsst["precision"] + 0.05)
+    assert odst["selected"] == nsst["selected"]
+    assert odst["precision"] > max(0.9, nsst["precision"] + 0.05)

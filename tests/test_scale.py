@@ -15,8 +15,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import odstkit
+from odstkit.compute.device import Device
 from odstkit.data.shard import map_in_place
-from odstkit.device import Device
 from odstkit.figures import whatif
 from odstkit.selftrain.cost import disk_need
 from odstkit.selftrain.models import Models
@@ -57,7 +57,8 @@ def test_a_step_reads_nothing_back_and_leaves_no_operand_on_the_cpu(
     with Strays() as watch:
         trainer.step(1)
         trainer.step(2)
-    assert not watch.mixed and {"gather.default", "convolution_backward.default"} <= watch.seen
+    assert not watch.mixed
+    assert {"gather.default", "convolution_backward.default"} <= watch.seen
     with Strays() as watch:
         torch.ones(2, device="meta").gather(0, torch.zeros(1, dtype=torch.long))
     assert watch.mixed
@@ -76,7 +77,8 @@ def test_a_pool_read_from_disk_trains_to_the_same_weights(task, empty_cache, mon
 def test_compact_scores_keep_the_class_and_their_bound(seed, temperature, spread):
     logits = np.random.default_rng(seed).normal(9, spread, (200, 100)).astype(np.float32)
     stored = Scores(compact(logits, 100), 100, temperature)
-    assert stored.logits.nbytes == logits.nbytes // 2 and np.array_equal(stored.top()[0], logits.argmax(axis=1))
+    assert stored.logits.nbytes == logits.nbytes // 2
+    assert np.array_equal(stored.top()[0], logits.argmax(axis=1))
     assert (
         np.abs(stored.probabilities() - softmax(logits.astype(float) / temperature, axis=1)).max() <= np.log(100) / 2048
     )
@@ -103,7 +105,8 @@ def test_the_explorers_counts_do_not_depend_on_its_stride(finished, monkeypatch)
     monkeypatch.setattr(whatif, "STRIDE", 7)
     run = finished["nsst"]
     outcome = whatif.WhatIf(run, 2).at(0.9, run.select(2).quota, False)
-    assert outcome.precision == pytest.approx(run.metrics["precision"][2]) and 0 < outcome.precision < 1
+    assert outcome.precision == pytest.approx(run.metrics["precision"][2])
+    assert 0 < outcome.precision < 1
 
 
 @pytest.mark.parametrize(("method", "settings"), [("odst", {}), ("odst", {"purity": 0.8}), ("mtcf", {})])
@@ -111,14 +114,14 @@ def test_the_estimated_cost_covers_the_disk_that_a_run_takes_and_changes_nothing
     empty_cache()
     run = odstkit.Run(task, method, steps=5, **settings)
     before, first = run.estimate_cost(), run.estimate_cost(0)
-    assert not list(run.path.glob("round-*")) and before.seconds["training"] > 0 and first.disk <= before.disk
+    assert not list(run.path.glob("round-*"))
+    assert before.seconds["training"] > 0
+    assert first.disk <= before.disk
     need = disk_need(run.steps.models, list(range(run.rounds + 1)))[0]
     taken = sum(path.stat().st_size for path in run.fit().path.glob("round-*/**/*"))
-    assert (
-        taken < need < 12 * taken
-        and str(before).startswith("About")
-        and str(run.estimate_cost()) == "This is already done."
-    )
+    assert taken < need < 12 * taken
+    assert str(before).startswith("About")
+    assert str(run.estimate_cost()) == "This is already done."
 
 
 def test_a_run_that_will_not_fit_is_refused_before_it_trains(task, monkeypatch):

@@ -38,22 +38,30 @@ def embedded(monkeypatch):
 def test_from_one_photo_to_done_and_the_same_when_opened_again(find):
     search = find()
     before, first = search.progress.loc["red"], search.page()
-    assert list(first)[:3] == ["id", "label", "probability"] and first.probability.is_monotonic_decreasing
-    assert (before.left_low, before.left_high, before.done) == (0, 300, False) and "cannot tell" in before.status
+    assert list(first)[:3] == ["id", "label", "probability"]
+    assert first.probability.is_monotonic_decreasing
+    assert (before.left_low, before.left_high, before.done) == (0, 300, False)
+    assert "cannot tell" in before.status
     shown = pd.concat([answer_page(search) for _ in range(2)]).id
     again = Search.open("searches/s")
-    assert shown.is_unique and not again.page().id.isin(shown).any()
+    assert shown.is_unique
+    assert not again.page().id.isin(shown).any()
     assert_frame_equal(again.page(), search.page())
     row, scores = until_done(again).progress.loc["red"], search.scores
-    assert (row.confirmed, row.selected, row.left_low) == (20, 20, 0) and row.left_high < 10 and row.answers <= 140
-    assert len(scores) == 300 and set(scores.nlargest(20, "probability").id.map(colour)) == {"red"}
-    assert scores.confirmed_as.count() == 20 and scores.rejected.sum() == row.answers - 20
+    assert (row.confirmed, row.selected, row.left_low) == (20, 20, 0)
+    assert row.left_high < 10
+    assert row.answers <= 140
+    assert len(scores) == 300
+    assert set(scores.nlargest(20, "probability").id.map(colour)) == {"red"}
+    assert scores.confirmed_as.count() == 20
+    assert scores.rejected.sum() == row.answers - 20
 
 
 def test_class_folders_take_turns_and_a_name_aims_at_one(find):
     search = find(like="birds")
     page = search.page(size=12)
-    assert page.label.value_counts().tolist() == [4, 4, 4] and (page.label == page.id.map(colour)).all()
+    assert page.label.value_counts().tolist() == [4, 4, 4]
+    assert (page.label == page.id.map(colour)).all()
     assert set(search.page("blue", 10).id.map(colour)) == {"blue"}
     assert until_done(search).progress.confirmed.to_dict() == {"=green": 20, "blue": 20, "red": 20}
 
@@ -70,7 +78,8 @@ def test_class_folders_take_turns_and_a_name_aims_at_one(find):
 )
 def test_every_way_to_give_examples(find, like, names, count):
     search = find(like=like)
-    assert search.classes == names and len(search.subject.labelled) == count
+    assert search.classes == names
+    assert len(search.subject.labelled) == count
 
 
 def test_a_class_that_the_pool_lacks_is_done_with_nothing_selected_until_it_arrives(find, embedded):
@@ -79,20 +88,25 @@ def test_a_class_that_the_pool_lacks_is_done_with_nothing_selected_until_it_arri
         file.rename(f"later/{file.name}")
     search = until_done(find())
     row = search.progress.loc["red"]
-    assert (row.answers, row.selected) == (80, 0) and "seems to lack it" in row.status
+    assert (row.answers, row.selected) == (80, 0)
+    assert "seems to lack it" in row.status
     for number in range(5):
         photo(0, 5000 + number).save(f"roll/0-new-{number}.jpg")
     embedded.clear()
-    assert search.grow() == 5 == sum(embedded) and not search.progress.done["red"]
-    assert answer_page(search).id.str.contains("new").sum() == 5 and search.progress.answers["red"] == 100
+    assert search.grow() == 5 == sum(embedded)
+    assert not search.progress.done["red"]
+    assert answer_page(search).id.str.contains("new").sum() == 5
+    assert search.progress.answers["red"] == 100
 
 
 def test_copies_are_asked_about_once_and_an_example_in_the_pool_not_at_all(find):
     shutil.copytree("roll/2020", "roll/copy")
     search = find(like={"red": "roll/2020/0-0.jpg"})
     page = answer_page(search, size=30)
-    assert page.id.map(lambda id: Path(id).name).is_unique and not page.id.str.endswith("/0-0.jpg").any()
-    assert search.progress.confirmed["red"] == 30 and search.progress.answers["red"] == 30
+    assert page.id.map(lambda id: Path(id).name).is_unique
+    assert not page.id.str.endswith("/0-0.jpg").any()
+    assert search.progress.confirmed["red"] == 30
+    assert search.progress.answers["red"] == 30
 
 
 def test_a_large_class_is_sized_by_probes_and_selected_unseen(find):
@@ -104,14 +118,16 @@ def test_a_large_class_is_sized_by_probes_and_selected_unseen(find):
     row, chosen = search.progress.loc["red"], search.scores.selected_as.notna()
     assert 0.1 < (labels[page.row] == 0).mean() < 0.9
     assert row.left_low <= 600 - row.confirmed <= row.left_high < 1000
-    assert row.selected == chosen.sum() > 400 and (labels[chosen] == 0).mean() > 0.95
+    assert row.selected == chosen.sum() > 400
+    assert (labels[chosen] == 0).mean() > 0.95
 
 
 def test_rejections_are_no_reason_to_stop_while_the_best_images_have_no_answer(find):
     labels = np.where(np.arange(900) < 300, 0, 3)
     search = find(pictures(labels, spread=12), like={"red": pictures([0], 1, spread=0)})
     search.answer({str(row): "red" for row in range(60)} | {str(row): None for row in range(300, 420)})
-    assert search.progress.left_low["red"] > 100 and not search.progress.done["red"]
+    assert search.progress.left_low["red"] > 100
+    assert not search.progress.done["red"]
 
 
 def test_more_like_one_image_looking_over_the_confirmed_and_undo(find):
@@ -183,14 +199,16 @@ def test_an_answer_is_about_the_classes_that_were_on_show(find):
 
 def test_other_settings_a_move_and_an_empty_cache_keep_the_answers(find, empty_cache, monkeypatch, capsys):
     answer_page(find())
-    assert find(image_size=21).progress.answers["red"] == 20 and find().settings.image_size == 21
+    assert find(image_size=21).progress.answers["red"] == 20
+    assert find().settings.image_size == 21
     shutil.rmtree("birds")
     Path("project").mkdir()
     for name in ("roll", "searches", "labels"):
         Path(name).rename(Path("project", name))
     assert Search.open("project/searches/s").progress.answers["red"] == 20
     Path("project/roll").rename("unplugged")
-    assert len(Search.open("project/searches/s").page()) == 20 and "without its originals" in capsys.readouterr().out
+    assert len(Search.open("project/searches/s").page()) == 20
+    assert "without its originals" in capsys.readouterr().out
     empty_cache()
     with pytest.raises(OdstError, match="odstkit find POOL --out"):
         Search.open("project/searches/s")
@@ -204,12 +222,15 @@ def test_other_settings_a_move_and_an_empty_cache_keep_the_answers(find, empty_c
 
 def test_the_same_command_finds_its_search_again_and_another_pool_gets_its_own(find, backbone, capsys):
     arguments = ["--like", "=green=birds/=green/0.jpg", "birds/blue", "--set", f"model={backbone}"]
-    assert main(["find", "roll", *arguments]) == 0 and "odstkit curate" in capsys.readouterr().out
+    assert main(["find", "roll", *arguments]) == 0
+    assert "odstkit curate" in capsys.readouterr().out
     answer_page(search := Search.open("searches/roll-=green"))
-    assert search.classes == ("=green", "blue") and main(["find", "roll", *arguments]) == 0
+    assert search.classes == ("=green", "blue")
+    assert main(["find", "roll", *arguments]) == 0
     assert "=green: 10 confirmed" in capsys.readouterr().out
     shutil.copytree("roll/2020", "other/roll")
-    assert main(["find", "other/roll", *arguments]) == 0 and len(Search.open("searches/roll-=green-2").pool) == 150
+    assert main(["find", "other/roll", *arguments]) == 0
+    assert len(Search.open("searches/roll-=green-2").pool) == 150
 
 
 def test_a_search_inside_its_pool_is_no_part_of_it(find):
@@ -238,7 +259,8 @@ def test_bad_input_gets_its_message_and_changes_nothing(find, options, message):
     Path("broken.jpg").write_bytes(b"no photo")
     with pytest.raises(OdstError, match=message):
         find(**options)
-    assert not Path("searches").exists() and not Path("labels").exists()
+    assert not Path("searches").exists()
+    assert not Path("labels").exists()
     answer_page(find())
     before = contents("searches") | contents("labels")
     with pytest.raises(OdstError, match=message):
@@ -273,8 +295,10 @@ def test_words_reach_a_class_that_the_first_looks_miss_and_are_read_once(find, t
     find(out="other")
     embedded.clear()
     search = find(text={"blue": "A blue bird."}, text_model="reader")
-    assert prompts == ["this is a photo of a blue bird."] and sum(embedded) <= 12 + sum(words.CLOSER_LOOKS)
-    assert (Search.open("searches/s").page().id.map(colour) == "blue").mean() > 0.7 and len(prompts) == 1
+    assert prompts == ["this is a photo of a blue bird."]
+    assert sum(embedded) <= 12 + sum(words.CLOSER_LOOKS)
+    assert (Search.open("searches/s").page().id.map(colour) == "blue").mean() > 0.7
+    assert len(prompts) == 1
     assert until_done(search).progress.confirmed["blue"] == 20
     assert (find(text="blue", model="reader", out="own").page().id.map(colour) == "blue").mean() > 0.7
 
@@ -286,13 +310,15 @@ def test_a_search_begins_while_another_process_embeds_and_goes_on_when_that_is_g
         search = find()
         answer_page(search)
         row = search.progress.loc["red"]
-        assert search.scores.probability.count() == background.FIRST and not row.done
+        assert search.scores.probability.count() == background.FIRST
+        assert not row.done
         assert row.left_low <= 20 - row.confirmed <= row.left_high
         with pytest.raises(OdstError, match="100 of the pool's 300"):
             odstkit.export(search, "out")
     deadline = time.monotonic() + 120
     while search.scores.probability.count() < 300:
-        assert time.monotonic() < deadline and not search.materials.embedding.error
+        assert time.monotonic() < deadline
+        assert not search.inputs.embedding.error
         time.sleep(0.3)
     assert until_done(search).progress.confirmed["red"] == 20
 

@@ -43,14 +43,16 @@ def test_from_an_example_photo_to_an_export_across_two_tabs_a_reload_and_a_resta
         first, second = browser.new_page(), browser.new_page()
         with served(search.path) as address:
             root = address.partition("?")[0]
-            assert root.startswith("http://127.0.0.1:") and not Path("ran").exists()
+            assert root.startswith("http://127.0.0.1:")
+            assert not Path("ran").exists()
             for path in ("", "?token=wrong", "api/kernels/0-0-0-0-0", "voila/files/page.ipynb", "report"):
                 assert status_of(root + path) in (401, 403, 404), path
             loading = first.goto(address, wait_until="commit")
             second.goto(address)
             grids, shown = [grid_of(first), grid_of(second)], ids_on(grid_of(first))
             assert "Reading the images" in loading.text()
-            assert ids_on(grids[1]) == shown and not first.locator("img[src=x]").count()
+            assert ids_on(grids[1]) == shown
+            assert not first.locator("img[src=x]").count()
             for grid, half in zip(grids, (shown[:8], shown[8:16]), strict=True):
                 mark_and_confirm(grid, lambda id, half=half: id in half and is_red(id))
             assert search.progress.confirmed.item() == sum(map(is_red, shown[:16])) >= 14
@@ -77,7 +79,8 @@ def test_from_an_example_photo_to_an_export_across_two_tabs_a_reload_and_a_resta
             first.get_by_role("button", name="Export").click()
             expect(first.get_by_text("✓ Exported to")).to_be_visible(timeout=180_000)
     table = pd.read_csv("exports/s/selection.csv")
-    assert len(table) == search.progress.selected.item() >= 14 and all(map(is_red, table.id))
+    assert len(table) == search.progress.selected.item() >= 14
+    assert all(map(is_red, table.id))
 
 
 def double_click(page, label):
@@ -197,5 +200,7 @@ def test_a_wrong_folder_or_a_taken_port_gets_one_message(find, capsys):
             "curate", find().path, "--no-browser", "--port", taken.getsockname()[1], stderr=subprocess.PIPE
         )
         [error] = server.communicate()[1].splitlines()
-    assert server.returncode == 1 and "is taken" in error
-    assert main(["curate", "roll"]) == 1 and "neither a search nor a run" in capsys.readouterr().err
+    assert server.returncode == 1
+    assert "is taken" in error
+    assert main(["curate", "roll"]) == 1
+    assert "neither a search nor a run" in capsys.readouterr().err

@@ -68,7 +68,5 @@ def test_an_example_is_read_on_the_scale_of_a_pool_of_tiff_files(find):
     for number, top in enumerate(range(1000, 64_000, 3000)):
         Image.fromarray(np.linspace(0, top, 900).reshape(30, 30).astype(np.uint16)).save(f"scans/{number}.tif")
     search = find("scans", like={"dim": "scans/0.tif"})
-    example = search.materials.examples.vectors(list(search.record.classes.examples))
-    assert np.allclose(
-        example, search.standing.pool.features.take(np.array([search.pool.ids.index("0.tif")])), atol=1e-4
-    )
+    example = search.inputs.examples.vectors(list(search.record.classes.examples))
+    assert np.allclose(example, search.state.pool.features.take(np.array([search.pool.ids.index("0.tif")])), atol=1e-4)

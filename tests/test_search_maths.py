@@ -9,8 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from odstkit.curate.class_model import _pure_enough
 from odstkit.curate.heads import fit_head, held_out_scores
-from odstkit.curate.hunt import _pure_enough
 from odstkit.curate.left import Falloff, _chances
 from odstkit.curate.pool import Contents, EmbeddedPool
 from odstkit.curate.rerank import likely_errors
@@ -19,27 +19,27 @@ from odstkit.embeddings.features import ABSENT, Features
 
 
 @pytest.fixture
-def lesson():
+def data():
     random = np.random.default_rng(0)
     positive = np.arange(260) < 25
     inputs = normalize(random.normal(size=(260, 12)) + 1.5 * positive[:, None] * np.eye(12)[0]).astype(np.float32)
     return inputs, positive, np.repeat([1, 0.02], [60, 200])
 
 
-def test_the_head_is_scikit_learns_logistic_regression(lesson):
-    head, theirs = fit_head(*lesson), LogisticRegression(C=10, tol=1e-8).fit(*lesson)
-    assert np.allclose(head(lesson[0]), theirs.decision_function(lesson[0]), atol=0.02)
+def test_the_head_is_scikit_learns_logistic_regression(data):
+    head, theirs = fit_head(*data), LogisticRegression(C=10, tol=1e-8).fit(*data)
+    assert np.allclose(head(data[0]), theirs.decision_function(data[0]), atol=0.02)
 
 
-def test_held_out_scores_are_those_of_refitting_without_each_row(lesson):
-    head = fit_head(*lesson)
-    refitted = [fit_head(*(np.delete(each, row, axis=0) for each in lesson))(lesson[0][row]) for row in range(60)]
-    assert np.abs(held_out_scores(head, *lesson, 60) - refitted).max() < 0.2
-    assert np.abs(head(lesson[0][:60]) - refitted).max() > 0.5
+def test_held_out_scores_are_those_of_refitting_without_each_row(data):
+    head = fit_head(*data)
+    refitted = [fit_head(*(np.delete(each, row, axis=0) for each in data))(data[0][row]) for row in range(60)]
+    assert np.abs(held_out_scores(head, *data, 60) - refitted).max() < 0.2
+    assert np.abs(head(data[0][:60]) - refitted).max() > 0.5
 
 
-def test_the_likely_errors_are_scikit_learns_kernel_ridge_regression(lesson):
-    inputs, errors = lesson[0], np.random.default_rng(1).normal(size=60)
+def test_the_likely_errors_are_scikit_learns_kernel_ridge_regression(data):
+    inputs, errors = data[0], np.random.default_rng(1).normal(size=60)
     theirs = KernelRidge(alpha=0.5, kernel="rbf", gamma=2).fit(inputs[:60], errors)
     assert np.allclose(likely_errors(inputs[60:], inputs[:60], errors), theirs.predict(inputs[60:]), atol=1e-4)
 
@@ -50,7 +50,8 @@ def test_a_curve_halves_at_its_cut():
 
 def test_a_selection_reaches_as_far_as_its_mean_is_pure_enough():
     chances = np.array([1, 0.9, 0.7, 0.5])
-    assert _pure_enough(chances, np.ones(4), 0.9) == 2 and _pure_enough(chances, np.array([8, 1, 1, 1]), 0.9) == 4
+    assert _pure_enough(chances, np.ones(4), 0.9) == 2
+    assert _pure_enough(chances, np.array([8, 1, 1, 1]), 0.9) == 4
 
 
 def left_after(truth, asked, unranked=0):
@@ -67,12 +68,14 @@ def test_the_interval_holds_where_its_assumption_does_and_narrows_with_answers()
         lefts = {asked: left_after(truth, asked) for asked in (100, 400)}
         held += [left.low <= truth[asked:].sum() <= left.high for asked, left in lefts.items()]
         widths.append([left.high - left.low for left in lefts.values()])
-    assert np.mean(held) >= 0.93 and np.median(widths, axis=0)[1] < np.median(widths, axis=0)[0] / 3
+    assert np.mean(held) >= 0.93
+    assert np.median(widths, axis=0)[1] < np.median(widths, axis=0)[0] / 3
 
 
 def test_images_that_are_not_yet_embedded_count_as_like_the_others():
     truth = np.arange(1000) < 50
-    assert left_after(truth, 200).count < 5 and 130 < left_after(truth, 200, unranked=3000).count < 175
+    assert left_after(truth, 200).count < 5
+    assert 130 < left_after(truth, 200, unranked=3000).count < 175
 
 
 @pytest.mark.parametrize("spread", [1, 5])
@@ -85,7 +88,8 @@ def test_scores_are_cosines_about_the_pools_mean_wherever_the_embeddings_lie(spr
     directions, present = random.normal(size=(2, 8)).astype(np.float32), vectors[slots[20:]]
     found = pool.products(directions)
     assert np.allclose(found[:, 20:], directions @ normalize(present - present.mean(axis=0)).T, atol=1e-4)
-    assert np.all(found[:, :20] == -np.inf) and pool.count == 280
+    assert np.all(found[:, :20] == -np.inf)
+    assert pool.count == 280
 
 
 def test_classes_are_worked_on_in_order_and_the_libraries_get_their_threads_back():

@@ -51,7 +51,8 @@ def test_the_export_has_the_finds_the_scores_and_two_models_that_agree_with_the_
     for model in (module, lambda x: onnxruntime.InferenceSession("out/model.onnx").run(None, {"images": x.numpy()})):
         probabilities, accepted = map(np.asarray, model(batch))
         assert np.allclose(probabilities.max(axis=1), ours.confidence, atol=0.03)
-        assert accepted.tolist() == ours.accepted.tolist() and model(batch[:1, :, :30])[0].shape == (1, 2)
+        assert accepted.tolist() == ours.accepted.tolist()
+        assert model(batch[:1, :, :30])[0].shape == (1, 2)
     assert max(json.loads(Path("out/export.json").read_text())["largest_differences"].values()) < 0.1
 
 
@@ -73,8 +74,12 @@ def test_a_second_export_follows_the_answers_and_says_what_onnx_needs(find, no_m
 def test_the_report_opens_with_the_outcome_and_an_audit_measures_the_unseen(large, no_model):
     row, text = large.progress.iloc[0], odstkit.report("searches/s").read_text()
     places = [text.index(words) for words in ("Found", "How pure", "Likely missed", "Looking", "<h2>")]
-    assert places == sorted(places) and f"{row.selected} of 450 images" in text and "80 images were looked at" in text
-    assert "model&#39;s own estimate" in text and "<b>red" not in text and row.selected > row.confirmed + 30
+    assert places == sorted(places)
+    assert f"{row.selected} of 450 images" in text
+    assert "80 images were looked at" in text
+    assert "model&#39;s own estimate" in text
+    assert "<b>red" not in text
+    assert row.selected > row.confirmed + 30
 
     auditor = widgets.Auditor(large, 30, page_size=20)
     auditor.confirm({auditor.page[0]: {"answer": "ood"}})
@@ -97,7 +102,8 @@ def test_a_search_feeds_a_run_and_only_whole_random_pages_are_a_fair_sample(find
     search.add("bare")
     run = odstkit.run("searches/s", "odst", **quick | {"alpha": 0.9})
     task, scores = run.task, search.scores
-    assert task.classes == ("=green", "red") and len(task.labelled) + len(task.validation) == 2 + 40
+    assert task.classes == ("=green", "red")
+    assert len(task.labelled) + len(task.validation) == 2 + 40
     assert set(task.pool.ids_at(run.feedback(0).rejected)) == set(scores.id[scores.confirmed_as.isna()]) & {
         label.id for label in search.labels.labels()
     }
@@ -121,9 +127,8 @@ def test_a_run_opens_as_a_search_and_they_share_their_answers(start):
     assert search.progress.confirmed.to_dict() == {"=green": 0, "blue": 0, "red": 1}
     page = answer_page(search, "blue", size=10)
     assert set(run.task.pool.ids_at(run.answers.people().confirmed[0])) == {*page.id, "2020/0-0.jpg"}
-    assert (
-        odstkit.find(run).path == search.path and search.materials.embedder.key == run.steps.models.inputs.embedder.key
-    )
+    assert odstkit.find(run).path == search.path
+    assert search.inputs.embedder.key == run.steps.models.inputs.embedder.key
 
 
 def test_a_run_from_scratch_on_a_manifest_opens_as_a_search_even_with_an_empty_cache(run, backbone, empty_cache):
@@ -141,9 +146,12 @@ def test_new_photos_join_a_run_by_an_explicit_step(start, no_model, capsys):
         photo(number % 2 * 3, 7000 + number).save(f"roll/{number % 2 * 3}-new-{number}.jpg")
     shutil.copy("birds/red/0.jpg", "roll/labelled-copy.jpg")
     assert len(pd.read_csv(odstkit.export(run, "out") / "selection.csv")) == len(before)
-    assert main(["grow", str(run.path)]) == 0 and "began: 12." in capsys.readouterr().out
+    assert main(["grow", str(run.path)]) == 0
+    assert "began: 12." in capsys.readouterr().out
     accepted = pd.read_csv(run.path / "added.csv").query("accepted").id.tolist()
-    assert len(accepted) >= 2 and set(map(colour, accepted)) == {"red"}
+    assert len(accepted) >= 2
+    assert set(map(colour, accepted)) == {"red"}
     Search.open(run).answer({accepted[0]: None})
     after = pd.read_csv(odstkit.export(run, "out") / "selection.csv")
-    assert set(after.id) == {*before.id, *accepted[1:]} and contents(run.path / "round-0") == trained
+    assert set(after.id) == {*before.id, *accepted[1:]}
+    assert contents(run.path / "round-0") == trained

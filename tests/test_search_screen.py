@@ -46,15 +46,17 @@ def screen(find):
 
 def test_marks_mean_the_proposal_and_the_rest_not_that_class_and_undo_takes_a_page_back(screen):
     first, search = screen.marking.page, screen.search
-    assert colours(screen) == ["red"] * 5 + ["blue"] * 5 and "&lt;b&gt;blue" in screen.overview.value
+    assert colours(screen) == ["red"] * 5 + ["blue"] * 5
+    assert "&lt;b&gt;blue" in screen.overview.value
     screen.marking.grid.marks = {str(first[0]): {"answer": "relevant"}}
     press(screen, "invert")
     press(screen, "confirm")
     assert search.progress[["confirmed", "answers"]].values.tolist() == [[4, 5], [5, 5]]
-    assert search.standing.feedback.verdicts[first[0]].rejected == {"red"}
+    assert search.state.feedback.verdicts[first[0]].rejected == {"red"}
     assert "10 answers" in screen.overview.value
     press(screen, "undo")
-    assert len(screen.marking.marks) == 9 and not search.labels.history()
+    assert len(screen.marking.marks) == 9
+    assert not search.labels.history()
 
 
 def test_aiming_more_like_random_draws_and_correcting_the_confirmed(screen):
@@ -62,7 +64,8 @@ def test_aiming_more_like_random_draws_and_correcting_the_confirmed(screen):
     assert set(colours(screen)) == {"blue"}
     screen.name = None
     press(screen, "like", key=str(screen.marking.page[0]))
-    assert set(colours(screen)) == {"red"} and "most like" in screen.marking.grid.notice
+    assert set(colours(screen)) == {"red"}
+    assert "most like" in screen.marking.grid.notice
     press(screen, "invert")
     press(screen, "confirm")
     screen.mode = "confirmed"
@@ -85,11 +88,13 @@ def test_classes_change_on_the_screen_or_elsewhere_and_new_photos_join(screen):
     upload(editor, "a.png", encoded(photo(1, 9)))
     click(editor, "Add")
     screen.name = "green"
-    assert set(colours(screen)) == {"=green"} and len(screen.marking.reference.rows) == 3
+    assert set(colours(screen)) == {"=green"}
+    assert len(screen.marking.reference.rows) == 3
     press(screen, "invert")
     Search.open(search.path).rename("green", "lime")
     press(screen, "confirm")
-    assert search.progress.confirmed["lime"] == 10 and screen.name is None
+    assert search.progress.confirmed["lime"] == 10
+    assert screen.name is None
     editor.chosen.value, editor.into.value = "lime", "red"
     click(editor, "Merge")
     editor.new_name.value = "blue"
@@ -97,7 +102,8 @@ def test_classes_change_on_the_screen_or_elsewhere_and_new_photos_join(screen):
     assert search.progress.confirmed.to_dict() == {"red": 10, "blue": 0}
     photo(0, 99).save("roll/0-new.jpg")
     click(screen, "Look for new photos")
-    assert "Photos added: 1." in screen.actions.value and len(screen.marking.grid.images) == 301
+    assert "Photos added: 1." in screen.actions.value
+    assert len(screen.marking.grid.images) == 301
     click(screen, "Audit the selection")
     assert "✓ Every selected image was confirmed" in screen.actions.value
     click(editor, "Undo the last change")
@@ -125,7 +131,7 @@ def test_a_relevant_random_draw_gets_its_likeliest_class_and_may_get_another_too
     likeliest = screen.marking.grid.page["tiles"][0]["proposal"]
     both = {"answer": "relevant", "name": "red", "also": ["<b>blue"]}
     press(screen, "confirm", marks={first: {"answer": "relevant"}, second: both})
-    verdicts = screen.search.standing.feedback.verdicts
+    verdicts = screen.search.state.feedback.verdicts
     assert verdicts[int(first)].names == (likeliest,)
     assert verdicts[int(second)].names == ("red", "<b>blue")
     assert screen.search.scores.rejected.sum() == 8
@@ -162,7 +168,8 @@ def test_the_page_of_a_run_has_every_view_and_exports(start, no_model):
         assert (page.results.layout.display == "none") == (name == "Search")  # Never two buttons called Export.
     assert shown == ["Curator", "Auditor", "OodLabeller", "Review", "SelectionGallery"]
     click(page, "Export")
-    assert "✓ Exported" in page.actions.value and Path("exports/birds/odst-0/selection.csv").exists()
+    assert "✓ Exported" in page.actions.value
+    assert Path("exports/birds/odst-0/selection.csv").exists()
     click(page, "Learn from the answers")
     assert "learnt from every answer" in page.actions.value
     answer(page.run, [0], "ood")

@@ -39,19 +39,24 @@ def test_only_the_labelled_and_the_best_are_embedded_again_and_selected(
     run = start(**second, rounds=1, purity=purity, alpha=0.8, quota=0.5)
     passed, ids = run.first_look().passed["pool"], run.task.pool.ids_at(run.select(1).index)
     assert 100 < passed.sum() < 250, "The pool has 60 relevant images, so 12% of it would be too few."
-    assert counts == {28: 348, 16: 48 + passed.sum()} and passed[run.select(1).index].all()
-    assert len(ids) > 12 and np.mean([id[5] != "3" for id in ids]) > 0.8
+    assert counts == {28: 348, 16: 48 + passed.sum()}
+    assert passed[run.select(1).index].all()
+    assert len(ids) > 12
+    assert np.mean([id[5] != "3" for id in ids]) > 0.8
     assert f"passed {passed.sum()} of 300 pool images" in odstkit.report(run).read_text()
     review = widgets.Review(run.path, page_size=300)
-    assert sorted(review.page) == np.flatnonzero(passed).tolist() and widgets.ThresholdExplorer(run).figure().png()
+    assert sorted(review.page) == np.flatnonzero(passed).tolist()
+    assert widgets.ThresholdExplorer(run).figure().png()
 
     answer(run, missed := np.flatnonzero(~passed)[:1], "relevant", "red")
-    assert missed[0] in odstkit.resume(run.path, rounds=2).select(2).index and counts[16] == 49 + passed.sum()
+    assert missed[0] in odstkit.resume(run.path, rounds=2).select(2).index
+    assert counts[16] == 49 + passed.sum()
 
 
 def test_predict_and_the_standalone_model_apply_both_looks(start, second):
     run = start(**second, test=(np.stack([np.full((20, 20, 3), 130, np.uint8)]), ["red"]))
-    assert not run.first_look().passed["test"].any() and run.metrics["test_accuracy"].notna().all()
+    assert not run.first_look().passed["test"].any()
+    assert run.metrics["test_accuracy"].notna().all()
     table = odstkit.predict(run, "roll")
     assert abs(table["second_look"].sum() - run.first_look().passed["pool"].sum()) <= 1
     assert not table["accepted"][~table["second_look"]].any()

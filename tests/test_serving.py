@@ -14,11 +14,11 @@ import pytest
 from children import Child
 from jupyter_server.serverapp import ServerApp
 
-from odstkit import lab, serving
+from odstkit.api import lab, serving
 
 PAGE_THAT_NAMES_ITS_PYTHON = """
 import sys
-from odstkit import serving
+from odstkit.api import serving
 
 serving.PROGRAM = "import sys; open(%r, 'w').write(sys.executable)" % sys.argv[2]
 serving.serve(sys.argv[1], browser=False)

@@ -87,7 +87,8 @@ def test_calibration_recovers_a_known_temperature():
     logits = 2 * torch.randn(5000, 4)
     found = stages.calibrate(0.5 * logits, logits.softmax(dim=1).multinomial(1)[:, 0])
     assert found.temperature == pytest.approx(0.5, rel=0.1)
-    assert found.ece_after < found.ece_before and not found.on_edge
+    assert found.ece_after < found.ece_before
+    assert not found.on_edge
 
 
 @pytest.mark.parametrize("margin", [1, 8])

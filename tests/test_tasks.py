@@ -26,14 +26,19 @@ def test_the_digits_haystack_has_its_stated_sizes():
         "ood_test:near": 562,
         "ood_test:far": 1000,
     }
-    assert task.classes == tuple("012345") and np.bincount(task.truth + 2).tolist() == [73_500, 0, *[250] * 6]
-    assert disjoint(task) and np.all(task.pool.labels == -1) and task.pool[0].shape == (28, 28, 3)
+    assert task.classes == tuple("012345")
+    assert np.bincount(task.truth + 2).tolist() == [73_500, 0, *[250] * 6]
+    assert disjoint(task)
+    assert np.all(task.pool.labels == -1)
+    assert task.pool[0].shape == (28, 28, 3)
 
 
 def test_the_cifar_manifests_on_the_real_images(cifar):
     task = load_task("cifar10-4k-cifar100", data=cifar)
     assert [len(task.sets[role]) for role in ("labelled", "validation", "test")] == [4000, 5000, 10_000]
-    assert np.sum(task.truth >= 0) == 41_000 and len(task.ood_validation) == 2000 and disjoint(task)
+    assert np.sum(task.truth >= 0) == 41_000
+    assert len(task.ood_validation) == 2000
+    assert disjoint(task)
     source = odstkit.read_images(cifar / "cifar100")
     label = dict(zip((f"cifar100/{id}" for id in source.ids), source.labels, strict=True))
     seen = {label[id] for id in task.pool.ids + task.ood_validation.ids if id in label}
@@ -41,8 +46,10 @@ def test_the_cifar_manifests_on_the_real_images(cifar):
     assert {label[id] for id in task.ood_tests["cifar100"].ids} == set(range(0, 100, 5))
 
     first, second = (load_task("cifar10-haystack", data=cifar, seed=seed, relevant=250, **SCRATCH) for seed in (0, 1))
-    assert np.bincount(first.truth[first.truth >= 0]).tolist() == [25] * 10 and disjoint(first)
-    assert first.labelled.ids != second.labelled.ids and first.test.ids == second.test.ids
+    assert np.bincount(first.truth[first.truth >= 0]).tolist() == [25] * 10
+    assert disjoint(first)
+    assert first.labelled.ids != second.labelled.ids
+    assert first.test.ids == second.test.ids
 
 
 @pytest.mark.parametrize("name", built_in())
@@ -54,7 +61,8 @@ def test_a_manifest_extends_another_and_its_settings_can_be_set(manifest):
     Path("mine.toml").write_text(f"format = 1\nextends = '{manifest}'\nsettings.relevant = 30\nrecipe.steps = 7")
     task = load_task("mine.toml")
     assert (task.name, np.sum(task.truth >= 0), task.defaults["steps"], task.defaults["alpha"]) == ("mine", 30, 7, 0.9)
-    assert np.sum(load_task("mine.toml", relevant=0).truth >= 0) == 0 and disjoint(task)
+    assert np.sum(load_task("mine.toml", relevant=0).truth >= 0) == 0
+    assert disjoint(task)
 
 
 def test_another_kind_of_model_drops_the_tasks_optimiser():
@@ -92,14 +100,19 @@ def test_a_manifest_keeps_exact_copies_of_test_images_out_of_the_pool(manifest, 
     lines = "pool = [{ source = 'extra' }]\nsources.extra.path = './extra.npy'"
     Path("mine.toml").write_text(f"format = 1\nextends = '{manifest}'\n{lines}")
     mine = load_task("mine.toml")
-    assert len(mine.pool) == 9 and mine.notes[0].startswith("3 exact copies") and mine.truth is None
+    assert len(mine.pool) == 9
+    assert mine.notes[0].startswith("3 exact copies")
+    assert mine.truth is None
 
 
 def test_the_split_is_stratified_and_loses_no_image(photos):
     labels = [0] * 40 + [1] * 9 + [2] * 2
     task = load_task(labelled=(pictures(labels, size=32), labels), pool=photos / "roll", **SCRATCH)
     assert (task.labelled.counts(), task.validation.counts()) == ({"0": 30, "1": 7, "2": 1}, {"0": 10, "1": 2, "2": 1})
-    assert len(task.pool) == 300 and task.truth is None and task.test is None and not task.notes
+    assert len(task.pool) == 300
+    assert task.truth is None
+    assert task.test is None
+    assert not task.notes
     with pytest.raises(OdstError, match="class '2' is too small"):
         load_task(labelled=(pictures(labels[:-1], size=32), labels[:-1]), pool=photos / "roll", **SCRATCH)
 
@@ -124,8 +137,10 @@ def test_copies_never_straddle_the_split_and_stay_out_of_the_pool(photos):
             image.save(f"pool/copy-{seed}{ending}.png")
     task = load_task(labelled="mine", pool="pool", **SCRATCH)
     scenes = [{Path(id).stem.split("-")[0] for id in images.ids} for images in (task.labelled, task.validation)]
-    assert scenes[0].isdisjoint(scenes[1]) and (len(task.labelled), len(task.validation)) == (48, 16)
-    assert len(task.pool) == 300 and "kept out of the pool: 64" in task.notes[0]
+    assert scenes[0].isdisjoint(scenes[1])
+    assert (len(task.labelled), len(task.validation)) == (48, 16)
+    assert len(task.pool) == 300
+    assert "kept out of the pool: 64" in task.notes[0]
 
 
 def test_given_splits_map_by_name_and_lose_their_copies(photos):
@@ -133,7 +148,8 @@ def test_given_splits_map_by_name_and_lose_their_copies(photos):
     Path("birds/aardvark").mkdir(), Path("test/red").mkdir(parents=True)
     shutil.copy("birds/red/0.jpg", "test/red")
     task = load_task(labelled="birds", test="test", pool=photos / "roll", **SCRATCH)
-    assert task.classes == ("=green", "blue", "red") and task.test.labels.tolist() == [2]
+    assert task.classes == ("=green", "blue", "red")
+    assert task.test.labels.tolist() == [2]
     assert "red/0.jpg" not in task.labelled.ids + task.validation.ids
     assert all(
         words in " ".join(task.notes)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import odstkit
-from odstkit.device import Device
+from odstkit.compute.device import Device
 from odstkit.methods import find_method
 from odstkit.recipe import Phase, resolve
 from odstkit.training import checkpoint, loop, scoring
@@ -36,7 +36,8 @@ def test_every_pass_is_a_fresh_permutation(count, key):
 
 def test_the_shuffle_favours_no_place():
     firsts = np.bincount([shuffled(np.arange(1), 10, key)[0] for key in range(0, 3000 * 7919, 7919)])
-    assert firsts.min() > 240 and firsts.max() < 360
+    assert firsts.min() > 240
+    assert firsts.max() < 360
 
 
 def test_a_stream_covers_its_rows_and_never_draws_withheld_ones(task):
@@ -106,7 +107,8 @@ class Everything(Method):
     def loss(self, model, batch, step):
         if step == self.stop_at:
             raise KeyboardInterrupt
-        assert self.allowed[batch["pool"].index].all() and (batch["pool"].labels == -1).all()
+        assert self.allowed[batch["pool"].index].all()
+        assert (batch["pool"].labels == -1).all()
         self.visits[batch["pool"].index] += 1
         features, _ = model.both(batch["pool"].noisy)
         extra = (self.extra(F.dropout(features)) - 1).square().mean()
@@ -137,8 +139,11 @@ def test_a_method_with_every_hook_resumes_exactly(task, tmp_path, monkeypatch, o
             train(tmp_path / "broken", step)
     _, resumed = train(tmp_path / "broken")
     average, again = (checkpoint.load(tmp_path / name / "model.pt") for name in ("whole", "broken"))
-    assert same_weights(whole, resumed) and same_weights(average, again) and not same_weights(average, model)
-    assert whole.calls.tolist() == [13, 3] and whole.extra.weight.abs().sum() > 0
+    assert same_weights(whole, resumed)
+    assert same_weights(average, again)
+    assert not same_weights(average, model)
+    assert whole.calls.tolist() == [13, 3]
+    assert whole.extra.weight.abs().sum() > 0
 
 
 def test_training_leaves_the_callers_randomness_alone(task, empty_cache):
@@ -165,7 +170,9 @@ def test_scoring_resumes_by_chunk_and_spares_batch_norm(task, tmp_path, monkeypa
         file.write(score, "")
     file.write(score, "")
     file.finish()
-    assert asked[3:6] == ["killed", 200, 300] and same_weights(before, model) and model.training
+    assert asked[3:6] == ["killed", 200, 300]
+    assert same_weights(before, model)
+    assert model.training
     assert np.load(tmp_path / "pool.npy") == pytest.approx(scoring.logits_of(model, data.pool).numpy(), abs=1e-5)
 
 
@@ -179,7 +186,8 @@ def test_a_full_disk_spares_the_previous_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr("pathlib.Path.write_bytes", full)
     with pytest.raises(OSError, match="No space"):
         checkpoint.save({"step": 2}, tmp_path / "checkpoint.pt")
-    assert checkpoint.load(tmp_path / "checkpoint.pt") == {"step": 1} and len(list(tmp_path.iterdir())) == 1
+    assert checkpoint.load(tmp_path / "checkpoint.pt") == {"step": 1}
+    assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):

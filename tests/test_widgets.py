@@ -13,7 +13,7 @@ from PIL import Image
 
 import odstkit
 from odstkit import Run, figures, stages, widgets
-from odstkit.runs.feedback import Feedback
+from odstkit.labels import Feedback
 
 
 def press(grid, command, marks=None, keys=None):
@@ -26,14 +26,19 @@ def press(grid, command, marks=None, keys=None):
 def test_a_page_is_saved_only_when_confirmed_and_only_once(task):
     labeller = widgets.OodLabeller(task, page_size=30)
     page = labeller.page
-    assert not labeller.store.labels() and not any(tile.caption or tile.wrong for tile in labeller.grid.tiles)
+    assert not labeller.store.labels()
+    assert not any(tile.caption or tile.wrong for tile in labeller.grid.tiles)
     marks = {page[0]: {"answer": "relevant", "name": "blue"}, page[1]: {"answer": "unsure"}}
     for _ in range(2):
         press(labeller.grid, "confirm", marks, keys=page)
-    assert labeller.counts == {"ood": 28, "relevant": 1, "unsure": 1} and labeller.store.labels()[0].name == "blue"
-    assert np.array_equal(widgets.OodLabeller(task, page_size=30).page, labeller.page) and not labeller.enough
+    assert labeller.counts == {"ood": 28, "relevant": 1, "unsure": 1}
+    assert labeller.store.labels()[0].name == "blue"
+    assert np.array_equal(widgets.OodLabeller(task, page_size=30).page, labeller.page)
+    assert not labeller.enough
     press(labeller.grid, "undo")
-    assert np.array_equal(labeller.page, page) and labeller.marks == marks and not labeller.store.labels()
+    assert np.array_equal(labeller.page, page)
+    assert labeller.marks == marks
+    assert not labeller.store.labels()
 
 
 def test_a_relevant_image_gets_the_likeliest_class_of_a_run_or_else_the_screen_asks(run):
@@ -92,8 +97,10 @@ def test_the_labeller_draws_every_image_once_and_evenly(task):
     while len(labeller.page):
         pages.append(labeller.page)
         labeller.confirm()
-    assert sorted(np.concatenate(pages)) == list(range(720)) and 250 < pages[0].mean() < 470
-    assert labeller.enough and "No images are left" in labeller.grid.status
+    assert sorted(np.concatenate(pages)) == list(range(720))
+    assert 250 < pages[0].mean() < 470
+    assert labeller.enough
+    assert "No images are left" in labeller.grid.status
 
 
 def test_the_gallery_pages_through_everything_and_keeps_flags_apart(run):
@@ -104,20 +111,25 @@ def test_the_gallery_pages_through_everything_and_keeps_flags_apart(run):
         for _ in range(-(-len(wanted) // 7)):
             shown += gallery.page.tolist()
             press(gallery.grid, "next")
-        assert sorted(shown) == sorted(wanted) and first in (None, shown[0])
+        assert sorted(shown) == sorted(wanted)
+        assert first in (None, shown[0])
     row = gallery.page[0]
     press(gallery.grid, "mark", {row: {"answer": "mistake"}})
-    assert gallery.flagged.tolist() == [row] and gallery.grid.tiles[0].wrong and not run.labels.labels("random")
+    assert gallery.flagged.tolist() == [row]
+    assert gallery.grid.tiles[0].wrong
+    assert not run.labels.labels("random")
     press(gallery.grid, "mark", {row: None})
     gallery.accepted = True
-    assert not len(gallery.flagged) and f"of {selection.accepted[2]} images" in gallery.grid.status
+    assert not len(gallery.flagged)
+    assert f"of {selection.accepted[2]} images" in gallery.grid.status
 
 
 def test_the_comparison_shows_what_only_one_run_selected(finished):
     comparison = widgets.ComparisonGallery(finished["nsst"], finished["odst"])
     comparison.round = 0
     first, second = (set(run.select(0).index) for run in comparison.runs)
-    assert list(map(set, comparison.only)) == [first - second, second - first] and first != second
+    assert list(map(set, comparison.only)) == [first - second, second - first]
+    assert first != second
 
 
 def test_the_explorer_agrees_with_the_rule_and_changes_nothing(run):
@@ -128,12 +140,11 @@ def test_the_explorer_agrees_with_the_rule_and_changes_nothing(run):
     inside = stages.in_thresholds(explorer.what_if.validation, explorer.what_if.labels, 0.98)
     outside = stages.ood_thresholds(run.score(0, "ood_validation").log_odds(), 0.98)
     wanted = stages.select(run.score(0), inside.numpy(), outside.numpy(), quota=90)
-    assert np.array_equal(explorer.selected, wanted.index) and set(run.path.rglob("*")) == files
+    assert np.array_equal(explorer.selected, wanted.index)
+    assert set(run.path.rglob("*")) == files
     assert explorer.outcome.precision == np.mean(run.task.truth[wanted.index] == wanted.label)
-    assert (
-        explorer.above.rows[-1] == wanted.index[wanted.label == 0][-1]
-        and not np.isin(explorer.below.rows, wanted.index).any()
-    )
+    assert explorer.above.rows[-1] == wanted.index[wanted.label == 0][-1]
+    assert not np.isin(explorer.below.rows, wanted.index).any()
 
 
 def test_review_offers_both_sides_of_the_cut_and_an_audit_ends_in_a_result(run):
@@ -142,14 +153,18 @@ def test_review_offers_both_sides_of_the_cut_and_an_audit_ends_in_a_result(run):
     assert np.isin(page, run.select(run.best).index).sum() == 5
     press(review.grid, "confirm", {page[0]: {"answer": "ood"}, page[1]: {"answer": "relevant", "name": "blue"}})
     confirmed = dict(zip(*review.feedback.confirmed, strict=True))
-    assert review.feedback.rejected.tolist() == [page[0]] and len(confirmed) == 9 and confirmed[page[1]] == 2
+    assert review.feedback.rejected.tolist() == [page[0]]
+    assert len(confirmed) == 9
+    assert confirmed[page[1]] == 2
     assert not np.isin(review.page, page).any()
 
     auditor = widgets.Auditor(run, 15, page_size=10)
     press(auditor.grid, "confirm", {auditor.page[0]: {"answer": "ood"}})
-    assert auditor.result is None and not np.isin(auditor.audit.rows, page).any()
+    assert auditor.result is None
+    assert not np.isin(auditor.audit.rows, page).any()
     press(widgets.Auditor(run, 15).grid, "confirm")
-    assert auditor.result["right"][0] == 14 and not len(Feedback.of(run.labels.labels(), run.task).ood)
+    assert auditor.result["right"][0] == 14
+    assert not len(Feedback.of(run.labels.labels(), run.task).ood)
 
 
 def test_the_monitor_stops_resumes_and_is_found_again(task):
@@ -173,9 +188,12 @@ def test_the_monitor_stops_resumes_and_is_found_again(task):
     again.job._process().kill()
     with pytest.raises(odstkit.OdstError, match=r"process died.*log ends with"):
         again.wait()
-    assert again.state == "died" and "died" in again._panel.error
+    assert again.state == "died"
+    assert "died" in again._panel.error
     again.start(), again.wait(), again.close()
-    assert again.state == "finished" and (run.path / "report.html").exists() and again.history[1][-1]["step"] == 300
+    assert again.state == "finished"
+    assert (run.path / "report.html").exists()
+    assert again.history[1][-1]["step"] == 300
     assert same_weights(run.train(1), Run(task, steps=300, rounds=1, out="unbroken").train(1))
 
 
@@ -201,7 +219,8 @@ def test_every_figure_saves_as_png_and_pdf(finished, task, tmp_path):
     for figure in drawn:
         assert figure.title or figure is drawn[4]
         figure.savefig(tmp_path / "figure.pdf")
-        assert figure.png().startswith(b"\x89PNG") and (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
+        assert figure.png().startswith(b"\x89PNG")
+        assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_unconfirmed_marks_outlast_the_mode_and_the_widget(task):
@@ -211,12 +230,17 @@ def test_unconfirmed_marks_outlast_the_mode_and_the_widget(task):
     for _ in range(2):
         press(labeller.grid, "mode")
     again = widgets.OodLabeller(task, page_size=10)
-    assert labeller.marks == again.marks == {page[3]: mark} and again.grid.history == [{str(page[3]): None}]
-    assert not labeller.store.labels() and "back: 1" in again.grid.notice
+    assert labeller.marks == again.marks == {page[3]: mark}
+    assert again.grid.history == [{str(page[3]): None}]
+    assert not labeller.store.labels()
+    assert "back: 1" in again.grid.notice
     again.confirm()
-    assert again.counts["unsure"] == 1 and not again.grid.history and not list(Path("labels").glob(".*draft*"))
+    assert again.counts["unsure"] == 1
+    assert not again.grid.history
+    assert not list(Path("labels").glob(".*draft*"))
     again.undo()
-    assert "10 answers are no longer saved" in again.grid.notice and again.grid.history
+    assert "10 answers are no longer saved" in again.grid.notice
+    assert again.grid.history
     again.undo()
     assert "Nothing is left to undo" in again.grid.notice
 
@@ -227,9 +251,11 @@ def test_the_gallery_opens_on_a_filled_class_counts_them_and_takes_a_number(task
     run = Run(replace(task, **named, pool=task.pool.subset(rows), truth=task.truth[rows]), "oe")
     answer(run, np.flatnonzero(run.score(0).top()[0] == 0), "ood")
     gallery, counts = widgets.SelectionGallery(run), run.select(0).counts
-    assert gallery.name == "2" and [label for label, _ in gallery.controls["name"].options][:2] == ["1 (0)", "2 (12)"]
+    assert gallery.name == "2"
+    assert [label for label, _ in gallery.controls["name"].options][:2] == ["1 (0)", "2 (12)"]
     gallery.name, gallery.accepted = 3, True
-    assert gallery.name == widgets.SelectionGallery(run, name=3).name == "3" and counts[2] < len(gallery.page)
+    assert gallery.name == widgets.SelectionGallery(run, name=3).name == "3"
+    assert counts[2] < len(gallery.page)
     assert gallery.controls["name"].label == f"3 ({run.select(0).accepted[2]})"
     with pytest.raises(odstkit.OdstError, match="Unknown class '4'"):
         gallery.name = 4
@@ -248,7 +274,8 @@ def test_a_saved_figure_is_what_is_on_screen(finished):
     gallery = widgets.SelectionGallery([nsst, odst], 1, "blue", "most confident", page_size=5)
     gallery.run = odst
     gallery.turn(1)
-    assert pictures_in(figure := gallery.figure()) == on_screen(gallery.grid) and "class blue, most" in figure.title
+    assert pictures_in(figure := gallery.figure()) == on_screen(gallery.grid)
+    assert "class blue, most" in figure.title
     comparison = widgets.ComparisonGallery(nsst, odst, 0, name="blue", page_size=4)
     for view, name in (("only", None), ("selected", None), ("above", "blue")):
         comparison.view, comparison.name = view, name

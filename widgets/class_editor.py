@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import ipywidgets
 
-from odstkit.api import Search
+from odstkit.api.commands import Search
 from odstkit.errors import OdstError
 
 from .actions import Actions, text_field

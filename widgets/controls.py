@@ -11,7 +11,7 @@ import ipywidgets
 
 from odstkit.errors import unknown
 from odstkit.figures.style import Figure
-from odstkit.files import atomic, file_name, numbered
+from odstkit.storage.files import atomic, file_name, numbered
 
 from .button import Button
 from .grid import Grid

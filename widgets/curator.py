@@ -4,7 +4,7 @@ from typing import Any
 
 import ipywidgets
 
-from odstkit.api import RunLike, Search
+from odstkit.api.commands import RunLike, Search
 from odstkit.figures.searches import overview
 from odstkit.figures.style import Figure
 
@@ -47,7 +47,7 @@ class Curator(ipywidgets.VBox):
 
     def _show_counts(self) -> None:
         self.overview.value = overview(self.search)
-        self._timer.active = not (self.search.standing.pool.complete or self.search.materials.embedding.error)
+        self._timer.active = not (self.search.state.pool.complete or self.search.inputs.embedding.error)
 
     def _follow(self) -> None:
         """Show the search as it stands, with any classes that were changed elsewhere."""

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from odstkit.errors import OdstError
-from odstkit.files import check_format, read_json, write_json
 from odstkit.labels.subject import Subject
+from odstkit.storage.files import check_format, read_json, write_json
 
 from .grid import Mark, Marks
 

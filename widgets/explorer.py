@@ -5,7 +5,7 @@ from html import escape
 import ipywidgets
 import numpy as np
 
-from odstkit.api import RunLike, as_run
+from odstkit.api.commands import RunLike, as_run
 from odstkit.figures.browse import class_number
 from odstkit.figures.galleries import ranked_tiles
 from odstkit.figures.interactive import ThresholdPlot

@@ -6,7 +6,7 @@ import ipywidgets
 import numpy as np
 
 from odstkit import figures
-from odstkit.api import RunLike
+from odstkit.api.commands import RunLike
 from odstkit.figures.browse import (
     ORDERS,
     Order,

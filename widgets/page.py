@@ -9,7 +9,7 @@ import ipywidgets
 
 from odstkit.curate.folder import is_search
 from odstkit.errors import OdstError
-from odstkit.jobs import Job
+from odstkit.runs.jobs import Job
 from odstkit.runs.run import Run
 
 from .actions import Actions, handing_on

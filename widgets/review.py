@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from odstkit.api import RunLike, Search, as_run
+from odstkit.api.commands import RunLike, Search, as_run
 from odstkit.labels import Feedback
 from odstkit.labels.audit import Audit
 from odstkit.labels.sampling import disputed_rows, review_order

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from odstkit.api import Search
+from odstkit.api.commands import Search
 from odstkit.curate.paging import Mode
 from odstkit.curate.subject import SearchSubject
 from odstkit.labels import Answer, LabelStore, Shown
@@ -110,11 +110,11 @@ class SearchPage(Marking):
         return LabelStore(self.store.path, self.task.sought.project(self.task.name, self.task.pool)).add(answers)
 
     def _progress(self) -> tuple[int, int, str]:
-        standing = self.search.standing
-        hunts = [
-            hunt for name, hunt in zip(standing.classes, standing.hunts, strict=True) if self._name in (None, name)
+        state = self.search.state
+        class_models = [
+            model for name, model in zip(state.classes, state.class_models, strict=True) if self._name in (None, name)
         ]
-        return sum(hunt.done for hunt in hunts), len(hunts), f"Saved: {standing.answered:,} answers."
+        return sum(model.done for model in class_models), len(class_models), f"Saved: {state.answered:,} answers."
 
     def invert(self) -> None:
         marks, rows = self.marks, self.page.tolist()

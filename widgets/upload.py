@@ -7,7 +7,7 @@ import traitlets
 
 from odstkit.data.readers.folders import is_image
 from odstkit.errors import OdstError, some
-from odstkit.files import file_name, size_text
+from odstkit.storage.files import file_name, size_text
 
 from .views import View, source
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
+from odstkit.compute.processes import give_way
 from odstkit.curate.pool import SAMPLE, AnyEmbedder, Contents
 from odstkit.data import Images
-from odstkit.processes import give_way
 
 FIRST = 100
 """So many images are embedded before there is a first page."""

@@ -11,8 +11,8 @@ from itertools import count
 from odstkit.data import Images
 from odstkit.data.names import known_as, tidy
 from odstkit.errors import OdstError, unknown
-from odstkit.files import digest
 from odstkit.labels import Project
+from odstkit.storage.files import digest
 
 LONGEST_NAME = 200
 

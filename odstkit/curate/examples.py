@@ -21,8 +21,8 @@ from odstkit.data.shard import FORMAT
 from odstkit.data.user_task import name_of
 from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.errors import Damaged, OdstError
-from odstkit.files import atomic, digest, read_arrays, write_arrays
 from odstkit.progress import say
+from odstkit.storage.files import atomic, digest, read_arrays, write_arrays
 
 
 class Example(NamedTuple):

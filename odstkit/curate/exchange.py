@@ -10,17 +10,17 @@ import numpy as np
 
 from odstkit.curate.examples import copy_originals
 from odstkit.curate.folder import SearchFolder, is_search
-from odstkit.curate.materials import Materials
-from odstkit.curate.standing import Standing
+from odstkit.curate.inputs import SearchInputs
 from odstkit.curate.start import start
+from odstkit.curate.state import SearchState
 from odstkit.data import Task
 from odstkit.data.readers import read_source
 from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.errors import OdstError, some
-from odstkit.files import file_name, write_text
-from odstkit.loading import load_task
 from odstkit.progress import say
+from odstkit.runs.loading import load_task
 from odstkit.runs.run import Run
+from odstkit.storage.files import file_name, write_text
 
 TINY, TINY_SIZE = 64, 98
 """Images that were packed this small are embedded at seven patches a side."""
@@ -30,7 +30,7 @@ def is_run(given: object) -> bool:
     return isinstance(given, Run) or (isinstance(given, str | Path) and Path(given, "run.json").expanduser().is_file())
 
 
-def search_of(run: Run, out: str | Path | None, changes: Mapping[str, Any]) -> tuple[SearchFolder, Materials | None]:
+def search_of(run: Run, out: str | Path | None, changes: Mapping[str, Any]) -> tuple[SearchFolder, SearchInputs | None]:
     """The run's labelled images are the examples. A frozen backbone's embeddings are shared."""
     folder = SearchFolder(out or run.path / "search")
     if is_search(folder.path) and not changes:
@@ -54,33 +54,33 @@ def search_of(run: Run, out: str | Path | None, changes: Mapping[str, Any]) -> t
     return started
 
 
-def task_of(materials: Materials, standing: Standing, name: str, options: Mapping[str, Any]) -> Task:
+def task_of(inputs: SearchInputs, state: SearchState, name: str, options: Mapping[str, Any]) -> Task:
     """The examples and the confirmed images as the labelled set. They are copied, so that the run opens later."""
-    pool, examples = materials.images, standing.leads.examples
-    folder = materials.folder / "labelled" / file_name(name)
-    rows, labels = standing.feedback.confirmed
+    pool, examples = inputs.images, state.seeds.examples
+    folder = inputs.folder / "labelled" / file_name(name)
+    rows, labels = state.feedback.confirmed
     hashes = pool.hashes_at(rows).tolist()
-    named = dict(examples) | dict(zip(hashes, (standing.classes[label] for label in labels), strict=True))
-    counts = np.array([list(named.values()).count(each) for each in standing.classes])
+    named = dict(examples) | dict(zip(hashes, (state.classes[label] for label in labels), strict=True))
+    counts = np.array([list(named.values()).count(each) for each in state.classes])
     if counts.max() < 2:
         raise OdstError("A run needs two images of a class at the least. Confirm some in the search first.")
-    if few := [each for each, count in zip(standing.classes, counts, strict=True) if count < 2]:
+    if few := [each for each, count in zip(state.classes, counts, strict=True) if count < 2]:
         say(f"The class {some(few)} has fewer than two images, and is left out of the run.")
-    copy_originals(materials.examples.images(list(examples)), list(examples), folder)
+    copy_originals(inputs.examples.images(list(examples)), list(examples), folder)
     files = copy_originals(pool.subset(rows), hashes, folder)
-    if isinstance(materials.embedder, GivenEmbeddings):
-        confirmed = materials.embedder.embed(pool.subset(rows)).take(np.arange(len(rows)))
-        vectors = np.concatenate([materials.examples.vectors(list(examples)), confirmed])
-        materials.examples.name_copies(folder, [*examples, *hashes], vectors)
+    if isinstance(inputs.embedder, GivenEmbeddings):
+        confirmed = inputs.embedder.embed(pool.subset(rows)).take(np.arange(len(rows)))
+        vectors = np.concatenate([inputs.examples.vectors(list(examples)), confirmed])
+        inputs.examples.name_copies(folder, [*examples, *hashes], vectors)
     kept = [each for each in sorted(named) if named[each] not in few]
     lines = [{"file_name": files[each].name, "label": [named[each]]} for each in kept]  # A list holds any name whole.
     write_text(folder / "metadata.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
-    ours = materials.settings
-    given: dict[str, Any] = {"labelled": folder, "pool": materials.source, "name": name, "purity": ours.purity}
+    ours = inputs.settings
+    given: dict[str, Any] = {"labelled": folder, "pool": inputs.source, "name": name, "purity": ours.purity}
     if "model" not in options:
         given |= {"model": ours.model, "image_size": ours.image_size, "int8": ours.int8}
-        given |= {"precision": materials.device.precision}
-    if materials.source or "pool" in options:
+        given |= {"precision": inputs.device.precision}
+    if inputs.source or "pool" in options:
         return load_task(**given | dict(options))
-    given |= {"labelled": read_source(folder, materials.framing), "pool": pool}  # That pool has one size only.
-    return replace(load_task(**given | dict(options)), framing=materials.framing)
+    given |= {"labelled": read_source(folder, inputs.framing), "pool": pool}  # That pool has one size only.
+    return replace(load_task(**given | dict(options)), framing=inputs.framing)

@@ -14,10 +14,10 @@ from odstkit.curate.classes import Classes
 from odstkit.curate.settings import Settings
 from odstkit.data.readers.columns import split_source
 from odstkit.errors import Damaged, OdstError
-from odstkit.files import check_format, read_json, relative_path, write_json
 from odstkit.labels import Project
 from odstkit.labels.link import LINK, LinkedLabels
 from odstkit.runs.portable import follow_move
+from odstkit.storage.files import check_format, read_json, relative_path, write_json
 
 FORMAT = 2
 RECORD = "search.json"

@@ -3,19 +3,19 @@
 import numpy as np
 from scipy.special import expit
 
-from odstkit.curate.hunt import Hunt
+from odstkit.curate.class_model import ClassModel
 from odstkit.curate.pool import EmbeddedPool
 
 LARGEST_ERRORS, SHARPNESS, RIDGE, ERRORS_WEIGHT = 300, 4, 0.5, 8
 NEIGHBOURS, NEIGHBOURS_WEIGHT = 6, 0.5
 
 
-def reranked(hunt: Hunt, pool: EmbeddedPool, rows: np.ndarray) -> np.ndarray:
-    known, positive = (each[: hunt.lesson.known] for each in (hunt.lesson.inputs, hunt.lesson.positive))
+def reranked(model: ClassModel, pool: EmbeddedPool, rows: np.ndarray) -> np.ndarray:
+    known, positive = (each[: model.data.known] for each in (model.data.inputs, model.data.positive))
     if len(rows) <= NEIGHBOURS:
         return rows
-    inputs, scores, fitted = pool.take(rows), hunt.scores[rows], hunt.head(known)
-    if len(hunt.lesson.rows):
+    inputs, scores, fitted = pool.take(rows), model.scores[rows], model.head(known)
+    if len(model.data.rows):
         scores = scores + ERRORS_WEIGHT * likely_errors(inputs, known, positive - expit(fitted))
     around = np.append(scores, np.where(positive, np.maximum(fitted, scores.max()), fitted))
     similarity = inputs @ np.concatenate([inputs, known]).T

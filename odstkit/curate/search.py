@@ -16,12 +16,12 @@ from odstkit.curate import exchange, paging
 from odstkit.curate.classes import Classes, class_name
 from odstkit.curate.examples import hashes_of, read_examples
 from odstkit.curate.folder import SearchFolder, SearchLabels, Unwritable, is_search
-from odstkit.curate.materials import Materials
+from odstkit.curate.inputs import SearchInputs
 from odstkit.curate.paging import Mode
 from odstkit.curate.settings import Settings
 from odstkit.curate.source import Growth, growth
-from odstkit.curate.standing import Standing
 from odstkit.curate.start import confirm_examples, read_texts
+from odstkit.curate.state import SearchState
 from odstkit.curate.subject import AuditedSearch, SearchSubject
 from odstkit.data import Images, Task
 from odstkit.errors import OdstError, unknown
@@ -38,15 +38,15 @@ LARGEST_PAGE = 1000
 class Search:
     """Start one with `odstkit.find`. Ask for a `page`, `answer` it, and go on until `progress` says done."""
 
-    def __init__(self, folder: SearchFolder, materials: Materials | None = None, wait: bool = True) -> None:
+    def __init__(self, folder: SearchFolder, inputs: SearchInputs | None = None, wait: bool = True) -> None:
         self.folder, self.path, self.labels = folder, folder.path, SearchLabels(folder)
-        self._standing: tuple[object, Standing] | None = None
+        self._state: tuple[object, SearchState] | None = None
         self._actions: list[int | None] = []
         """For undo: the label store's actions, and None for a change of the classes."""
         self._offered: dict[str, tuple[Shown, str | None]] = {}
         """The images on pages that are not answered yet, and what each was proposed as."""
         self._random_page: set[str] = set()
-        self._load(materials, wait)
+        self._load(inputs, wait)
 
     @classmethod
     def open(cls, folder: str | Path | Run, *, wait: bool = True) -> Search:
@@ -67,25 +67,25 @@ class Search:
         return Search.open, (self.path,)
 
     def __repr__(self) -> str:
-        standing = self.standing
-        counts = f"{len(standing.feedback.confirmed[0]):,} confirmed in {standing.answered:,} answers"
+        state = self.state
+        counts = f"{len(state.feedback.confirmed[0]):,} confirmed in {state.answered:,} answers"
         return f"<Search for {', '.join(self.classes)} among {len(self.pool):,} images: {counts}, in {self.path}>"
 
     # Keeping up with the folder, the pool and the answers
 
-    def _load(self, materials: Materials | None, wait: bool) -> None:
+    def _load(self, inputs: SearchInputs | None, wait: bool) -> None:
         self.record = self.folder.record()
-        self.materials = materials or Materials(self.path, self.record)
+        self.inputs = inputs or SearchInputs(self.path, self.record)
         self.growth = growth(self.path, self.record, self.pool)
         """How the pool had changed when it was last read."""
-        if materials is None:
+        if inputs is None:
             answers = len(self.labels.history())
-            if self.materials.noted_in(self.record, answers, self.growth) != self.record:
+            if self.inputs.noted_in(self.record, answers, self.growth) != self.record:
                 with suppress(Unwritable):  # It can still be looked at, and exported to another disk.
-                    self.record = self.folder.edit(lambda record: self.materials.noted_in(record, answers, self.growth))
+                    self.record = self.folder.edit(lambda record: self.inputs.noted_in(record, answers, self.growth))
         with suppress(OdstError):  # Likewise.
             self._store().claim()
-        self.materials.embed(wait)
+        self.inputs.embed(wait)
         self._match_words()
 
     def _match_words(self) -> None:
@@ -94,10 +94,10 @@ class Search:
         answered = {label.name for label in self.labels.labels() if label.answer == "relevant"}
         bare = set(classes.names) - answered - set(classes.examples.values())
         try:
-            self.materials.match(words for name in sorted(bare) for words in classes.words(name))
+            self.inputs.match(words for name in sorted(bare) for words in classes.words(name))
         except OdstError as error:
             say(f"Warning: {error}")
-        self._standing = None
+        self._state = None
 
     def grow(self, *, wait: bool = True) -> int:
         """Read the pool again, embed the new photos alone, and say how many those are. All answers stay."""
@@ -107,30 +107,30 @@ class Search:
         return self.growth.added or 0
 
     @property
-    def standing(self) -> Standing:
+    def state(self) -> SearchState:
         """It is computed again when the classes, the answers or the embeddings have changed."""
         record = self.folder.record()
         if (record.settings, record.state) != (self.record.settings, self.record.state):
             self._load(None, wait=False)
         else:
             self.record = record
-        record, pool = self.record, self.materials.pool()
+        record, pool = self.record, self.inputs.pool()
         history = self._store().history()
-        if self._standing is None or self._standing[0] != (record, pool, history):
-            leads = self.materials.leads(record.classes, pool)
-            made = Standing(pool, leads, history, record.settings.purity, record.grown_at)
-            self._standing = (record, pool, history), made
-        return self._standing[1]
+        if self._state is None or self._state[0] != (record, pool, history):
+            seeds = self.inputs.seeds(record.classes, pool)
+            made = SearchState(pool, seeds, history, record.settings.purity, record.grown_at)
+            self._state = (record, pool, history), made
+        return self._state[1]
 
-    def complete_standing(self) -> Standing:
+    def complete_state(self) -> SearchState:
         """For a result to hand on, which must be about the whole pool."""
-        pool = (standing := self.standing).pool
+        pool = (state := self.state).pool
         if not pool.complete:
             raise OdstError(
                 f"Only {pool.count:,} of the pool's {len(pool):,} images are embedded so far. Wait for the rest, "
                 f"or embed them with {command('grow', self.path)}."
             )
-        return standing
+        return state
 
     def _store(self) -> LabelStore:
         """Under the classes as this object last showed them, which are those that its answers are about."""
@@ -148,25 +148,25 @@ class Search:
 
     @property
     def settings(self) -> Settings:
-        return self.materials.settings
+        return self.inputs.settings
 
     @property
     def pool(self) -> Images:
-        return self.materials.images
+        return self.inputs.images
 
     @property
     def subject(self) -> SearchSubject:
-        return SearchSubject(self.record.name, self.record.classes, self.materials)
+        return SearchSubject(self.record.name, self.record.classes, self.inputs)
 
     @property
     def progress(self) -> pd.DataFrame:
         """By class: confirmed, selected, left, left_low, left_high, done, answers and status."""
-        return self.standing.progress()
+        return self.state.progress()
 
     @property
     def scores(self) -> pd.DataFrame:
         """For the whole pool: id, label, probability, confirmed_as, selected_as and rejected."""
-        return self.standing.table()
+        return self.state.table()
 
     # Asking and answering
 
@@ -183,14 +183,14 @@ class Search:
             raise OdstError(f"A page holds from 1 to {LARGEST_PAGE:,} images, not {size}.")
         if mode not in get_args(Mode):
             raise unknown("mode", mode, get_args(Mode))
-        standing = self.standing
-        rows, labels = np.array(self._offers(standing, name, size, mode, like), np.int64).reshape(-1, 2).T
-        log_odds = standing.log_odds(rows)
+        state = self.state
+        rows, labels = np.array(self._offers(state, name, size, mode, like), np.int64).reshape(-1, 2).T
+        log_odds = state.log_odds(rows)
         if name is None and mode not in ("confirmed", "conflicts"):
             labels = np.where(log_odds.max(axis=0, initial=0) > 0, log_odds.argmax(axis=0), labels)
         chances = expit(log_odds[labels, np.arange(len(rows))])
         order = np.arange(len(rows)) if like or mode == "random" else np.lexsort((-chances, labels))
-        names = [standing.classes[label] for label in labels[order]]
+        names = [state.classes[label] for label in labels[order]]
         page = pd.DataFrame(
             {"id": self.pool.ids_at(rows[order]), "label": names, "probability": chances[order], "row": rows[order]}
         )
@@ -200,20 +200,20 @@ class Search:
         return page
 
     def _offers(
-        self, standing: Standing, name: str | None, size: int, mode: Mode, like: str | None
+        self, state: SearchState, name: str | None, size: int, mode: Mode, like: str | None
     ) -> list[paging.Offer]:
         named = None if name is None else self.record.classes.number(name)
         if like is not None:
-            return paging.more_like(standing, named, self._rows([like])[0], size)
+            return paging.more_like(state, named, self._rows([like])[0], size)
         if mode == "random":
             rows = RandomDraws(self.pool, self._store()).next(size)
-            labels = standing.log_odds(rows).argmax(axis=0) if named is None else [named] * len(rows)
+            labels = state.log_odds(rows).argmax(axis=0) if named is None else [named] * len(rows)
             return list(zip(rows.tolist(), labels, strict=True))
         if mode == "conflicts":
             found = disputed_rows(self._store(), self.pool).items()
-            offers = [(row, standing.classes.index(conflict.label)) for row, conflict in found]
+            offers = [(row, state.classes.index(conflict.label)) for row, conflict in found]
             return [offer for offer in offers if named in (None, offer[1])][:size]
-        return paging.offers(standing, named, size, mode)
+        return paging.offers(state, named, size, mode)
 
     def _rows(self, ids: Iterable[str]) -> list[int]:
         wanted = dict.fromkeys(ids)
@@ -271,14 +271,14 @@ class Search:
         A class that is already sought gets these examples or words as well.
         """
         name = class_name(name)
-        examples = read_examples(None if like is None else {name: like}, self.materials.framing)
+        examples = read_examples(None if like is None else {name: like}, self.inputs.framing)
         texts = read_texts(None if text is None else {name: text})
         hashes = [content for images in examples.values() for content in hashes_of(images)]
         before = self.folder.record().classes
         before.added(name, hashes, texts.get(name))  # A mistake shows before any slow work.
-        self.materials.match(texts.values())
+        self.inputs.match(texts.values())
         for images in examples.values():
-            self.materials.examples.keep(images)
+            self.inputs.examples.keep(images)
         self._change(lambda classes: classes.added(name, hashes, texts.get(name)))
         confirm_examples(self._store(), self.record.classes, examples, known=before.examples)
 
@@ -304,7 +304,7 @@ class Search:
     def _change(self, change: Callable[[Classes], Classes]) -> None:
         count = len(self.folder.record().classes.changes)
         edited = self.folder.edit(lambda record: replace(record, classes=change(record.classes)))
-        self.record, self._standing = replace(self.record, classes=edited.classes), None
+        self.record, self._state = replace(self.record, classes=edited.classes), None
         self._actions += [None] * (len(edited.classes.changes) - count)
         self._store().claim()
 
@@ -316,15 +316,15 @@ class Search:
 
     def audited(self) -> Audit | None:
         """The finished audit of the present selection, if there is one."""
-        return finished_audit(AuditedSearch(self.path, self._store(), self.subject, self.standing.selection))
+        return finished_audit(AuditedSearch(self.path, self._store(), self.subject, self.state.selection))
 
     def as_audited(self) -> AuditedSearch:
-        selection = self.complete_standing().selection
+        selection = self.complete_state().selection
         return AuditedSearch(self.path, self._store(), self.subject, selection)
 
     def as_task(self, **options: Any) -> Task:
         """A task whose labelled set is the examples and the confirmed images. `odstkit.run(search)` trains on it."""
-        return exchange.task_of(self.materials, self.standing, self.record.name, options)
+        return exchange.task_of(self.inputs, self.state, self.record.name, options)
 
 
 def _as_names(given: Any) -> list[Any]:

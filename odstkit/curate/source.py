@@ -15,9 +15,9 @@ from odstkit.data.readers import read_source
 from odstkit.data.snapshot import referenced_shards, restore_task, shard_references
 from odstkit.data.user_task import state_of
 from odstkit.errors import OdstError
-from odstkit.files import atomic, read_arrays
 from odstkit.progress import say
 from odstkit.remedies import command
+from odstkit.storage.files import atomic, read_arrays
 
 SNAPSHOT = "pool.npz"
 

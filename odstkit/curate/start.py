@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from odstkit.compute.device import choose_device
 from odstkit.curate.classes import Classes, class_name
 from odstkit.curate.examples import hashes_of, read_examples
 from odstkit.curate.folder import Place, Record, SearchFolder, SearchLabels, is_search
-from odstkit.curate.materials import Materials, backbone_of
+from odstkit.curate.inputs import SearchInputs, backbone_of
 from odstkit.curate.settings import Settings
 from odstkit.curate.source import growth
 from odstkit.curate.words import text_embedder
 from odstkit.data import Images
 from odstkit.data.readers.columns import split_source
 from odstkit.data.user_task import name_of
-from odstkit.device import choose_device
 from odstkit.embeddings import embedder_for
 from odstkit.errors import OdstError
-from odstkit.files import file_name, numbered
 from odstkit.labels import Feedback, LabelStore, Shown
 from odstkit.labels.link import LINK
-from odstkit.loading import check_paths
 from odstkit.progress import say
+from odstkit.runs.loading import check_paths
+from odstkit.storage.files import file_name, numbered
 
 
 def read_texts(text: str | Mapping[Any, str] | None) -> dict[str, str]:
@@ -65,7 +65,7 @@ def start(
     labels: str | Path | None,
     changes: Mapping[str, Any],
     run: Path | None = None,
-) -> tuple[SearchFolder, Materials]:
+) -> tuple[SearchFolder, SearchInputs]:
     """Nothing of the pool is embedded yet."""
     check_paths(pool)
     texts = read_texts(text)
@@ -80,8 +80,8 @@ def start(
     if set(texts.values()) - {part.words for part in record.classes.sought}:
         text_embedder(record.settings.text_model, embedder_for(backbone, size, device), device)
     _check_place(folder.path, pool)
-    materials = Materials(folder.path, record, pool)
-    examples = read_examples(like, materials.framing)
+    inputs = SearchInputs(folder.path, record, pool)
+    examples = read_examples(like, inputs.framing)
 
     def changed(present: Record) -> Record:
         before = present.classes
@@ -95,16 +95,16 @@ def start(
         store.claim()
         store.remember()
         for images in examples.values():
-            materials.examples.keep(images)
+            inputs.examples.keep(images)
         confirm_examples(store, present.classes, examples, known=before.examples)
-        return materials.noted_in(present, len(store.history()), growth(folder.path, present, materials.images))
+        return inputs.noted_in(present, len(store.history()), growth(folder.path, present, inputs.images))
 
     for images in examples.values():
-        materials.embedder.embed(images, "examples")
+        inputs.embedder.embed(images, "examples")
     folder.edit(changed, record)
-    if skipped := materials.images.skipped:
+    if skipped := inputs.images.skipped:
         say(f"Files skipped: {len(skipped):,}, such as {skipped[0].path} ({skipped[0].reason}).")
-    return folder, materials
+    return folder, inputs
 
 
 def _with_settings(record: Record, changes: Mapping[str, Any]) -> Record:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from odstkit.curate.classes import Classes
-from odstkit.curate.materials import Materials
+from odstkit.curate.inputs import SearchInputs
 from odstkit.data import Framing, Images
 from odstkit.labels import LabelStore
 from odstkit.stages import Selection
@@ -17,7 +17,7 @@ from odstkit.stages import Selection
 class SearchSubject:
     name: str
     sought: Classes
-    materials: Materials
+    inputs: SearchInputs
     truth: None = None
 
     @property
@@ -26,17 +26,17 @@ class SearchSubject:
 
     @property
     def pool(self) -> Images:
-        return self.materials.images
+        return self.inputs.images
 
     @property
     def framing(self) -> Framing:
-        return self.materials.framing
+        return self.inputs.framing
 
     @cached_property
     def labelled(self) -> Images:
         examples = self.sought.examples
         labels = np.array([self.classes.index(name) for name in examples.values()], np.int32)
-        return replace(self.materials.examples.images(list(examples)), labels=labels, classes=self.classes)
+        return replace(self.inputs.examples.images(list(examples)), labels=labels, classes=self.classes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from odstkit.compute.device import Device
 from odstkit.curate.pool import AnyEmbedder, EmbeddedPool
-from odstkit.device import Device
 from odstkit.embeddings import Embedder
 from odstkit.errors import Damaged, OdstError
-from odstkit.files import digest, read_arrays, write_arrays
 from odstkit.models.encoders import find_backbone
+from odstkit.storage.files import digest, read_arrays, write_arrays
 
 PROMPT = "this is a photo of {}."
 KINDS, CLUSTERED = 128, 20_000

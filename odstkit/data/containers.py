@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from odstkit.files import cache_root
+from odstkit.storage.files import cache_root
 
 MAX_FILE_BYTES = 1 << 30
 Content = bytes | np.ndarray | Exception

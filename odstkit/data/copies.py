@@ -18,9 +18,9 @@ from torch import Tensor
 
 from odstkit.data.images import Images
 from odstkit.data.small_subjects import differ_in_a_spot
-from odstkit.files import cache_root
-from odstkit.keyed import KeyedStore
 from odstkit.progress import progress
+from odstkit.storage.files import cache_root
+from odstkit.storage.keyed import KeyedStore
 
 CANDIDATES = 8
 PAIRS_AT_ONCE = 256

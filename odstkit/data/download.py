@@ -14,8 +14,8 @@ from filelock import FileLock
 from odstkit.data.catalogue import DATASETS, Remote
 from odstkit.data.duplicates import lpips_weights
 from odstkit.errors import OdstError, unknown
-from odstkit.files import size_text
 from odstkit.progress import progress, say
+from odstkit.storage.files import size_text
 
 LPIPS = Remote("https://download.pytorch.org/models/alexnet-owt-7be5be79.pth", "sha256:7be5be79")
 ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from odstkit.compute.hardware import device_name
 from odstkit.data.images import Images
 from odstkit.data.nearest import nearest
 from odstkit.data.shard import content_hash
 from odstkit.errors import Damaged, OdstError
-from odstkit.files import atomic, cache_root, digest, read_arrays
-from odstkit.hardware import device_name
 from odstkit.progress import progress
+from odstkit.storage.files import atomic, cache_root, digest, read_arrays
 
 SURE, BORDERLINE = 3.0, 2000 / 255
 MOST_LPIPS, LEAST_SSIM = 0.025, 0.6

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal
 from pydantic.dataclasses import dataclass
 
 from odstkit.errors import OdstError, unknown
-from odstkit.files import check_format
 from odstkit.recipe import inherit
+from odstkit.storage.files import check_format
 from odstkit.validation import OneOrMore, Validated, build, convert, must_be
 
 FORMAT = 1

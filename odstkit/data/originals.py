@@ -8,7 +8,6 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import Image
 
-from odstkit.cache import cached_folder
 from odstkit.data.containers import Container, Content
 from odstkit.data.decode import decode, encode
 from odstkit.data.fetch import fetch
@@ -16,8 +15,9 @@ from odstkit.data.identity import picture_key
 from odstkit.data.images import Images
 from odstkit.data.readers.folders import is_image
 from odstkit.data.shard import content_hash, map_in_place
-from odstkit.files import cache_root, check_space, digest
 from odstkit.progress import progress
+from odstkit.storage.cache import cached_folder
+from odstkit.storage.files import cache_root, check_space, digest
 
 SIGNATURES = {b"\xff\xd8": ".jpg", b"\x89PNG": ".png", b"RIFF": ".webp", b"GIF8": ".gif", b"BM": ".bmp"}
 

@@ -13,7 +13,6 @@ import pyarrow as pa
 from filelock import FileLock
 from PIL import Image, UnidentifiedImageError
 
-from odstkit.cache import seal
 from odstkit.data.containers import Container, Content, Entry, Listing, Skipped
 from odstkit.data.decode import Framing
 from odstkit.data.identity import picture_key
@@ -24,9 +23,10 @@ from odstkit.data.shard import FORMAT, Shard, as_text, content_hash, ranges_key
 from odstkit.data.thumbnails import Thumbnail, save_thumbnails, thumbnail_store
 from odstkit.data.tiff import Ranges
 from odstkit.data.tiff_sources import read_contents, surveyed
-from odstkit.files import atomic, cache_root, check_space, digest, remove_drafts, write_json
-from odstkit.keyed import Snapshot
 from odstkit.progress import progress, say
+from odstkit.storage.cache import seal
+from odstkit.storage.files import atomic, cache_root, check_space, digest, remove_drafts, write_json
+from odstkit.storage.keyed import Snapshot
 
 THUMBNAIL_BYTES = 5000
 """About what a photo takes if its pixels are not kept."""

@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from odstkit.cache import SEAL, Column, is_sound
 from odstkit.data.decode import LONG_NOTE, Framing
 from odstkit.errors import Damaged
-from odstkit.files import cache_root, digest, map_bytes, read_json, stamp, write_json
+from odstkit.storage.cache import SEAL, Column, is_sound
+from odstkit.storage.files import cache_root, digest, map_bytes, read_json, stamp, write_json
 
 FORMAT = 4
 """Raise it when decoding changes. Runs go on reading the older shards that they name."""

@@ -8,9 +8,9 @@ from PIL import Image
 from odstkit.data.decode import decode
 from odstkit.data.images import Images
 from odstkit.data.originals import originals
-from odstkit.files import cache_root
-from odstkit.keyed import KeyedStore
 from odstkit.progress import progress
+from odstkit.storage.files import cache_root
+from odstkit.storage.keyed import KeyedStore
 
 LONGEST = 640
 HELD_AT_ONCE = 256

@@ -19,8 +19,8 @@ from odstkit.data.splits import draw_task
 from odstkit.data.task import OOD_TEST, Copy, Task
 from odstkit.data.user_task import state_of, user_task
 from odstkit.errors import OdstError
-from odstkit.files import atomic, cache_root, read_arrays, read_json, write_json
 from odstkit.remedies import command
+from odstkit.storage.files import atomic, cache_root, read_arrays, read_json, write_json
 
 HASHES = "task-hashes.npz"
 FACTS = ("name", "defaults", "description", "notes", "origin", "copies", "left_out")

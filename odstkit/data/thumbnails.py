@@ -11,8 +11,8 @@ from odstkit.data.decode import LONG_NOTE, THUMBNAIL, decode, encode, is_long
 from odstkit.data.identity import picture_key
 from odstkit.data.shard import FORMAT
 from odstkit.data.tiff import Ranges
-from odstkit.files import cache_root
-from odstkit.keyed import KeyedStore
+from odstkit.storage.files import cache_root
+from odstkit.storage.keyed import KeyedStore
 
 
 class Thumbnail(NamedTuple):

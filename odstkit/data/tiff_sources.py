@@ -18,8 +18,8 @@ from odstkit.data.containers import Container, Content, Entry
 from odstkit.data.decode import as_viewed
 from odstkit.data.parallel import in_parallel
 from odstkit.errors import Damaged
-from odstkit.files import cache_root, digest, read_json, write_json
 from odstkit.progress import progress
+from odstkit.storage.files import cache_root, digest, read_json, write_json
 
 PAGE = "#page="
 

@@ -13,10 +13,10 @@ from odstkit.deploy.export_folder import REPLACED, TABLE, WITHDRAWN, ExportFolde
 from odstkit.deploy.export_images import ONLY_COPY, Draft, Row
 from odstkit.deploy.export_place import Owner, check_place, default_place
 from odstkit.errors import OdstError
-from odstkit.files import write_csv
 from odstkit.labels import Answer
 from odstkit.labels.verdict import Verdict, verdict
 from odstkit.progress import say
+from odstkit.storage.files import write_csv
 
 COLUMNS = ["id", "label", "confidence", "file", "source", "problem", "score", "origin", "split"]
 Writer = Callable[[Path], object]

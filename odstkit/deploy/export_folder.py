@@ -21,7 +21,7 @@ from filelock import FileLock, Timeout
 from odstkit.data.identity import picture_key
 from odstkit.data.shard import content_hash
 from odstkit.errors import OdstError
-from odstkit.files import check_format, read_json, write_json
+from odstkit.storage.files import check_format, read_json, write_json
 from odstkit.validation import build
 
 FORMAT = 3

@@ -13,11 +13,11 @@ from odstkit.data.originals import as_file, originals
 from odstkit.deploy.companions import Companions
 from odstkit.deploy.contents import Contents
 from odstkit.deploy.export_folder import IMAGES, REPLACED, WITHDRAWN, Copy, ExportFolder, Photo
-from odstkit.files import file_name, numbered
 from odstkit.labels.answers import Shown
 from odstkit.labels.verdict import Verdict
 from odstkit.progress import progress
 from odstkit.runs.tables import finite
+from odstkit.storage.files import file_name, numbered
 
 NEGATIVES = "none"
 ONLY_COPY = "the original is missing or has changed, so this is the copy from an earlier export"

@@ -8,8 +8,8 @@ from typing import Any
 
 from odstkit.deploy.export_folder import RECORD, read_record
 from odstkit.errors import OdstError
-from odstkit.files import cache_root, digest, file_name, numbered, relative_path
 from odstkit.labels import LabelStore
+from odstkit.storage.files import cache_root, digest, file_name, numbered, relative_path
 
 
 @dataclass(frozen=True)

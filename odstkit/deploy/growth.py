@@ -14,9 +14,9 @@ from odstkit.deploy import contents
 from odstkit.deploy.classifier import Classifier
 from odstkit.deploy.contents import Contents
 from odstkit.errors import OdstError
-from odstkit.files import check_format, read_json, write_csv, write_json
 from odstkit.labels import Curated, Feedback
 from odstkit.runs.run import Run
+from odstkit.storage.files import check_format, read_json, write_csv, write_json
 
 FORMAT = 1
 RECORD, TABLE = "added.json", "added.csv"

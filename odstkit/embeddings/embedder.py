@@ -9,20 +9,20 @@ import numpy as np
 import torch
 from torch import nn
 
-from odstkit.batching import fitting_batch
+from odstkit.compute.batching import fitting_batch
+from odstkit.compute.device import Device, choose_device, send
+from odstkit.compute.distributed import all_ranks
 from odstkit.data import Images
 from odstkit.data.shard import framing_key
-from odstkit.device import Device, choose_device, send
-from odstkit.distributed import all_ranks
 from odstkit.embeddings.features import Features
 from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.errors import Damaged, OdstError, first_line, is_out_of_memory, some
-from odstkit.files import cache_root, check_space, digest, map_array, write_json
-from odstkit.keyed import KeyedStore, Snapshot
 from odstkit.models.backbone import Backbone
 from odstkit.models.encoders import find_backbone
 from odstkit.models.encoders.precomputed import Precomputed
 from odstkit.progress import progress, say
+from odstkit.storage.files import cache_root, check_space, digest, map_array, write_json
+from odstkit.storage.keyed import KeyedStore, Snapshot
 
 MOST_ON_A_GPU = 512
 

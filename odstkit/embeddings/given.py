@@ -10,8 +10,8 @@ from odstkit.data import Images
 from odstkit.data.shard import Shard, as_text
 from odstkit.embeddings.features import ABSENT, Features
 from odstkit.errors import Damaged, OdstError, some
-from odstkit.files import cache_root, digest, map_array, read_json, stamp, write_array, write_json
 from odstkit.models.encoders.precomputed import Precomputed
+from odstkit.storage.files import cache_root, digest, map_array, read_json, stamp, write_array, write_json
 
 COPIED_IDS = ".ids.json"
 """In a folder of odstkit's own copies of images: the id of each copy's original, by the copy's name less its ending."""

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from filelock import FileLock
 from torch import Tensor
 
-from odstkit.cache import is_sound, replace_folder
 from odstkit.embeddings.features import Features
 from odstkit.progress import progress
+from odstkit.storage.cache import is_sound, replace_folder
 
 EXACT_UP_TO = 100_000
 BLOCK = 20_000

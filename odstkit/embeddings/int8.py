@@ -17,10 +17,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.transforms import v2
 
-from odstkit.cache import cached_folder
 from odstkit.errors import OdstError, missing_extra
 from odstkit.models.backbone import Backbone
 from odstkit.progress import say
+from odstkit.storage.cache import cached_folder
 
 CALIBRATION_IMAGES = 48
 SMOOTHING = 0.6

@@ -7,7 +7,7 @@ import numpy as np
 
 from odstkit.data import Images
 from odstkit.embeddings.features import Features
-from odstkit.files import atomic
+from odstkit.storage.files import atomic
 
 FORMAT = 1
 

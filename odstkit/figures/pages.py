@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from odstkit.figures import plots
 from odstkit.figures.style import data_url
-from odstkit.files import write_text
+from odstkit.storage.files import write_text
 
 COUNTS = {
     "round": "Round",

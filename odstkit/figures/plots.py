@@ -34,11 +34,11 @@ from odstkit.figures.style import (
     styled,
 )
 from odstkit.figures.whatif import Outcome, WhatIf
-from odstkit.files import read_json
 from odstkit.runs.run import Run, RunLike
 from odstkit.stages import checked_fit
 from odstkit.stages.calibration import GRID, ece_curve
 from odstkit.stages.purity import chance_at, top_of
+from odstkit.storage.files import read_json
 
 TITLES = {
     "validation_accuracy": "Validation accuracy",

@@ -15,13 +15,13 @@ from odstkit.figures.galleries import ranked_tiles
 from odstkit.figures.methods import accepted_confidences, relevance_scores
 from odstkit.figures.pages import cell, fill, render, shown_columns
 from odstkit.figures.table import summary
-from odstkit.files import digest, write_text
 from odstkit.labels.audit import latest_audit
-from odstkit.notices import about_first_look, notices
+from odstkit.runs.notices import about_first_look, notices
 from odstkit.runs.run import Run
 from odstkit.runs.tables import corrupted_accuracies, work_done
 from odstkit.selftrain.evaluation import by_truth
 from odstkit.stages.purity import confidence_at
+from odstkit.storage.files import digest, write_text
 from odstkit.version import __version__
 
 MOST_TILES = 1500

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from odstkit.curate.hunt import Hunt
+from odstkit.curate.class_model import ClassModel
 from odstkit.curate.search import Search
-from odstkit.curate.standing import Standing
+from odstkit.curate.state import SearchState
 from odstkit.data.originals import tiles
 from odstkit.figures.pages import fill
 from odstkit.figures.sheets import Tile
@@ -50,52 +50,50 @@ class Found(NamedTuple):
     """An estimate with its interval, of those that are neither confirmed nor selected."""
 
 
-def left_text(hunt: Hunt) -> str:
-    left = hunt.left
-    if not hunt.can_tell:
+def left_text(model: ClassModel) -> str:
+    left = model.left
+    if not model.can_tell:
         return "cannot tell yet"
     return f"{left.count:,}" if left.low == left.high else f"about {left.count:,} ({left.low:,} to {left.high:,})"
 
 
-def lines_of(standing: Standing) -> list[Line]:
-    counts, lines = standing.curated.counts.tolist(), []
-    for label, (name, hunt) in enumerate(zip(standing.classes, standing.hunts, strict=True)):
+def lines_of(state: SearchState) -> list[Line]:
+    counts, lines = state.curated.counts.tolist(), []
+    for label, (name, model) in enumerate(zip(state.classes, state.class_models, strict=True)):
         style = COLOURS[label % len(COLOURS)], DASHES[label % len(DASHES)]
-        turns = [turn for found, turn in standing.looks(name) if found]
-        status = hunt.status if hunt.can_tell or not hunt.has_lead else "needs more answers"
-        lines.append(Line(name, hunt.confirmed, counts[label], left_text(hunt), status, hunt.done, *style, turns))
+        turns = [turn for found, turn in state.answers_for(name) if found]
+        status = model.status if model.can_tell or not model.has_lead else "needs more answers"
+        lines.append(Line(name, model.confirmed, counts[label], left_text(model), status, model.done, *style, turns))
     return lines
 
 
-def _overview(standing: Standing) -> dict[str, Any]:
-    lines = lines_of(standing)
+def _overview(state: SearchState) -> dict[str, Any]:
+    lines = lines_of(state)
     most = max(1, *(len(line.turns) for line in lines))
-    return {"lines": lines, "answered": standing.answered, "most": most, "assumption": ASSUMPTION}
+    return {"lines": lines, "answered": state.answered, "most": most, "assumption": ASSUMPTION}
 
 
 def overview(search: Search) -> str:
     """The table and the curve, as HTML."""
-    standing = search.standing
-    return fill(
-        "search_overview.html", pool=standing.pool, error=search.materials.embedding.error, **_overview(standing)
-    )
+    state = search.state
+    return fill("search_overview.html", pool=state.pool, error=search.inputs.embedding.error, **_overview(state))
 
 
 def summary(search: Search) -> str:
     """The same counts, as text."""
     lines = [f"{search.path} searches {len(search.pool):,} images for:"]
-    for line in lines_of(search.standing):
+    for line in lines_of(search.state):
         lines.append(f"  {line.name}: {line.confirmed:,} confirmed, {line.selected:,} selected; left: {line.left}")
     return "\n".join(lines)
 
 
-def _by_class(standing: Standing) -> list[Found]:
-    selection, found = standing.curated, []
-    for label, (name, hunt) in enumerate(zip(standing.classes, standing.hunts, strict=True)):
+def _by_class(state: SearchState) -> list[Found]:
+    selection, found = state.curated, []
+    for label, (name, model) in enumerate(zip(state.classes, state.class_models, strict=True)):
         unseen = selection.score[(selection.label == label) & np.isfinite(selection.score)]
         right = float(expit(unseen).sum())
-        missed = [max(0, round(each - right)) for each in (hunt.left.count, hunt.left.low, hunt.left.high)]
-        found.append(Found(name, hunt.confirmed, len(unseen), right, missed if hunt.can_tell else None))
+        missed = [max(0, round(each - right)) for each in (model.left.count, model.left.low, model.left.high)]
+        found.append(Found(name, model.confirmed, len(unseen), right, missed if model.can_tell else None))
     return found
 
 
@@ -107,11 +105,11 @@ def _audit_text(audit: Audit) -> str:
     )
 
 
-def outcome(standing: Standing, audit: Audit | None) -> dict[str, str]:
+def outcome(state: SearchState, audit: Audit | None) -> dict[str, str]:
     """What a manager asks, and the answers. The counts are the sums of those by class."""
-    classes = _by_class(standing)
+    classes = _by_class(state)
     confirmed, unseen = sum(each.confirmed for each in classes), sum(each.unseen for each in classes)
-    found = f"{confirmed + unseen:,} of {len(standing.pool):,} images."
+    found = f"{confirmed + unseen:,} of {len(state.pool):,} images."
     if unseen:
         found += f" A person confirmed {confirmed:,}, and the model selected {unseen:,} more."
         share = sum(each.right for each in classes) / unseen
@@ -129,14 +127,14 @@ def outcome(standing: Standing, audit: Audit | None) -> dict[str, str]:
     else:
         middle, low, high = np.sum([each.missed or [] for each in classes], axis=0)
         missed = f"About {middle:,}, and likely from {low:,} to {high:,}."
-    undone = [name for name, hunt in zip(standing.classes, standing.hunts, strict=True) if not hunt.done]
+    undone = [name for name, model in zip(state.classes, state.class_models, strict=True) if not model.done]
     verdict = f"More looking may still pay for {', '.join(undone)}." if undone else "More looking is unlikely to pay."
-    looking = f"{standing.answered:,} images were looked at, {standing.answered / len(standing.pool):.1%} of the pool."
+    looking = f"{state.answered:,} images were looked at, {state.answered / len(state.pool):.1%} of the pool."
     return {"Found": found, "How pure": purity, "Likely missed": missed, "Looking": f"{looking} {verdict}"}
 
 
-def _gallery(standing: Standing, label: int) -> list[tuple[str, Tile]]:
-    selection, images = standing.curated, standing.pool.images
+def _gallery(state: SearchState, label: int) -> list[tuple[str, Tile]]:
+    selection, images = state.curated, state.pool.images
     places = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(selection.label == label))[:GALLERY])
     rows, scores = selection.index[places], selection.score[places]
     captions = ["confirmed" if np.isinf(score) else f"{expit(score):.0%}" for score in scores]
@@ -145,23 +143,23 @@ def _gallery(standing: Standing, label: int) -> list[tuple[str, Tile]]:
 
 def search_report(search: Search) -> str:
     """It goes out with an export, so it names no path, and no image that was not selected."""
-    standing, audit, materials = search.standing, search.audited(), search.materials
-    counts = standing.curated.counts.tolist()
+    state, audit, inputs = search.state, search.audited(), search.inputs
+    counts = state.curated.counts.tolist()
     return fill(
         "search.html",
-        title=f"Search for {', '.join(standing.classes)}",
+        title=f"Search for {', '.join(state.classes)}",
         subtitle=f"{search.name}, on {date.today():%d %B %Y}",
         tile=78,
-        outcome=outcome(standing, audit),
-        pool=standing.pool,
+        outcome=outcome(state, audit),
+        pool=state.pool,
         error=None,
         audit=audit.records() if audit else [],
-        galleries=[(name, counts[label], _gallery(standing, label)) for label, name in enumerate(standing.classes)],
-        by_class=_by_class(standing),
-        source=materials.source and materials.source.name,
-        skipped=len(materials.images.skipped),
+        galleries=[(name, counts[label], _gallery(state, label)) for label, name in enumerate(state.classes)],
+        by_class=_by_class(state),
+        source=inputs.source and inputs.source.name,
+        skipped=len(inputs.images.skipped),
         settings=search.settings.without_paths(),
-        size=materials.embedder.backbone.framing(search.settings.image_size).size,
+        size=inputs.embedder.backbone.framing(search.settings.image_size).size,
         parts=search.record.classes.sought,
-        **_overview(standing),
+        **_overview(state),
     )

@@ -8,19 +8,19 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from odstkit.comparison import answers_used
 from odstkit.data.manifest import Published, parse
 from odstkit.errors import unknown
 from odstkit.figures import plots
 from odstkit.figures.galleries import gallery
 from odstkit.figures.pages import cell, column_groups, render, shown_columns, title_of
 from odstkit.figures.sweeps import sweep, swept_number
-from odstkit.files import atomic, relative_path
 from odstkit.methods.settings import short
 from odstkit.progress import say
 from odstkit.remedies import in_notebook
+from odstkit.runs.comparison import answers_used
 from odstkit.runs.run import Run, RunLike
 from odstkit.runs.tables import work_done
+from odstkit.storage.files import atomic, relative_path
 
 PUBLISHED = "published_"
 WHOLE = ("round", "selected", "steps", "images_seen", "total_steps", "total_images", "ood_labels", "reviewed")

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from odstkit.errors import OdstError
-from odstkit.files import digest, read_json, write_json
 from odstkit.labels.feedback import Feedback
 from odstkit.labels.store import LabelStore
 from odstkit.labels.subject import Subject
 from odstkit.metrics import binomial_interval
 from odstkit.stages import Selection
+from odstkit.storage.files import digest, read_json, write_json
 
 USUAL_SIZE = 100
 EARLIER = "audit-earlier.json"

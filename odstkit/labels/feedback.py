@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from odstkit.data import Images
-from odstkit.files import cache_root, read_json, write_json
 from odstkit.labels.answers import Answer, Label, as_answer
 from odstkit.labels.store import LabelStore
 from odstkit.labels.subject import Subject
 from odstkit.labels.verdict import Verdict, verdict
 from odstkit.metrics import OUTLIER, UNKNOWN
 from odstkit.stages import Judged, Ranking, Scores
+from odstkit.storage.files import cache_root, read_json, write_json
 
 DRAWN_BY_THE_KIT = ("random", "review", "audit")
 """These are drawn by chance or by score. An image that is flagged or imported may have been picked for its answer."""

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from odstkit.data.readers.columns import split_source
 from odstkit.errors import OdstError
-from odstkit.files import file_name, numbered
 from odstkit.labels.project import Project
 from odstkit.labels.store import LabelStore, Summary
+from odstkit.storage.files import file_name, numbered
 
 OF_A_SEARCH = "search"
 """The key of a store that a search made. Others use it only on request."""

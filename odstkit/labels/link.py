@@ -13,7 +13,6 @@ from filelock import FileLock
 from odstkit.data import Task
 from odstkit.data.snapshot import restore_task
 from odstkit.errors import OdstError
-from odstkit.files import read_json, relative_path, write_json
 from odstkit.labels.answers import Answer
 from odstkit.labels.feedback import Feedback
 from odstkit.labels.finding import OF_A_SEARCH, find_store, new_path, stores_in, usual_path
@@ -21,6 +20,7 @@ from odstkit.labels.project import Project
 from odstkit.labels.store import LabelStore
 from odstkit.progress import say
 from odstkit.remedies import command
+from odstkit.storage.files import read_json, relative_path, write_json
 
 LINK = "label-store.json"
 

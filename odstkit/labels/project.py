@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from odstkit.data import Images, Task
-from odstkit.files import digest
+from odstkit.storage.files import digest
 
 EXAMPLES_KEPT = 256
 """How many of a class's labelled images a store remembers: those with the lowest hashes."""

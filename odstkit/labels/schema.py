@@ -11,7 +11,7 @@ from contextlib import closing
 from itertools import count
 from pathlib import Path
 
-from odstkit.files import atomic, check_format
+from odstkit.storage.files import atomic, check_format
 
 STEPS = [
     """

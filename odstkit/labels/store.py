@@ -17,13 +17,13 @@ import numpy as np
 from odstkit.data import Images
 from odstkit.data.originals import picture_keys
 from odstkit.errors import OdstError
-from odstkit.files import relative_path
 from odstkit.labels import schema, tables
 from odstkit.labels.answers import ANSWERS, DRAWS, Answer, Label, as_answer
 from odstkit.labels.classes import ClassTable, stored_classes
 from odstkit.labels.project import Project, StoredClass
 from odstkit.labels.rows import Conflict, conflicts, named, read_rows, text_of
 from odstkit.labels.verdict import counting, verdict
+from odstkit.storage.files import relative_path
 
 
 @dataclass(frozen=True)

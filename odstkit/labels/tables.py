@@ -16,8 +16,8 @@ from odstkit.data.readers.folders import read_file
 from odstkit.data.shard import as_text, content_hash
 from odstkit.data.tables import Row, Table, match_header, open_table, plain
 from odstkit.errors import OdstError, some
-from odstkit.files import FORMULA_STARTS, write_csv
 from odstkit.labels.answers import ANSWERS, DRAWS, Answer, Label
+from odstkit.storage.files import FORMULA_STARTS, write_csv
 
 HEADER = ("hash", "id", "drawn", "answer", "class", "sought", "marked", "pixels")
 COLUMNS = {

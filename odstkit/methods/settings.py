@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
+from odstkit.compute.distributed import launched
 from odstkit.data import Task
-from odstkit.distributed import launched
 from odstkit.errors import OdstError, unknown
 from odstkit.methods import METHODS, find_method, user_methods
 from odstkit.models.encoders import precomputed

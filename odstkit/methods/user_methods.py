@@ -11,8 +11,8 @@ from typing import Any
 from torch import Tensor
 
 from odstkit.errors import OdstError
-from odstkit.files import digest
 from odstkit.methods.procedure import Procedure
+from odstkit.storage.files import digest
 from odstkit.training import Method
 
 UserClass = type[Method] | type[Procedure]

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from odstkit.device import without_tf32
+from odstkit.compute.device import without_tf32
 
 Trunk = Callable[[Tensor], Tensor]
 

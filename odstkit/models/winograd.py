@@ -16,7 +16,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn.utils import fuse_conv_bn_eval
 from torch.overrides import TorchFunctionMode
 
-from odstkit.device import Device
+from odstkit.compute.device import Device
 
 NAME = "Winograd's convolution"
 IMAGE = [

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from odstkit.files import map_array
 from odstkit.methods.procedure import Procedure
 from odstkit.methods.rules import latest_as_accurate
 from odstkit.selftrain.models import ModelSpec
 from odstkit.stages import Acceptance, Scores, Selection, cut_for_counts
+from odstkit.storage.files import map_array
 
 
 def model_spec(spec: ModelSpec, procedure: Procedure, format: int) -> ModelSpec:

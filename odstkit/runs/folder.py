@@ -14,13 +14,13 @@ from weakref import WeakSet
 import psutil
 from filelock import FileLock, Timeout
 
-from odstkit.distributed import launched
+from odstkit.compute.distributed import launched
+from odstkit.compute.processes import record_of, recorded_process
 from odstkit.errors import Damaged, OdstError
-from odstkit.files import check_format, read_json, remove_drafts, write_json
-from odstkit.processes import record_of, recorded_process
 from odstkit.runs.portable import follow_move
 from odstkit.runs.round_files import METRICS, File
 from odstkit.selftrain.models import ScoreSpec
+from odstkit.storage.files import check_format, read_json, remove_drafts, write_json
 from odstkit.version import __version__
 
 FORMAT = 3

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from odstkit.cache import cached_folder, is_sound
-from odstkit.code_digests import code_digests
+from odstkit.compute.distributed import SINGLE, Process, all_ranks, launched
 from odstkit.data.shard import content_hash
-from odstkit.distributed import SINGLE, Process, all_ranks, launched
 from odstkit.errors import Damaged
-from odstkit.files import atomic, cache_root, digest, map_array, stamp, write_array
 from odstkit.runs import earlier_formats
 from odstkit.runs.folder import RunFolder, versions
 from odstkit.runs.round_files import FIRST_LOOK
 from odstkit.selftrain.first_look import FirstLook
 from odstkit.selftrain.models import Models, ModelSpec, ScoreSpec
+from odstkit.storage.cache import cached_folder, is_sound
+from odstkit.storage.code_digests import code_digests
+from odstkit.storage.files import atomic, cache_root, digest, map_array, stamp, write_array
 from odstkit.training import Method, Model, Rows, TrainingSet, checkpoint
 from odstkit.training.neighbours import Neighbours
 from odstkit.training.scoring import ScoreFile

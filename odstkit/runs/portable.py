@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from odstkit.files import read_json, write_json
+from odstkit.storage.files import read_json, write_json
 
 PLACE = "shared.json"
 """Says where the folder was when its paths were last written."""

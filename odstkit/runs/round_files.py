@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from odstkit.files import read_arrays, read_json, write_arrays, write_json
 from odstkit.labels import Feedback
 from odstkit.selftrain.first_look import FirstLook
 from odstkit.stages import Acceptance, Calibration, Selection
+from odstkit.storage.files import read_arrays, read_json, write_arrays, write_json
 from odstkit.training import Relevance
 
 T = TypeVar("T")

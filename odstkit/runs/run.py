@@ -17,7 +17,6 @@ from odstkit.data import corruptions
 from odstkit.data.snapshot import restore_task
 from odstkit.data.task import Task, differences
 from odstkit.errors import OdstError, unknown
-from odstkit.files import FromFile, map_array, read_json, write_json
 from odstkit.labels import AnswerSource, Curated, Feedback, RunLabels
 from odstkit.methods import METHODS, MethodLike, find_method, name_of
 from odstkit.methods.procedure import Outline, standard_rule
@@ -36,6 +35,7 @@ from odstkit.selftrain.first_look import FirstLook
 from odstkit.selftrain.models import ScoreSpec
 from odstkit.stages import Acceptance, Calibration, Estimate, HeldOut, Ranking, Scores, Selection, Targets
 from odstkit.stages.diagnostics import NOTHING_HELD_OUT, never_taught_outliers
+from odstkit.storage.files import FromFile, map_array, read_json, write_json
 from odstkit.training import Callback, Method, Model, Recipe, Relevance, choose_device
 from odstkit.validation import build
 

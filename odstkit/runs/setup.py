@@ -8,17 +8,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from odstkit.code_digests import code_digests
 from odstkit.data import Framing
 from odstkit.data.snapshot import follow_sources, save_task
 from odstkit.data.task import Task, differences
 from odstkit.errors import OdstError
-from odstkit.files import file_name, write_json
 from odstkit.labels.link import LINK, Link, labels_folder, project_store
 from odstkit.methods import find_method, user_methods
 from odstkit.methods.settings import check_compatible
 from odstkit.models.encoders import CORRECTED, find_backbone, is_on_hub
 from odstkit.runs.folder import FORMAT, RunFolder, versions
+from odstkit.storage.code_digests import code_digests
+from odstkit.storage.files import file_name, write_json
 from odstkit.training import Recipe, choose_device
 from odstkit.validation import build
 from odstkit.version import __version__

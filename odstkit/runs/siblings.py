@@ -14,13 +14,13 @@ from typing import Any
 
 from filelock import FileLock
 
-from odstkit.files import atomic, numbered
 from odstkit.labels import Feedback, LabelStore, Project, RunLabels
 from odstkit.progress import say
 from odstkit.recipe import Recipe, Training
 from odstkit.runs import round_files
 from odstkit.runs.folder import RunFolder
 from odstkit.runs.setup import Request, prepare
+from odstkit.storage.files import atomic, numbered
 
 AFTER_THE_BASE_MODEL = {each.name for each in fields(Recipe)[len(fields(Training)) :]} - {
     "purity",

@@ -9,9 +9,9 @@ import pandas as pd
 
 from odstkit.data.corruptions import EXTRA, SCORED, SEVERITIES
 from odstkit.data.task import Copy, Task
-from odstkit.files import read_json, write_csv
 from odstkit.runs.folder import RunFolder
 from odstkit.stages import Selection
+from odstkit.storage.files import read_json, write_csv
 
 
 def metrics_table(folder: RunFolder, rows: list[dict[str, Any]], best: int) -> pd.DataFrame:

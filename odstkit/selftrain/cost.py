@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from odstkit.embeddings import Embedder
-from odstkit.files import cache_root, check_space, size_text
 from odstkit.methods.supervised import Plain
 from odstkit.recipe import Recipe
 from odstkit.selftrain.first_look import shortlist_size
 from odstkit.selftrain.models import Models
 from odstkit.stages.scores import COMPACT_FROM
+from odstkit.storage.files import cache_root, check_space, size_text
 from odstkit.training import Device, TrainingSet, logits_of
 from odstkit.training.loop import Trainer
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from odstkit.compute.distributed import SINGLE, Process
 from odstkit.data import Task
 from odstkit.data.duplicates import close_pairs
-from odstkit.distributed import SINGLE, Process
 from odstkit.errors import OdstError, some
 from odstkit.methods.outlier_exposure import Oe
 from odstkit.methods.procedure import Procedure

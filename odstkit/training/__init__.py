@@ -1,6 +1,6 @@
 """The one training loop, with its batches, augmentation, device and precision."""
 
-from odstkit.device import Device, choose_device, send
+from odstkit.compute.device import Device, choose_device, send
 from odstkit.models.model import Model
 from odstkit.recipe import Recipe
 from odstkit.training.callbacks import Callback

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from odstkit.errors import Damaged
-from odstkit.files import atomic
+from odstkit.storage.files import atomic
 
 
 def save(state: dict[str, Any], path: Path) -> None:

@@ -11,8 +11,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from odstkit.device import Device
-from odstkit.fast_paths import Results, gap, joined, passes, require_close
+from odstkit.compute.device import Device
+from odstkit.compute.fast_paths import Results, gap, joined, passes, require_close
 from odstkit.models import winograd
 from odstkit.models.model import Model, Trunk
 from odstkit.training.cuda_graph import GraphedTrunk

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from odstkit.compute.device import Device
 from odstkit.data import Images, Task
 from odstkit.data.originals import with_pixels
-from odstkit.device import Device
 from odstkit.embeddings import Embedder, Features, embedder_for
 from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.models import Network, build_model

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from torch import Tensor
 
-from odstkit.device import send
-from odstkit.distributed import Process
+from odstkit.compute.device import send
+from odstkit.compute.distributed import Process
 from odstkit.models.model import Model
 from odstkit.recipe import Training
 from odstkit.training.augment import Augment, augment, to_inputs

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from odstkit.errors import OdstError
-from odstkit.files import write_json
+from odstkit.storage.files import write_json
 
 EXPLOSION = 1000
 MOST_ROWS = 2000

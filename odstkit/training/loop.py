@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from odstkit.distributed import SINGLE, Process
+from odstkit.compute.distributed import SINGLE, Process
 from odstkit.errors import OdstError
 from odstkit.metrics import accuracy
 from odstkit.models.model import Model

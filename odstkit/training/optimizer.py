@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from odstkit import probes
-from odstkit.device import Device
+from odstkit.compute import probes
+from odstkit.compute.device import Device
 from odstkit.models.model import Model
 from odstkit.training.method import Method
 

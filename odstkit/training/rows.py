@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from odstkit.device import Device, send
+from odstkit.compute.device import Device, send
 from odstkit.stages import Targets
 
 HOST_BYTES = 256 << 20

@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from odstkit.batching import fitting_batch
-from odstkit.device import Device
-from odstkit.distributed import SINGLE, Process
+from odstkit.compute.batching import fitting_batch
+from odstkit.compute.device import Device
+from odstkit.compute.distributed import SINGLE, Process
+from odstkit.compute.fast_paths import passes, require_close
 from odstkit.errors import OdstError, is_out_of_memory
-from odstkit.fast_paths import passes, require_close
-from odstkit.files import atomic, map_array, write_array, write_json
 from odstkit.models import winograd
 from odstkit.models.model import Model, Pixels, Trunk
 from odstkit.progress import progress, say
+from odstkit.storage.files import atomic, map_array, write_array, write_json
 from odstkit.training.rows import Rows
 
 CHUNK = 8192

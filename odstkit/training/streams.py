@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from odstkit.compute.device import send
+from odstkit.compute.distributed import SINGLE, Process
 from odstkit.data.shuffle import shuffled
-from odstkit.device import send
-from odstkit.distributed import SINGLE, Process
 from odstkit.errors import unknown
 from odstkit.stages import NOTHING
 from odstkit.training.rows import TrainingSet

@@ -23,7 +23,7 @@ from odstkit.widgets import (
 import odstkit
 from odstkit import figures, stages
 from odstkit.cli import main
-from odstkit.runs.labels import Label
+from odstkit.labels import Label
 
 QUICK = {"model": "backbone", "image_size": 14, "steps": 30, "lr": 0.03, "precision": "float32", "folds": 2}
 
@@ -44,20 +44,27 @@ class LowEntropy(odstkit.Method):
 
 def step_by_step():
     task = odstkit.load_task("tiny.toml", relevant=24, steps=20)
-    assert task.classes == ("=green", "blue", "red") and np.sum(task.truth >= 0) == 24
+    assert task.classes == ("=green", "blue", "red")
+    assert np.sum(task.truth >= 0) == 24
     assert set(task.sets) == {"labelled", "validation", "pool", "test", "ood_validation", "ood_test:grey"}
     run = odstkit.Run(task, "odst", seed=0, rounds=1)
-    assert "About" in repr(run.forecast()) and isinstance(run.train(0), torch.nn.Module)
+    assert "About" in repr(run.forecast())
+    assert isinstance(run.train(0), torch.nn.Module)
     assert run.calibrate(0).temperature > 0
     pool, validation = run.score(0), run.score(0, "validation")
-    assert pool.logits.shape == (84, 3) and pool.probabilities(np.arange(2)).shape == (2, 3)
+    assert pool.logits.shape == (84, 3)
+    assert pool.probabilities(np.arange(2)).shape == (2, 3)
     threshold = stages.in_thresholds(validation.log_odds(), torch.tensor(task.validation.labels), run.recipe.alpha)
     quota = stages.quota(len(task.labelled), len(task.classes), round=1, factor=run.recipe.quota)
     mine, selection = stages.select(pool, threshold.numpy(), quota=quota, barred=run.feedback(0).barred), run.select(0)
-    assert np.array_equal(mine.index, selection.index) and len(selection.confidence) == len(selection.label)
+    assert np.array_equal(mine.index, selection.index)
+    assert len(selection.confidence) == len(selection.label)
     assert len(selection.threshold) == len(selection.stopped_by) == len(selection.accepted) == 3
-    assert run.targets(0)[np.arange(4)].shape == (4, 3) and run.evaluate(1)["round"] == 1
-    assert run.fit().finished and run.best in (0, 1) and run.rounds == 1
+    assert run.targets(0)[np.arange(4)].shape == (4, 3)
+    assert run.evaluate(1)["round"] == 1
+    assert run.fit().finished
+    assert run.best in (0, 1)
+    assert run.rounds == 1
     assert {"round", "best", "test_accuracy", "fpr95", "selected", "precision", "recall"} < set(run.metrics)
     estimate = run.estimate()
     assert all(hasattr(estimate, name) for name in ("relevant", "low", "high", "purity", "warnings"))
@@ -68,15 +75,18 @@ def step_by_step():
 
 def comparing(task, run):
     table = odstkit.compare(task, ["plain", LowEntropy], seeds=1, sweep={"LowEntropy.weight": [0.1]}, out="compared")
-    assert len(table) == 2 and {"test_accuracy", "total_steps", "seconds"} < set(table)
+    assert len(table) == 2
+    assert {"test_accuracy", "total_steps", "seconds"} < set(table)
     plus = odstkit.Run(task, "odst+", ood_labels=25, out="runs/plus")
-    assert len(plus.feedback(0).ood) == 25 and set(plus.feedback(0).ood).isdisjoint(plus.select(0).index)
+    assert len(plus.feedback(0).ood) == 25
+    assert set(plus.feedback(0).ood).isdisjoint(plus.select(0).index)
     assert len(ComparisonGallery(plus, run, 0).only) == 2
     explorer = ThresholdExplorer(run, round=0)
     explorer.alpha, explorer.quota = 0.9, 2
     assert len(explorer.selected) == explorer.outcome.selected.sum() <= 6
     monitor = TrainingMonitor(run)
-    assert monitor.state == "finished" and len(monitor.history) == 2
+    assert monitor.state == "finished"
+    assert len(monitor.history) == 2
     monitor.close()
     assert str(odstkit.Audit.draw(run, 5, simulated=True)).startswith("Simulated audit")
 
@@ -84,41 +94,54 @@ def comparing(task, run):
 def own_images():
     assert odstkit.inspect("birds") == {"images": 36, "classes": {"=green": 12, "blue": 12, "red": 12}, "skipped": []}
     images = odstkit.read_images("roll", size=16)
-    assert images[0].shape == (16, 16, 3) and images.skipped[0].path == "broken.jpg" and set(images.labels) == {-1}
+    assert images[0].shape == (16, 16, 3)
+    assert images.skipped[0].path == "broken.jpg"
+    assert set(images.labels) == {-1}
     task = odstkit.load_task(labelled="birds", pool="roll", **QUICK)
     store = odstkit.label_store(task)
-    assert store.path == Path("labels/birds.sqlite").resolve() and store.labels() == []
+    assert store.path == Path("labels/birds.sqlite").resolve()
+    assert store.labels() == []
     labeller = OodLabeller(task, page_size=4)
     labeller.confirm({labeller.page[0]: {"answer": "unsure"}})
-    assert labeller.counts == {"ood": 3, "relevant": 0, "unsure": 1} and not labeller.enough
+    assert labeller.counts == {"ood": 3, "relevant": 0, "unsure": 1}
+    assert not labeller.enough
     labeller.undo()
 
     run = odstkit.run(task, rounds=0)
-    assert run.path == Path("runs/birds/odst-0").absolute() and run.labels.path == store.path
+    assert run.path == Path("runs/birds/odst-0").absolute()
+    assert run.labels.path == store.path
     gallery = SelectionGallery(run, name="red", order="most confident")
     gallery.flag(flagged := gallery.page[:1])
     assert gallery.flagged.tolist() == flagged.tolist()
     review = Review(run, page_size=4)
     review.confirm({review.page[0]: {"answer": "ood"}})
-    assert len(review.feedback.rejected) == 1 and len(review.feedback.confirmed[0]) == 3 and len(review.feedback) == 5
+    assert len(review.feedback.rejected) == 1
+    assert len(review.feedback.confirmed[0]) == 3
+    assert len(review.feedback) == 5
     content, id, drawn, answer, name = odstkit.LabelStore("labels/birds.sqlite").labels("flag")[0]
-    assert (drawn, answer) == ("flag", "mistake") and id == task.pool.ids[flagged[0]]
+    assert (drawn, answer) == ("flag", "mistake")
+    assert id == task.pool.ids[flagged[0]]
     store.undo(store.add([Label(content, id, "review", "relevant", name or "red")]))
 
     run = odstkit.resume(run, rounds=1)
     assert flagged[0] not in run.select(1).index
     auditor = Auditor(run, size=3)
     auditor.confirm()
-    assert auditor.result["purity"][0] == 1 and list(auditor.result)[:3] == ["class", "sampled", "right"]
+    assert auditor.result["purity"][0] == 1
+    assert list(auditor.result)[:3] == ["class", "sampled", "right"]
     assert list(odstkit.predict(run, "roll", "predictions.csv"))[:4] == ["id", "label", "confidence", "accepted"]
     out = odstkit.export(run, "exported")
     table = pd.read_csv(out / "selection.csv")
-    assert list(table)[:6] == ["id", "label", "confidence", "file", "source", "problem"] and id not in set(table["id"])
+    assert list(table)[:6] == ["id", "label", "confidence", "file", "source", "problem"]
+    assert id not in set(table["id"])
     facts = json.loads((out / "export.json").read_text())
-    assert facts["classes"] == list(run.classes) and set(facts["files"]) == set(table["file"])
-    assert 0 <= facts["accepts_from_confidence"] <= 1 and {"rule", "estimate", "audit", "versions"} < set(facts)
+    assert facts["classes"] == list(run.classes)
+    assert set(facts["files"]) == set(table["file"])
+    assert 0 <= facts["accepts_from_confidence"] <= 1
+    assert {"rule", "estimate", "audit", "versions"} < set(facts)
     probabilities, accepted = torch.export.load(out / "model.pt2").module()(torch.zeros(3, 20, 30, dtype=torch.uint8))
-    assert probabilities.shape == (3,) and accepted.dtype == torch.bool
+    assert probabilities.shape == (3,)
+    assert accepted.dtype == torch.bool
 
 
 def commands():
@@ -136,7 +159,8 @@ def commands():
     ]:
         assert main(line) == 0, line
     assert Path("mine.csv").read_text().startswith("hash,id,drawn,answer,class")
-    assert main(["report", "nowhere"]) == 1 and odstkit.list_manifests("digits")[0]["name"] == "digits"
+    assert main(["report", "nowhere"]) == 1
+    assert odstkit.list_manifests("digits")[0]["name"] == "digits"
 
 
 def everything():

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from helpers import photo, pictures
+from odstkit.runs.labels import Label
 from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
 import odstkit
-from odstkit.runs.labels import Label
 from odstkit.training import loop
 
 ROOT = Path("/tmp/odstkit-0.1-project")

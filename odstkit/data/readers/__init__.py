@@ -25,7 +25,7 @@ from odstkit.data.readers.parquet import Parquet
 from odstkit.data.readers.tables import read_table
 from odstkit.data.tables import ENDINGS as TABLE_ENDINGS
 from odstkit.errors import OdstError
-from odstkit.files import stamp
+from odstkit.storage.files import stamp
 
 BUNDLES = (*archives.ENDINGS, ".parquet", ".npy", ".npz")
 """Files that hold many images. A folder of these is read as one source."""

@@ -17,7 +17,7 @@ from odstkit.data.readers.leftovers import is_clutter, software_folder, without_
 from odstkit.data.readers.zip_names import UNKNOWN_CODE_PAGE, former_name, member_name
 from odstkit.data.shard import as_text
 from odstkit.errors import OdstError
-from odstkit.files import stamp
+from odstkit.storage.files import stamp
 
 ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 MAX_EXPANSION = 200

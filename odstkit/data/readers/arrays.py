@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from odstkit.cache import cached_folder
 from odstkit.data.containers import Container, Content, Entry, Listing
 from odstkit.data.decode import Framing
 from odstkit.data.images import UNLABELLED, Images, class_order
@@ -18,7 +17,8 @@ from odstkit.data.pack import pack
 from odstkit.data.readers.archives import check_expansion
 from odstkit.data.shard import map_in_place
 from odstkit.errors import OdstError, some
-from odstkit.files import cache_root, digest, read_json, stamp, write_json
+from odstkit.storage.cache import cached_folder
+from odstkit.storage.files import cache_root, digest, read_json, stamp, write_json
 
 IMAGE_KEYS = ("images", "image", "imgs", "x", "data", "pixels", "arr_0")
 LABEL_KEYS = ("labels", "label", "y", "targets", "target", "arr_1")

@@ -15,7 +15,7 @@ from odstkit.data.pack import pack
 from odstkit.data.readers.arrays import Made, made_once
 from odstkit.data.readers.parquet import Parquet
 from odstkit.errors import OdstError
-from odstkit.files import stamp
+from odstkit.storage.files import stamp
 
 
 class Layout(NamedTuple):

@@ -10,7 +10,7 @@ from odstkit.data.decode import extensions
 from odstkit.data.images import class_order
 from odstkit.data.readers.leftovers import IN_THE_CLOUD, PLACEHOLDERS, is_clutter, software_folder, without_derived
 from odstkit.data.shard import as_text
-from odstkit.files import cache_root, stamp
+from odstkit.storage.files import cache_root, stamp
 
 TOO_LARGE = f"larger than {MAX_FILE_BYTES >> 30} GiB"
 OWN_FILES = (("run.json", "task.npz"), ("search.json", "label-store.json"))

@@ -23,8 +23,8 @@ from odstkit.data.readers.folders import Folder
 from odstkit.data.readers.tables import listing_of_table
 from odstkit.data.tables import Table, match_header
 from odstkit.errors import OdstError, some
-from odstkit.files import cache_root
 from odstkit.progress import progress
+from odstkit.storage.files import cache_root
 
 PROBES = 24
 """How many items are read twice. A random flip escapes that once in 16 million times."""

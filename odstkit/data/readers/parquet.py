@@ -14,7 +14,7 @@ from odstkit.data.readers.columns import PATH_HEADERS, label_column, labels_in
 from odstkit.data.readers.folders import read_file
 from odstkit.data.tables import plain
 from odstkit.errors import OdstError, some
-from odstkit.files import stamp
+from odstkit.storage.files import stamp
 
 
 @dataclass

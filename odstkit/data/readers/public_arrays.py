@@ -21,7 +21,7 @@ from odstkit.data.readers.arrays import Made, load_array_file, made_once, read_a
 from odstkit.data.readers.cifar import CIFAR10_CLASSES, unpickle
 from odstkit.data.shard import map_in_place
 from odstkit.errors import OdstError
-from odstkit.files import stamp
+from odstkit.storage.files import stamp
 
 RECORD = 3 * 32 * 32
 TINY_LISTS = {"cifar": 1, "cifar10_train": 0, "cifar10_test": 0, "cifar100_train": 0, "cifar100_test": 0, "cifar101": 0}

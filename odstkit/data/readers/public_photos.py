@@ -17,7 +17,7 @@ from odstkit.data.pack import pack
 from odstkit.data.readers.folders import Folder
 from odstkit.data.readers.public_arrays import expecting
 from odstkit.errors import OdstError
-from odstkit.files import stamp
+from odstkit.storage.files import stamp
 
 
 @dataclass

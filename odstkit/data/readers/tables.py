@@ -18,7 +18,7 @@ from odstkit.data.readers.leftovers import is_clutter
 from odstkit.data.shard import as_text
 from odstkit.data.tables import Row, Table, open_table, plain
 from odstkit.errors import OdstError
-from odstkit.files import stamp
+from odstkit.storage.files import stamp
 
 
 class Files:

@@ -5,9 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from odstkit.cache import cached_folder
 from odstkit.errors import OdstError, first_line, missing_extra
-from odstkit.files import cache_root, digest, read_json, stamp, write_json
 from odstkit.models.backbone import Backbone
 from odstkit.models.encoders import hub, own, precomputed
 from odstkit.models.encoders.open_clip import OpenClipBackbone
@@ -15,6 +13,8 @@ from odstkit.models.encoders.timm import TimmBackbone
 from odstkit.models.encoders.transformers import ReleaseOneBackbone, TransformersBackbone
 from odstkit.recipe import SCRATCH_MODELS
 from odstkit.remedies import command
+from odstkit.storage.cache import cached_folder
+from odstkit.storage.files import cache_root, digest, read_json, stamp, write_json
 
 LIBRARIES: dict[str, Any] = {"transformers": TransformersBackbone, "timm": TimmBackbone, "open_clip": OpenClipBackbone}
 CORRECTED = "+2"

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from odstkit.errors import OdstError, first_line
-from odstkit.files import read_json
+from odstkit.storage.files import read_json
 
 SETTINGS = ["*.json", "*.txt", "*.model"]
 WEIGHTS = {

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from odstkit.code_digests import module_digest
 from odstkit.errors import OdstError
-from odstkit.files import digest
 from odstkit.models.backbone import Backbone
+from odstkit.storage.code_digests import module_digest
+from odstkit.storage.files import digest
 
 PREFIX = "own:"
 GIVEN: dict[str, "OwnBackbone"] = {}

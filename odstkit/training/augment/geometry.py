@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from odstkit.device import send
+from odstkit.compute.device import send
 
 GREY = 128
 OPERATIONS = ("Rotate", "ShearX", "ShearY", "TranslateX", "TranslateY")

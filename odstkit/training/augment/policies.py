@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from torch import Tensor
 
-from odstkit.device import send
+from odstkit.compute.device import send
 from odstkit.training.augment import geometry, tone
 
 FACTORS = ("Brightness", "Color", "Contrast", "Sharpness")

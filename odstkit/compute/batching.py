@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from odstkit.device import Device
+from odstkit.compute.device import Device
 
 LIVE_TENSORS = 8
 """How many of a pass's largest tensor to leave room for: its neighbours, a residual, and the library's workspace."""

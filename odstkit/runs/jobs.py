@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from odstkit.files import read_json, write_json
+from odstkit.compute.processes import give_way, record_of, recorded_process, start_detached
 from odstkit.methods import user_methods
-from odstkit.processes import give_way, record_of, recorded_process, start_detached
 from odstkit.runs.folder import Busy, RunFolder
+from odstkit.storage.files import read_json, write_json
 
 
 class Job:

@@ -9,32 +9,31 @@ from typing import Any, TypeGuard, TypeVar, cast
 
 import pandas as pd
 
-from odstkit import comparison, notices
+from odstkit.api.datasets import check_not_input, tell_skipped
+from odstkit.compute.distributed import main_or_worker
 from odstkit.curate.folder import is_search
 from odstkit.curate.search import Search as Search
 from odstkit.curate.search import SearchLike as SearchLike
 from odstkit.data import Task
 from odstkit.data.readers import read_source
 from odstkit.data.snapshot import restore_task, saved_sources
-from odstkit.datasets import check_not_input, tell_skipped
 from odstkit.deploy.acceptance import Accept
 from odstkit.deploy.classifier import Classifier
 from odstkit.deploy.runs import export_run
 from odstkit.deploy.searches import SearchClassifier, export_search
-from odstkit.distributed import main_or_worker
 from odstkit.errors import OdstError
-from odstkit.files import write_csv, write_text
 from odstkit.labels import LabelStore
 from odstkit.labels.audit import Audit as Audit
 from odstkit.labels.link import project_store
-from odstkit.loading import load_task
 from odstkit.methods import MethodLike, name_of
 from odstkit.progress import say
 from odstkit.remedies import command
-from odstkit.runs import setup
+from odstkit.runs import comparison, notices, setup
+from odstkit.runs.loading import load_task
 from odstkit.runs.run import ON_CHANGE, ON_FINISH, Run
 from odstkit.runs.run import RunLike as RunLike
 from odstkit.selftrain.evaluation import by_truth
+from odstkit.storage.files import write_csv, write_text
 from odstkit.training import Callback
 
 T = TypeVar("T")

@@ -11,21 +11,21 @@ import pandas as pd
 import torch
 from torch import nn
 
+from odstkit.api.datasets import tell_skipped
+from odstkit.compute.device import choose_device
+from odstkit.compute.distributed import main_or_worker
 from odstkit.data import Images
 from odstkit.data.readers import read_source
 from odstkit.data.user_task import DEFAULTS
-from odstkit.datasets import tell_skipped
-from odstkit.device import choose_device
-from odstkit.distributed import main_or_worker
 from odstkit.embeddings import embedder_for
 from odstkit.embeddings.index import NeighbourIndex
 from odstkit.embeddings.saved import write_embeddings
 from odstkit.errors import OdstError, unknown
-from odstkit.files import cache_root, digest
-from odstkit.loading import check_paths
 from odstkit.models.encoders import find_backbone, own
 from odstkit.progress import say
 from odstkit.recipe import resolve
+from odstkit.runs.loading import check_paths
+from odstkit.storage.files import cache_root, digest
 
 SETTINGS = ("model", "image_size", "precision", "int8")
 

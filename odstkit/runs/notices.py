@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from odstkit.code_digests import code_digests
 from odstkit.data.snapshot import source_changes
 from odstkit.errors import OdstError
 from odstkit.labels import Feedback
@@ -11,6 +10,7 @@ from odstkit.methods import find_method
 from odstkit.remedies import command
 from odstkit.runs.run import Run
 from odstkit.selftrain.training_sets import learns_outliers
+from odstkit.storage.code_digests import code_digests
 
 
 def notices(run: Run) -> list[str]:

@@ -17,8 +17,8 @@ from odstkit.data.readers.folders import Folder
 from odstkit.data.shard import Shard
 from odstkit.data.tiff_sources import file_of
 from odstkit.errors import Damaged, OdstError
-from odstkit.files import cache_root, read_json, stamp
-from odstkit.keyed import KeyedStore, forget_snapshots
+from odstkit.storage.files import cache_root, read_json, stamp
+from odstkit.storage.keyed import KeyedStore, forget_snapshots
 
 Rebuilding = Literal["quick", "slow", "impossible"]
 QUICK = {

@@ -10,7 +10,7 @@ import numpy as np
 from filelock import FileLock
 
 from odstkit.errors import Damaged
-from odstkit.files import atomic, map_array, read_json, stamp, write_json
+from odstkit.storage.files import atomic, map_array, read_json, stamp, write_json
 
 SEAL = "checksums.json"
 

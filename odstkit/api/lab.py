@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 
-from odstkit.processes import become
+from odstkit.compute.processes import become
 
 
 class ThisPython(KernelSpecManager):

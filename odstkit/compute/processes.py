@@ -12,7 +12,7 @@ from typing import IO, Any, NoReturn
 import psutil
 
 from odstkit.errors import Damaged
-from odstkit.files import read_json
+from odstkit.storage.files import read_json
 
 
 def become(command: Sequence[str]) -> NoReturn:

@@ -20,7 +20,7 @@ DROUGHT, DROUGHT_WITH_NO_FIND = 100, 80
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class HeadData:
     """What one head learns from: the answered rows first, then the examples, then weak guesses and the background."""
 
     rows: np.ndarray
@@ -40,37 +40,37 @@ class Lesson:
 
 
 @dataclass(frozen=True, eq=False)
-class Effort:
+class History:
     found: np.ndarray
     """For each image that was offered as this class or confirmed as it, in order: whether it is of the class."""
     stale: bool = False
     """Whether the pool has grown, and hardly an answer has been given since."""
 
 
-class Hunt:
+class ClassModel:
     def __init__(
         self,
-        lesson: Lesson,
+        data: HeadData,
         head: Head,
         scores: np.ndarray,
         closed: np.ndarray,
         confirmed: int,
-        effort: Effort,
+        history: History,
         purity: float,
     ) -> None:
         """`closed` are the pool rows that nobody need be asked about for this class. `scores` are the head's."""
-        self.lesson, self.head, self.scores, self.closed = lesson, head, scores, closed
-        self.confirmed, self.effort, self.purity = confirmed, effort, purity
-        self.has_lead = bool(lesson.positive.any())
+        self.data, self.head, self.scores, self.closed = data, head, scores, closed
+        self.confirmed, self.history, self.purity = confirmed, history, purity
+        self.has_lead = bool(data.positive.any())
         """Whether there is anything to rank by."""
-        self._found = lesson.positive[: len(lesson.rows)]
-        self._held_out = held_out_scores(head, lesson.inputs, lesson.positive, lesson.weights, lesson.known)
+        self._found = data.positive[: len(data.rows)]
+        self._held_out = held_out_scores(head, data.inputs, data.positive, data.weights, data.known)
         self._fair = scores.copy()
         """An answered image ranks by the score that it would have without its own answer."""
-        self._fair[lesson.rows] = self._held_out[: len(lesson.rows)]
+        self._fair[data.rows] = self._held_out[: len(data.rows)]
         ascending = np.sort(self._fair)
         self._ascending = ascending[np.searchsorted(ascending, -np.inf, side="right") :]
-        ranks = self.ranks_of(self._fair[lesson.rows])
+        ranks = self.ranks_of(self._fair[data.rows])
         self.falloff = Falloff(ranks[self._found], ranks[~self._found], len(self._ascending))
         self.left = self._left()
 
@@ -104,9 +104,9 @@ class Hunt:
         still_open = len(self.scores) - len(self.closed)
         if not still_open:
             return Left(0, 0, 0, 1.0)
-        unranked, recent = len(self.scores) - len(self._ascending), int(self.effort.found[-RECENT:].sum())
+        unranked, recent = len(self.scores) - len(self._ascending), int(self.history.found[-RECENT:].sum())
         left = self.falloff.left(unanswered, self.confirmed, unranked, recent)
-        high = left.high if self.has_lead and len(self.lesson.rows) else still_open
+        high = left.high if self.has_lead and len(self.data.rows) else still_open
         count, low, high = (min(each, still_open) for each in (left.count, left.low, high))
         return Left(count, low, high, left.chance_enough)
 
@@ -114,15 +114,15 @@ class Hunt:
     def can_tell(self) -> bool:
         """Whether the interval is narrow enough to be worth showing."""
         narrow = self.confirmed + self.left.high <= 4 * (self.confirmed + self.left.low) + 10
-        return self.done or (narrow and len(self.effort.found) >= RECENT)
+        return self.done or (narrow and len(self.history.found) >= RECENT)
 
     @cached_property
     def done_because(self) -> str | None:
-        found = self.effort.found
+        found = self.history.found
         dry = len(found) - (np.flatnonzero(found)[-1] + 1 if found.any() else 0)
         if len(self.closed) == len(self.scores):
             return "every image has an answer"
-        if self.effort.stale or len(self._ascending) < len(self.scores):
+        if self.history.stale or len(self._ascending) < len(self.scores):
             return None
         if self._found.any() and np.sum(~found) >= FEWEST_MISSES and self.left.chance_enough >= SURE:
             return f"at least {ENOUGH:.0%} is likely found"
@@ -164,7 +164,7 @@ class Hunt:
     @property
     def recalls_from(self) -> float:
         """The held-out score that 95% of the confirmed images and examples reach."""
-        scores = self._held_out[self.lesson.positive[: self.lesson.known]]
+        scores = self._held_out[self.data.positive[: self.data.known]]
         return float(np.quantile(scores, 0.05)) if len(scores) > 1 else np.inf
 
 

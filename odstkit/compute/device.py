@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from odstkit import fast_paths, probes
+from odstkit.compute import fast_paths, probes
+from odstkit.compute.hardware import cpu_name, device_name, unused_gpu
 from odstkit.errors import Damaged
-from odstkit.files import cache_root, digest, read_json, write_json
-from odstkit.hardware import cpu_name, device_name, unused_gpu
 from odstkit.progress import say
+from odstkit.storage.files import cache_root, digest, read_json, write_json
 
 M = TypeVar("M", bound=nn.Module)
 _PASSED: set[tuple[str, str]] = set()

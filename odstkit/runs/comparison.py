@@ -10,15 +10,15 @@ from typing import Any
 
 from odstkit.data import Task
 from odstkit.errors import OdstError
-from odstkit.files import digest, file_name
 from odstkit.labels import Answer, RunLabels
-from odstkit.loading import load_task
 from odstkit.methods import MethodLike, name_of
 from odstkit.methods.settings import RECIPE_FIELDS, TASK_WIDE, recipe_for, short
 from odstkit.recipe import addressed_to
 from odstkit.runs import setup, siblings
 from odstkit.runs.folder import RunFolder
+from odstkit.runs.loading import load_task
 from odstkit.runs.run import Run
+from odstkit.storage.files import digest, file_name
 
 
 @dataclass(frozen=True, eq=False)

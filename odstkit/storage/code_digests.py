@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from odstkit.files import digest
+from odstkit.storage.files import digest
 
-PACKAGE = Path(__file__).parent
+PACKAGE = Path(__file__).parents[1]
 LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 SOURCES = {
     ".".join(("odstkit", *path.relative_to(PACKAGE).with_suffix("").parts)).removesuffix(".__init__"): path.read_bytes()

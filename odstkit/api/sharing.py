@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from odstkit.api.merging import MERGES, folder_and_labels
 from odstkit.curate.folder import Place, is_search
 from odstkit.curate.search import Search, SearchLike
 from odstkit.data import Images
@@ -16,12 +17,11 @@ from odstkit.data.readers import read_source
 from odstkit.data.readers.columns import split_source
 from odstkit.data.tiff_sources import file_of
 from odstkit.errors import OdstError
-from odstkit.files import atomic, check_space, read_json, write_json
 from odstkit.labels.link import LINK, Link, LinkedLabels
-from odstkit.merging import MERGES, folder_and_labels
 from odstkit.progress import progress
 from odstkit.runs.portable import PLACE, move_paths
 from odstkit.runs.run import Run, RunLike
+from odstkit.storage.files import atomic, check_space, read_json, write_json
 
 OWN_FILES = ("images", "encoders", "labels", "search", "labelled", "pool.npz", "report.html", MERGES, PLACE)
 """At the top of a result's folder: what a copy gets anew, or does without."""
@@ -70,7 +70,7 @@ def share(result: SearchLike | RunLike, out: str | Path, *, images: bool = True)
 
 def _parts_of_search(search: Search) -> tuple[Mapping[str, tuple[str, Images]], list[str]]:
     """Each source with its images, and the encoders."""
-    place, source = search.record.pool, search.materials.source
+    place, source = search.record.pool, search.inputs.source
     if place is None or source is None:
         raise OdstError(
             f"The pool of {search.path} is in no folder or file that can be read now, so it cannot be shared. "

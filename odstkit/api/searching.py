@@ -35,10 +35,10 @@ def find(
     the pool is embedded in another process, and the search begins with the images that are ready.
     """
     if not exchange.is_run(pool):
-        folder, materials = start(pool, like, text, out, labels, settings)
-        if wait and not in_notebook() and not materials.pool_is_embedded():
+        folder, inputs = start(pool, like, text, out, labels, settings)
+        if wait and not in_notebook() and not inputs.pool_is_embedded():
             say(f"Answering can begin while the pool is embedded: {command('curate', folder.path)}")
-        return Search(folder, materials, wait)
+        return Search(folder, inputs, wait)
     if like is not None or text or labels:
         raise OdstError("A run brings its own classes and answers. Open it as a search, and then add further classes.")
     return Search(*exchange.search_of(Run.of(pool), out, settings), wait)

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from filelock import FileLock
 
-from odstkit.files import map_bytes, patiently
+from odstkit.storage.files import map_bytes, patiently
 
 ENTRY = np.dtype([("key", "<u8"), ("start", "<u8"), ("size", "<u4"), ("checksum", "<u4")])
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from odstkit.fast_paths import Results, require_close
+from odstkit.compute.fast_paths import Results, require_close
 
 TOLERANCE = 0.1
 """Rounding to bfloat16 gives a tenth of this, and a faulty kernel ten times as much."""

@@ -11,12 +11,12 @@ from odstkit.curate.classes import Classes, Part
 from odstkit.curate.folder import SearchFolder, SearchLabels, is_search
 from odstkit.curate.search import Search, SearchLike
 from odstkit.errors import OdstError, some
-from odstkit.files import atomic, read_json, write_json
 from odstkit.labels.link import LinkedLabels
 from odstkit.labels.merging import check_same_project, merge_store, unmerge_store
 from odstkit.labels.store import LabelStore
 from odstkit.progress import say
 from odstkit.runs.run import Run, RunLike
+from odstkit.storage.files import atomic, read_json, write_json
 
 MERGES = "merges.json"
 CONFLICTS_SHOWN = 20

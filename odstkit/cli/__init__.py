@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import odstkit
-from odstkit.arguments import SOURCES, named, parser, settings_of, sweep_of
+from odstkit.cli.arguments import SOURCES, named, parser, settings_of, sweep_of
 from odstkit.errors import OdstError, is_out_of_memory
 
 
@@ -35,7 +35,7 @@ def execute(args: argparse.Namespace) -> None:
     elif args.command == "find":
         start_search(args)
     elif args.command == "curate":
-        from odstkit.serving import serve
+        from odstkit.api.serving import serve
 
         serve(args.dir, args.port, not args.no_browser)
     elif args.command == "grow":
@@ -77,7 +77,7 @@ def execute(args: argparse.Namespace) -> None:
     elif args.command == "labels":
         move_labels(args)
     else:
-        from odstkit.lab import open_lab
+        from odstkit.api.lab import open_lab
 
         flags = {f"--port={args.port}": args.port, "--no-browser": args.no_browser}
         open_lab(Path(args.folder), [flag for flag, given in flags.items() if given])
@@ -95,10 +95,10 @@ def start_search(args: argparse.Namespace) -> None:
 
 
 def move_labels(args: argparse.Namespace) -> None:
+    from odstkit.api.datasets import check_not_input
+    from odstkit.api.merging import describe_conflicts
     from odstkit.curate.folder import SearchFolder, SearchLabels, is_search
     from odstkit.data.snapshot import saved_sources
-    from odstkit.datasets import check_not_input
-    from odstkit.merging import describe_conflicts
 
     run = None if is_search(args.run) else odstkit.Run.open(args.run)
     labels = run.labels if run else SearchLabels(SearchFolder(args.run))
@@ -122,7 +122,7 @@ def move_labels(args: argparse.Namespace) -> None:
 
 
 def show_cache(trim: bool, everything: bool) -> None:
-    from odstkit.files import cache_root, size_text
+    from odstkit.storage.files import cache_root, size_text
 
     if everything and not trim:
         raise OdstError("--all says how much to trim. Give --trim too.")

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch.distributed as dist
 
-from odstkit.device import choose_device
+from odstkit.compute.device import choose_device
 from odstkit.errors import OdstError
 
 T = TypeVar("T")

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from odstkit.curate.class_model import ClassModel, HeadData, History
 from odstkit.curate.heads import BACKGROUND_WEIGHT
-from odstkit.curate.hunt import Effort, Hunt, Lesson
 from odstkit.curate.pool import EmbeddedPool
 from odstkit.curate.threads import side_by_side
 from odstkit.labels import Answer, Curated, Feedback, Label
@@ -24,7 +24,7 @@ AFTER_GROWTH = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Leads:
+class Seeds:
     """What the classes start from."""
 
     classes: tuple[str, ...]
@@ -38,11 +38,11 @@ class Leads:
     """For a class that was described in words: pool rows, the best match first."""
 
 
-class Standing:
+class SearchState:
     def __init__(
-        self, pool: EmbeddedPool, leads: Leads, history: Sequence[Answer], purity: float, grown_at: int = 0
+        self, pool: EmbeddedPool, seeds: Seeds, history: Sequence[Answer], purity: float, grown_at: int = 0
     ) -> None:
-        self.pool, self.leads, self.classes = pool, leads, leads.classes
+        self.pool, self.seeds, self.classes = pool, seeds, seeds.classes
         self._purity = purity
         self._since_growth = Counter(answer.label.name for answer in history[grown_at:]) if grown_at else None
         self.feedback = self._feedback(history)
@@ -56,48 +56,48 @@ class Standing:
             Answer(
                 Label(content, "", "imported", "relevant", name),
                 frozenset([name]),
-                picture=self.leads.pictures[content],
+                picture=self.seeds.pictures[content],
             )
-            for content, name in self.leads.examples.items()
+            for content, name in self.seeds.examples.items()
         ]
         return self.pool.contents.answers_by_row([*given, *history], self.classes)
 
     @cached_property
-    def hunts(self) -> list[Hunt]:
-        lessons = side_by_side(self._lesson, self.classes)
-        heads = side_by_side(Lesson.fit, lessons)
+    def class_models(self) -> list[ClassModel]:
+        data = side_by_side(self._head_data, self.classes)
+        heads = side_by_side(HeadData.fit, data)
         products, labels = self.pool.products(np.array([head.weight for head in heads])), self.feedback.confirmations[1]
 
-        def hunt(label: int) -> Hunt:
+        def model(label: int) -> ClassModel:
             name = self.classes[label]
             is_stale = self._since_growth is not None and self._since_growth[name] < AFTER_GROWTH
-            return Hunt(
-                lessons[label],
+            return ClassModel(
+                data[label],
                 heads[label],
                 products[label] + np.float32(heads[label].bias),
-                _closed(self.feedback, name),
+                answered_rows(self.feedback, name),
                 int(np.sum(labels == label)),
-                Effort(np.array([found for found, _ in self.looks(name)], bool), is_stale),
+                History(np.array([found for found, _ in self.answers_for(name)], bool), is_stale),
                 self._purity,
             )
 
-        return side_by_side(hunt, range(len(self.classes)))
+        return side_by_side(model, range(len(self.classes)))
 
-    def _lesson(self, name: str) -> Lesson:
-        pool, examples, verdicts = self.pool, self.leads.examples, self._taught.verdicts
+    def _head_data(self, name: str) -> HeadData:
+        pool, examples, verdicts = self.pool, self.seeds.examples, self._taught.verdicts
         rows = np.array([row for row, each in verdicts.items() if each.name or name in each.excluded], np.int64)
         rows = rows[pool.contents.is_first[rows] & pool.embedded[rows]]
         is_example = np.isin(pool.contents.hashes[rows], np.array(list(examples), np.uint64))
         rows = rows[~is_example]
         positive = [name in verdicts[row].names for row in rows.tolist()] + [each == name for each in examples.values()]
-        closed, guesses = _closed(self._taught, name), np.empty(0, np.int64)
-        if not any(positive) and name in self.leads.matches:
-            guesses = self.leads.matches[name][~np.isin(self.leads.matches[name], closed)][:GUESSES]
+        closed, guesses = answered_rows(self._taught, name), np.empty(0, np.int64)
+        if not any(positive) and name in self.seeds.matches:
+            guesses = self.seeds.matches[name][~np.isin(self.seeds.matches[name], closed)][:GUESSES]
         background = pool.background[~np.isin(pool.sample, np.append(closed, guesses))]
         sizes = [len(positive), len(guesses), len(background)]
-        return Lesson(
+        return HeadData(
             rows,
-            np.concatenate([pool.take(rows), pool.scaled(self.leads.vectors), pool.take(guesses), background]),
+            np.concatenate([pool.take(rows), pool.scaled(self.seeds.vectors), pool.take(guesses), background]),
             np.append(np.array(positive, bool), np.repeat([True, False], sizes[1:])),
             np.repeat([1, GUESS_WEIGHT, BACKGROUND_WEIGHT], sizes),
             len(positive),
@@ -108,7 +108,7 @@ class Standing:
         """People's labels in order, without copies: each one's row, and how many images had been seen by then."""
         found, seen = [], set[int]()
         for row, (label, *_) in self.feedback.answers:
-            if self.pool.contents.is_first[row] and label.hash not in self.leads.examples:
+            if self.pool.contents.is_first[row] and label.hash not in self.seeds.examples:
                 seen.add(row)
                 found.append((row, label, len(seen)))
         return found
@@ -118,7 +118,7 @@ class Standing:
         """How many distinct images a person has looked at."""
         return self._turns[-1][2] if self._turns else 0
 
-    def looks(self, name: str) -> list[tuple[bool, int]]:
+    def answers_for(self, name: str) -> list[tuple[bool, int]]:
         """For each image that was offered or confirmed as this class: whether it is one, and its turn among all."""
         verdicts, found = self.feedback.verdicts, dict[int, tuple[bool, int]]()
         for row, label, turn in self._turns:
@@ -129,15 +129,15 @@ class Standing:
 
     def log_odds(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """(classes, rows). NaN for an image that is not yet embedded."""
-        found = np.array([hunt.log_odds(hunt.scores[rows]) for hunt in self.hunts])
+        found = np.array([model.log_odds(model.scores[rows]) for model in self.class_models])
         return np.where(self.pool.embedded[rows], found, np.nan)
 
     @cached_property
     def selection(self) -> Selection:
         """The confirmed images and those that are selected unseen, before the answers of an audit of those."""
         parts = []
-        for label, (name, hunt) in enumerate(zip(self.classes, self.hunts, strict=True)):
-            rows = hunt.unseen_selection(_closed(self._taught, name))
+        for label, (name, model) in enumerate(zip(self.classes, self.class_models, strict=True)):
+            rows = model.unseen_selection(answered_rows(self._taught, name))
             log_odds = self.log_odds(rows)
             likeliest = log_odds.argmax(axis=0) == label
             parts.append((rows[likeliest], np.full(likeliest.sum(), label), log_odds[label, likeliest]))
@@ -159,16 +159,16 @@ class Standing:
         return rows[np.argsort(np.abs(self.log_odds(rows).max(axis=0)))[:count]]
 
     def progress(self) -> pd.DataFrame:
-        hunts, lefts = self.hunts, [hunt.left for hunt in self.hunts]
+        class_models, lefts = self.class_models, [model.left for model in self.class_models]
         columns = {
-            "confirmed": [hunt.confirmed for hunt in hunts],
+            "confirmed": [model.confirmed for model in class_models],
             "selected": self.curated.counts,
             "left": [left.count for left in lefts],
             "left_low": [left.low for left in lefts],
             "left_high": [left.high for left in lefts],
-            "done": [hunt.done for hunt in hunts],
-            "answers": [len(hunt.effort.found) for hunt in hunts],
-            "status": [hunt.status for hunt in hunts],
+            "done": [model.done for model in class_models],
+            "answers": [len(model.history.found) for model in class_models],
+            "status": [model.status for model in class_models],
         }
         return pd.DataFrame(columns, pd.Index(self.classes, name="class"))
 
@@ -188,6 +188,6 @@ class Standing:
         return pd.DataFrame(table).assign(rejected=np.isin(np.arange(len(self.pool)), self.feedback.rejected))
 
 
-def _closed(feedback: Feedback, name: str) -> np.ndarray:
+def answered_rows(feedback: Feedback, name: str) -> np.ndarray:
     rows = [row for row, each in feedback.verdicts.items() if each.name or name in each.barred or name in each.unsure]
     return np.array(rows, np.int64)

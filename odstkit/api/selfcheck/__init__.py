@@ -14,14 +14,14 @@ from typing import Any
 import psutil
 import torch
 
-from odstkit import fast_paths
-from odstkit.device import Device, PlainDevice, choose_device
+from odstkit.api.selfcheck import comparisons
+from odstkit.api.selfcheck.comparisons import Finding
+from odstkit.compute import fast_paths
+from odstkit.compute.device import Device, PlainDevice, choose_device
+from odstkit.compute.hardware import cpu_name, unused_gpu
 from odstkit.errors import OdstError, first_line
-from odstkit.files import size_text, write_json
-from odstkit.hardware import cpu_name, unused_gpu
 from odstkit.progress import say
-from odstkit.selfcheck import comparisons
-from odstkit.selfcheck.comparisons import Finding
+from odstkit.storage.files import size_text, write_json
 from odstkit.version import __version__
 
 FORMAT = 1

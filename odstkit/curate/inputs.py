@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from odstkit.compute.device import choose_device
 from odstkit.curate.background import FIRST, Embedding
 from odstkit.curate.classes import Classes
 from odstkit.curate.examples import Examples
 from odstkit.curate.folder import Place, Record
 from odstkit.curate.pool import Contents, EmbeddedPool
 from odstkit.curate.source import Growth, read_pool, remember_pool, reread_pool
-from odstkit.curate.standing import Leads
+from odstkit.curate.state import Seeds
 from odstkit.curate.words import SavedMatches, best_matches, text_embedder
 from odstkit.data import Framing
 from odstkit.data.user_task import state_of
-from odstkit.device import choose_device
 from odstkit.embeddings import Embedder, embedder_for
 from odstkit.errors import OdstError
 from odstkit.models.backbone import Backbone
@@ -37,7 +37,7 @@ def backbone_of(folder: Path, record: Record) -> Backbone:
     return find_backbone(model, None if local else record.backbone or None)
 
 
-class Materials:
+class SearchInputs:
     def __init__(self, folder: Path, record: Record, source: Any = None) -> None:
         """Without a `source`, the pool is read from where `record` says."""
         self.folder, self.settings, backbone = folder, record.settings, backbone_of(folder, record)
@@ -120,13 +120,13 @@ class Materials:
             for words in due:
                 self._matches.save(words, pool, best_matches(words, pool, reader, reader is self.embedder))
 
-    def leads(self, classes: Classes, pool: EmbeddedPool) -> Leads:
+    def seeds(self, classes: Classes, pool: EmbeddedPool) -> Seeds:
         matches = {}
         for name in classes.names:
             if lists := [self._matches.load(words, pool)[0] for words in classes.words(name)]:
                 ranks = np.concatenate([np.arange(len(each)) for each in lists])
                 matches[name] = np.concatenate(lists)[np.argsort(ranks, kind="stable")]
         examples = list(classes.examples)
-        return Leads(
+        return Seeds(
             classes.names, classes.examples, self.examples.pictures(examples), self.examples.vectors(examples), matches
         )

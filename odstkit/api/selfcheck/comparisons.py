@@ -16,9 +16,9 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from odstkit.device import Device, PlainDevice, without_tf32
+from odstkit.compute.device import Device, PlainDevice, without_tf32
+from odstkit.compute.fast_paths import gap, joined
 from odstkit.errors import first_line
-from odstkit.fast_paths import gap, joined
 from odstkit.methods import METHODS
 from odstkit.methods.settings import recipe_for
 from odstkit.models import build_model

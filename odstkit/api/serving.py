@@ -13,12 +13,12 @@ from threading import Thread
 
 import nbformat
 
+from odstkit.api.lab import ThisPython
 from odstkit.curate.folder import SearchFolder, is_search
 from odstkit.errors import OdstError
-from odstkit.files import write_text
-from odstkit.lab import ThisPython
 from odstkit.progress import say
 from odstkit.runs.folder import RunFolder
+from odstkit.storage.files import write_text
 
 HOST, PORT = "127.0.0.1", 8866
 PROGRAM = """

@@ -16,8 +16,8 @@ from odstkit.data.readers.columns import split_source
 from odstkit.data.readers.folders import is_image, is_own_output
 from odstkit.data.sources import needs
 from odstkit.errors import OdstError
-from odstkit.files import write_csv
 from odstkit.progress import say
+from odstkit.storage.files import write_csv
 
 OTHER_WORK = (".html", ".json", ".pt", ".pt2", ".sqlite", ".toml", ".xlsx")
 

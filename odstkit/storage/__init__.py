@@ -1,0 +1,1 @@
+"""Files that survive a kill, the cache, and keys made from content."""
