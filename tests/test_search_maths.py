@@ -10,11 +10,11 @@ from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from odstkit.curate.class_model import _pure_enough
+from odstkit.curate.forecast import HitRateModel, _chances
 from odstkit.curate.heads import fit_head, held_out_scores
-from odstkit.curate.left import Falloff, _chances
-from odstkit.curate.pool import Contents, EmbeddedPool
+from odstkit.curate.pool import EmbeddedPool, HashIndex
 from odstkit.curate.rerank import likely_errors
-from odstkit.curate.threads import side_by_side
+from odstkit.curate.threads import map_in_threads
 from odstkit.embeddings.features import ABSENT, Features
 
 
@@ -56,8 +56,8 @@ def test_a_selection_reaches_as_far_as_its_mean_is_pure_enough():
 
 def left_after(truth, asked, unranked=0):
     ranks, found = np.arange(1, asked + 1), truth[:asked]
-    falloff = Falloff(ranks[found], ranks[~found], len(truth))
-    return falloff.left(np.diff(falloff.edges) - falloff.binned(ranks), found.sum(), unranked, found[-40:].sum())
+    hit_rate = HitRateModel(ranks[found], ranks[~found], len(truth))
+    return hit_rate.left(np.diff(hit_rate.edges) - hit_rate.binned(ranks), found.sum(), unranked, found[-40:].sum())
 
 
 def test_the_interval_holds_where_its_assumption_does_and_narrows_with_answers():
@@ -84,7 +84,7 @@ def test_scores_are_cosines_about_the_pools_mean_wherever_the_embeddings_lie(spr
     vectors, slots = random.normal(3, 1, (300 * spread, 8)).astype(np.float32), random.permutation(300) * spread
     slots[:20] = ABSENT
     images = MagicMock(hashes_at=lambda rows: rows.astype(np.uint64), **{"__len__.return_value": 300})
-    pool = EmbeddedPool(images, Contents(images), MagicMock(cached=lambda images: Features(vectors, slots)))
+    pool = EmbeddedPool(images, HashIndex(images), MagicMock(cached=lambda images: Features(vectors, slots)))
     directions, present = random.normal(size=(2, 8)).astype(np.float32), vectors[slots[20:]]
     found = pool.products(directions)
     assert np.allclose(found[:, 20:], directions @ normalize(present - present.mean(axis=0)).T, atol=1e-4)
@@ -98,7 +98,7 @@ def test_classes_are_worked_on_in_order_and_the_libraries_get_their_threads_back
 
     with threadpool_limits(2, "blas"):
         before = threads()
-        assert side_by_side(lambda item: (item, threads()), range(5)) == [(item, 1) for item in range(5)]
+        assert map_in_threads(lambda item: (item, threads()), range(5)) == [(item, 1) for item in range(5)]
         with pytest.raises(ZeroDivisionError):
-            side_by_side(lambda item: 1 / item, [1, 0, 2])
+            map_in_threads(lambda item: 1 / item, [1, 0, 2])
         assert threads() == before

@@ -10,7 +10,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from odstkit.compute.processes import give_way
-from odstkit.curate.pool import SAMPLE, AnyEmbedder, Contents
+from odstkit.curate.pool import SAMPLE, AnyEmbedder, HashIndex
 from odstkit.data import Images
 
 FIRST = 100
@@ -23,10 +23,10 @@ class Embedding:
         self._lock = FileLock(folder / ".embedding.lock", timeout=0.1)
         self._child: subprocess.Popen[bytes] | None = None
 
-    def here(self, embedder: AnyEmbedder, images: Images, contents: Contents) -> None:
+    def here(self, embedder: AnyEmbedder, images: Images, by_hash: HashIndex) -> None:
         """Embed all that is missing, the sample first, unless another process is at it."""
         with suppress(Timeout), self._lock:
-            embedder.embed(images.subset(contents.distinct[:SAMPLE]), "pool's first images")
+            embedder.embed(images.subset(by_hash.distinct[:SAMPLE]), "pool's first images")
             embedder.embed(images, "pool")
 
     @property

@@ -1,4 +1,4 @@
-"""Where the search for one class stands: its ranking of the pool, its probabilities, what is left, and when to stop."""
+"""One class of a search: its ranking of the pool, its probabilities, what is left, and when to stop."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logit
 
+from odstkit.curate.forecast import ENOUGH, Forecast, HitRateModel
 from odstkit.curate.heads import Head, fit_head, held_out_scores
-from odstkit.curate.left import ENOUGH, Falloff, Left
 
 KNOTS = 64
 FEWEST_FINDS = 5
-"""With fewer, nothing is selected unseen."""
+"""With fewer finds than this, nothing is selected unseen."""
 CAUTION = 0.2
 """A selection goes by this quantile of the plausible probabilities."""
 SURE, FEWEST_MISSES = 0.85, 40
@@ -24,12 +24,12 @@ class HeadData:
     """What one head learns from: the answered rows first, then the examples, then weak guesses and the background."""
 
     rows: np.ndarray
-    """The answered ones, without copies."""
+    """The pool rows that have an answer, without copies."""
     inputs: np.ndarray
     positive: np.ndarray
     weights: np.ndarray
     known: int
-    """How many are answers or examples."""
+    """How many of the inputs are answers or examples."""
 
     def fit(self) -> Head:
         return fit_head(self.inputs, self.positive, self.weights)
@@ -41,6 +41,8 @@ class HeadData:
 
 @dataclass(frozen=True, eq=False)
 class History:
+    """The answers about one class, in the order in which they were given."""
+
     found: np.ndarray
     """For each image that was offered as this class or confirmed as it, in order: whether it is of the class."""
     stale: bool = False
@@ -48,31 +50,33 @@ class History:
 
 
 class ClassModel:
+    """A class's fitted head, with its scores on the pool and all that is estimated from them."""
+
     def __init__(
         self,
         data: HeadData,
         head: Head,
         scores: np.ndarray,
-        closed: np.ndarray,
+        answered_rows: np.ndarray,
         confirmed: int,
         history: History,
         purity: float,
     ) -> None:
-        """`closed` are the pool rows that nobody need be asked about for this class. `scores` are the head's."""
-        self.data, self.head, self.scores, self.closed = data, head, scores, closed
+        """`answered_rows` are the pool rows that nobody need be asked about for this class. `scores` are the head's."""
+        self.data, self.head, self.scores, self.answered_rows = data, head, scores, answered_rows
         self.confirmed, self.history, self.purity = confirmed, history, purity
-        self.has_lead = bool(data.positive.any())
-        """Whether there is anything to rank by."""
+        self.can_rank = bool(data.positive.any())
+        """Whether the class has an example, a find or words to rank by."""
         self._found = data.positive[: len(data.rows)]
         self._held_out = held_out_scores(head, data.inputs, data.positive, data.weights, data.known)
-        self._fair = scores.copy()
+        self._ranking_scores = scores.copy()
         """An answered image ranks by the score that it would have without its own answer."""
-        self._fair[data.rows] = self._held_out[: len(data.rows)]
-        ascending = np.sort(self._fair)
+        self._ranking_scores[data.rows] = self._held_out[: len(data.rows)]
+        ascending = np.sort(self._ranking_scores)
         self._ascending = ascending[np.searchsorted(ascending, -np.inf, side="right") :]
-        ranks = self.ranks_of(self._fair[data.rows])
-        self.falloff = Falloff(ranks[self._found], ranks[~self._found], len(self._ascending))
-        self.left = self._left()
+        ranks = self.ranks_of(self._ranking_scores[data.rows])
+        self.hit_rate = HitRateModel(ranks[self._found], ranks[~self._found], len(self._ascending))
+        self.left = self._forecast()
 
     def ranks_of(self, scores: np.ndarray) -> np.ndarray:
         return len(self._ascending) - np.searchsorted(self._ascending, scores, side="right") + 1
@@ -82,33 +86,34 @@ class ClassModel:
 
     @cached_property
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
-        """Ascending scores, and the log-odds at each. Between them it is linear."""
+        """The calibration curve: ascending scores, and the log-odds at each. It is linear between them."""
         ranks = np.geomspace(len(self._ascending), 1, KNOTS).round()
-        chances = self.falloff.chances(ranks).mean(axis=0) if self.has_lead else np.zeros(KNOTS)
+        chances = self.hit_rate.chances(ranks).mean(axis=0) if self.can_rank else np.zeros(KNOTS)
         return self.score_at(ranks), logit(chances.clip(min=1e-9))
 
     def log_odds(self, scores: np.ndarray | float) -> np.ndarray:
         return np.interp(scores, *self.curve)
 
     def highest(self, count: int, values: np.ndarray | None = None) -> np.ndarray:
-        """The open rows with the highest scores, or other `values`, in order."""
+        """The unanswered rows with the highest scores, or other `values`, in order."""
         values = np.where(np.isfinite(self.scores), self.scores if values is None else values, -np.inf)
-        values[self.closed] = -np.inf
+        values[self.answered_rows] = -np.inf
         rows = np.argpartition(-values, min(count, len(values) - 1))[:count]
         rows = rows[np.lexsort((rows, -values[rows]))]
         return rows[np.isfinite(values[rows])]
 
-    def _left(self) -> Left:
-        ranked = self._fair[self.closed][np.isfinite(self._fair[self.closed])]
-        unanswered = (np.diff(self.falloff.edges) - self.falloff.binned(self.ranks_of(ranked))).clip(min=0)
-        still_open = len(self.scores) - len(self.closed)
+    def _forecast(self) -> Forecast:
+        ranked = self._ranking_scores[self.answered_rows][np.isfinite(self._ranking_scores[self.answered_rows])]
+        unanswered = (np.diff(self.hit_rate.edges) - self.hit_rate.binned(self.ranks_of(ranked))).clip(min=0)
+        still_open = len(self.scores) - len(self.answered_rows)
         if not still_open:
-            return Left(0, 0, 0, 1.0)
-        unranked, recent = len(self.scores) - len(self._ascending), int(self.history.found[-RECENT:].sum())
-        left = self.falloff.left(unanswered, self.confirmed, unranked, recent)
-        high = left.high if self.has_lead and len(self.data.rows) else still_open
+            return Forecast(0, 0, 0, 1.0)
+        unranked = len(self.scores) - len(self._ascending)
+        recent = int(self.history.found[-RECENT:].sum())
+        left = self.hit_rate.left(unanswered, self.confirmed, unranked, recent)
+        high = left.high if self.can_rank and len(self.data.rows) else still_open
         count, low, high = (min(each, still_open) for each in (left.count, left.low, high))
-        return Left(count, low, high, left.chance_enough)
+        return Forecast(count, low, high, left.chance_enough)
 
     @property
     def can_tell(self) -> bool:
@@ -117,10 +122,10 @@ class ClassModel:
         return self.done or (narrow and len(self.history.found) >= RECENT)
 
     @cached_property
-    def done_because(self) -> str | None:
+    def done_reason(self) -> str | None:
         found = self.history.found
         dry = len(found) - (np.flatnonzero(found)[-1] + 1 if found.any() else 0)
-        if len(self.closed) == len(self.scores):
+        if len(self.answered_rows) == len(self.scores):
             return "every image has an answer"
         if self.history.stale or len(self._ascending) < len(self.scores):
             return None
@@ -133,33 +138,33 @@ class ClassModel:
 
     @property
     def done(self) -> bool:
-        return self.done_because is not None
+        return self.done_reason is not None
 
     @property
     def status(self) -> str:
         if self.done:
-            return f"done: {self.done_because}"
-        if not self.has_lead:
+            return f"done: {self.done_reason}"
+        if not self.can_rank:
             return "needs an example, or words"
         return "worth more looking" if self.can_tell else "cannot tell yet what is left"
 
-    def unseen_selection(self, closed: np.ndarray) -> np.ndarray:
-        """As many rows outside `closed` as are, by a cautious reading, pure enough together."""
-        cautious = np.quantile(self.falloff.chances(self.falloff.ranks), CAUTION, axis=0)
+    def unseen_selection(self, answered_rows: np.ndarray) -> np.ndarray:
+        """The most rows outside `answered_rows` that are pure enough together, by a cautious estimate."""
+        cautious = np.quantile(self.hit_rate.chances(self.hit_rate.ranks), CAUTION, axis=0)
         if self._found.sum() < FEWEST_FINDS or cautious[0] < 0.5:
             return np.empty(0, np.int64)
-        rows = np.flatnonzero(self.scores >= self.score_at(self.falloff.ranks[cautious >= 0.5][-1]))
-        rows = np.setdiff1d(rows, closed)
+        rows = np.flatnonzero(self.scores >= self.score_at(self.hit_rate.ranks[cautious >= 0.5][-1]))
+        rows = np.setdiff1d(rows, answered_rows)
         rows = rows[np.argsort(-self.scores[rows], kind="stable")]
-        chances = np.interp(self.ranks_of(self.scores[rows]), self.falloff.ranks, cautious)
+        chances = np.interp(self.ranks_of(self.scores[rows]), self.hit_rate.ranks, cautious)
         return rows[: _pure_enough(chances, np.ones(len(rows)), self.purity)]
 
     @property
     def accepts_from(self) -> float:
         """The score from which new images like the pool's would be pure enough."""
-        falloff = self.falloff
-        bins = _pure_enough(falloff.chances(falloff.ranks).mean(axis=0), np.diff(falloff.edges), self.purity)
-        return float(self.score_at(falloff.edges[bins] - 1)) if bins and self._found.sum() >= FEWEST_FINDS else np.inf
+        hit_rate = self.hit_rate
+        bins = _pure_enough(hit_rate.chances(hit_rate.ranks).mean(axis=0), np.diff(hit_rate.edges), self.purity)
+        return float(self.score_at(hit_rate.edges[bins] - 1)) if bins and self._found.sum() >= FEWEST_FINDS else np.inf
 
     @property
     def recalls_from(self) -> float:

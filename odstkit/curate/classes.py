@@ -25,16 +25,16 @@ class Part:
     """The name that the search was started with. None if it was added on the way."""
     name: str
     token: int
-    """Its identity, by which the label store knows it under any name."""
+    """The part's identity, by which the label store knows it under any name."""
     examples: tuple[int, ...] = ()
-    """Their content hashes."""
+    """The content hashes of the example photos."""
     words: str | None = None
     into: int | None = None
     """The token of the part that it has joined. It has that one's name, and is removed along with it."""
     removed: bool = False
     made: float = 0
     changed: float = 0
-    """Times. Of two copies of a search, the one that changed a part last has the say."""
+    """When the part was made and last changed. Of two copies of a search, the later change wins."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Classes:
     parts: tuple[Part, ...] = ()
     changes: tuple[Change, ...] = ()
 
-    def _first_part(self, part: Part) -> Part:
-        """Two people may have merged two classes into each other, so the links can go in a circle."""
+    def _root_part(self, part: Part) -> Part:
+        """The part that `part` was merged into. The links form a circle if two people merged in opposite ways."""
         by_token, seen = {each.token: each for each in self.parts}, list[Part]()
         while part.into in by_token and part not in seen:
             seen.append(part)
@@ -61,7 +61,7 @@ class Classes:
     @cached_property
     def sought(self) -> tuple[Part, ...]:
         """The parts that are not removed, each under its class's name. Those that have joined another come last."""
-        pairs = [(part, self._first_part(part)) for part in sorted(self.parts, key=lambda part: part.into is not None)]
+        pairs = [(part, self._root_part(part)) for part in sorted(self.parts, key=lambda part: part.into is not None)]
         return tuple(replace(part, name=first.name) for part, first in pairs if not (part.removed or first.removed))
 
     @cached_property
@@ -83,7 +83,7 @@ class Classes:
         return [part.words for part in self.sought if part.name == name and part.words]
 
     def number(self, name: object) -> int:
-        """The class "3" may be given as 3."""
+        """The index of a class, by any spelling of its name. The class "3" may be given as 3."""
         known = known_as(str(name), self.names)
         if known is None:
             raise unknown("class", str(name), self.names)
@@ -110,7 +110,7 @@ class Classes:
     # Changes
 
     def _put(self, parts: Iterable[Part], what: str | None = None) -> Classes:
-        """With these parts in place of those that have their tokens. With `what`, the change can be undone."""
+        """Replace the parts that have the same tokens. With `what`, the change is recorded, for undoing."""
         old = {part.token: part for part in self.parts}
         now = max([time.time(), *(part.changed + 1e-3 for part in self.parts)])
         new = {
@@ -121,35 +121,35 @@ class Classes:
         before = tuple(old.get(token) or replace(part, removed=True) for token, part in new.items())
         return Classes(tuple((old | new).values()), self.changes + ((Change(what, before),) if what and new else ()))
 
-    def _first_parts(self, name: str) -> list[Part]:
-        """Several where two people added a class of one name, or a search of format 1 had merged some."""
-        firsts = {self._first_part(part).token for part in self.sought if part.name == self.names[self.number(name)]}
+    def _root_parts(self, name: str) -> list[Part]:
+        """The parts of a class that have joined no other. There can be several, as when two people added it."""
+        firsts = {self._root_part(part).token for part in self.sought if part.name == self.names[self.number(name)]}
         return [part for part in self.parts if part.token in firsts]
 
     def _new_part(self, given: str | None, name: str, examples: tuple[int, ...], words: str | None) -> Part:
         first = int(digest(name, sorted(examples), words)[:12], 16)
         token = next(each for each in count(first) if each not in self.tokens)
-        into = self._first_parts(name)[0].token if name in self.names else None
+        into = self._root_parts(name)[0].token if name in self.names else None
         return Part(given, name, token, examples, words, into)
 
     def _removed_last(self, name: str) -> list[Part]:
-        """The first parts of the class that had this name when it was removed, as they are once it is back."""
+        """The root parts of the class that had this name when it was removed, as they are once it is back."""
         removed = [part for part in self.parts if part.removed and part.into is None and known_as(name, [part.name])]
         latest = max((part.changed for part in removed), default=None)
         return [replace(part, removed=False) for part in removed if part.changed == latest]
 
     def given(self, name: str, examples: Iterable[int], words: str | None) -> Classes:
-        """For a class that a search starts from. Given again, it keeps its answers and any new name, and gets these."""
+        """Add a class that a search starts from. One that is given again keeps its answers and any new name."""
         hashes = tuple(dict.fromkeys(examples))
         name = known_as(name, [part.given for part in self.parts if part.given]) or name
         for old in self.parts:
             if old.given == name:
                 again = replace(old, examples=hashes or old.examples, words=words or old.words, removed=False)
-                return self._put([replace(self._first_part(old), removed=False)])._put([again])
+                return self._put([replace(self._root_part(old), removed=False)])._put([again])
         return self._put([self._new_part(name, known_as(name, self.names) or name, hashes, words)])
 
     def added(self, name: str, examples: Iterable[int], words: str | None) -> Classes:
-        """With a new class, with one that was removed, or with more examples or words for one that is there."""
+        """Add a new class, bring back a removed one, or give more examples or words to one that is there."""
         parts = [] if known_as(name, self.names) else self._removed_last(name)
         back = self._put(parts)
         name, known = known_as(name, back.names) or name, back.examples
@@ -164,21 +164,21 @@ class Classes:
         twin = known_as(new, set(self.names) - {old})
         if twin:
             raise OdstError(f"There is a class {twin!r} already. Choose another name, or merge the two.")
-        return self._put([replace(part, name=new) for part in self._first_parts(old)], f"renaming {old} to {new}")
+        return self._put([replace(part, name=new) for part in self._root_parts(old)], f"renaming {old} to {new}")
 
     def merged(self, name: str, into: str) -> Classes:
-        parts, target = self._first_parts(name), self._first_parts(into)[0]
+        parts, target = self._root_parts(name), self._root_parts(into)[0]
         if target in parts:
             raise OdstError("Choose two different classes to merge.")
         return self._put([replace(part, into=target.token) for part in parts], f"merging {name} into {into}")
 
     def without(self, name: str) -> Classes:
         return self._put(
-            [replace(part, removed=True) for part in self._first_parts(name)], f"removing {name}"
+            [replace(part, removed=True) for part in self._root_parts(name)], f"removing {name}"
         )._not_empty()
 
     def undone(self) -> Classes:
-        """Without the last change. Examples and words that were given since stay."""
+        """Undo the last change. Examples and words that were given since stay."""
         if not self.changes:
             raise OdstError("No change of the classes is left to undo.")
         now = {part.token: part for part in self.parts}
@@ -187,7 +187,7 @@ class Classes:
         return replace(self._put(parts), changes=self.changes[:-1])._not_empty()
 
     def joined(self, other: Classes) -> Classes:
-        """With the parts of another copy of the search. Either copy gets the same classes."""
+        """Merge in the parts of another copy of the search. Either copy gets the same classes."""
         parts = sorted([*self.parts, *other.parts], key=lambda part: (part.changed, repr(part)))
         latest = {part.token: part for part in parts}
         in_order = [latest[token] for token in dict.fromkeys(part.token for part in (*self.parts, *other.parts))]

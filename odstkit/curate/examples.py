@@ -43,7 +43,8 @@ def read_examples(like: Any, framing: Framing, quietly: bool = False) -> dict[st
         if name is None:
             check_labels(images)
         if name is None and np.any(images.labels >= 0):
-            if (loose := int(np.sum(images.labels < 0))) and not quietly:
+            loose = int(np.sum(images.labels < 0))
+            if loose and not quietly:
                 say(f"Examples outside any class are left out: {loose:,}.")
             groups = {each: images.subset(images.labels == label) for label, each in enumerate(images.classes)}
         else:
@@ -85,7 +86,7 @@ def hashes_of(images: Images) -> list[int]:
 
 
 def copy_originals(images: Images, hashes: list[int], folder: Path) -> dict[int, Path]:
-    """Copy in those that `folder` lacks, each named by its hash. Returns all the files there."""
+    """Copy the originals that `folder` lacks into it, named by hash. Returns all the files there."""
     files = {int(file.stem, 16): file for file in folder.glob("[0-9a-f]" * 16 + ".*")}
     new = np.array([row for row, content in enumerate(hashes) if content not in files], np.int64)
     for place, source, content in originals(images, new):
@@ -115,33 +116,37 @@ class Examples:
         self.name_copies(self.path, hashes, self.vectors(hashes))
 
     def name_copies(self, folder: Path, hashes: list[int], vectors: np.ndarray) -> None:
-        """A file of embeddings knows images by their ids, which copies lose. This keeps those in `folder`."""
+        """Save the copies' vectors in `folder`, since a file of embeddings knows only the originals' ids."""
         if isinstance(self.embedder, GivenEmbeddings):
             self.embedder.name_copies(folder, {f"{each:016x}": row for each, row in zip(hashes, vectors, strict=True)})
 
     def images(self, hashes: list[int]) -> Images:
-        """Their copies, in that order."""
+        """The copies of the examples with these hashes, in that order."""
         self.path.mkdir(exist_ok=True)
         found = read_source(self.path, self.framing)
         rows = {id.partition(".")[0]: row for row, id in enumerate(found.ids)}
-        for name in (name for content in hashes if (name := f"{content:016x}") not in rows):
-            raise OdstError(f"The example {name} is missing from {self.path}. Restore it, or give the examples again.")
-        return found.subset(np.array([rows[f"{content:016x}"] for content in hashes], np.int64))
+        names = [f"{content:016x}" for content in hashes]
+        lost = [name for name in names if name not in rows]
+        if lost:
+            raise OdstError(
+                f"The example {lost[0]} is missing from {self.path}. Restore it, or give the examples again."
+            )
+        return found.subset(np.array([rows[name] for name in names], np.int64))
 
     def pictures(self, hashes: list[int]) -> dict[int, int]:
-        """Their picture keys. The hash stands in for that of a lost copy."""
+        """The examples' picture keys, by hash. The hash stands in for that of a lost copy."""
         if not self._pictures.keys() >= set(hashes):
             self._pictures |= zip(hashes, hashes, strict=True)
             with suppress(OdstError, OSError):
-                self._pictures |= zip(
-                    hashes, self.images(hashes).pictures_at(np.arange(len(hashes))).tolist(), strict=True
-                )
+                keys = self.images(hashes).pictures_at(np.arange(len(hashes)))
+                self._pictures |= zip(hashes, keys.tolist(), strict=True)
         return self._pictures
 
     def vectors(self, hashes: list[int]) -> np.ndarray:
         if not self._vectors.keys() >= set(hashes):
             self._load()
-        if missing := [content for content in hashes if content not in self._vectors]:
+        missing = [content for content in hashes if content not in self._vectors]
+        if missing:
             self._save(missing, self.images(missing))
         width = self.embedder.backbone.width
         return np.array([self._vectors[content] for content in hashes], np.float32).reshape(-1, width)

@@ -31,7 +31,7 @@ def is_run(given: object) -> bool:
 
 
 def search_of(run: Run, out: str | Path | None, changes: Mapping[str, Any]) -> tuple[SearchFolder, SearchInputs | None]:
-    """The run's labelled images are the examples. A frozen backbone's embeddings are shared."""
+    """Open a run as a search, whose examples are its labelled images. A frozen backbone's embeddings are shared."""
     folder = SearchFolder(out or run.path / "search")
     if is_search(folder.path) and not changes:
         return folder, None
@@ -55,7 +55,7 @@ def search_of(run: Run, out: str | Path | None, changes: Mapping[str, Any]) -> t
 
 
 def task_of(inputs: SearchInputs, state: SearchState, name: str, options: Mapping[str, Any]) -> Task:
-    """The examples and the confirmed images as the labelled set. They are copied, so that the run opens later."""
+    """A task whose labelled set is the examples and confirmed images. They are copied, so that its run opens later."""
     pool, examples = inputs.images, state.seeds.examples
     folder = inputs.folder / "labelled" / file_name(name)
     rows, labels = state.feedback.confirmed
@@ -64,7 +64,8 @@ def task_of(inputs: SearchInputs, state: SearchState, name: str, options: Mappin
     counts = np.array([list(named.values()).count(each) for each in state.classes])
     if counts.max() < 2:
         raise OdstError("A run needs two images of a class at the least. Confirm some in the search first.")
-    if few := [each for each, count in zip(state.classes, counts, strict=True) if count < 2]:
+    few = [each for each, count in zip(state.classes, counts, strict=True) if count < 2]
+    if few:
         say(f"The class {some(few)} has fewer than two images, and is left out of the run.")
     copy_originals(inputs.examples.images(list(examples)), list(examples), folder)
     files = copy_originals(pool.subset(rows), hashes, folder)

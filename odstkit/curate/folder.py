@@ -20,12 +20,13 @@ from odstkit.runs.portable import follow_move
 from odstkit.storage.files import check_format, read_json, relative_path, write_json
 
 FORMAT = 2
+"""Format 1 needs no migration. The fields that it lacks have defaults, and its merged parts share a name."""
 RECORD = "search.json"
 
 
 @dataclass(frozen=True)
 class Place:
-    """A path, also from the search's folder, so that the two can move apart or together."""
+    """A path, both absolute and relative to the search's folder, so that the two can move apart or together."""
 
     absolute: str
     relative: str
@@ -36,13 +37,15 @@ class Place:
         return cls(str(absolute), relative_path(absolute, folder))
 
     def candidates(self, folder: Path) -> list[Path]:
-        """A namesake that has come along with the folder is likelier than the old place, and that than any other."""
+        """Where the path may be, likeliest first. One that moved with the folder comes first if it kept its name."""
         old, along = Path(self.absolute), Path(os.path.normpath(folder / self.relative))
         return [along, old] if along.name == old.name else [old, along]
 
 
 @dataclass(frozen=True)
 class Record:
+    """The content of search.json."""
+
     name: str
     settings: Settings = field(default_factory=Settings)
     backbone: str = ""
@@ -51,7 +54,7 @@ class Record:
     """Where the pool was embedded, and in what precision. Timing the choice again could cost all the embeddings."""
     classes: Classes = field(default_factory=Classes)
     pool: Place | None = None
-    """None for images from a program's memory, or those of a run's manifest."""
+    """Where the pool is. None for images from a program's memory, or those of a run's manifest."""
     run: Place | None = None
     """The run that the search started from."""
     state: tuple[int, ...] = ()
@@ -108,7 +111,7 @@ class SearchFolder:
         return after
 
     def check_free(self) -> None:
-        """What a start that was killed has left is not in the way."""
+        """Raise an error if the folder holds anything but a search, or the remains of a start that was killed."""
         names = {path.name for path in self.path.glob("[!.]*")}
         ours = names <= {LINK, "examples", "pool.npz", "words"} and LINK in names
         if self.path.is_file() or (names and RECORD not in names and not ours):

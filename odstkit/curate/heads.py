@@ -8,9 +8,9 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 PENALTY = 0.1
-"""On the weights' squared length, halved: scikit-learn's 1 / C."""
+"""The L2 penalty on the weights, which is scikit-learn's 1 / C."""
 BACKGROUND_WEIGHT = 0.02
-FLAT = 2e-4
+MIN_CURVATURE = 2e-4
 """A row that curves the loss less than this is left out of the Hessian."""
 
 
@@ -24,7 +24,7 @@ class Head:
 
 
 def fit_head(inputs: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> Head:
-    """It always starts from zero, so that it follows from the answers alone, in whatever sittings they were given."""
+    """Fit a weighted logistic regression. It starts from zero, so the result depends on the answers alone."""
     if positive.all() or not positive.any():
         return Head(np.zeros(inputs.shape[1], np.float32), 0.0)
     targets, weights = positive.astype(np.float32), weights.astype(np.float32)
@@ -50,7 +50,7 @@ def held_out_scores(
     scores = head(inputs).astype(float)
     slope, curvature = weights * (expit(scores) - positive), weights * expit(scores) * expit(-scores)
     rows = np.append(inputs, np.ones((len(inputs), 1), np.float32), axis=1)
-    curved = rows[curvature > FLAT] * np.sqrt(curvature[curvature > FLAT, None], dtype=np.float32)
+    curved = rows[curvature > MIN_CURVATURE] * np.sqrt(curvature[curvature > MIN_CURVATURE, None], dtype=np.float32)
     hessian = (curved.T @ curved).astype(float) + np.diag(np.append(np.full(inputs.shape[1], PENALTY), 1e-3))
-    reach = np.einsum("ij,ji->i", rows[:count], solve(hessian, rows[:count].T, assume_a="pos", check_finite=False))
-    return scores[:count] + slope[:count] * reach / (1 - curvature[:count] * reach).clip(min=1e-3)
+    leverage = np.einsum("ij,ji->i", rows[:count], solve(hessian, rows[:count].T, assume_a="pos", check_finite=False))
+    return scores[:count] + slope[:count] * leverage / (1 - curvature[:count] * leverage).clip(min=1e-3)

@@ -12,7 +12,7 @@ from odstkit.curate.background import FIRST, Embedding
 from odstkit.curate.classes import Classes
 from odstkit.curate.examples import Examples
 from odstkit.curate.folder import Place, Record
-from odstkit.curate.pool import Contents, EmbeddedPool
+from odstkit.curate.pool import EmbeddedPool, HashIndex
 from odstkit.curate.source import Growth, read_pool, remember_pool, reread_pool
 from odstkit.curate.state import Seeds
 from odstkit.curate.words import SavedMatches, best_matches, text_embedder
@@ -24,8 +24,8 @@ from odstkit.models.backbone import Backbone
 from odstkit.models.encoders import find_backbone
 from odstkit.remedies import command
 
-NOTICEABLE = 1.05
-"""While the pool is being embedded, it is looked at again once this many times as much is there."""
+RELOAD_FACTOR = 1.05
+"""While the pool is being embedded, it is reloaded once it has grown by this factor."""
 
 
 def backbone_of(folder: Path, record: Record) -> Backbone:
@@ -52,13 +52,14 @@ class SearchInputs:
         if self.images.has_pixels and self.images.shape[0] != self.framing.size:
             self.framing = Framing(self.images.shape[0])  # Other images get the size that the pool was packed at.
         self.framing = replace(self.framing, ranges=self.images.ranges)
-        self.contents, self.state = Contents(self.images), tuple(state_of(self.images))
-        self.examples, self.embedding = Examples(folder, self.embedder, self.framing), Embedding(folder)
+        self.by_hash = HashIndex(self.images)
+        self.examples = Examples(folder, self.embedder, self.framing)
+        self.embedding = Embedding(folder)
         self._matches = SavedMatches(folder, self.settings.text_model)
         self._pool: EmbeddedPool | None = None
         self._stored = 0
 
-    def noted_in(self, record: Record, answers: int, growth: Growth) -> Record:
+    def updated_record(self, record: Record, answers: int, growth: Growth) -> Record:
         """The record with this encoder and this pool. `answers` is how many there are now."""
         remember_pool(self.folder, self.images)
         return replace(
@@ -66,64 +67,63 @@ class SearchInputs:
             backbone=self.embedder.backbone.version,
             device=asdict(self.device),
             pool=Place.of(self.source, self.folder) if self.source else record.pool,
-            state=self.state,
+            state=tuple(state_of(self.images)),
             grown_at=answers if growth.added != 0 else record.grown_at,
         )
 
     def pool_is_embedded(self) -> bool:
-        return (self._pool or self._look()).complete
+        return (self._pool or self._reload_pool()).complete
 
     def embed(self, wait: bool) -> None:
         """Embed what is missing: all of it now, or enough for a first page, and the rest in another process."""
-        pool = self._pool or self._look()
+        pool = self._pool or self._reload_pool()
         if pool.complete:
             return
-        if wait or len(pool) - pool.count <= FIRST or not self._is_shareable:
-            self.embedding.here(self.embedder, self.images, self.contents)
+        if wait or len(pool) - pool.count <= FIRST or not self._can_embed_elsewhere:
+            self.embedding.here(self.embedder, self.images, self.by_hash)
         else:
             self.embedding.elsewhere()
-        self.embedder.embed(self.images.subset(self.contents.distinct[:FIRST]), "pool's first images")
-        self._look()
+        self.embedder.embed(self.images.subset(self.by_hash.distinct[:FIRST]), "pool's first images")
+        self._reload_pool()
 
     @property
-    def _is_shareable(self) -> bool:
+    def _can_embed_elsewhere(self) -> bool:
         """Whether another process can load the encoder."""
         return bool(self.embedder.backbone.folder)
 
-    def _look(self) -> EmbeddedPool:
+    def _reload_pool(self) -> EmbeddedPool:
         self._stored = len(self.embedder.store.snapshot()) if isinstance(self.embedder, Embedder) else 0
-        self._pool = EmbeddedPool(self.images, self.contents, self.embedder)
+        self._pool = EmbeddedPool(self.images, self.by_hash, self.embedder)
         return self._pool
 
     def pool(self) -> EmbeddedPool:
-        """With the embeddings that are there by now. If whoever was making the rest has ended, that goes on."""
-        pool = self._pool or self._look()
+        """The pool with the embeddings so far. If the process that made the rest has ended, another is started."""
+        pool = self._pool or self._reload_pool()
         if pool.complete or not isinstance(self.embedder, Embedder):
             return pool
-        under_way, new = self.embedding.under_way, len(self.embedder.store.snapshot()) - self._stored
-        if new and (not under_way or pool.count + new >= NOTICEABLE * pool.count):
-            pool = self._look()
-        if not pool.complete and not under_way and self._is_shareable:
+        under_way = self.embedding.under_way
+        new = len(self.embedder.store.snapshot()) - self._stored
+        if new and (not under_way or pool.count + new >= RELOAD_FACTOR * pool.count):
+            pool = self._reload_pool()
+        if not pool.complete and not under_way and self._can_embed_elsewhere:
             self.embedding.elsewhere()
         return pool
-
-    def reader(self) -> Embedder:
-        """What embeds words, and images to compare with them."""
-        return text_embedder(self.settings.text_model, self.embedder, self.device)
 
     def match(self, texts: Iterable[str]) -> None:
         """Find the best matches of those `texts` that have none yet, or only from a part of the whole pool."""
         pool = self.pool()
-        enough = pool.count / NOTICEABLE if pool.complete else 1
-        if due := [words for words in texts if self._matches.load(words, pool)[1] < enough]:
-            reader = self.reader()
+        enough = pool.count / RELOAD_FACTOR if pool.complete else 1
+        due = [words for words in texts if self._matches.load(words, pool)[1] < enough]
+        if due:
+            embedder = text_embedder(self.settings.text_model, self.embedder, self.device)
             for words in due:
-                self._matches.save(words, pool, best_matches(words, pool, reader, reader is self.embedder))
+                self._matches.save(words, pool, best_matches(words, pool, embedder, embedder is self.embedder))
 
     def seeds(self, classes: Classes, pool: EmbeddedPool) -> Seeds:
         matches = {}
         for name in classes.names:
-            if lists := [self._matches.load(words, pool)[0] for words in classes.words(name)]:
+            lists = [self._matches.load(words, pool)[0] for words in classes.words(name)]
+            if lists:
                 ranks = np.concatenate([np.arange(len(each)) for each in lists])
                 matches[name] = np.concatenate(lists)[np.argsort(ranks, kind="stable")]
         examples = list(classes.examples)

@@ -16,8 +16,8 @@ SAMPLE = 2000
 BLOCK = 8192
 
 
-class Contents:
-    """A pool's rows by content. Hashes are as good as random, so the lowest are a sample that names cannot change."""
+class HashIndex:
+    """An index of a pool's rows by content. Hashes are as good as random, so the lowest are a fair sample."""
 
     def __init__(self, images: Images) -> None:
         self.hashes = images.hashes_at(np.arange(len(images)))
@@ -34,8 +34,8 @@ class Contents:
         places = np.searchsorted(self._sorted, hashes).clip(max=len(self._sorted) - 1)
         return self._order[places[self._sorted[places] == hashes]]
 
-    def answers_by_row(self, answers: list[Answer], classes: tuple[str, ...]) -> Feedback:
-        """Like `Feedback.on`, with no pass over the pool."""
+    def feedback(self, answers: list[Answer], classes: tuple[str, ...]) -> Feedback:
+        """The answers by pool row, like `Feedback.on` but with no pass over the pool."""
         wanted = np.unique(np.array([key for each in answers for key in (each.label.hash, each.key)], np.uint64))
         rows = [np.empty(0, np.int64)]
         for order, keys in ((self._order, self._sorted), self._by_picture):
@@ -51,13 +51,13 @@ class Contents:
 
 
 class EmbeddedPool:
-    """Every score is one pass over the mapped embeddings. That is exact, and at a million as quick as an index."""
+    """A pool's embeddings. Scoring is one exact pass over them, which at a million is as quick as an index."""
 
-    def __init__(self, images: Images, contents: Contents, embedder: AnyEmbedder) -> None:
-        self.images, self.contents, self.features = images, contents, embedder.cached(images)
+    def __init__(self, images: Images, by_hash: HashIndex, embedder: AnyEmbedder) -> None:
+        self.images, self.by_hash, self.features = images, by_hash, embedder.cached(images)
         self.embedded = self.features.slots != ABSENT
         self.count = int(self.embedded.sum())
-        self.sample = contents.distinct[self.embedded[contents.distinct]][:SAMPLE]
+        self.sample = by_hash.distinct[self.embedded[by_hash.distinct]][:SAMPLE]
 
     def __len__(self) -> int:
         return len(self.images)
@@ -82,7 +82,7 @@ class EmbeddedPool:
         return self.take(self.sample)
 
     def products(self, directions: np.ndarray) -> np.ndarray:
-        """(directions, pool): the dot product with each scaled embedding. Minus infinity where there is none yet."""
+        """Dot products with the scaled embeddings, as (directions, pool). Minus infinity where none is there yet."""
         found = np.full((len(directions), len(self)), -np.inf, np.float32)
         offsets, lengths = (directions @ self.centre)[:, None], self._lengths
         for rows, vectors, places in self._blocks():
@@ -103,7 +103,8 @@ class EmbeddedPool:
     def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | slice]]:
         """Rows, some embeddings, and the rows' places among those. Embeddings that lie together are not copied."""
         for start in range(0, self.count, BLOCK):
-            slots = self.features.slots[rows := self._stored_order[start : start + BLOCK]]
+            rows = self._stored_order[start : start + BLOCK]
+            slots = self.features.slots[rows]
             if slots[-1] - slots[0] < 2 * len(slots):
                 yield rows, self.features.vectors[slots[0] : slots[-1] + 1], slots - slots[0]
             else:

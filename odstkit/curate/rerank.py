@@ -11,6 +11,7 @@ NEIGHBOURS, NEIGHBOURS_WEIGHT = 6, 0.5
 
 
 def reranked(model: ClassModel, pool: EmbeddedPool, rows: np.ndarray) -> np.ndarray:
+    """`rows` in order of their scores, corrected by the head's errors nearby and joined with their neighbours'."""
     known, positive = (each[: model.data.known] for each in (model.data.inputs, model.data.positive))
     if len(rows) <= NEIGHBOURS:
         return rows

@@ -1,4 +1,4 @@
-"""A search: the front to its folder and its answers. It shows their present state, whoever has changed that."""
+"""The public `Search`. It shows the present state of its folder and its answers, whoever has changed them."""
 
 from __future__ import annotations
 
@@ -80,16 +80,18 @@ class Search:
         """How the pool had changed when it was last read."""
         if inputs is None:
             answers = len(self.labels.history())
-            if self.inputs.noted_in(self.record, answers, self.growth) != self.record:
+            if self.inputs.updated_record(self.record, answers, self.growth) != self.record:
                 with suppress(Unwritable):  # It can still be looked at, and exported to another disk.
-                    self.record = self.folder.edit(lambda record: self.inputs.noted_in(record, answers, self.growth))
-        with suppress(OdstError):  # Likewise.
+                    self.record = self.folder.edit(
+                        lambda record: self.inputs.updated_record(record, answers, self.growth)
+                    )
+        with suppress(OdstError):  # The label store may be read-only too.
             self._store().claim()
         self.inputs.embed(wait)
         self._match_words()
 
     def _match_words(self) -> None:
-        """Only for classes that have no image yet. If the text model is gone, the search goes on with what it has."""
+        """Match the words of the classes that have no image yet. A missing text model gives only a warning."""
         classes = self.record.classes
         answered = {label.name for label in self.labels.labels() if label.answer == "relevant"}
         bare = set(classes.names) - answered - set(classes.examples.values())
@@ -108,7 +110,7 @@ class Search:
 
     @property
     def state(self) -> SearchState:
-        """It is computed again when the classes, the answers or the embeddings have changed."""
+        """The heads, scores and progress. They are computed again when the classes, answers or embeddings change."""
         record = self.folder.record()
         if (record.settings, record.state) != (self.record.settings, self.record.state):
             self._load(None, wait=False)
@@ -123,8 +125,9 @@ class Search:
         return self._state[1]
 
     def complete_state(self) -> SearchState:
-        """For a result to hand on, which must be about the whole pool."""
-        pool = (state := self.state).pool
+        """The state, or an error if some of the pool is not embedded yet."""
+        state = self.state
+        pool = state.pool
         if not pool.complete:
             raise OdstError(
                 f"Only {pool.count:,} of the pool's {len(pool):,} images are embedded so far. Wait for the rest, "
@@ -133,7 +136,7 @@ class Search:
         return state
 
     def _store(self) -> LabelStore:
-        """Under the classes as this object last showed them, which are those that its answers are about."""
+        """The label store under the classes that this object last showed, which its answers are about."""
         return LabelStore(self.labels.path, self.record.classes.project(self.record.name, self.pool))
 
     # What it is
@@ -238,12 +241,12 @@ class Search:
         only_class = classes.names[0] if len(classes.names) == 1 else None
         others = np.array(self._rows(id for id in given if id not in offered), np.int64)
         offered |= {shown.id: (shown, only_class) for shown in Shown.of(self.pool, others)}
-        random = (
-            self._random_page if self._random_page <= given.keys() else set()
-        )  # Only a whole page is a fair sample.
+        # Only a whole page is a fair sample.
+        random = self._random_page if self._random_page <= given.keys() else set()
         saved: list[Answer] = []
         for id, names in given.items():
-            (shown, proposal), drawn = offered[id], "random" if id in random else "review"
+            shown, proposal = offered[id]
+            drawn = "random" if id in random else "review"
             proposal = proposal if proposal in classes.names else None
             if names:
                 saved += shown.confirmed(drawn, (classes.names[classes.number(name)] for name in names), proposal)

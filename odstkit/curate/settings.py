@@ -20,12 +20,12 @@ class Settings(Validated):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     int8: bool = False
     text_model: str = "google/siglip2-base-patch16-224"
-    """Reads words, unless `model` can."""
+    """The model that reads words, unless `model` can."""
     purity: Level = 0.9
-    """Of the images that are selected although nobody has looked at them."""
+    """The purity that is aimed at for the images that are selected unseen."""
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
-        """Another model starts from its own image size."""
+        """These settings with `changes` applied. Another model starts from its own image size."""
         changes = with_model_names(dict(changes))
         other_model = changes.get("model", self.model) != self.model
         found = build(Settings, asdict(self) | ({"image_size": None} if other_model else {}) | changes)
@@ -34,7 +34,7 @@ class Settings(Validated):
         return found
 
     def without_paths(self) -> "Settings":
-        """For other people to read: a local model goes by its folder's name."""
+        """These settings for other people to read, with a local model named by its folder alone."""
         model, text_model = (
             Path(name).name if Path(name).is_absolute() else name for name in (self.model, self.text_model)
         )

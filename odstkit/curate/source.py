@@ -32,7 +32,7 @@ def read_pool(source: Any, framing: Framing) -> Images:
 
 
 def remember_pool(folder: Path, images: Images) -> None:
-    """References into the cache. No pixels."""
+    """Save the pool as references into the cache, without pixels."""
     facts = json.dumps({"shards": shard_references(images), "framing": asdict(images.shards[0].framing)})
     with suppress(OSError), atomic(folder / SNAPSHOT) as draft:
         np.savez(draft, allow_pickle=False, index=images.index, facts=facts)
@@ -47,7 +47,8 @@ def reread_pool(folder: Path, record: Record, framing: Framing) -> tuple[Images,
         except OdstError as error:
             problems.append(str(error).removesuffix(" Check the path."))
     remedy = f"If it has moved, give its new place: {command('find', 'POOL', out=folder)}"
-    if (images := _remembered(folder)) is not None:
+    images = _remembered(folder)
+    if images is not None:
         if problems:
             say(f"Warning: {problems[0]} The search shows the pool as it was, without its originals. {remedy}")
         return images, None
@@ -62,9 +63,10 @@ def reread_pool(folder: Path, record: Record, framing: Framing) -> tuple[Images,
 
 
 class Growth(NamedTuple):
+    """How many photos joined and left a pool. Both are None if the cache no longer tells what the pool was."""
+
     added: int | None
     removed: int | None
-    """Both are None if the cache no longer tells what the pool was."""
 
     @classmethod
     def between(cls, before: Images, now: Images) -> "Growth":

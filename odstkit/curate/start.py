@@ -44,7 +44,7 @@ def with_given(classes: Classes, examples: Mapping[str, Images], texts: Mapping[
 def confirm_examples(
     store: LabelStore, classes: Classes, examples: Mapping[str, Images], known: Mapping[int, str]
 ) -> None:
-    """Giving a photo as an example takes back an earlier rejection of it. The `known` ones are not new."""
+    """Take back any earlier rejection of the photos that are given as examples, apart from the `known` ones."""
     answers = []
     for images in examples.values():
         rows = np.flatnonzero([content not in known for content in hashes_of(images)])
@@ -66,7 +66,7 @@ def start(
     changes: Mapping[str, Any],
     run: Path | None = None,
 ) -> tuple[SearchFolder, SearchInputs]:
-    """Nothing of the pool is embedded yet."""
+    """Make or update a search's folder. It embeds the examples, and none of the pool."""
     check_paths(pool)
     texts = read_texts(text)
     folder = SearchFolder(out) if out else _default_folder(pool, like, texts, Settings().changed(changes))
@@ -97,12 +97,13 @@ def start(
         for images in examples.values():
             inputs.examples.keep(images)
         confirm_examples(store, present.classes, examples, known=before.examples)
-        return inputs.noted_in(present, len(store.history()), growth(folder.path, present, inputs.images))
+        return inputs.updated_record(present, len(store.history()), growth(folder.path, present, inputs.images))
 
     for images in examples.values():
         inputs.embedder.embed(images, "examples")
     folder.edit(changed, record)
-    if skipped := inputs.images.skipped:
+    skipped = inputs.images.skipped
+    if skipped:
         say(f"Files skipped: {len(skipped):,}, such as {skipped[0].path} ({skipped[0].reason}).")
     return folder, inputs
 
@@ -123,7 +124,7 @@ def _check_place(folder: Path, pool: Any) -> None:
 
 
 def _default_folder(pool: Any, like: Any, texts: Mapping[str, str], settings: Settings) -> SearchFolder:
-    """Named for the pool and the first class, so that the same call finds it again, also with further classes."""
+    """A folder that is named for the pool and the first class, so that the same call finds it again."""
     framing = backbone_of(Path(), Record("", settings)).framing(settings.image_size)
     names = with_given(Classes(), read_examples(like, framing, quietly=True), texts).names
     stem = file_name(f"{name_of(pool)}-{names[0]}")
@@ -132,7 +133,8 @@ def _default_folder(pool: Any, like: Any, texts: Mapping[str, str], settings: Se
 
 
 def _has_other_pool(folder: SearchFolder, pool: Any) -> bool:
-    if not is_search(folder.path) or not (place := folder.record().pool) or not isinstance(pool, str | Path):
+    place = folder.record().pool if is_search(folder.path) else None
+    if not place or not isinstance(pool, str | Path):
         return False
     present = [path.resolve() for path in place.candidates(folder.path) if path.exists()]
     return bool(present) and Path(pool).expanduser().resolve() not in present

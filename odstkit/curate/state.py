@@ -1,4 +1,4 @@
-"""All that follows from a pool, the examples and the answers so far. It changes nothing, and is made anew each page."""
+"""Immutable state of a search: each class's head, scores and progress. It is rebuilt after every page."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from scipy.special import expit
 from odstkit.curate.class_model import ClassModel, HeadData, History
 from odstkit.curate.heads import BACKGROUND_WEIGHT
 from odstkit.curate.pool import EmbeddedPool
-from odstkit.curate.threads import side_by_side
+from odstkit.curate.threads import map_in_threads
 from odstkit.labels import Answer, Curated, Feedback, Label
 from odstkit.stages import Selection
 
@@ -29,9 +29,9 @@ class Seeds:
 
     classes: tuple[str, ...]
     examples: Mapping[int, str]
-    """Each one's class, by content hash."""
+    """Each example's class, by content hash."""
     pictures: Mapping[int, int]
-    """Each one's picture key."""
+    """Each example's picture key, by content hash."""
     vectors: np.ndarray
     """The examples' embeddings, in that order."""
     matches: Mapping[str, np.ndarray]
@@ -47,11 +47,11 @@ class SearchState:
         self._since_growth = Counter(answer.label.name for answer in history[grown_at:]) if grown_at else None
         self.feedback = self._feedback(history)
         taught = list(dropwhile(lambda answer: answer.label.drawn == "audit", reversed(history)))[::-1]
-        self._taught = self.feedback if len(taught) == len(history) else self._feedback(taught)
-        """Without the latest audit's answers, so that the selection stays the one that is being audited."""
+        self._training_feedback = self.feedback if len(taught) == len(history) else self._feedback(taught)
+        """The answers without those of the latest audit, so that its selection stays the same."""
 
     def _feedback(self, history: Sequence[Answer]) -> Feedback:
-        """A pool image that is an example counts as confirmed."""
+        """The answers by pool row. A pool image that is an example counts as confirmed."""
         given = [
             Answer(
                 Label(content, "", "imported", "relevant", name),
@@ -60,12 +60,12 @@ class SearchState:
             )
             for content, name in self.seeds.examples.items()
         ]
-        return self.pool.contents.answers_by_row([*given, *history], self.classes)
+        return self.pool.by_hash.feedback([*given, *history], self.classes)
 
     @cached_property
     def class_models(self) -> list[ClassModel]:
-        data = side_by_side(self._head_data, self.classes)
-        heads = side_by_side(HeadData.fit, data)
+        data = map_in_threads(self._head_data, self.classes)
+        heads = map_in_threads(HeadData.fit, data)
         products, labels = self.pool.products(np.array([head.weight for head in heads])), self.feedback.confirmations[1]
 
         def model(label: int) -> ClassModel:
@@ -81,19 +81,19 @@ class SearchState:
                 self._purity,
             )
 
-        return side_by_side(model, range(len(self.classes)))
+        return map_in_threads(model, range(len(self.classes)))
 
     def _head_data(self, name: str) -> HeadData:
-        pool, examples, verdicts = self.pool, self.seeds.examples, self._taught.verdicts
+        pool, examples, verdicts = self.pool, self.seeds.examples, self._training_feedback.verdicts
         rows = np.array([row for row, each in verdicts.items() if each.name or name in each.excluded], np.int64)
-        rows = rows[pool.contents.is_first[rows] & pool.embedded[rows]]
-        is_example = np.isin(pool.contents.hashes[rows], np.array(list(examples), np.uint64))
+        rows = rows[pool.by_hash.is_first[rows] & pool.embedded[rows]]
+        is_example = np.isin(pool.by_hash.hashes[rows], np.array(list(examples), np.uint64))
         rows = rows[~is_example]
         positive = [name in verdicts[row].names for row in rows.tolist()] + [each == name for each in examples.values()]
-        closed, guesses = answered_rows(self._taught, name), np.empty(0, np.int64)
+        answered, guesses = answered_rows(self._training_feedback, name), np.empty(0, np.int64)
         if not any(positive) and name in self.seeds.matches:
-            guesses = self.seeds.matches[name][~np.isin(self.seeds.matches[name], closed)][:GUESSES]
-        background = pool.background[~np.isin(pool.sample, np.append(closed, guesses))]
+            guesses = self.seeds.matches[name][~np.isin(self.seeds.matches[name], answered)][:GUESSES]
+        background = pool.background[~np.isin(pool.sample, np.append(answered, guesses))]
         sizes = [len(positive), len(guesses), len(background)]
         return HeadData(
             rows,
@@ -104,11 +104,11 @@ class SearchState:
         )
 
     @cached_property
-    def _turns(self) -> list[tuple[int, Label, int]]:
+    def _labels_in_order(self) -> list[tuple[int, Label, int]]:
         """People's labels in order, without copies: each one's row, and how many images had been seen by then."""
         found, seen = [], set[int]()
         for row, (label, *_) in self.feedback.answers:
-            if self.pool.contents.is_first[row] and label.hash not in self.seeds.examples:
+            if self.pool.by_hash.is_first[row] and label.hash not in self.seeds.examples:
                 seen.add(row)
                 found.append((row, label, len(seen)))
         return found
@@ -116,19 +116,19 @@ class SearchState:
     @property
     def answered(self) -> int:
         """How many distinct images a person has looked at."""
-        return self._turns[-1][2] if self._turns else 0
+        return self._labels_in_order[-1][2] if self._labels_in_order else 0
 
     def answers_for(self, name: str) -> list[tuple[bool, int]]:
         """For each image that was offered or confirmed as this class: whether it is one, and its turn among all."""
         verdicts, found = self.feedback.verdicts, dict[int, tuple[bool, int]]()
-        for row, label, turn in self._turns:
+        for row, label, turn in self._labels_in_order:
             is_one = row in verdicts and name in verdicts[row].names
             if label.name == name or (is_one and label.answer == "relevant"):
                 found.setdefault(row, (is_one, turn))
         return list(found.values())
 
     def log_odds(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """(classes, rows). NaN for an image that is not yet embedded."""
+        """Each class's log-odds, as (classes, rows). They are NaN for an image that is not yet embedded."""
         found = np.array([model.log_odds(model.scores[rows]) for model in self.class_models])
         return np.where(self.pool.embedded[rows], found, np.nan)
 
@@ -137,7 +137,7 @@ class SearchState:
         """The confirmed images and those that are selected unseen, before the answers of an audit of those."""
         parts = []
         for label, (name, model) in enumerate(zip(self.classes, self.class_models, strict=True)):
-            rows = model.unseen_selection(answered_rows(self._taught, name))
+            rows = model.unseen_selection(answered_rows(self._training_feedback, name))
             log_odds = self.log_odds(rows)
             likeliest = log_odds.argmax(axis=0) == label
             parts.append((rows[likeliest], np.full(likeliest.sum(), label), log_odds[label, likeliest]))
@@ -146,11 +146,11 @@ class SearchState:
         unseen = Selection(
             index, labels, scores, len(self.pool), counts, no_threshold, no_threshold, np.full(len(parts), "purity")
         )
-        return unseen.plus(*self._taught.confirmations)
+        return unseen.plus(*self._training_feedback.confirmations)
 
     @cached_property
     def curated(self) -> Selection:
-        """What an export holds."""
+        """The selection that an export holds."""
         return Curated.of(self.selection, self.feedback).selection
 
     def least_sure(self, count: int) -> np.ndarray:
@@ -189,5 +189,6 @@ class SearchState:
 
 
 def answered_rows(feedback: Feedback, name: str) -> np.ndarray:
+    """The pool rows that nobody need be asked about for this class."""
     rows = [row for row, each in feedback.verdicts.items() if each.name or name in each.barred or name in each.unsure]
     return np.array(rows, np.int64)

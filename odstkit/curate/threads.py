@@ -1,4 +1,4 @@
-"""Work on a search's classes side by side."""
+"""Work on a search's classes in parallel threads."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +12,10 @@ R = TypeVar("R")
 _BLAS = ThreadpoolController().select(user_api="blas")
 
 
-def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`work` for each item, in order. The items share out the threads that NumPy and SciPy would have used.
+def map_in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Call `work` on each item, and return the results in order. It uses the threads that BLAS would have.
 
-    On a search's small matrices, those libraries' own threads only wait for each other.
+    On a search's small matrices, BLAS's own threads only wait for each other.
     """
     threads = max((library["num_threads"] for library in _BLAS.info()), default=1)
     with _BLAS.limit(limits=1), ThreadPoolExecutor(threads) as workers:

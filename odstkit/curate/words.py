@@ -16,7 +16,7 @@ from odstkit.storage.files import digest, read_arrays, write_arrays
 PROMPT = "this is a photo of {}."
 KINDS, CLUSTERED = 128, 20_000
 CLOSER_LOOKS = (40, 32)
-"""After the kinds, it sees this many of the most promising images, and then this many."""
+"""After one image of each cluster, the text model sees batches of these sizes of the most promising images."""
 RIDGE = 1.0
 KEPT = 200
 
@@ -35,20 +35,22 @@ def text_embedder(name: str, own: AnyEmbedder, device: Device) -> Embedder:
     return Embedder(backbone, None, device)
 
 
-def best_matches(words: str, pool: EmbeddedPool, reader: Embedder, has_all: bool) -> np.ndarray:
-    """Pool rows, the best first. `has_all` says that `reader` is the encoder of the pool."""
+def best_matches(words: str, pool: EmbeddedPool, embedder: Embedder, has_all: bool) -> np.ndarray:
+    """The pool rows that match the words, best first. `has_all` says that `embedder` has embedded the whole pool."""
     with torch.no_grad():
-        [text] = reader.backbone.embed_texts([PROMPT.format(words.strip().rstrip(".").lower())]).numpy()
+        [text] = embedder.backbone.embed_texts([PROMPT.format(words.strip().rstrip(".").lower())]).numpy()
 
     def similarity(rows: np.ndarray) -> np.ndarray:
-        features = reader.embed(pool.images.subset(rows), "images to compare with the words")
+        features = embedder.embed(pool.images.subset(rows), "images to compare with the words")
         blocks = (features.take(places) for places in np.array_split(np.arange(len(rows)), len(rows) // 8192 + 1))
         return np.concatenate([block @ text / np.linalg.norm(block, axis=1) for block in blocks])
 
-    embedded = pool.contents.distinct[pool.embedded[pool.contents.distinct]]
-    few = has_all or len(embedded) <= KINDS + sum(CLOSER_LOOKS)
-    scores = similarity(rows := embedded if few else _one_of_each_kind(pool, embedded[:CLUSTERED]))
-    for count in () if few else CLOSER_LOOKS:
+    embedded = pool.by_hash.distinct[pool.embedded[pool.by_hash.distinct]]
+    if has_all or len(embedded) <= KINDS + sum(CLOSER_LOOKS):
+        return embedded[np.argsort(-similarity(embedded), kind="stable")[:KEPT]]
+    rows = _one_of_each_kind(pool, embedded[:CLUSTERED])
+    scores = similarity(rows)
+    for count in CLOSER_LOOKS:
         promise = pool.products(_direction(pool.take(rows), scores)[None])[0]
         unseen = embedded[~np.isin(embedded, rows)]
         new = unseen[np.argsort(-promise[unseen], kind="stable")[:count]]
@@ -65,14 +67,14 @@ def _one_of_each_kind(pool: EmbeddedPool, rows: np.ndarray) -> np.ndarray:
 
 
 def _direction(inputs: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Where the matches get better, in the pool's own embedding: a ridge regression."""
+    """The direction in the pool's own embedding in which matches get better, by ridge regression."""
     centred = inputs - inputs.mean(axis=0)
     weights = np.linalg.solve(centred @ centred.T + RIDGE * np.eye(len(inputs)), scores - scores.mean())
     return (weights @ centred).astype(np.float32)
 
 
 class SavedMatches:
-    """The folder `words`. It spares every later sitting the text model."""
+    """The folder `words`, which keeps the matches so that the text model runs only once."""
 
     def __init__(self, search: Path, text_model: str) -> None:
         self.path, self.text_model = search / "words", text_model
@@ -81,12 +83,12 @@ class SavedMatches:
         return self.path / f"{digest(words, self.text_model)}.npz"
 
     def save(self, words: str, pool: EmbeddedPool, rows: np.ndarray) -> None:
-        write_arrays(self._file(words), {"hashes": pool.contents.hashes[rows], "among": pool.count})
+        write_arrays(self._file(words), {"hashes": pool.by_hash.hashes[rows], "among": pool.count})
 
     def load(self, words: str, pool: EmbeddedPool) -> tuple[np.ndarray, int]:
         """The matches that the pool still has, and how many images they were chosen from: none if they are lost."""
         with suppress(Damaged):
             saved = read_arrays(self._file(words))
-            rows = pool.contents.rows_of(saved["hashes"])
+            rows = pool.by_hash.rows_of(saved["hashes"])
             return rows[pool.embedded[rows]], int(saved["among"])
         return np.empty(0, np.int64), 0

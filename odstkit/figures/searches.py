@@ -62,7 +62,7 @@ def lines_of(state: SearchState) -> list[Line]:
     for label, (name, model) in enumerate(zip(state.classes, state.class_models, strict=True)):
         style = COLOURS[label % len(COLOURS)], DASHES[label % len(DASHES)]
         turns = [turn for found, turn in state.answers_for(name) if found]
-        status = model.status if model.can_tell or not model.has_lead else "needs more answers"
+        status = model.status if model.can_tell or not model.can_rank else "needs more answers"
         lines.append(Line(name, model.confirmed, counts[label], left_text(model), status, model.done, *style, turns))
     return lines
 

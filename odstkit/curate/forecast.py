@@ -30,21 +30,23 @@ allows this many for each recent find."""
 UNLIKE_SHARE, UNLIKE_COUNT = 0.025, 0.5
 """The mean allowance for images that resemble nothing found so far: a share of those found, plus a count."""
 OUTSIDE = 0.015
-"""At each end of the interval. No real class follows the curve exactly, so it is meant to hold nine times in ten."""
+"""The probability beyond each end of the interval. It is small since no real class follows the curve exactly."""
 ENOUGH = 0.9
-"""The share of a class that `Left.chance_enough` is about."""
+"""The share of a class that `Forecast.chance_enough` is about."""
 
 
 @dataclass(frozen=True)
-class Left:
+class Forecast:
+    """How many images of a class nobody has confirmed: an estimate and its interval."""
+
     count: int
     low: int
     high: int
     chance_enough: float
-    """That at least ENOUGH of the class is confirmed."""
+    """The probability that at least ENOUGH of the class is confirmed."""
 
 
-class Falloff:
+class HitRateModel:
     """The plausible curves, given the ranks of the finds and of the misses among `size` images. Ranks start at 1."""
 
     def __init__(self, finds: np.ndarray, misses: np.ndarray, size: int) -> None:
@@ -68,7 +70,7 @@ class Falloff:
         return curves, TRUST * fit - (np.log(curves[1] / USUAL_SLOPE) / SLOPE_SPREAD) ** 2 / 2
 
     def _drawn(self, rarity: float) -> np.ndarray:
-        """Evenly from the posterior, with no randomness."""
+        """Curves at evenly spaced quantiles of the posterior, so that no randomness is involved."""
         prior = -rarity * np.maximum(self._curves[0], np.log(max(1, self._finds.sum())))
         total = np.cumsum(softmax(self._log_weights + prior))
         return self._curves[:, np.searchsorted(total, (np.arange(DRAWS) + 0.5) / DRAWS * total[-1])]
@@ -78,15 +80,15 @@ class Falloff:
         return self._drawn(RARE)
 
     def chances(self, ranks: np.ndarray) -> np.ndarray:
-        """(DRAWS, ranks)."""
+        """The hit rate at each rank under each plausible curve, as (DRAWS, ranks)."""
         return _chances(self._draws, ranks)
 
     def cuts(self, quantiles: np.ndarray) -> np.ndarray:
         """Plausible ranks at which about every second image is of the class."""
         return np.exp(np.quantile(self._draws[0], quantiles))
 
-    def left(self, unanswered: np.ndarray, confirmed: int, unranked: int, recent_finds: int) -> Left:
-        """`unanswered` counts the images of each bin. `unranked` more are not yet embedded, and are like the rest."""
+    def left(self, unanswered: np.ndarray, confirmed: int, unranked: int, recent_finds: int) -> Forecast:
+        """Forecast the finds among the `unanswered` images of each bin, and the `unranked` that are not embedded."""
         random, most = np.random.default_rng(0), unanswered.sum() + unranked
 
         def counts(curves: np.ndarray, tail: float, allowance: float) -> np.ndarray:
@@ -100,7 +102,7 @@ class Falloff:
         low = np.quantile(counts(self._drawn(SCEPTICAL), SCEPTICAL_TAIL, 0), OUTSIDE)
         count, high = np.median(drawn), min(most, np.quantile(drawn, 1 - OUTSIDE) + LEARNING * recent_finds)
         enough = np.mean(confirmed >= ENOUGH * (confirmed + drawn) - 1e-9)
-        return Left(round(count), int(min(low, count)), int(np.ceil(high)), float(enough))
+        return Forecast(round(count), int(min(low, count)), int(np.ceil(high)), float(enough))
 
 
 def _chances(curves: np.ndarray, ranks: np.ndarray) -> np.ndarray:
