@@ -21,9 +21,9 @@ from odstkit.embeddings import Embedder
 
 SEED = 16
 CPU_CASES = (
-    ("facebook/dinov2-small", 112, 1000),
-    ("facebook/dinov2-small", 224, 200),
-    ("facebook/dinov2-base", 154, 100),
+    ("facebook/dinov2-small", 112, 32),
+    ("facebook/dinov2-small", 224, 8),
+    ("facebook/dinov2-base", 154, 8),
 )
 
 
@@ -52,25 +52,18 @@ def cache_rows(folder: Path, count: int = 200) -> Iterator[Row]:
 
 @torch.no_grad()
 def cpu_row(folder: Path, model: str, size: int, count: int) -> Row:
-    exact, quick = (odstkit.Encoder(model, size, precision="float32", int8=int8) for int8 in (False, True))
+    encoder = odstkit.Encoder(model, size, precision="float32")
     unpack_photos(photos := folder / f"photos-{count}", count)
-    pixels = read_source(photos, exact.framing).take(np.arange(count))
-    plain, prepare = AutoModel.from_pretrained(model).eval(), exact.backbone.pixels(size)
+    pixels = read_source(photos, encoder.framing).take(np.arange(count))
+    plain, prepare = AutoModel.from_pretrained(model).eval(), encoder.backbone.pixels(size)
 
-    def usual(part: np.ndarray) -> np.ndarray:
-        batches = prepare(torch.from_numpy(part)).contiguous().split(16)
-        return torch.cat([plain(batch).pooler_output for batch in batches]).numpy()
+    def usual() -> None:
+        for batch in prepare(torch.from_numpy(pixels)).contiguous().split(16):
+            plain(batch)
 
-    sides, few = (usual, exact.embedder.forward, quick.embedder.forward), pixels[: max(8, count // 30)]
-    theirs, ours, in_int8 = interleaved(*(partial(side, few) for side in sides), repeats=3)
-    cosine = torch.cosine_similarity(*(torch.from_numpy(side(pixels)) for side in (usual, quick.embedder.forward)))
-    under = int((cosine < 0.99).sum())
-    return (
-        f"`{model}` at {size}, against plain transformers at {len(few) / theirs:.1f} images a second",
-        f"float32: {theirs / ours:.2f} times. `int8`: {theirs / in_int8:.2f} times, with a mean cosine of "
-        f"{cosine.mean():.4f}; the least is {cosine.min():.4f}, and {under} of {count:,} are under 0.99",
-        "1.5 times, at 0.99 for every image",
-    )
+    theirs, ours = interleaved(usual, partial(encoder.embedder.forward, pixels), repeats=3)
+    found = f"{count / ours:.1f} images a second, against {count / theirs:.1f} for plain transformers"
+    return f"`{model}` at {size}, in float32", found, ""
 
 
 def measure() -> Iterator[Row]:

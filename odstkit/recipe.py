@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import asdict, field, fields, replace
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic.dataclasses import dataclass
 
+from odstkit.progress import say
 from odstkit.validation import OneOrMore, Validated, build, must_be
 
 SCRATCH_MODELS = ("small-cnn", "resnet9", "wrn-28-2", "wrn-28-10", "resnet50", "pyramidnet272")
@@ -45,7 +47,6 @@ class Training(Validated):
     model: str = "small-cnn"
     finetune: bool = False
     image_size: Side | None = None
-    int8: bool = False
     second_look: str | None = None
     second_look_size: Side | None = None
     second_look_share: Annotated[float, must_be("above 0 and at most 1", lambda value: 0 < value <= 1)] = 0.12
@@ -161,13 +162,26 @@ SECOND_LOOK: dict[str, Any] = {"noise": 1.2, "pool_weight": 2.0, "selected_share
 relevant, so they weigh less as background. With a larger selected share, the students' selections shrink."""
 
 
+def without_int8(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop the setting `int8`, which is in the runs, searches and manifests of release 0.2. Says so if it was on."""
+    names = [name for name in settings if name.rpartition(".")[2] == "int8"]
+    if any(settings[name] for name in names):
+        _say_int8_is_ignored()
+    return {name: value for name, value in settings.items() if name not in names}
+
+
+@cache
+def _say_int8_is_ignored() -> None:
+    say("The setting int8 has been removed, so images are embedded without it. Saved results and answers are kept.")
+
+
 def flat(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A method's table, `fixmatch = {lr = 0.03}`, as the key `fixmatch.lr`."""
     found: dict[str, Any] = {}
     for name, value in settings.items():
         table = isinstance(value, Mapping) and "." not in name
         found |= {f"{name}.{key}": item for key, item in value.items()} if table else {name: value}
-    return found
+    return without_int8(found)
 
 
 def shared(settings: Mapping[str, Any]) -> dict[str, Any]:

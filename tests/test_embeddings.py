@@ -15,7 +15,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from sklearn.neighbors import NearestNeighbors
-from test_release_0_1 import WRITTEN_AT, unpack
 
 import odstkit
 from odstkit import Encoder, OdstError, Run
@@ -282,13 +281,3 @@ def test_the_nearest_images_to_a_photo(roll, backbone):
     assert len(found.nearest(found.vectors[0], 999)) == 300
     with pytest.raises(OdstError, match="must be 32 finite numbers"):
         found.nearest(np.ones(3))
-
-
-def test_the_embeddings_of_release_0_1_are_taken_over_and_outlast_trimming(tmp_path, monkeypatch, work):
-    unpack(tmp_path)
-    for file in tmp_path.rglob("*.json"):
-        file.write_text(file.read_text().replace(WRITTEN_AT, tmp_path.as_posix()))
-    monkeypatch.setenv("ODSTKIT_CACHE", str(tmp_path / "cache"))
-    odstkit.cache_usage(trim=True)
-    assert odstkit.resume("runs/birds/odst-0", rounds=2).finished
-    assert work["embedded"] == 0

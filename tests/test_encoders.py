@@ -317,18 +317,6 @@ def test_an_id_that_two_sources_share_is_refused(images):
         encoder.images("other")
 
 
-def test_int8_stays_close_to_float32_in_a_cache_of_its_own_and_is_checked(photos, backbone, monkeypatch):
-    exact, quick = (
-        odstkit.embed(photos / "birds", model=backbone, precision="float32", int8=on) for on in (False, True)
-    )
-    cosine = torch.cosine_similarity(torch.tensor(exact.vectors), torch.tensor(quick.vectors))
-    assert cosine.min() > 0.999
-    assert not np.array_equal(exact.vectors, quick.vectors)
-    monkeypatch.setattr("odstkit.embeddings.int8.LEAST_COSINE", 1.1)
-    with pytest.raises(OdstError, match="strays from float32"):
-        odstkit.embed(photos / "roll", model=backbone, int8=True)
-
-
 def test_an_encoder_brings_its_size_to_a_run(photos, backbone):
     task = odstkit.load_task(labelled=photos / "birds", pool=photos / "roll", model=Encoder(backbone, 14))
     recipe = odstkit.Run(task, second_look=Encoder(backbone, 21)).recipe

@@ -95,21 +95,18 @@ class Survey:
                 yield from map(_arrays, sorted(folder.glob("[!.]*")))
             elif kind == "packed":
                 yield from (Item("Unfinished work", "", "quick", path) for path in folder.glob("*/.draft-*"))
-                yield from (
-                    Item("Hashes of arrays", "", _cost(file.parent), file.parent)
-                    for file in folder.glob("*/shard.json")
-                )
+                yield from (Item("Hashes of arrays", "", "quick", file.parent) for file in folder.glob("*/shard.json"))
 
     def _shard(self, shard: Shard) -> Item:
         if not shard.intact:
             return Item("Damaged", "", "quick", shard.path)
         what, path = "Packed pixels" if shard.has_pixels else "Lists of files", Path(shard.meta["origin"]["path"])
         if path.parent.parent == self.root / "arrays-1":
-            return Item(what, "a dataset in the cache", _cost(shard.path), shard.path)
+            return Item(what, "a dataset in the cache", "quick", shard.path)
         if (container := Container.at(shard.meta["origin"])) is None:
             return Item(what, "a program's memory", "impossible", shard.path)
         whole = np.isin(_hashes(shard), self._present[path]).all() and not self._outgrown(shard, container)
-        cost = _cost(shard.path) if shard.has_pixels else "slow"
+        cost: Rebuilding = "quick" if shard.has_pixels else "slow"
         return Item(what, str(path), cost if whole else "impossible", shard.path)
 
     def _outgrown(self, shard: Shard, container: Container) -> bool:
@@ -147,11 +144,6 @@ def _unchanged(shard: Shard, container: Container) -> np.ndarray:
         return stamps == stamp_of(container.path)
     files = map(file_of, shard.names(np.arange(len(shard))))
     return stamps == np.array([stamp_of(container.path / name) for name in files], object)
-
-
-def _cost(folder: Path) -> Rebuilding:
-    """Release 0.1 kept embeddings beside the pixels."""
-    return "slow" if any(folder.glob("features-*.npy")) else "quick"
 
 
 def _arrays(folder: Path) -> Item:

@@ -23,11 +23,11 @@ from odstkit.embeddings.saved import write_embeddings
 from odstkit.errors import OdstError, unknown
 from odstkit.models.encoders import find_backbone, own
 from odstkit.progress import say
-from odstkit.recipe import resolve
+from odstkit.recipe import resolve, without_int8
 from odstkit.runs.loading import check_paths
 from odstkit.storage.files import cache_root, digest
 
-SETTINGS = ("model", "image_size", "precision", "int8")
+SETTINGS = ("model", "image_size", "precision")
 
 
 class Encoder:
@@ -46,7 +46,6 @@ class Encoder:
         std: Sequence[float] = (1.0, 1.0, 1.0),
         crop: float = 1.0,
         precision: str = "auto",
-        int8: bool = False,
     ) -> None:
         if isinstance(model, nn.Module):
             if image_size is None or not (len(mean) == len(std) == 3 and min(std) > 0 and 0 < crop <= 1):
@@ -54,12 +53,12 @@ class Encoder:
                     "Your own encoder needs an image_size, three means, three stds above 0, and a crop up to 1."
                 )
             model = own.register(model, image_size, mean=list(mean), std=list(std), crop=crop).name
-        recipe = resolve({}, {"model": model, "image_size": image_size, "precision": precision, "int8": int8})
+        recipe = resolve({}, {"model": model, "image_size": image_size, "precision": precision})
         if recipe.kind == "scratch":
             raise OdstError(f"{recipe.model} has no pretrained weights to embed with. Try facebook/dinov2-small.")
         self.model_name, self.image_size, self.backbone = recipe.model, recipe.image_size, find_backbone(recipe.model)
         self.framing = self.backbone.framing(recipe.image_size)
-        self.embedder = embedder_for(self.backbone, recipe.image_size, choose_device(recipe.precision), recipe.int8)
+        self.embedder = embedder_for(self.backbone, recipe.image_size, choose_device(recipe.precision))
 
     def __repr__(self) -> str:
         return f"<Encoder {self.model_name}: {self.backbone.width} numbers from {self.framing.size} pixels a side>"
@@ -156,12 +155,14 @@ def _is_ours(path: Path) -> bool:
 
 
 def embed(path: Any, out: str | Path | None = None, **settings: Any) -> Embeddings:
-    """Embed a source's images, and perhaps save them. The settings are model, image_size, precision and int8.
+    """Embed a source's images, and perhaps save them. The settings are model, image_size and precision.
 
     Under torchrun, the ranks share the work, and rank 0 saves.
     """
-    for name in settings.keys() - set(SETTINGS):
-        raise unknown("setting for embedding", name, SETTINGS)
+    settings = without_int8(settings)
+    misspelt = [name for name in settings if name not in SETTINGS]
+    if misspelt:
+        raise unknown("setting for embedding", misspelt[0], SETTINGS)
     if out is not None:
         checked_out(out)
     check_paths(path)

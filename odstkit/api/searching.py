@@ -29,7 +29,7 @@ def find(
 
     `like` is `{name: source}`, or a source of class folders. A single image or a flat folder is one class. `text` is
     `{name: words}`. Calling it again keeps the answers and the classes, and gives the named ones these examples or
-    words. The settings are model, image_size, precision, int8, text_model and purity.
+    words. The settings are model, image_size, precision, text_model and purity.
 
     `out` is by default under searches/. `labels` attaches a label store other than the project's own. Without `wait`,
     the pool is embedded in another process, and the search begins with the images that are ready.

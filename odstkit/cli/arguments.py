@@ -33,9 +33,9 @@ FLAGS = (
     "task",
 )
 METHOD = "odst (default), nsst, oe, plain, fixmatch, cafa-pi and more; or module:Class for your own"
-EMBEDDING = "model, image_size, precision or int8"
+EMBEDDING = "model, image_size or precision"
 LIKE = "example photos: an image, a folder of one class, or a folder a class"
-SEARCHING = "model, image_size, precision, int8, text_model or purity"
+SEARCHING = "model, image_size, precision, text_model or purity"
 ACCEPT = "as strictly as the run selected (default), or so that 95%% of the validation images pass"
 
 

@@ -38,7 +38,7 @@ def search_of(run: Run, out: str | Path | None, changes: Mapping[str, Any]) -> t
     task, recipe = run.task, run.recipe
     settings: dict[str, Any] = {"purity": recipe.purity} if recipe.purity else {}
     if recipe.kind != "scratch":
-        settings |= {"model": recipe.model, "image_size": recipe.image_size, "int8": recipe.int8}
+        settings |= {"model": recipe.model, "image_size": recipe.image_size}
         settings |= {"precision": run.info["device"]["precision"]}
     elif task.framing.size <= TINY and "model" not in changes:
         settings |= {"image_size": TINY_SIZE}
@@ -79,7 +79,7 @@ def task_of(inputs: SearchInputs, state: SearchState, name: str, options: Mappin
     ours = inputs.settings
     given: dict[str, Any] = {"labelled": folder, "pool": inputs.source, "name": name, "purity": ours.purity}
     if "model" not in options:
-        given |= {"model": ours.model, "image_size": ours.image_size, "int8": ours.int8}
+        given |= {"model": ours.model, "image_size": ours.image_size}
         given |= {"precision": inputs.device.precision}
     if inputs.source or "pool" in options:
         return load_task(**given | dict(options))

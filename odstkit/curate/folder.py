@@ -16,6 +16,7 @@ from odstkit.data.readers.columns import split_source
 from odstkit.errors import Damaged, OdstError
 from odstkit.labels import Project
 from odstkit.labels.link import LINK, LinkedLabels
+from odstkit.recipe import without_int8
 from odstkit.runs.portable import follow_move
 from odstkit.storage.files import check_format, read_json, relative_path, write_json
 
@@ -86,7 +87,7 @@ class SearchFolder:
         saved = read_json(self.path / RECORD)
         try:
             check_format(self.path, saved.pop("format"), FORMAT)
-            return RECORDS.validate_python(saved)
+            return RECORDS.validate_python(saved | {"settings": without_int8(saved.get("settings", {}))})
         except (AttributeError, KeyError, TypeError, ValidationError):
             raise Damaged(self.path / RECORD) from None
 

@@ -42,7 +42,7 @@ class SearchInputs:
         """Without a `source`, the pool is read from where `record` says."""
         self.folder, self.settings, backbone = folder, record.settings, backbone_of(folder, record)
         self.device = choose_device(self.settings.precision, record.device)
-        self.embedder = embedder_for(backbone, self.settings.image_size, self.device, self.settings.int8)
+        self.embedder = embedder_for(backbone, self.settings.image_size, self.device)
         self.framing = backbone.framing(self.settings.image_size)
         if source is None:
             self.images, self.source = reread_pool(folder, record, self.framing)

@@ -9,7 +9,7 @@ from pydantic.dataclasses import dataclass
 
 from odstkit.data.user_task import DEFAULTS
 from odstkit.errors import OdstError
-from odstkit.recipe import SCRATCH_MODELS, Level, Side, with_model_names
+from odstkit.recipe import SCRATCH_MODELS, Level, Side, with_model_names, without_int8
 from odstkit.validation import Validated, build
 
 
@@ -18,7 +18,6 @@ class Settings(Validated):
     model: str = str(DEFAULTS["model"])
     image_size: Side | None = None
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    int8: bool = False
     text_model: str = "google/siglip2-base-patch16-224"
     """The model that reads words, unless `model` can."""
     purity: Level = 0.9
@@ -26,7 +25,7 @@ class Settings(Validated):
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         """These settings with `changes` applied. Another model starts from its own image size."""
-        changes = with_model_names(dict(changes))
+        changes = with_model_names(without_int8(changes))
         other_model = changes.get("model", self.model) != self.model
         found = build(Settings, asdict(self) | ({"image_size": None} if other_model else {}) | changes)
         if found.model in SCRATCH_MODELS:

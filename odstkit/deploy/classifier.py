@@ -73,7 +73,7 @@ class Classifier:
         return model.eval()
 
     def _embed(self, backbone: Backbone, size: int | None, images: Images, what: str) -> Features:
-        return embedder_for(backbone, size, self.device, self.recipe.int8).embed(images, what)
+        return embedder_for(backbone, size, self.device).embed(images, what)
 
     def _decisions(self, images: Images, what: str = "images") -> Iterator[tuple[Tensor, ...]]:
         """Labels, scores, probabilities and acceptances, a block of images at a time."""

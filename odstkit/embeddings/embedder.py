@@ -1,7 +1,5 @@
 """Embed the images that the cache lacks, a batch at a time."""
 
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,12 +14,12 @@ from odstkit.data import Images
 from odstkit.data.shard import framing_key
 from odstkit.embeddings.features import Features
 from odstkit.embeddings.given import GivenEmbeddings
-from odstkit.errors import Damaged, OdstError, first_line, is_out_of_memory, some
+from odstkit.errors import OdstError, first_line, is_out_of_memory, some
 from odstkit.models.backbone import Backbone
 from odstkit.models.encoders import find_backbone
 from odstkit.models.encoders.precomputed import Precomputed
 from odstkit.progress import progress, say
-from odstkit.storage.files import cache_root, check_space, digest, map_array, write_json
+from odstkit.storage.files import cache_root, check_space, digest, write_json
 from odstkit.storage.keyed import KeyedStore, Snapshot
 
 MOST_ON_A_GPU = 512
@@ -30,11 +28,9 @@ MOST_ON_A_GPU = 512
 class Embedder:
     """An image's embedding is keyed by its content and framing, in a store for each encoder, size and precision."""
 
-    def __init__(self, backbone: Backbone, size: int | None, device: Device, int8: bool = False) -> None:
+    def __init__(self, backbone: Backbone, size: int | None, device: Device) -> None:
         self.backbone, self.size, self.device = backbone, size or backbone.size, device
-        self.int8 = int8 and device.type == "cpu"
-        self.precision = "int8" if self.int8 else device.precision
-        self.key = digest(backbone.version, self.size, self.precision)
+        self.key = digest(backbone.version, self.size, device.precision)
         self.store = KeyedStore(cache_root() / "embeddings-1" / self.key)
 
     @cached_property
@@ -59,11 +55,11 @@ class Embedder:
         """Compute the embeddings that the cache lacks. An interrupted call loses one batch's work."""
         if len(missing := self.missing(images)):
             self.device.announce()
-            facts = {"model": self.backbone.name, "image_size": self.size, "precision": self.precision}
+            facts = {"model": self.backbone.name, "image_size": self.size, "precision": self.device.precision}
             facts["framing_key"] = framing_key(self.backbone.framing(self.size).geometry)
             write_json(self.store.folder / "encoder.json", facts)
             check_space(self.store.folder, 4 * len(missing) * self.backbone.width, f"Embedding the {what}")
-            self._fill(self._adopt(images.subset(missing)), what, len(images))
+            self._fill(images.subset(missing), what, len(images))
             if len(left := self.missing(images.subset(missing))):  # Other ranks may have caches of their own.
                 self._compute(images.subset(missing[left]), what, len(images))
         return self._features(self.store.snapshot(), self.keys(images))
@@ -81,7 +77,7 @@ class Embedder:
 
     def _fill(self, images: Images, what: str, total: int) -> None:
         """Under torchrun, each rank takes one stretch of the images."""
-        settings = self.backbone.name, self.backbone.version, self.size, self.device.precision, self.int8
+        settings = self.backbone.name, self.backbone.version, self.size, self.device.precision
         with all_ranks(_join_in, settings, images) as process:
             mine = np.array_split(np.arange(len(images)), process.world_size)[process.rank]
             self._compute(images.subset(mine), what, total // process.world_size)
@@ -107,12 +103,6 @@ class Embedder:
             parts = self.backbone.pixels(self.size), self.backbone.trunk(self.size)
         return nn.Sequential(*parts).eval().requires_grad_(False).to(self.device.name)
 
-    @cached_property
-    def _quantised(self) -> Callable[[np.ndarray], np.ndarray]:
-        from odstkit.embeddings.int8 import Int8Encoder
-
-        return Int8Encoder(self.backbone, self.size, self.store.folder / "network")
-
     def forward(self, pixels: np.ndarray) -> np.ndarray:
         """When memory runs out, the batch is halved, and stays so."""
         parts, start = [], 0
@@ -130,8 +120,6 @@ class Embedder:
         return None
 
     def _forward(self, pixels: np.ndarray) -> np.ndarray:
-        if self.int8:
-            return self._quantised(pixels)
         for device in dict.fromkeys([self.device, replace(self.device, precision="float32")]):
             with torch.no_grad(), self.device.own_randomness(), device.autocast():
                 vectors = self.network(send(pixels, device.name)).float().cpu().numpy()
@@ -150,26 +138,12 @@ class Embedder:
         self.batch = tried // 2
         say(f"Out of memory, so embedding goes on with batches of {self.batch}.")
 
-    def _adopt(self, images: Images) -> Images:
-        """Take over the embeddings that release 0.1 kept beside its pixels. Returns the images still missing."""
-        missing = np.ones(len(images), bool)
-        for shard, places, local in images.by_shard(np.arange(len(images))):
-            with suppress(Damaged, IndexError):
-                flags, vectors = (map_array(shard.path / f"{name}-{self.key}.npy") for name in ("embedded", "features"))
-                sums = np.abs(vectors[local]).sum(axis=1)
-                sound = flags[local] & (sums > 0) & np.isfinite(sums)
-                self.store.add(shard.pixel_keys(local[sound]), np.array(vectors[local[sound]]))
-                missing[places[sound]] = False
-        return images.subset(missing)
+
+def _join_in(settings: tuple[str, str, int, str], images: Images) -> None:
+    """Embed this rank's share of the images that rank 0 has broadcast."""
+    name, version, size, precision = settings
+    Embedder(find_backbone(name, version), size, choose_device(precision))._fill(images, "images", len(images))
 
 
-def _join_in(settings: tuple[str, str, int, str, bool], images: Images) -> None:
-    """What a rank above 0 does with rank 0's job."""
-    name, version, size, precision, int8 = settings
-    Embedder(find_backbone(name, version), size, choose_device(precision), int8)._fill(images, "images", len(images))
-
-
-def embedder_for(
-    backbone: Backbone, size: int | None, device: Device, int8: bool = False
-) -> Embedder | GivenEmbeddings:
-    return GivenEmbeddings(backbone) if isinstance(backbone, Precomputed) else Embedder(backbone, size, device, int8)
+def embedder_for(backbone: Backbone, size: int | None, device: Device) -> Embedder | GivenEmbeddings:
+    return GivenEmbeddings(backbone) if isinstance(backbone, Precomputed) else Embedder(backbone, size, device)

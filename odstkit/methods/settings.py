@@ -83,8 +83,6 @@ def check_compatible(task: Task, name: str, recipe: Recipe) -> None:
 
 
 def _check_second_look(name: str, recipe: Recipe) -> None:
-    if recipe.int8 and recipe.kind != "frozen":
-        raise OdstError("int8 speeds up embedding, and so needs a frozen backbone. Use --set int8=false.")
     if not recipe.second_look:
         if recipe.second_look_size:
             raise OdstError("second_look_size is the image size of a second encoder. Name that in second_look.")

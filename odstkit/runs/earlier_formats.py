@@ -8,9 +8,17 @@ import numpy as np
 
 from odstkit.methods.procedure import Procedure
 from odstkit.methods.rules import latest_as_accurate
+from odstkit.recipe import without_int8
 from odstkit.selftrain.models import ModelSpec
 from odstkit.stages import Acceptance, Scores, Selection, cut_for_counts
 from odstkit.storage.files import map_array
+
+
+def upgraded(info: dict[str, Any]) -> dict[str, Any]:
+    """The contents of a run.json, without the recipe's `int8`. If that was on, `from_int8` records it."""
+    recipe = info.get("recipe", {})
+    marker = {"from_int8": True} if recipe.get("int8") else {}
+    return info | marker | {"recipe": without_int8(recipe)}
 
 
 def model_spec(spec: ModelSpec, procedure: Procedure, format: int) -> ModelSpec:

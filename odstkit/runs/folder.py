@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from odstkit.compute.distributed import launched
 from odstkit.compute.processes import record_of, recorded_process
 from odstkit.errors import Damaged, OdstError
+from odstkit.runs import earlier_formats
 from odstkit.runs.portable import follow_move
 from odstkit.runs.round_files import METRICS, File
 from odstkit.selftrain.models import ScoreSpec
@@ -67,7 +68,7 @@ class RunFolder:
             raise OdstError(f"{self.path} is not a run folder: it has no run.json.{inside or ' Check the path.'}")
         info = read_json(self.path / "run.json")
         check_format(self.path, info.get("format"), FORMAT)
-        return info
+        return earlier_formats.upgraded(info)
 
     @property
     def started(self) -> bool:

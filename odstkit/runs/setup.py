@@ -118,6 +118,8 @@ class Request:
         found = {name: f"{name} was {was[name]!r} and is now {now[name]!r}" for name in now if was[name] != now[name]}
         found["data"] = "; ".join(differences(saved["fingerprint"], wanted["fingerprint"]))
         found["code"] = self._code_change(saved)
+        if saved.get("from_int8") and not self.resuming:
+            found["int8"] = "it was trained on int8 embeddings (`odstkit resume` goes on regardless)"
         return {name: words for name, words in found.items() if words}
 
     def _code_change(self, saved: dict[str, Any]) -> str:

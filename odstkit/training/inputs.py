@@ -44,7 +44,7 @@ class Inputs:
     @cached_property
     def embedder(self) -> Embedder | GivenEmbeddings:
         assert self.backbone is not None
-        return embedder_for(self.backbone, self.recipe.image_size, self.device, self.recipe.int8)
+        return embedder_for(self.backbone, self.recipe.image_size, self.device)
 
     def looked_at(self, role: str) -> np.ndarray:
         """The rows of a set that this encoder sees. It sees all the images whose labels are known to training."""
