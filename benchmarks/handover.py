@@ -23,7 +23,7 @@ from haystacks import cifar, photo_images
 import odstkit
 from odstkit import Run, Search
 from odstkit.data import Images
-from odstkit.labels import Feedback, Label
+from odstkit.labels import Answer, Feedback, Label
 from odstkit.labels.sampling import review_order
 
 SIZE, TARGET = 112, 0.9
@@ -133,9 +133,8 @@ def answering(data: Path, seed: int) -> Row:
         seen = Feedback.of(run.labels.history(), run.task)
         rows = review_order(run.ranking(run.best), run.select(run.best), seen, count)
         images = zip(pool.hashes_at(rows).tolist(), pool.ids_at(rows), truth[rows], strict=True)
-        run.labels.add(
-            Label(hash, id, "review", "relevant" if name else "ood", name or None) for hash, id, name in images
-        )
+        labels = (Label(hash, id, "review", "relevant" if name else "ood", name or None) for hash, id, name in images)
+        run.labels.add([Answer(label) for label in labels])
         run = photos.run()
         found.append(photos.accepted(run))
     return {

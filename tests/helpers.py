@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import odstkit
-from odstkit.labels.answers import Label
+from odstkit.labels.answers import Answer, Label
 
 CLASSES = ["<b>x</b>", "=green", "blue"]
 COLOURS = np.array([(200, 60, 60), (60, 200, 60), (60, 60, 200), (130, 130, 130)])
@@ -114,7 +114,7 @@ def answer(run, rows, answer, name=None, drawn="review"):
     """Save one answer about each of these pool rows."""
     pool, rows = run.task.pool, np.asarray(rows)
     pairs = zip(pool.hashes_at(rows).tolist(), pool.ids_at(rows), strict=True)
-    return run.labels.add(Label(content, id, drawn, answer, name) for content, id in pairs)
+    return run.labels.add([Answer(Label(content, id, drawn, answer, name)) for content, id in pairs])
 
 
 def contents(folder):

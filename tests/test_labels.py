@@ -12,15 +12,15 @@ from helpers import training_set
 import odstkit
 from odstkit import Audit, LabelStore, OdstError, Run
 from odstkit.cli import main
-from odstkit.labels import Feedback, Label
+from odstkit.labels import Answer, Feedback, Label
 from odstkit.training.streams import Sampler
 
 
 def say(run_or_task, store, rows, drawn, answer=None, name=None):
     """Put labels in a store: the truth's, unless an answer is given."""
     task = getattr(run_or_task, "task", run_or_task)
-    labels = [label for _, label in Feedback.simulate(np.asarray(rows), drawn, task).labels]
-    store.add(label._replace(answer=answer, name=name) if answer else label for label in labels)
+    labels = [each.label for _, each in Feedback.simulate(np.asarray(rows), drawn, task).answers]
+    store.add([Answer(label._replace(answer=answer, name=name) if answer else label) for label in labels])
 
 
 @pytest.fixture
@@ -35,8 +35,9 @@ def drawn(monkeypatch):
 
 def test_the_latest_answer_counts_and_undo_brings_back_the_one_before():
     store, first = LabelStore("a.sqlite"), Label(2**64 - 1, "x'); DROP TABLE answers; --", "random", "ood")
-    store.add([first, flag := first._replace(drawn="flag", answer="mistake")])
-    action = store.add([second := first._replace(answer="relevant", name="cat"), flag._replace(answer="withdrawn")])
+    flag, second = first._replace(drawn="flag", answer="mistake"), first._replace(answer="relevant", name="cat")
+    store.add([Answer(first), Answer(flag)])
+    action = store.add([Answer(second), Answer(flag._replace(answer="withdrawn"))])
     assert LabelStore("a.sqlite").labels() == [second]
     store.undo(action)
     assert store.labels("random") == [first]
@@ -45,7 +46,7 @@ def test_the_latest_answer_counts_and_undo_brings_back_the_one_before():
 
 def test_writers_at_once_lose_nothing():
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda n: LabelStore("a.sqlite").add([Label(n, "", "random", "ood")]), range(60)))
+        list(threads.map(lambda n: LabelStore("a.sqlite").add([Answer(Label(n, "", "random", "ood"))]), range(60)))
     assert sorted(label.hash for label in LabelStore("a.sqlite").labels()) == list(range(60))
 
 
@@ -59,7 +60,7 @@ def test_a_newer_or_damaged_store_is_refused():
 
 def test_csv_round_trip_keeps_text_as_text():
     labels = [Label(12345, "=1+1.png", "random", "relevant", "@cat"), Label(7, "'é, b.png", "flag", "mistake")]
-    LabelStore("a.sqlite").add(labels)
+    LabelStore("a.sqlite").add([Answer(label) for label in labels])
     LabelStore("a.sqlite").export_csv("a.csv")
     assert ",'=1+1.png," in Path("a.csv").read_text()
     assert [LabelStore("b.sqlite").import_csv("a.csv") for _ in range(2)] == [2, 0]

@@ -21,7 +21,7 @@ from odstkit import OdstError, Run
 from odstkit.cli import main
 from odstkit.embeddings import Embedder
 from odstkit.figures.report import _after_audit
-from odstkit.labels import Label
+from odstkit.labels import Answer, Label
 
 QUICK = {"steps": 60, "rounds": 1, "lr": 0.03, "precision": "float32"}
 
@@ -98,7 +98,7 @@ def test_a_rejection_filters_the_next_export_which_spares_other_files(run, no_mo
     (out / first["file"]).with_name("mine.txt").write_text("mine")
     row = run.task.pool.ids.index(first["id"])
     assert np.array_equal(Image.open(out / first["file"]), run.task.pool[row])
-    run.labels.add([Label(int(run.task.pool.hashes_at([row])[0]), first["id"], "review", "ood")])
+    run.labels.add([Answer(Label(int(run.task.pool.hashes_at([row])[0]), first["id"], "review", "ood"))])
     table = pd.read_csv(odstkit.export(run, "out") / "selection.csv")
     assert first["id"] not in set(table["id"])
     assert len(table) == len(run.select(run.best)) - 1

@@ -164,7 +164,7 @@ def test_review_offers_both_sides_of_the_cut_and_an_audit_ends_in_a_result(run):
     assert not np.isin(auditor.audit.rows, page).any()
     press(widgets.Auditor(run, 15).grid, "confirm")
     assert auditor.result["right"][0] == 14
-    assert not len(Feedback.of(run.labels.labels(), run.task).ood)
+    assert not len(Feedback.of(run.labels.history(), run.task).ood)
 
 
 def test_the_monitor_stops_resumes_and_is_found_again(task):

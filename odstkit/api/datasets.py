@@ -9,6 +9,7 @@ import pandas as pd
 from odstkit.data import Framing, Images
 from odstkit.data import download as downloads
 from odstkit.data.catalogue import DATASETS
+from odstkit.data.containers import Skipped, skipped_note
 from odstkit.data.duplicates import DISTINCT, UNDECIDED, close_pairs, undecided_note
 from odstkit.data.manifest import built_in, data_root, parse, read_manifest
 from odstkit.data.readers import BUNDLES, read_labelled
@@ -61,14 +62,14 @@ def check_not_input(out: str | Path | None, *sources: Any) -> None:
         raise OdstError(f"{out} is no table, and would be overwritten by one. Choose a name that ends in .csv.")
 
 
-def tell_skipped(skipped: tuple[Any, ...], out: str | Path | None) -> None:
+def tell_skipped(skipped: tuple[Skipped, ...], out: str | Path | None) -> None:
     """Say how many files were skipped, and list them beside `out`."""
-    if skipped:
-        listed = None if out is None else Path(out).with_suffix(".skipped.csv")
-        see = f" See {listed}." if listed else ""
-        say(f"Files skipped: {len(skipped):,}, such as {skipped[0].path} ({skipped[0].reason}).{see}")
-        if listed:
-            write_csv(listed, ["path", "reason"], skipped)
+    if skipped and out is None:
+        say(skipped_note(skipped))
+    elif skipped and out is not None:
+        listed = Path(out).with_suffix(".skipped.csv")
+        say(f"{skipped_note(skipped)} See {listed}.")
+        write_csv(listed, ["path", "reason"], skipped)
 
 
 def list_manifests(*names: str | Path, data: str | Path | None = None) -> list[dict[str, Any]]:

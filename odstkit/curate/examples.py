@@ -11,6 +11,7 @@ from PIL import Image
 from odstkit.curate.classes import class_name
 from odstkit.curate.pool import AnyEmbedder
 from odstkit.data import Framing, Images
+from odstkit.data.containers import skipped_note
 from odstkit.data.images import join
 from odstkit.data.names import known_as
 from odstkit.data.originals import as_file, originals
@@ -38,8 +39,7 @@ def read_examples(like: Any, framing: Framing, quietly: bool = False) -> dict[st
     for name, source in _named_sources(like):
         images = _read(source, framing)
         if images.skipped and not quietly:
-            path, why = images.skipped[0]
-            say(f"Files skipped among the examples: {len(images.skipped):,}, such as {path} ({why}).")
+            say(skipped_note(images.skipped, " among the examples"))
         if name is None:
             check_labels(images)
         if name is None and np.any(images.labels >= 0):
@@ -76,8 +76,7 @@ def _read(source: Any, framing: Framing) -> Images:
     images = read_labelled([source] if single else source, framing)
     where = source if isinstance(source, str | Path) else "what was given"
     if not len(images):
-        reason = "".join(f" {path} was skipped: {why}." for path, why in images.skipped[:1])
-        raise OdstError(f"Found no example photo in {where}.{reason} Give another.")
+        raise OdstError(f"Found no example photo in {where}.{images.why_empty} Give another.")
     return images
 
 

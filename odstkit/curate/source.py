@@ -26,8 +26,7 @@ def read_pool(source: Any, framing: Framing) -> Images:
     images = read_source(source, framing)
     if not len(images):
         where = source if isinstance(source, str | Path) else "the pool"
-        reason = "".join(f" {path} was skipped: {why}." for path, why in images.skipped[:1])
-        raise OdstError(f"Found no images to search in {where}.{reason} Check the path.")
+        raise OdstError(f"Found no images to search in {where}.{images.why_empty} Check the path.")
     return images.unlabelled()
 
 

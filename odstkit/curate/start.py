@@ -16,6 +16,7 @@ from odstkit.curate.settings import Settings
 from odstkit.curate.source import growth
 from odstkit.curate.words import text_embedder
 from odstkit.data import Images
+from odstkit.data.containers import skipped_note
 from odstkit.data.readers.columns import split_source
 from odstkit.data.user_task import name_of
 from odstkit.embeddings import embedder_for
@@ -104,7 +105,7 @@ def start(
     folder.edit(changed, record)
     skipped = inputs.images.skipped
     if skipped:
-        say(f"Files skipped: {len(skipped):,}, such as {skipped[0].path} ({skipped[0].reason}).")
+        say(skipped_note(skipped))
     return folder, inputs
 
 

@@ -19,6 +19,11 @@ class Skipped(NamedTuple):
     reason: str
 
 
+def skipped_note(skipped: Sequence[Skipped], where: str = "") -> str:
+    """A sentence that counts the skipped files and names the first."""
+    return f"Files skipped{where}: {len(skipped):,}, such as {skipped[0].path} ({skipped[0].reason})."
+
+
 class Entry(NamedTuple):
     name: str
     stamp: str

@@ -63,6 +63,11 @@ class Images:
     def __repr__(self) -> str:
         return f"<Images: {len(self):,} in {len(self.classes)} classes, {len(self.skipped):,} skipped>"
 
+    @property
+    def why_empty(self) -> str:
+        """A sentence about the first skipped file, if any, to follow a message that no image was found."""
+        return "".join(f" {path} was skipped: {reason}." for path, reason in self.skipped[:1])
+
     @cached_property
     def shape(self) -> tuple[int, ...]:
         return self.shards[0].shape

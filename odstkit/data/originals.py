@@ -48,6 +48,15 @@ def picture_keys(images: Images, rows: np.ndarray) -> np.ndarray:
     return keys
 
 
+def picture_keys_by_hash(images: Images | None, hashes: list[int]) -> dict[int, int]:
+    """The picture key of each file in `images` with one of these hashes, where the key differs from the hash."""
+    if images is None or not hashes:
+        return {}
+    rows = images.find(np.array(hashes, np.uint64))
+    pairs = zip(images.hashes_at(rows).tolist(), picture_keys(images, rows).tolist(), strict=True)
+    return {file: key for file, key in pairs if key != file}
+
+
 def as_file(name: str, content: bytes | np.ndarray) -> tuple[bytes, str]:
     """An original as a file's bytes, and the ending that suits them: that of `name`, if it is an image's."""
     data = content if isinstance(content, bytes) else encode(Image.fromarray(content))

@@ -58,8 +58,7 @@ class Task:
     def __post_init__(self) -> None:
         for role, images in self.sets.items():
             if not len(images):
-                reason = "".join(f" {path} was skipped: {why}." for path, why in images.skipped[:1])
-                raise OdstError(f"The {role} set has no images.{reason} Check its source.")
+                raise OdstError(f"The {role} set has no images.{images.why_empty} Check its source.")
         for role in ("labelled", "validation"):
             if empty := [name for name, count in self.sets[role].counts().items() if not count]:
                 raise OdstError(

@@ -90,8 +90,9 @@ class _Builder:
     def read(self, role: str) -> Images:
         images = self.read_so_far[role] = read_labelled(self.sources[role], self.framing)
         if not len(images):
-            reason = "".join(f" {path} was skipped: {why}." for path, why in images.skipped[:1])
-            raise OdstError(f"Found no images for the {role} set in {self.paths.get(role, 'its source')}.{reason}")
+            raise OdstError(
+                f"Found no images for the {role} set in {self.paths.get(role, 'its source')}.{images.why_empty}"
+            )
         return images
 
     def unlabelled(self, role: str) -> Images:

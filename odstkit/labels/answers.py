@@ -41,10 +41,6 @@ class Answer(NamedTuple):
         return self.picture or self.label.hash
 
 
-def as_answer(given: Label | Answer) -> Answer:
-    return given if isinstance(given, Answer) else Answer(Label(*given))
-
-
 class Shown(NamedTuple):
     """An image as a person saw it. An answer about it holds even if its file has been replaced since."""
 

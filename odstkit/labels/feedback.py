@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from odstkit.data import Images
-from odstkit.labels.answers import Answer, Label, as_answer
+from odstkit.labels.answers import Answer, Label
+from odstkit.labels.migrations import upgraded_round_answers
 from odstkit.labels.store import LabelStore
 from odstkit.labels.subject import Subject
 from odstkit.labels.verdict import Verdict, verdict
@@ -32,9 +33,9 @@ class Feedback:
     """Whether the outliers among the random draws serve as an OOD-validation set, and so stay out of training."""
 
     @classmethod
-    def of(cls, history: Iterable[Label | Answer], task: Subject) -> Feedback:
+    def of(cls, history: Sequence[Answer], task: Subject) -> Feedback:
         """The answers that concern the task's pool."""
-        return cls.on(task.pool, list(map(as_answer, history)), task.classes)
+        return cls.on(task.pool, history, task.classes)
 
     @classmethod
     def on(
@@ -77,10 +78,6 @@ class Feedback:
 
     def without(self, drawn: str) -> Feedback:
         return replace(self, answers=tuple(pair for pair in self.answers if pair[1].label.drawn != drawn))
-
-    @property
-    def labels(self) -> tuple[tuple[int, Label], ...]:
-        return tuple((row, answer.label) for row, answer in self.answers)
 
     def __len__(self) -> int:
         """How many images have a verdict."""
@@ -211,11 +208,10 @@ class Feedback:
 
     @classmethod
     def load(cls, path: Path, classes: tuple[str, ...]) -> Feedback:
-        """Format 1 has no `sought` or `marked`, and holds random draws only where they set a threshold."""
-        saved = read_json(path)
-        sets = [None if names is None else frozenset(names) for names in saved.get("sought", [None])]
-        answers = []
-        for row, content, id, drawn, answer, name, *rest in saved["labels"]:
-            sought, marked = rest or (0, True)
-            answers.append((row, Answer(Label(int(content, 16), id, drawn, answer, name), sets[sought], marked)))
-        return cls(tuple(answers), classes, saved["simulated"], saved.get("sets_threshold", True))
+        saved = upgraded_round_answers(read_json(path))
+        sets = [None if names is None else frozenset(names) for names in saved["sought"]]
+        answers = tuple(
+            (row, Answer(Label(int(content, 16), *fields), sets[sought], marked))
+            for row, content, *fields, sought, marked in saved["labels"]
+        )
+        return cls(answers, classes, saved["simulated"], saved["sets_threshold"])

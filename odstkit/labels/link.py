@@ -16,6 +16,7 @@ from odstkit.errors import OdstError
 from odstkit.labels.answers import Answer
 from odstkit.labels.feedback import Feedback
 from odstkit.labels.finding import OF_A_SEARCH, find_store, new_path, stores_in, usual_path
+from odstkit.labels.migrations import runs_that_name, store_named_by
 from odstkit.labels.project import Project
 from odstkit.labels.store import LabelStore
 from odstkit.progress import say
@@ -38,22 +39,14 @@ def project_store(task: Task, folders: list[Path] | None = None) -> LabelStore:
 
 def _store_of(project: Project, folders: list[Path]) -> LabelStore:
     for folder in folders:
-        _adopt(usual_path(folder, project.name))
+        path = usual_path(folder, project.name)
+        if _has_content(path) and not LabelStore(path).summary().claimed:
+            for run in runs_that_name(path):
+                with suppress(OdstError):
+                    LabelStore(path, Project.of(restore_task(run))).claim()
+                    say(f"The answers in {path} are taken to be about the classes of {run}.")
+                    break
     return LabelStore(find_store(project, folders), project)
-
-
-def _adopt(path: Path) -> None:
-    """A store of format 1 says neither whose it is nor what was sought. The newest run that names it can tell."""
-    if not _has_content(path) or LabelStore(path).summary().claimed:
-        return
-    runs = sorted((path.parent.parent / "runs").glob("**/run.json"), key=lambda file: -file.stat().st_mtime)
-    for folder in (file.parent for file in runs):
-        with suppress(OdstError):
-            info = read_json(folder / "run.json")
-            if info["format"] == 1 and (folder / info["labels"]).resolve() == path:
-                LabelStore(path, Project.of(restore_task(folder))).claim()
-                say(f"The answers in {path} are taken to be about the classes of {folder}.")
-                return
 
 
 def _has_content(path: Path) -> bool:
@@ -215,9 +208,7 @@ class RunLabels(LinkedLabels):
         return self._known[1]
 
     def _link(self) -> Link:
-        if (self._folder / LINK).exists():
-            return super()._link()
-        return Link(read_json(self._folder / "run.json")["labels"])  # Format 1.
+        return super()._link() if (self._folder / LINK).exists() else Link(store_named_by(self._folder))
 
     def _used(self) -> list[Answer]:
         """People's answers, as the run's latest round has them."""

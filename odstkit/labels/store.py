@@ -12,13 +12,11 @@ from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
-import numpy as np
-
 from odstkit.data import Images
-from odstkit.data.originals import picture_keys
+from odstkit.data.originals import picture_keys_by_hash
 from odstkit.errors import OdstError
-from odstkit.labels import schema, tables
-from odstkit.labels.answers import ANSWERS, DRAWS, Answer, Label, as_answer
+from odstkit.labels import migrations, tables
+from odstkit.labels.answers import ANSWERS, DRAWS, Answer, Label
 from odstkit.labels.classes import ClassTable, stored_classes
 from odstkit.labels.project import Project, StoredClass
 from odstkit.labels.rows import Conflict, conflicts, named, read_rows, text_of
@@ -75,7 +73,7 @@ class LabelStore:
     def transaction(self, *, write: bool = False, upgrade: bool = True) -> Iterator[sqlite3.Connection]:
         path = self.path
         try:
-            with closing(schema.connect(path, write=write, upgrade=upgrade)) as database, database:
+            with closing(migrations.connect(path, write=write, upgrade=upgrade)) as database, database:
                 database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield database
         except (OSError, sqlite3.Error) as error:
@@ -100,28 +98,26 @@ class LabelStore:
         assert project is not None
         with self.transaction(write=True) as database:
             self._record(ClassTable(database, project), project)
-            files = [int(each, 16) for [each] in database.execute("SELECT hash FROM answers WHERE picture IS NULL")]
-            found = [(text_of(key), text_of(file)) for file, key in _pictures(project.pool, files).items()]
-            database.executemany("UPDATE answers SET picture = ? WHERE hash = ? AND picture IS NULL", found)
+            migrations.fill_pictures(database, project.pool)
 
     def _record(self, classes: ClassTable, project: Project) -> None:
-        """Answers of format 1 do not say which classes they are about, so they are taken to be about the project's."""
+        """Save the project's classes, key and source in the store."""
         classes.record_project()
-        run, sought = classes.database.execute, json.dumps(classes.ids(project.classes))
-        run("UPDATE answers SET about = ? WHERE about IS NULL", [sought])
+        database = classes.database
+        migrations.fill_classes(database, classes.ids(project.classes))
         if project.key:
-            run("INSERT OR IGNORE INTO task_keys VALUES (?)", [project.key])
+            database.execute("INSERT OR IGNORE INTO task_keys VALUES (?)", [project.key])
         if project.source:
             places = [str(project.source), relative_path(project.source, self.path.parent)]
-            run("DELETE FROM sources WHERE absolute = ? OR relative = ?", places)
-            run("INSERT INTO sources VALUES (?, ?)", places)
+            database.execute("DELETE FROM sources WHERE absolute = ? OR relative = ?", places)
+            database.execute("INSERT INTO sources VALUES (?, ?)", places)
 
-    def add(self, labels: Iterable[Label | Answer], sought: Sequence[str] = ()) -> int:
-        """Save all of the labels or none. Returns the action's number, for `undo`.
+    def add(self, answers: Sequence[Answer], sought: Sequence[str] = ()) -> int:
+        """Save all of the answers or none. Returns the action's number, for `undo`.
 
         A rejection that names no classes is about the `sought` ones, which are by default all.
         """
-        answers, project = list(map(as_answer, labels)), self.project
+        project = self.project
         for label, *_ in answers:
             if label.drawn not in DRAWS or label.answer not in ANSWERS:
                 raise OdstError(f"{label.id}: the answer must be one of {ANSWERS}, and the draw one of {DRAWS}.")
@@ -225,15 +221,6 @@ def _new_action(database: sqlite3.Connection, takes_back: str | None = None) -> 
     return cursor.lastrowid or 0, id
 
 
-def _with_pictures(pool: Images | None, answers: list[Answer]) -> list[Answer]:
-    pictures = _pictures(pool, [each.label.hash for each in answers if not each.picture])
+def _with_pictures(pool: Images | None, answers: Sequence[Answer]) -> list[Answer]:
+    pictures = picture_keys_by_hash(pool, [each.label.hash for each in answers if not each.picture])
     return [each._replace(picture=each.picture or pictures.get(each.label.hash)) for each in answers]
-
-
-def _pictures(pool: Images | None, files: list[int]) -> dict[int, int]:
-    """The picture keys of those of the `files` that the pool holds, where the key is not the file's own hash."""
-    if pool is None or not files:
-        return {}
-    rows = pool.find(np.array(files, np.uint64))
-    pairs = zip(pool.hashes_at(rows).tolist(), picture_keys(pool, rows).tolist(), strict=True)
-    return {file: key for file, key in pairs if key != file}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from odstkit.data import Framing, Task
+from odstkit.data.containers import skipped_note
 from odstkit.data.copies import Rule
 from odstkit.data.manifest import data_root, parse, read_manifest
 from odstkit.data.readers.columns import split_source
@@ -71,8 +72,7 @@ def load_task(
     for note in task.notes:
         say(note)
     if task.skipped:
-        path, reason = task.skipped[0]
-        say(f"Files skipped: {len(task.skipped):,}, such as {path} ({reason}). A run lists them all in skipped.csv.")
+        say(f"{skipped_note(task.skipped)} A run lists them all in skipped.csv.")
     return replace(task, defaults=defaults, name=name or task.name)
 
 

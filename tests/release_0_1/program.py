@@ -23,7 +23,7 @@ from odstkit.widgets import (
 import odstkit
 from odstkit import figures, stages
 from odstkit.cli import main
-from odstkit.labels import Label
+from odstkit.labels import Answer, Label
 
 QUICK = {"model": "backbone", "image_size": 14, "steps": 30, "lr": 0.03, "precision": "float32", "folds": 2}
 
@@ -121,7 +121,7 @@ def own_images():
     content, id, drawn, answer, name = odstkit.LabelStore("labels/birds.sqlite").labels("flag")[0]
     assert (drawn, answer) == ("flag", "mistake")
     assert id == task.pool.ids[flagged[0]]
-    store.undo(store.add([Label(content, id, "review", "relevant", name or "red")]))
+    store.undo(store.add([Answer(Label(content, id, "review", "relevant", name or "red"))]))
 
     run = odstkit.resume(run, rounds=1)
     assert flagged[0] not in run.select(1).index

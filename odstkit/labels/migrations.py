@@ -1,17 +1,24 @@
-"""The label store's tables. A new store is made by the same steps that upgrade an old one.
+"""The label store's tables, and every upgrade of answers that an earlier release saved.
 
-An action is one saved page, or the undoing of the action that it `takes_back`. Nothing is deleted, so two copies of a
-store merge by taking all actions of both. An answer `follows` the actions that had answered its picture before. Two
-answers of which neither follows the other were given in different copies.
+A new store is made by the same steps that upgrade an old one. An action is one saved page, or the undoing of the action
+that it `takes_back`. Nothing is deleted, so two copies of a store merge by taking all actions of both. An answer
+`follows` the actions that had answered its picture before, so two that do not follow each other come from two copies.
 """
 
+import json
 import os
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-from odstkit.storage.files import atomic, check_format
+from odstkit.data import Images
+from odstkit.data.originals import picture_keys_by_hash
+from odstkit.errors import OdstError
+from odstkit.labels.rows import text_of
+from odstkit.storage.files import atomic, check_format, read_json
 
 STEPS = [
     """
@@ -89,7 +96,7 @@ FORMAT = len(STEPS)
 
 
 def connect(path: Path, *, write: bool, upgrade: bool = True) -> sqlite3.Connection:
-    """The store in the present format.
+    """Open the store in the newest format.
 
     Reading makes no file. An older store is upgraded on disk, after a copy of it is put beside it. Without `upgrade`,
     or where it cannot be written, it is upgraded in memory.
@@ -103,7 +110,8 @@ def connect(path: Path, *, write: bool, upgrade: bool = True) -> sqlite3.Connect
         if found < FORMAT:
             if not write and not (found and upgrade and os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
                 with closing(database) as on_disk:
-                    on_disk.backup(database := sqlite3.connect(":memory:"))
+                    database = sqlite3.connect(":memory:")
+                    on_disk.backup(database)
             _upgrade(database)
     except BaseException:
         database.close()
@@ -133,3 +141,34 @@ def _keep_copy(path: Path, found: int) -> None:
     copy = next(name for ending in endings if not (name := path.with_name(path.name + ending)).exists())
     with atomic(copy) as draft, closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(draft)) as target:
         source.backup(target)
+
+
+def fill_classes(database: sqlite3.Connection, class_ids: list[str]) -> None:
+    """Take the answers of format 1, which do not say what classes they are about, to be about these."""
+    database.execute("UPDATE answers SET about = ? WHERE about IS NULL", [json.dumps(class_ids)])
+
+
+def fill_pictures(database: sqlite3.Connection, pool: Images | None) -> None:
+    """Add picture keys to the answers that name only a file of the pool, as those of formats 1 and 2 do."""
+    files = [int(each, 16) for [each] in database.execute("SELECT hash FROM answers WHERE picture IS NULL")]
+    found = [(text_of(key), text_of(file)) for file, key in picture_keys_by_hash(pool, files).items()]
+    database.executemany("UPDATE answers SET picture = ? WHERE hash = ? AND picture IS NULL", found)
+
+
+def runs_that_name(store: Path) -> Iterator[Path]:
+    """The runs of format 1 that use this store, newest first. A store of format 1 does not record its project."""
+    for file in sorted((store.parent.parent / "runs").glob("**/run.json"), key=lambda file: -file.stat().st_mtime):
+        with suppress(OdstError):
+            if read_json(file)["format"] == 1 and (file.parent / store_named_by(file.parent)).resolve() == store:
+                yield file.parent
+
+
+def store_named_by(run: Path) -> str:
+    """The relative path of the store of a run of format 1, which has no `label-store.json`."""
+    return read_json(run / "run.json")["labels"]
+
+
+def upgraded_round_answers(saved: dict[str, Any]) -> dict[str, Any]:
+    """A round's `labels.json` in the newest form. Format 1 kept random draws only where they set a threshold."""
+    labels = [row if len(row) > 6 else [*row, 0, True] for row in saved["labels"]]  # It lacks `sought` and `marked`.
+    return {"sought": [None], "sets_threshold": True} | saved | {"labels": labels}
