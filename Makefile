@@ -9,8 +9,8 @@ READY := .venv/.ready
 OLD_BIN := $(BIN:.venv/%=.venv-oldest/%)
 # Parts of test names: a little of each library's use.
 QUICK := test_files or test_download or test_read_ or test_metrics or test_release_0_2 or test_serving \
-	or scientific_tiff or test_timm or test_open_clip or text_tower or large_index or tensorboard \
-	or two_models_that_agree or every_figure_saves or compare_prints or without_flock or replayed_graph \
+	or scientific_tiff or test_timm or test_open_clip or text_tower or tensorboard \
+	or two_models_that_agree or every_figure_saves or compare_prints or without_flock or compiled_trunk \
 	or widgets_are_drawn or the_embed_command_and_its_mistakes
 
 .PHONY: install demo lab test test-oldest lint notebooks benchmarks

@@ -2,8 +2,8 @@
 
 python benchmarks/run.py [NAME ...] [--semilearn PYTHON]
 
-`loop` is the GPU benchmark too, and needs only the core's dependencies. `duplicates`, `neighbours` and
-`search_speed` need CIFAR under ODSTKIT_DATA, and `embedding` needs photos there.
+`loop` is the GPU benchmark too, and needs only the core's dependencies. `duplicates` and `search_speed` need CIFAR
+under ODSTKIT_DATA, and `embedding` needs photos there.
 """
 
 import argparse
@@ -23,7 +23,6 @@ NAMES = (
     "packing",
     "embedding",
     "million_files",
-    "neighbours",
     "widget_speed",
     "search_speed",
 )

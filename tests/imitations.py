@@ -1,12 +1,10 @@
-"""The rules of machines that the tests may not have: CUDA's graphs, and Windows' open files."""
+"""Stand-ins for machines that the tests may not have: a record of torch's operations, and Windows' open files."""
 
 import os
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 
 class Recorder(TorchDispatchMode):
@@ -18,33 +16,6 @@ class Recorder(TorchDispatchMode):
         found = operation(*args, **kwargs or {})
         self.operations.append((operation, args, kwargs or {}, found))
         return found
-
-
-class Graph(Recorder):
-    """As in a CUDA graph, a replay runs no Python: only the captured operations, on the captured tensors."""
-
-    def __torch_dispatch__(self, operation, *rest, **more):
-        if operation is torch.ops.aten._local_scalar_dense.default:
-            raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
-        return super().__torch_dispatch__(operation, *rest, **more)
-
-    def pool(self):
-        return None
-
-    def replay(self):
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            for operation, args, kwargs, captured in self.operations:
-                for old, new in zip(tree_leaves(captured), tree_leaves(operation(*args, **kwargs)), strict=True):
-                    if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
-                        old.copy_(new)
-
-
-def cuda_graphs(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
-    monkeypatch.setattr(torch.cuda, "graph", lambda graph, **_: graph)
-    monkeypatch.setattr(torch.cuda, "Stream", lambda: None)
-    monkeypatch.setattr(torch.cuda, "stream", lambda _: nullcontext())
-    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
 
 
 def in_use(name):

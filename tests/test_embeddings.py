@@ -1,4 +1,4 @@
-"""The embedding cache, its commands, and the neighbour index."""
+"""The embedding cache, its commands, and the nearest images."""
 
 import os
 import shutil
@@ -21,7 +21,7 @@ from odstkit import Encoder, OdstError, Run
 from odstkit.cli import main
 from odstkit.compute.device import Device
 from odstkit.data.originals import tiles
-from odstkit.embeddings import Embedder, Features, index
+from odstkit.embeddings import Embedder, Features, nearest
 from odstkit.storage.files import cache_root
 from odstkit.storage.keyed import KeyedStore
 
@@ -241,35 +241,13 @@ def clustered(count, seed=0):
     )
 
 
-def test_a_small_index_is_exact(monkeypatch, tmp_path):
-    monkeypatch.setattr(index, "BLOCK", 70)
+def test_the_nearest_rows_are_scikit_learns(monkeypatch):
+    monkeypatch.setattr(nearest, "BLOCK", 70)
     vectors, queries = clustered(500), clustered(6, 1)
-    rows, cosines = index.NeighbourIndex(Features(vectors, np.arange(500)), np.arange(500), tmp_path).nearest(
-        queries, 90
-    )
+    rows, cosines = nearest.nearest_rows(Features(vectors, np.arange(500)), queries, 90)
     distances, wanted = NearestNeighbors(metric="cosine").fit(vectors).kneighbors(queries, 90)
     assert np.array_equal(rows, wanted)
     assert cosines == pytest.approx(1 - distances, abs=1e-5)
-
-
-def test_a_large_index_is_close_follows_its_pool_and_is_mended(monkeypatch, tmp_path):
-    from usearch.index import Index
-
-    monkeypatch.setattr(index, "EXACT_UP_TO", 100)
-    vectors, added, add = clustered(3000), [], Index.add
-    monkeypatch.setattr(Index, "add", lambda self, keys, given: (added.extend(keys), add(self, keys, given)))
-
-    def search(slots):
-        added.clear()
-        found = index.NeighbourIndex(Features(vectors, slots), slots.astype(np.uint64) + 9, tmp_path / "index")
-        rows = found.nearest(vectors[::150], 20)[0]
-        wanted = NearestNeighbors(metric="cosine").fit(vectors[slots]).kneighbors(vectors[::150], 20)[1]
-        assert np.mean([np.isin(*pair).mean() for pair in zip(wanted, rows, strict=True)]) > 0.97
-        return len(added)
-
-    assert [search(np.arange(*span)) for span in ((0, 2000), (0, 2000), (500, 3000), (0, 3000))] == [2000, 0, 1000, 500]
-    os.truncate(tmp_path / "index/graph.usearch", 999)
-    assert search(np.append(np.arange(3000), [0, 0, 0])) == 3000
 
 
 def test_the_nearest_images_to_a_photo(roll, backbone):

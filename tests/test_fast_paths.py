@@ -1,6 +1,5 @@
 """Each fast path gives the plain one's results, and one that does not is dropped with a line that says why."""
 
-import gc
 import weakref
 from contextlib import nullcontext
 from dataclasses import replace
@@ -11,8 +10,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import same_weights
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 
 from odstkit.api.selfcheck.comparisons import trainer_on
@@ -20,10 +17,9 @@ from odstkit.compute import batching, fast_paths, probes
 from odstkit.compute.device import Device, PlainDevice
 from odstkit.methods.ds3l import PoolByIndex
 from odstkit.methods.fixmatch import FixMatch
-from odstkit.models import TRUNKS, convnets, winograd
-from odstkit.training import fast_trunk, logits_of, loop, scoring
-from odstkit.training.cuda_graph import GraphedTrunk
-from odstkit.training.fast_trunk import COMPILED, GRAPHED
+from odstkit.models import TRUNKS, convnets
+from odstkit.training import fast_trunk, logits_of
+from odstkit.training.fast_trunk import COMPILED
 
 pytestmark = pytest.mark.usefixtures("nothing_tried")
 
@@ -38,92 +34,56 @@ def trained(trainer, steps=6):
     return trainer
 
 
-def offer(monkeypatch, paths):
-    monkeypatch.setattr(loop, "paths_for", lambda *_: paths)
+def compile_as(monkeypatch, stand_in):
+    """Let `stand_in(trunk)` take the place of the compiled trunk."""
+    monkeypatch.setattr(fast_trunk, "compile_trunk", lambda trunk, _: stand_in(trunk))
 
 
-@given(st.tuples(st.integers(1, 13), st.integers(1, 13)), st.integers(1, 5), st.integers(1, 5), st.integers(1, 20))
-def test_winograds_convolution_and_its_gradients_are_torchs(sides, channels, width, count):
-    torch.manual_seed(count)
-    images = torch.randn(count, channels, *sides, requires_grad=True)
-    weight, slopes = torch.randn(width, channels, 3, 3, requires_grad=True), torch.randn(count, width, *sides)
-    results = (winograd.Convolution.apply(images, weight).relu_(), F.conv2d(images, weight, padding=1).relu_())
-    found, plain = ([each, *torch.autograd.grad(each, [images, weight], slopes)] for each in results)
-    for mine, theirs in zip(found, plain, strict=True):
-        torch.testing.assert_close(mine, theirs, atol=1e-3, rtol=1e-4)
+def test_a_compiled_trunk_trains_to_the_very_same_weights(monkeypatch):
+    """The network draws random numbers, and the loss changes with the step. torch traces it, and makes no kernels."""
+
+    def network():
+        return convnets.pooled(*convnets.layer(3, 8), convnets.ShakeDrop(0.5), *convnets.layer(8, 8)), 8
+
+    def backend(graph, _inputs):
+        graphs.append(graph)
+        return graph
+
+    graphs = []
+    monkeypatch.setitem(TRUNKS, "small-cnn", network)
+    compile_as(monkeypatch, lambda trunk: torch.compile(trunk.forward, dynamic=False, backend=backend))
+    plain, compiled = (trained(small(method="pseudo-label", ema=0.5, compile=on)) for on in (False, True))
+    assert compiled.fast_trunk.path == COMPILED
+    assert len(graphs) == 1
+    assert same_weights(plain.model, compiled.model)
+    assert same_weights(plain.average, compiled.average)
 
 
-@pytest.fixture
-def wide(monkeypatch):
-    """The small network has a layer for Winograd's convolution, on any CPU. Gives the sizes of the batches it got."""
-    monkeypatch.setitem(
-        TRUNKS, "small-cnn", lambda: (convnets.pooled(*convnets.layer(3, 128), *convnets.layer(128, 8)), 8)
-    )
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
-    sizes, real = [], winograd.convolve
-    monkeypatch.setattr(winograd, "convolve", lambda *given: (sizes.append(len(given[0])), real(*given))[1])
-    return sizes
+def stale(trunk):
+    seen = []
+
+    def forward(inputs):
+        seen.append(inputs)
+        return trunk(seen[0])
+
+    return forward
 
 
-def test_a_wide_network_trains_and_scores_by_winograd_as_it_would_plainly(wide):
-    plain = trained(small(PlainDevice()))
-    wanted = logits_of(plain.model, plain.data.pool)
-    assert not wide
-    fast = trained(small())
-    assert fast.fast_trunk.path == winograd.NAME
-    assert len(wide) == 2 * (6 + fast_trunk.CHECKED_STEPS)
-    torch.testing.assert_close(logits_of(fast.model, fast.data.pool), wanted, atol=2e-3, rtol=0)
-    assert sum(wide[18:]) == scoring.CHECKED_IMAGES + len(wanted)
-
-
-def test_a_faulty_convolution_is_dropped_from_scoring(wide, monkeypatch, capsys):
-    monkeypatch.setattr(winograd, "OUTPUT", winograd.OUTPUT[::-1])
-    fast, plain = small(), small(PlainDevice())
-    for _ in range(2):
-        torch.testing.assert_close(logits_of(fast.model, fast.data.pool), logits_of(plain.model, plain.data.pool))
-    assert capsys.readouterr().out.count("Going on without Winograd's convolution") == 1
-
-
-@pytest.mark.parametrize(
-    ("method", "precision"), [("oe", "float32"), ("pseudo-label", "float32"), ("fixmatch", "bfloat16")]
-)
-def test_a_replayed_graph_trains_to_the_very_same_weights(method, precision, monkeypatch):
-    """The network draws random numbers, and Pseudo-Label's loss changes with the step."""
-    layers = lambda: [*convnets.layer(3, 8), convnets.ShakeDrop(0.5), *convnets.layer(8, 8)]  # noqa: E731
-    monkeypatch.setitem(TRUNKS, "small-cnn", lambda: (convnets.pooled(*layers()), 8))
-    plain = trained(small(Device("cpu", precision), method, ema=0.5))
-    imitations.cuda_graphs(monkeypatch)
-    offer(monkeypatch, {GRAPHED: GraphedTrunk})
-    graphed, calls = trained(small(Device("cpu", precision), method, ema=0.5), 3), []
-    graphed.model.trunk.register_forward_hook(lambda *_: calls.append(1))
-    for step in (4, 5, 6):
-        graphed.step(step)
-    assert graphed.fast_trunk.path == GRAPHED
-    assert not calls
-    assert same_weights(plain.model, graphed.model)
-    assert same_weights(plain.average, graphed.average)
-
-
-def stale(trunk, example):
-    return lambda _: trunk(example)
-
-
-def wrong_gradients(trunk, _):
+def wrong_gradients(trunk):
     return lambda inputs: 3 * (found := trunk(inputs)) - 2 * found.detach()
 
 
-def no_statistics(trunk, _):
+def no_statistics(trunk):
     copies = {name: buffer.clone() for name, buffer in trunk.named_buffers()}
     return lambda inputs: torch.func.functional_call(trunk, copies, inputs)
 
 
-def not_finite(trunk, _):
+def not_finite(trunk):
     return lambda inputs: trunk(inputs) * torch.nan
 
 
-def reads_back(trunk, example):
-    trunk.register_forward_hook(lambda _layer, _inputs, found: found.sum().item() and None)
-    return GraphedTrunk(trunk, example)
+def needs_triton(_trunk):
+    raise RuntimeError("Cannot find a working triton installation.\nEither the package is not installed or...")
 
 
 @pytest.mark.parametrize(
@@ -133,25 +93,25 @@ def reads_back(trunk, example):
         (no_statistics, "its statistics differ"),
         (not_finite, "its features differ"),
         (stale, "its features differ"),
-        (reads_back, "CUDA error: operation not permitted"),
+        (needs_triton, "Cannot find a working triton installation."),
     ],
 )
 def test_a_faulty_path_is_dropped_in_one_line_and_leaves_no_trace(faulty, reason, monkeypatch, capsys):
     plain = trained(small())
-    imitations.cuda_graphs(monkeypatch)
-    offer(monkeypatch, {"the shortcut": faulty})
+    compile_as(monkeypatch, faulty)
     for _ in range(2):
-        assert same_weights(plain.model, (trainer := trained(small())).model)
+        trainer = trained(small(compile=True))
+        assert same_weights(plain.model, trainer.model)
         assert trainer.fast_trunk.path is None
     [line] = capsys.readouterr().out.splitlines()
-    assert line.startswith(f"Going on without the shortcut, which fails here: {reason}")
+    assert line.startswith(f"Going on without torch.compile, which fails here: {reason}")
 
 
 def test_a_path_that_fills_a_small_gpu_gives_its_memory_back_to_the_plain_pass(monkeypatch, capsys):
     class Hungry:
         """Like a compiled network, it is part of a cycle."""
 
-        def __init__(self, trunk, _):
+        def __init__(self, trunk):
             self.trunk, self.itself = trunk, self
             held.add(self)
 
@@ -163,67 +123,50 @@ def test_a_path_that_fills_a_small_gpu_gives_its_memory_back_to_the_plain_pass(m
             raise torch.OutOfMemoryError("CUDA out of memory")
 
     held, plain = weakref.WeakSet(), trained(small())
-    offer(monkeypatch, {"the shortcut": Hungry})
-    trainer = small()
+    compile_as(monkeypatch, Hungry)
+    trainer = small(compile=True)
     trainer.model.trunk.register_forward_pre_hook(needs_room)
     assert same_weights(plain.model, trained(trainer).model)
     assert "it needs more memory than is free" in capsys.readouterr().out
 
 
-def test_no_garbage_is_collected_during_a_capture(monkeypatch):
-    imitations.cuda_graphs(monkeypatch)
-    trunk, collecting = small().model.trunk, []
-    trunk.register_forward_hook(lambda *_: collecting.append(gc.isenabled()))
-    GraphedTrunk(trunk, torch.randn(4, 3, 8, 8))
-    assert set(collecting) == {False}
-    assert gc.isenabled()
-
-
-def test_without_triton_compiling_gives_way_to_graphs(monkeypatch, capsys):
-    def needs_triton(_):
-        raise RuntimeError("Cannot find a working triton installation.\nEither the package is not installed or...")
-
-    monkeypatch.setattr(torch, "compile", lambda *_, **__: needs_triton)
-    imitations.cuda_graphs(monkeypatch)
-    monkeypatch.setattr(loop, "paths_for", lambda *given: fast_trunk.paths_for(*given[:2], Device("cuda")))
-    trainer = small(steps=20_000)
-    assert trainer.fast_trunk.path == COMPILED
-    assert trained(trainer).fast_trunk.path == GRAPHED
-    assert capsys.readouterr().out.endswith(
-        "torch.compile, which fails here: Cannot find a working triton installation.\n"
-    )
-
-
-def test_which_paths_a_card_is_offered(monkeypatch):
+def test_what_is_compiled_on_cuda(monkeypatch):
     class TwoPasses(FixMatch):
         def loss(self, model, batch, step):
             return super().loss(model, batch, step) | {"again": model(batch["known"].weak).square().mean()}
 
-    def offered(trainer, kind=None):
+    def compiles(trainer, kind=None):
         method = kind(trainer.model, trainer.data, trainer.recipe) if kind else trainer.method
-        return list(fast_trunk.paths_for(trainer.model, method, Device("cuda")))
+        return fast_trunk.should_compile(trainer.model, method, Device("cuda"))
 
-    assert offered(fixmatch := small(method="fixmatch")) == offered(small(steps=20_000, compile=False)) == [GRAPHED]
-    assert offered(small(compile=True)) == [COMPILED, GRAPHED]
-    assert offered(small(method="vat")) == offered(fixmatch, TwoPasses) == []
+    long = small(method="fixmatch", steps=20_000)
+    assert compiles(long)
+    assert long.fast_trunk.path is None  # It is on the CPU.
+    assert compiles(small(compile=True))
+    assert not compiles(small(steps=19_999))
+    assert not compiles(small(steps=20_000, compile=False))
+    assert not compiles(small(method="vat", compile=True))
+    assert not compiles(long, TwoPasses)
     monkeypatch.setenv("ODSTKIT_PLAIN", "1")
-    assert offered(small(compile=True)) == []
+    assert not compiles(small(compile=True))
     assert Device().layout == torch.contiguous_format
 
 
 def test_only_a_steps_first_ordinary_pass_takes_the_fast_path(monkeypatch):
-    offer(monkeypatch, {"counted": lambda trunk, _: lambda inputs: (taken.append(1), trunk(inputs))[1]})
+    compile_as(monkeypatch, lambda trunk: lambda inputs: (taken.append(1), trunk(inputs))[1])
     taken = []
-    trainer = trained(small())
+    trainer = trained(small(compile=True))
     model, inputs = trainer.model, torch.randn(8, 3, 8, 8)
     taken.clear()
     with trainer.fast_trunk.one_step():
         for unusual in (model.quiet, model.exact, model.evaluating, torch.no_grad):
             with unusual():
                 model(inputs)
-        model(inputs[:4]), model(inputs.clone().requires_grad_())
+        model(inputs[:4])
+        model(inputs.clone().requires_grad_())
         assert not taken
-        model(inputs), model(inputs)
+        model(inputs)
+        model(inputs)
     model(inputs)
     assert taken == [1]
 
@@ -238,7 +181,8 @@ def test_a_faulty_layout_and_a_faulty_fused_optimiser_are_dropped(monkeypatch, c
     plain = trained(small(PlainDevice()))
     monkeypatch.setattr(F, "batch_norm", faulty_norm)
     monkeypatch.setattr(torch, "_fused_sgd_", lambda *given, **options: fused(*given, **options | {"lr": 1.0}))
-    assert same_weights(plain.model, (trainer := trained(small())).model)
+    trainer = trained(small())
+    assert same_weights(plain.model, trainer.model)
     assert list(fast_paths.DROPPED) == ["the channels-last layout", "fused SGD"]
     assert trainer.optimizer.defaults["fused"] is None
     assert len(capsys.readouterr().out.splitlines()) == 2
@@ -270,13 +214,11 @@ def test_fused_sgd_survives_the_steps_that_float16_skips():
 def test_a_checkpoint_goes_on_in_another_layout_implementation_and_precision(optimizer, tmp_path):
     plain, fast = trained(small(PlainDevice(), optimizer=optimizer), 2), small(optimizer=optimizer)
     plain.save(2, tmp_path / "checkpoint.pt")
-    assert (
-        fast.load(tmp_path / "checkpoint.pt")
-        == small(Device("cpu", "float16"), optimizer=optimizer).load(tmp_path / "checkpoint.pt")
-        == 2
-    )
+    assert fast.load(tmp_path / "checkpoint.pt") == 2
+    assert small(Device("cpu", "float16"), optimizer=optimizer).load(tmp_path / "checkpoint.pt") == 2
     before = fast_paths.joined(plain.model.parameters())
-    plain.step(3), fast.step(3)
+    plain.step(3)
+    fast.step(3)
     moves = [fast_paths.joined(each.model.parameters()) - before for each in (fast, plain)]
     assert fast.optimizer.param_groups[0]["fused"]
     assert fast_paths.gap(*moves) < 1e-3

@@ -1,7 +1,5 @@
 """These need only the core's dependencies, so they run on a bare GPU node."""
 
-import json
-
 import numpy as np
 import pytest
 import torch
@@ -14,7 +12,7 @@ from odstkit.methods import METHODS
 from odstkit.recipe import SCRATCH_MODELS
 from odstkit.training import rows
 from odstkit.training.augment import augment
-from odstkit.training.fast_trunk import CHECKED_STEPS, GRAPHED
+from odstkit.training.fast_trunk import CHECKED_STEPS, COMPILED
 
 AVAILABLE = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 
@@ -59,8 +57,6 @@ def test_odst_learns_and_its_run_predicts_on_a_cpu(gpu, task, precision, monkeyp
 def test_every_network_trains(gpu, task, model):
     run = odstkit.Run(task, "oe", model=model, steps=5, lr=0.001, augment="photos", precision="auto")
     assert np.isfinite(run.score(0).logits).all()
-    recorded = json.loads((run.path / "round-0/training.json").read_text())["device"]
-    assert recorded["fast_path"] == (GRAPHED if gpu == "cuda" else None)
 
 
 def test_rows_read_from_disk_equal_resident_ones(gpu, task, monkeypatch):
@@ -82,14 +78,15 @@ def test_a_compiled_network_learns(gpu, task):
     assert odstkit.Run(task, compile=True, precision="auto", rounds=1).fit().metrics["test_accuracy"].min() > 0.9
 
 
-def test_a_step_never_waits_for_the_device(gpu, task):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_step_never_waits_for_the_device(gpu, task, compiled):
     if gpu != "cuda":
         pytest.skip("only CUDA can report a wait")
-    run = odstkit.Run(task, augment="photos", precision="auto", steps=200)
+    run = odstkit.Run(task, augment="photos", precision="auto", steps=200, compile=compiled)
     trainer = run.steps.models.trainer(run.steps.models.spec(1), training_set(run, 1))
     for step in range(1, CHECKED_STEPS + 1):
         trainer.step(step)
-    assert trainer.fast_trunk.path == GRAPHED
+    assert trainer.fast_trunk.path == (COMPILED if compiled else None)
     torch.cuda.set_sync_debug_mode("error")
     try:
         for step in range(CHECKED_STEPS + 1, 140):

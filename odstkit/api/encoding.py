@@ -2,7 +2,6 @@
 
 import zipfile
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +17,13 @@ from odstkit.data import Images
 from odstkit.data.readers import read_source
 from odstkit.data.user_task import DEFAULTS
 from odstkit.embeddings import embedder_for
-from odstkit.embeddings.index import NeighbourIndex
+from odstkit.embeddings.nearest import nearest_rows
 from odstkit.embeddings.saved import write_embeddings
 from odstkit.errors import OdstError, unknown
 from odstkit.models.encoders import find_backbone, own
 from odstkit.progress import say
 from odstkit.recipe import resolve, without_int8
 from odstkit.runs.loading import check_paths
-from odstkit.storage.files import cache_root, digest
 
 SETTINGS = ("model", "image_size", "precision")
 
@@ -106,13 +104,6 @@ class Embeddings:
         """(images, width) in float32, as the encoder gave them."""
         return self.features.take(np.arange(len(self)))
 
-    @cached_property
-    def index(self) -> NeighbourIndex:
-        embedder, sources = self.encoder.embedder, sorted({str(shard.path.parent.name) for shard in self.images.shards})
-        return NeighbourIndex(
-            self.features, embedder.keys(self.images), cache_root() / "indexes-1" / digest(embedder.key, sources)
-        )
-
     def nearest(self, like: Any = None, count: int = 20, *, text: str | Sequence[str] | None = None) -> pd.DataFrame:
         """The `count` images most like each query, by cosine: `query`, `row`, `id` and `similarity`.
 
@@ -130,7 +121,7 @@ class Embeddings:
             raise OdstError(
                 f"A query must be {self.features.shape[0]} finite numbers. These have the shape {queries.shape}."
             )
-        rows, cosines = self.index.nearest(queries, count)
+        rows, cosines = nearest_rows(self.features, queries, count)
         found = {"query": np.repeat(np.arange(len(rows)), rows.shape[1]), "row": rows.ravel()}
         return pd.DataFrame(found | {"id": self.images.ids_at(rows.ravel()), "similarity": cosines.ravel()})
 

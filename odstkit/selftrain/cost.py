@@ -111,7 +111,6 @@ def estimate_cost(models: Models, training: list[int], scoring: list[int]) -> Co
             method = Plain(model, data, method.recipe)
         method.round_length = 0  # In so few steps, its rounds would come far more often than they will.
         trainer = Trainer(model, method, data, recipe.schedule, (0,), augment=models.procedure.augment)
-        trainer.fast_trunk.checked_steps = 1  # The step that is not timed.
         steps = count(1 - method.warmup_steps)
         a_step = timed(lambda: trainer.step(next(steps)))
     planned = sum(recipe.planned_steps(round, len(task.labelled)) for round in training)

@@ -20,7 +20,7 @@ from odstkit.progress import progress
 from odstkit.recipe import Phase
 from odstkit.training import checkpoint
 from odstkit.training.augment import Augment
-from odstkit.training.fast_trunk import FastTrunk, paths_for
+from odstkit.training.fast_trunk import FastTrunk
 from odstkit.training.loader import BatchLoader
 from odstkit.training.log import Log
 from odstkit.training.method import Method
@@ -91,7 +91,7 @@ class Trainer:
         self.log = Log(self._out and self._out / "training.json", method.steps, method.warmup_steps, self.recipe.lr)
         self.best: dict[str, Any] = {"accuracy": -1.0}
         self.loader = self._loader()
-        self.fast_trunk = FastTrunk(model, self.device, paths_for(model, method, self.device))
+        self.fast_trunk = FastTrunk(model, method, self.device)
         self.objective: nn.Module = Objective(self.model, self.method)
         if process.world_size > 1:
             # The loss may never reach some weights of a pretrained network, of a user's, or of the method itself.

@@ -3,7 +3,6 @@
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,17 +13,14 @@ from torch import Tensor
 from odstkit.compute.batching import fitting_batch
 from odstkit.compute.device import Device
 from odstkit.compute.distributed import SINGLE, Process
-from odstkit.compute.fast_paths import passes, require_close
 from odstkit.errors import OdstError, is_out_of_memory
-from odstkit.models import winograd
-from odstkit.models.model import Model, Pixels, Trunk
+from odstkit.models.model import Model, Pixels
 from odstkit.progress import progress, say
 from odstkit.storage.files import atomic, map_array, write_array, write_json
 from odstkit.training.rows import Rows
 
 CHUNK = 8192
 """Images that are scored and saved together; eight times as many on CUDA."""
-CHECKED_IMAGES = 2
 OodScore = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -67,8 +63,8 @@ def logits_of(model: Model, rows: Rows, index: np.ndarray | None = None, ood_sco
     index = np.arange(len(rows)) if index is None else index
     if not len(index):
         return torch.empty(0, model.head.out_features + bool(ood_score))
-    with model.evaluating(), rows.device.autocast(), model.running_on(fast := _fast_trunk(model, rows, index)):
-        size = max(1, batch_size(model, rows) // (4 if fast else 1))  # A wide network fills the cache sooner.
+    with model.evaluating(), rows.device.autocast():
+        size = batch_size(model, rows)
         while True:
             try:
                 parts = [outputs_of(model, inputs, ood_score) for inputs in batches(model, rows, index, size)]
@@ -78,18 +74,6 @@ def logits_of(model: Model, rows: Rows, index: np.ndarray | None = None, ood_sco
                     raise
                 size //= 2
                 say(f"Out of memory, so scoring goes on with batches of {size}.")
-
-
-def _fast_trunk(model: Model, rows: Rows, index: np.ndarray) -> Trunk | None:
-    """A stand-in for the trunk, if there is one and it gives the plain features for the first images."""
-    if model.by_user or not rows.device.fast or not winograd.pays(model.trunk, rows.device):
-        return None
-    fast, inputs = cache(partial(winograd.for_scoring, model.trunk)), model.prepare(rows[index[:CHECKED_IMAGES]])
-
-    def trial() -> None:
-        require_close({"features": fast()(inputs)}, {"features": model.trunk(inputs)}, 1e-3)
-
-    return fast() if passes(winograd.NAME, trial) else None
 
 
 class ScoreFile:

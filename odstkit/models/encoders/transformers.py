@@ -50,8 +50,6 @@ class Pooled(nn.Module):
         """Whether it gives other vectors than release 0.1 did. Some of that shows only in a forward pass."""
         if as_published and whole.config.model_type == "vit_mae":
             self.net.config.mask_ratio, self.corrected = 0.0, True
-        if whole.config.model_type == "dinov2":  # Only the class token is read, so the last layer can skip the others.
-            self.net.encoder.layer[-1].mlp.register_forward_pre_hook(_class_token_only)
 
     def forward(self, inputs: Tensor) -> Tensor:
         output = self.net(pixel_values=inputs, **self.options)
@@ -63,10 +61,6 @@ class Pooled(nn.Module):
             return states.mean(dim=(2, 3))
         self.corrected |= self.average
         return states.mean(dim=1) if self.average else states[:, 0]
-
-
-def _class_token_only(_layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
-    return inputs[0][:, :1]
 
 
 def _check_weights(part: nn.Module, whole: nn.Module, report: dict[str, Any]) -> None:
