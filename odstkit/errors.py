@@ -1,6 +1,6 @@
-"""The error that a user can put right."""
+"""OdstError, for mistakes that a user can put right, and helpers that word its messages."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -11,7 +11,7 @@ class OdstError(Exception):
     """A mistake in the data, the settings or the command. The message names the cause and the remedy."""
 
     def _render_traceback_(self) -> list[str]:
-        """What IPython shows in place of a traceback."""
+        """The lines that IPython shows in place of a traceback."""
         return [as_python(str(self))]
 
 
@@ -45,24 +45,31 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> OdstError:
     return OdstError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
 
 
+def check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    """Raise `unknown` for the first of `names` that is not known."""
+    for name in names:
+        if name not in known:
+            raise unknown(kind, name, known)
+
+
 def missing_extra(what: str, error: ImportError, extra: str) -> OdstError:
-    """The error for a package that a plain install leaves out. Every shell takes these quotes."""
+    """The error for an optional package that is not installed. Its double quotes work in every shell."""
     return OdstError(f'{what} needs the package {error.name}. Install it: pip install "odstkit[{extra}]"')
 
 
 def some(names: Iterable[object], most: int = 8) -> str:
-    """A list for a message, cut short when it is long."""
+    """The names as text for a message: the first `most` of them, and a count of the rest."""
     texts = [repr(name) for name in names]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 
 def first_line(error: Exception) -> str:
-    """A library's error, cut down to fit inside a message."""
+    """The first line of a library's error, to quote inside a message."""
     return str(error).strip().partition("\n")[0]
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Torch has an exception class for a lack of memory on CUDA, and only a message on the CPU and MPS."""
+    """Whether memory ran out. Torch has an error class for that on CUDA, but only a message on the CPU and MPS."""
     texts = ("DefaultCPUAllocator: ", "MPS backend out of memory", "CUDA error: out of memory")
     return (
         isinstance(error, MemoryError)

@@ -14,7 +14,7 @@ def _prints() -> bool:
 
 
 def progress(what: str, total: int, unit: str, done: int = 0) -> tqdm:
-    """A bar that appears only once the work has proved slow, and writes rarely into a log file."""
+    """A progress bar. It appears only after a second, and updates rarely when the output goes to a log file."""
     watched = sys.stdout.isatty() or in_notebook()
     return tqdm(
         desc=what,

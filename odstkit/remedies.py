@@ -1,4 +1,4 @@
-"""Messages name their remedies as on the command line. In a notebook, the same remedies are shown as Python."""
+"""Messages give their remedies as shell commands. This module quotes them, and rewrites them as Python in notebooks."""
 
 import os
 import re
@@ -10,7 +10,7 @@ FLAGS = "out|labelled|pool|validation|test|ood-validation|ood-test|data|method|m
 
 
 def on_page() -> bool:
-    """Whether this kernel is behind the page of `odstkit curate`, where nobody can type Python."""
+    """Whether this kernel serves the page of `odstkit curate`, where nobody can type Python."""
     return "ODSTKIT_PAGE" in os.environ
 
 
@@ -27,7 +27,7 @@ def command(name: str, *arguments: object, **flags: object) -> str:
 
 
 def as_python(message: str) -> str:
-    """The message with its commands as calls, and its flags as arguments."""
+    """Rewrite a message's commands as Python calls, and its flags as arguments."""
     parts = re.split(r"`odstkit ((?:'[^']*'|\"'\"|[^`'])+)`", message)
     return "".join(f"`{_call_or_command(part)}`" if place % 2 else _arguments(part) for place, part in enumerate(parts))
 
@@ -35,7 +35,7 @@ def as_python(message: str) -> str:
 def _call_or_command(line: str) -> str:
     try:
         return _call(line)
-    except (IndexError, ValueError):  # It is a user's text that only looks like a command.
+    except (IndexError, ValueError):  # A user's text may only look like a command.
         return f"odstkit {line}"
 
 
@@ -59,5 +59,7 @@ def _arguments(text: str) -> str:
 
 def _keyword(name: str, value: str) -> str:
     is_number = re.fullmatch(r"\d+(\.\d+)?(e[+-]?\d+)?", value)
-    literal = value.capitalize() if value in ("true", "false", "none") else value if is_number else repr(value)
+    literal = value if is_number else repr(value)
+    if value in ("true", "false", "none"):
+        literal = value.capitalize()
     return f"{name.replace('-', '_')}={literal}"

@@ -17,12 +17,12 @@ from pydantic import (
     model_validator,
 )
 
-from odstkit.errors import OdstError, unknown
+from odstkit.errors import OdstError, check_known, unknown
 
 T = TypeVar("T")
 CONFIG = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True, arbitrary_types_allowed=True)
 WORDS = {"bool": "true or false", "int": "a whole number", "float": "a number", "finite": "a number", "string": "text"}
-"""By the first word of pydantic's type of error."""
+"""What a value must be, in words, by the first word of pydantic's error type."""
 
 
 def _as_list(value: Any) -> Any:
@@ -33,7 +33,7 @@ OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 
 
 def must_be(words: str, test: Callable[[Any], bool]) -> AfterValidator:
-    """A limit for an `Annotated` type, and the words that complete "The setting must be ..."."""
+    """A check for an `Annotated` type. `words` complete the message "The setting must be ..."."""
 
     def check(value: Any) -> Any:
         if not test(value):
@@ -44,7 +44,7 @@ def must_be(words: str, test: Callable[[Any], bool]) -> AfterValidator:
 
 
 class Validated:
-    """The base of a pydantic dataclass whose mistakes are raised as OdstError. `noun` is what it calls a field."""
+    """Base class for pydantic dataclasses that raise OdstError for bad input. Messages call a field a `noun`."""
 
     __pydantic_config__ = CONFIG
     noun: ClassVar[str] = "setting"
@@ -53,8 +53,7 @@ class Validated:
     @classmethod
     def _check_names(cls: Any, table: Any) -> Any:
         if isinstance(table, Mapping):
-            for name in table.keys() - cls.__pydantic_fields__.keys():
-                raise unknown(cls.noun, name, cls.__pydantic_fields__)
+            check_known(cls.noun, table, cls.__pydantic_fields__)
             for name, field in cls.__pydantic_fields__.items():
                 if field.is_required() and name not in table:
                     raise OdstError(f"The {cls.noun} {name!r} is missing from {dict(table)}. Add it.")
@@ -67,12 +66,12 @@ class Validated:
 
 
 def build(kind: type[T], table: Mapping[str, Any]) -> T:
-    """An instance of a `Validated` dataclass, from the table of a manifest, `--set` or `run.json`."""
+    """Make an instance of a `Validated` dataclass from a table, such as a manifest, `--set` or `run.json`."""
     return TypeAdapter(kind).validate_python(table)
 
 
 def convert(value: Any, hint: Any, name: str, noun: str = "setting") -> Any:
-    """One value, as the type `hint`."""
+    """Validate one value, and convert it to the type `hint`."""
     return _checked(_adapter(hint).validate_python, value, hint, name, noun)
 
 
@@ -82,7 +81,7 @@ def _adapter(hint: Any) -> TypeAdapter[Any]:
 
 
 def _checked(validate: Callable[[Any], Any], value: Any, hint: Any, name: str, noun: str) -> Any:
-    """TOML has no null, so "none" stands for it. One item may stand for a list of one, and a path for its text."""
+    """Validate a value. TOML has no null, so "none" means None. One item may stand for a list, and a path for text."""
     if isinstance(value, str) and value == "none" and NoneType in get_args(hint):
         return None
     value = _as_list(value) if get_origin(hint) is tuple else value

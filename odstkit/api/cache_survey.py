@@ -29,7 +29,7 @@ QUICK = {
     "backbones": "Descriptions of encoders",
     "pixels": "Packed pixels",
 }
-"""By the start of a folder's name, which ends with its format."""
+"""The cache folders that are quick to rebuild, by name. On disk a name is followed by a format number."""
 
 
 @dataclass
@@ -43,12 +43,12 @@ class Item:
 
     @property
     def size(self) -> int:
-        """What is allocated, since release 0.1 kept sparse files."""
+        """The bytes that it takes on disk. A sparse file counts only what is allocated."""
         states = [file.stat() for file in self.path.rglob("*") if file.is_file()]
         return sum(min(each.st_size, 512 * getattr(each, "st_blocks", each.st_size)) for each in states)
 
     def trim(self) -> None:
-        """Whatever another process is writing is left alone."""
+        """Remove it, apart from its `needed` keys, unless another process is writing to it."""
         locked = self.path.parent if self.path.name.startswith(("shard-", ".draft-")) else self.path
         with suppress(Timeout), FileLock(locked / ".lock", timeout=0):
             if len(self.needed) and KeyedStore(self.path).keep_only(self.needed):
@@ -67,7 +67,8 @@ class Survey:
         """For each source, the content hashes of the files that are still as they were read."""
         found: dict[Path, list[np.ndarray]] = {}
         for shard in self._shards:
-            if shard.intact and (container := Container.at(shard.meta["origin"])):
+            container = Container.at(shard.meta["origin"]) if shard.intact else None
+            if container:
                 found.setdefault(container.path, []).append(_hashes(shard)[_unchanged(shard, container)])
         return {path: np.unique(np.concatenate(parts)) for path, parts in found.items()}
 
@@ -100,17 +101,19 @@ class Survey:
     def _shard(self, shard: Shard) -> Item:
         if not shard.intact:
             return Item("Damaged", "", "quick", shard.path)
-        what, path = "Packed pixels" if shard.has_pixels else "Lists of files", Path(shard.meta["origin"]["path"])
+        what = "Packed pixels" if shard.has_pixels else "Lists of files"
+        path = Path(shard.meta["origin"]["path"])
         if path.parent.parent == self.root / "arrays-1":
             return Item(what, "a dataset in the cache", "quick", shard.path)
-        if (container := Container.at(shard.meta["origin"])) is None:
+        container = Container.at(shard.meta["origin"])
+        if container is None:
             return Item(what, "a program's memory", "impossible", shard.path)
         whole = np.isin(_hashes(shard), self._present[path]).all() and not self._outgrown(shard, container)
         cost: Rebuilding = "quick" if shard.has_pixels else "slow"
         return Item(what, str(path), cost if whole else "impossible", shard.path)
 
     def _outgrown(self, shard: Shard, container: Container) -> bool:
-        """A run of release 0.1 did not record its images, so it cannot pick them out of a folder that has grown."""
+        """Whether the folder has grown since release 0.1 read it. Such a run cannot pick out its images again."""
         if shard.path.parents[1].name != "packed-1" or not isinstance(container, Folder):
             return False
         siblings = [each for each in self._shards if each.path.parent == shard.path.parent and each.intact]
@@ -133,6 +136,8 @@ def _hashes(shard: Shard) -> np.ndarray:
 
 
 def _unchanged(shard: Shard, container: Container) -> np.ndarray:
+    """A mask of the shard's rows whose files have the size and time that they were read with."""
+
     def stamp_of(path: Path) -> str | None:
         with suppress(OSError):
             return stamp(path)
@@ -151,10 +156,9 @@ def _arrays(folder: Path) -> Item:
         files = read_json(folder / "sources.json")
     except Damaged:
         return Item("Unpacked datasets", "an unknown source", "impossible", folder)
+    source = str(Path(files[0]).parent) if files else ""
     whole = all(Path(file).exists() for file in files)
-    return Item(
-        "Unpacked datasets", str(Path(files[0]).parent) if files else "", "quick" if whole else "impossible", folder
-    )
+    return Item("Unpacked datasets", source, "quick" if whole else "impossible", folder)
 
 
 def cache_usage(trim: bool = False, *, everything: bool = False) -> pd.DataFrame:

@@ -50,7 +50,7 @@ def inspect(path: Any) -> dict[str, Any]:
 
 
 def check_not_input(out: str | Path | None, *sources: Any) -> None:
-    """For a table that is about to be written. It may replace no source, and nothing else that is no table."""
+    """Refuse to write a table over one of the `sources`, over a run's own table, or over a file of another kind."""
     if out is None:
         return
     path = Path(out).resolve()
@@ -75,12 +75,9 @@ def tell_skipped(skipped: tuple[Skipped, ...], out: str | Path | None) -> None:
 def list_manifests(*names: str | Path, data: str | Path | None = None) -> list[dict[str, Any]]:
     """The named manifests, or all built-in ones: each one's description, and the data that it needs."""
     found = [parse(read_manifest(name)) for name in names or built_in()]
+    root = data_root(data)
     return [
-        {
-            "name": each.name,
-            "description": each.description,
-            "needs": [need._asdict() for need in needs(each, data_root(data))],
-        }
+        {"name": each.name, "description": each.description, "needs": [need._asdict() for need in needs(each, root)]}
         for each in found
     ]
 
@@ -94,7 +91,8 @@ def download(name: str, data: str | Path | None = None) -> None:
     for need in needs(manifest, root):
         if not need.present and need.dataset in DATASETS and DATASETS[need.dataset].remotes:
             downloads.download(need.dataset, root)
-    if left := [need.remedy for need in needs(manifest, root) if not need.present]:
+    left = [need.remedy for need in needs(manifest, root) if not need.present]
+    if left:
         raise OdstError(f"The rest must be put in {root} by hand:" + "".join(f"\n  {line}" for line in left))
 
 
@@ -115,7 +113,8 @@ def duplicates(path: Any, against: Any, out: str | Path | None = None, *, close:
         measures = {name: getattr(pairs, name)[kept] for name in ("distance", "ssim", "lpips", "verdict")}
         parts.append(pd.DataFrame({name: np.array(ids, object) for name, ids in names.items()} | measures))
     table = pd.concat(parts).sort_values("distance", kind="stable", ignore_index=True)
-    if undecided := int((table["verdict"] == UNDECIDED).sum()):
+    undecided = int((table["verdict"] == UNDECIDED).sum())
+    if undecided:
         say(undecided_note(undecided))
     if out is not None:
         write_csv(Path(out), list(table), table.itertuples(index=False))

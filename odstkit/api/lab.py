@@ -24,7 +24,7 @@ class ThisPython(KernelSpecManager):
 
 
 def copy_notebooks(folder: Path) -> None:
-    """A notebook that is already there is the user's, and stays as it is."""
+    """Copy the notebooks into `folder`. One that is already there is the user's, and is kept."""
     folder.mkdir(parents=True, exist_ok=True)
     for notebook in Path(str(resources.files("odstkit.notebooks"))).glob("*.ipynb"):
         if not (folder / notebook.name).exists():
@@ -32,7 +32,7 @@ def copy_notebooks(folder: Path) -> None:
 
 
 def open_lab(folder: Path, options: Sequence[str]) -> None:
-    """Become JupyterLab, which keeps its token and listens on this machine only."""
+    """Replace this process by JupyterLab, which asks for its token and listens on this machine only."""
     copy_notebooks(folder)
     if "ODSTKIT_DATA" in os.environ or Path("data").is_dir():  # Kernels start in `folder`, where "data" means another.
         os.environ["ODSTKIT_DATA"] = str(Path(os.environ.get("ODSTKIT_DATA") or "data").expanduser().absolute())

@@ -10,20 +10,20 @@ from odstkit.errors import OdstError
 class Remote(NamedTuple):
     url: str
     checksum: str
-    """The algorithm, a colon, and the start of the digest."""
+    """The hash algorithm, a colon, and the start of the digest."""
     into: str = ""
-    """Its folder under the data root."""
+    """The folder under the data root that the file goes into."""
     unpack: bool = True
-    """If it is an archive."""
+    """Whether to unpack the file, if it is an archive."""
 
 
 @dataclass(frozen=True)
 class Dataset:
     credit: str
     places: tuple[str, ...]
-    """Patterns under the data root, or under the dataset's name there. One must match. {part} is, say, a split."""
+    """Glob patterns under the data root, or under the dataset's folder there. {part} stands for, say, a split."""
     remotes: tuple[Remote, ...] = ()
-    """Only files with a trusted checksum are fetched."""
+    """The files to download. Only files with a trusted checksum are listed."""
     advice: str = ""
 
 
@@ -32,10 +32,6 @@ OXFORD = "https://www.robots.ox.ac.uk/~vgg/data/"
 MNIST = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 RECHT = "https://github.com/modestyachts/CIFAR-10.1/raw/master/datasets/cifar10.1_"
 STANFORD = "http://ufldl.stanford.edu/housenumbers/"
-
-
-def _sha(digest: str) -> str:
-    return f"sha256:{digest}"
 
 
 def _each(start: str, checksums: dict[str, str], into: str = "") -> tuple[Remote, ...]:
@@ -59,10 +55,10 @@ DATASETS = {
         _each(
             RECHT,
             {
-                "v6_data.npy": _sha("2997188e5816f5bd545dc77771b6227828c28146049fcecf3fa10775474cacc6"),
-                "v6_labels.npy": _sha("ae40beda001693674edc94d925ee8268cfe68905f8f9aff800c8dcdfcd6c9448"),
-                "v4_data.npy": _sha("5aaedc268df8f4cffca2ac0cf9e608ae1897a8cddb630c7a850a2ea8f6558e75"),
-                "v4_labels.npy": _sha("1f9544300ded199539b6662364ce7fe6c2e1ea9f87408f06db4b1a6184cffb18"),
+                "v6_data.npy": "sha256:2997188e5816f5bd545dc77771b6227828c28146049fcecf3fa10775474cacc6",
+                "v6_labels.npy": "sha256:ae40beda001693674edc94d925ee8268cfe68905f8f9aff800c8dcdfcd6c9448",
+                "v4_data.npy": "sha256:5aaedc268df8f4cffca2ac0cf9e608ae1897a8cddb630c7a850a2ea8f6558e75",
+                "v4_labels.npy": "sha256:1f9544300ded199539b6662364ce7fe6c2e1ea9f87408f06db4b1a6184cffb18",
             },
         ),
     ),
@@ -107,7 +103,7 @@ DATASETS = {
         ("{part}_lmdb",),
         _each(
             "http://dl.yf.io/lsun/scenes/",
-            {"classroom_val_lmdb.zip": _sha("5e0e9a375d94091dfe1fa3be87d4a92f41c03f1c0b8e376acc7e05651de512d7")},
+            {"classroom_val_lmdb.zip": "sha256:5e0e9a375d94091dfe1fa3be87d4a92f41c03f1c0b8e376acc7e05651de512d7"},
         ),
         "That is classroom_val alone. Unpack the others by hand, from http://dl.yf.io/lsun/scenes/<folder>.zip.",
     ),
@@ -158,7 +154,7 @@ DATASETS = {
         ("fgvc-aircraft-2013b",),
         _each(
             OXFORD + "fgvc-aircraft/archives/",
-            {"fgvc-aircraft-2013b.tar.gz": _sha("e4e323d410e29f0370c81eabdcbb0e2b813acea1de22891b70b58ff41bfc9834")},
+            {"fgvc-aircraft-2013b.tar.gz": "sha256:e4e323d410e29f0370c81eabdcbb0e2b813acea1de22891b70b58ff41bfc9834"},
         ),
     ),
     "office31": Dataset(
@@ -175,22 +171,21 @@ DATASETS = {
 
 
 def find(name: str, root: Path, part: str = "*") -> list[Path]:
-    """The files or folders of the first place that has any."""
+    """The files or folders that match the first of the dataset's patterns that matches any."""
     for place in DATASETS[name].places:
         for folder in (root, root / name):
-            if found := sorted(folder.glob(place.format(part=part))):
+            found = sorted(folder.glob(place.format(part=part)))
+            if found:
                 return found
     return []
 
 
-def how_to_get(name: str) -> str:
-    download = f"`odstkit download {name}` fetches it. " if DATASETS[name].remotes else ""
-    return (download + DATASETS[name].advice).strip()
-
-
-def lacking(name: str, part: str = "*") -> str:
-    files = " or ".join(place.format(part=part).replace("**/", "") for place in DATASETS[name].places[:3])
-    return f"{name} ({files}). {how_to_get(name)}"
+def describe(name: str, part: str = "*") -> str:
+    """A line for an error message: the dataset's files, and how to get them."""
+    dataset = DATASETS[name]
+    files = " or ".join(place.format(part=part).replace("**/", "") for place in dataset.places[:3])
+    download = f"`odstkit download {name}` fetches it. " if dataset.remotes else ""
+    return f"{name} ({files}). {download}{dataset.advice}".strip()
 
 
 def not_there(root: Path, lines: list[str]) -> OdstError:
@@ -201,6 +196,7 @@ def not_there(root: Path, lines: list[str]) -> OdstError:
 
 
 def locate(name: str, root: Path, part: str = "*") -> list[Path]:
-    if not (found := find(name, root, part)):
-        raise not_there(root, [lacking(name, part)])
+    found = find(name, root, part)
+    if not found:
+        raise not_there(root, [describe(name, part)])
     return found

@@ -1,4 +1,4 @@
-"""From any colour mode or profile to RGB."""
+"""Convert images of any colour mode or profile to RGB."""
 
 import io
 from functools import lru_cache
@@ -11,7 +11,8 @@ PROFILE_NOTE = "An image with its own colour profile was converted to sRGB"
 
 def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
-        values, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
+        values = np.asarray(image, np.float32)
+        white = 1 if image.mode == "F" else 65535
         if not 0 <= values.min() <= values.max() <= white:
             raise ValueError(f"its values run from {values.min():g} to {values.max():g}, outside 0 to {white}")
         values = np.where(values == image.info.get("transparency"), white, values)
@@ -25,7 +26,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 
 def to_srgb(image: Image.Image, notes: list[str]) -> Image.Image:
-    """As `to_rgb`, and out of any wider RGB space, such as Display P3, Adobe RGB or ProPhoto."""
+    """Convert to RGB, and from any wider colour space, such as Display P3, Adobe RGB or ProPhoto, to sRGB."""
     profile = image.info.get("icc_profile")
     transform = _transform(profile) if profile and isinstance(profile, bytes) else None
     if transform is None:
@@ -36,7 +37,7 @@ def to_srgb(image: Image.Image, notes: list[str]) -> Image.Image:
 
 @lru_cache(32)
 def _transform(profile: bytes) -> ImageCms.ImageCmsTransform | None:
-    """None if the profile is sRGB under some name. Also if it is damaged or not for RGB, when viewers ignore it too."""
+    """The transform to sRGB. None if the profile is sRGB already, or is damaged or not RGB, as viewers ignore those."""
     try:
         transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), "RGB", "RGB")
     except ImageCms.PyCMSError:

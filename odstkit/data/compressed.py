@@ -10,14 +10,14 @@ CODECS = (b"hvc1", b"av01")
 
 
 def compressed_pixels(content: bytes) -> bytes:
-    """Empty for any other kind of file."""
+    """The compressed pixels of a JPEG or HEIF file, and no bytes for any other kind of file."""
     if content.startswith(b"\xff\xd8\xff"):
         return _of_jpeg(content)
     return _of_heif(content) if content[4:8] == b"ftyp" else b""
 
 
 def _of_jpeg(jpeg: bytes) -> bytes:
-    """Its tables and scans, without the metadata before them and whatever follows its end marker."""
+    """A JPEG's tables and scans, without the metadata before them and whatever follows the end marker."""
     tables, start = [], 2
     while (segment := SEGMENT.match(jpeg, start)) and segment[1][0] != START_OF_SCAN:
         start = segment.start(2) + int.from_bytes(segment[2])
@@ -27,7 +27,7 @@ def _of_jpeg(jpeg: bytes) -> bytes:
 
 
 def _of_heif(heif: bytes) -> bytes:
-    """Its coded images. Exif and XMP are items of other types. The layout is that of ISO 14496-12, section 8.11."""
+    """A HEIF file's coded images, without its Exif and XMP items. See ISO 14496-12, section 8.11."""
     meta = dict(_boxes(dict(_boxes(heif)).get(b"meta", b"")[4:]))
     if not (meta.get(b"iinf") and meta.get(b"iloc")):
         return b""
@@ -57,9 +57,12 @@ def _extents(iloc: bytes) -> Iterator[tuple[int, int, int]]:
     def number(size: int) -> int:
         return int.from_bytes(file.read(size))
 
-    (offset_size, length_size), (base_size, index_size) = divmod(number(1), 16), divmod(number(1), 16)
+    offset_size, length_size = divmod(number(1), 16)
+    base_size, index_size = divmod(number(1), 16)
+    if not length_size:
+        return
     id_size = 4 if version == 2 else 2
-    for _ in range(min(number(id_size), len(iloc)) if length_size else 0):
+    for _ in range(min(number(id_size), len(iloc))):
         item, method, other_file, base = number(id_size), number(2 if version else 0), number(2), number(base_size)
         for _ in range(number(2)):
             _, offset, length = number(index_size if version else 0), number(offset_size), number(length_size)

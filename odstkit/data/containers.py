@@ -1,4 +1,4 @@
-"""What a reader offers: a listing of the images in a file or folder, and each one's content."""
+"""The interface of a reader: a listing of the images in a file or folder, and each one's content."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from odstkit.storage.files import cache_root
 
 MAX_FILE_BYTES = 1 << 30
 Content = bytes | np.ndarray | Exception
-"""An encoded file, pixels, or the reason why neither could be had."""
+"""An encoded file, an array of pixels, or the error that came of reading it."""
 
 
 class Skipped(NamedTuple):
@@ -27,21 +27,21 @@ def skipped_note(skipped: Sequence[Skipped], where: str = "") -> str:
 class Entry(NamedTuple):
     name: str
     stamp: str
-    """Changes when the image does."""
+    """A text that changes when the image does."""
     label: str | None = None
 
 
 @dataclass
 class Listing:
     entries: list[Entry] = field(default_factory=list)
-    """An image of several classes has one for each, in a row."""
+    """The images. An image of several classes has one entry for each, in a row."""
     skipped: list[Skipped] = field(default_factory=list)
     classes: Sequence[str] | None = None
     """The source's own order of classes, if it has one."""
     notes: list[str] = field(default_factory=list)
     splits: list[tuple[str, str]] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
-    """The folders in it, empty ones too. Each ends with a slash."""
+    """The source's folders, empty ones too. Each ends with a slash."""
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Container:
 
     @property
     def origin(self) -> dict[str, str]:
-        """What a shard records, to come back to its originals."""
+        """The reader and path that a shard records, from which `at` opens the container again."""
         return {"reader": type(self).__name__, "path": str(self.path.absolute())}
 
     @classmethod
@@ -73,7 +73,7 @@ class Container:
         raise NotImplementedError
 
     def tiffs(self, entries: list[Entry]) -> list[Entry]:
-        """Those that are TIFF files."""
+        """The entries that are TIFF files."""
         return [entry for entry in entries if entry.name[-5:].lower().endswith((".tif", ".tiff"))]
 
     def read(self, names: Sequence[str]) -> Iterator[Content]:

@@ -1,4 +1,4 @@
-"""Copies of one photo: identical, resized, saved again, or shot a moment later.
+"""Find copies of a photo: identical, resized, saved again, or shot a moment later.
 
 A coarse colour signature finds the candidates. A pair counts as copies only if its fine detail also lines up, under
 some small shift, so images that are merely alike in colour or layout do not. Nor do frames from a fixed camera, which
@@ -52,20 +52,21 @@ def _previews(images: Images, rows: np.ndarray) -> np.ndarray:
 
 
 class _Signatures:
-    """8 x 8 colours an image, kept in the cache so that each image is looked at once."""
+    """Each image's colours at 8 x 8, kept in the cache so that they are computed once."""
 
     def __init__(self) -> None:
         self._store = KeyedStore(cache_root() / "signatures-1")
         self._known = self._store.snapshot()
 
     def of(self, images: Images, rows: np.ndarray) -> Tensor:
-        """(N, 192)."""
+        """The signatures of these rows, as (N, 192) values from 0 to 1."""
         keys, found = images.pixel_keys(rows), np.empty((len(rows), 192), np.uint8)
         values = self._known.read(keys)
         known = np.array([value is not None for value in values], bool)
         found[known] = np.frombuffer(b"".join(filter(None, values)), np.uint8).reshape(-1, 192)
         missing = np.flatnonzero(~known)
-        for part in np.array_split(missing, len(missing) // 256 + 1) if len(missing) else ():
+        for start in range(0, len(missing), 256):
+            part = missing[start : start + 256]
             found[part] = (255 * _small(_previews(images, rows[part]), 8)).round().flatten(1).numpy()
             self._store.add(keys[part], found[part])
         return torch.from_numpy(found) / 255
@@ -82,7 +83,7 @@ def _details(images: Images, rows: np.ndarray) -> tuple[Tensor, Tensor]:
 
 
 def _correlations(first: Tensor, second: Tensor) -> Tensor:
-    """(N, shifts x shifts): of the middle of each of `first` with each shifted window of its `second`."""
+    """Correlate the middle of each of `first` with each shifted window of its `second`: (N, shifts x shifts)."""
     inner, shifts = SIDE - 2 * SHIFT, 2 * SHIFT + 1
     middle = _unit(first[:, SHIFT:-SHIFT, SHIFT:-SHIFT].flatten(1)).view(-1, inner, inner)
     spectrum = torch.fft.rfft2(second) * torch.fft.rfft2(middle, (SIDE, SIDE)).conj()
@@ -94,18 +95,19 @@ def _correlations(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _are_copies(first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor], rule: Rule) -> np.ndarray:
-    """For pairs of images: whether their details correlate under the best of the small shifts."""
+    """For each pair of images, whether their details correlate under the best of the small shifts."""
     (mine, my_detail), (theirs, their_detail) = first, second
     match, best = _correlations(my_detail, their_detail).max(dim=1)
     same = match >= DETAIL_MATCH
-    for pair in same.nonzero()[:, 0].tolist() if rule == "near" else ():
-        down, right = (place - SHIFT for place in divmod(int(best[pair]), 2 * SHIFT + 1))
-        same[pair] = not _differs_locally(mine[pair], theirs[pair], down, right)
+    if rule == "near":
+        for pair in same.nonzero()[:, 0].tolist():
+            down, right = (place - SHIFT for place in divmod(int(best[pair]), 2 * SHIFT + 1))
+            same[pair] = not _differs_locally(mine[pair], theirs[pair], down, right)
     return same.numpy()
 
 
 def _differs_locally(first: Tensor, second: Tensor, down: int, right: int) -> bool:
-    """Resizing, compression and shake leave small differences all over an image. A subject leaves one large one."""
+    """Whether one large difference, such as a subject, stands out from the small ones of compression and shake."""
 
     def overlap(image: Tensor, down: int, right: int) -> Tensor:
         return image[:, max(0, down) : SIDE + min(0, down), max(0, right) : SIDE + min(0, right)]
@@ -123,7 +125,7 @@ def _pairs(images: Images, others: Images, rule: Rule) -> Iterator[tuple[np.ndar
         return
     signatures = _Signatures()
     theirs = signatures.of(others, np.arange(len(others)))
-    their_shapes, their_hashes = _unit(theirs), others.hashes_at(np.arange(len(others)))
+    their_shapes, their_hashes = _unit(theirs), others.hashes()
     by_hash = np.argsort(their_hashes, kind="stable")
     alike = [np.empty((2, 0), np.int64)]
     with progress("Looking for copies", len(images), "images") as bar:

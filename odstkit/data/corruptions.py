@@ -17,7 +17,7 @@ SCORED = (
     *("snow", "frost", "fog", "brightness", "contrast", "elastic_transform", "pixelate", "jpeg_compression"),
 )
 EXTRA = ("speckle_noise", "gaussian_blur", "spatter", "saturate")
-"""Reported, but left out of the mean."""
+"""The corruptions that are reported, but left out of the mean."""
 
 
 def dataset_of(task: Task) -> str | None:
@@ -34,7 +34,7 @@ def files_of(task: Task) -> dict[str, Path]:
 
 
 def checked(task: Task, path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """One corruption's pixels and labels, mapped from disk."""
+    """Map one corruption's pixels and labels from disk, and check that they fit each other and the task."""
     if not path.with_name("labels.npy").exists():
         raise OdstError(f"{path.parent} has no labels.npy. Unpack its archive again.")
     pixels, labels = (load_array_file(file)[0] for file in (path, path.with_name("labels.npy")))

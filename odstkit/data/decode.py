@@ -1,4 +1,4 @@
-"""From a file's bytes to upright RGB pixels that look as they do in a viewer."""
+"""Decode a file's bytes to upright RGB pixels that look as they do in a viewer."""
 
 import io
 import re
@@ -15,11 +15,11 @@ from odstkit.data.colour import to_rgb, to_srgb
 
 THUMBNAIL = 128
 LONG = 2.5
-"""From this ratio of its sides on, a crop would lose most of an image, so all of it is squeezed into the square."""
+"""The aspect ratio from which an image is squeezed into the square whole, since a crop would lose most of it."""
 LONG_NOTE = "A long image was squeezed into the square whole, since a crop would lose most of it"
 ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")
-MOST_FRAMES, MOST_FRAME_PIXELS = 60, 30_000_000
-"""How much of an animation is looked through."""
+MAX_FRAMES, MAX_FRAME_PIXELS = 60, 30_000_000
+"""The limits on how much of an animation is searched for a frame to show."""
 # Not EPS, which Pillow would hand to Ghostscript to run.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "QOI", "PCX", "ICO", "TGA")
 
@@ -37,9 +37,9 @@ class Framing:
     squash: bool = False
     """Resize both sides to that length, whatever the image's shape."""
     round_margin: bool = False
-    """An odd margin around the crop is halved as torchvision does it, and not downwards as transformers does."""
+    """Whether half of an odd margin around the crop is rounded, as in torchvision, or floored, as in transformers."""
     keep_pixels: bool = field(default=True, compare=False)
-    """False where only a frozen backbone needs them. They are then decoded from the originals on demand."""
+    """Whether to pack the pixels. If only a frozen backbone needs them, they are decoded on demand instead."""
     ranges: tiff.Ranges = field(default_factory=dict, hash=False)
     """The scale of TIFF files with more than 8 bits. Where it is not given, each source's own values decide."""
 
@@ -49,7 +49,7 @@ class Framing:
 
     @property
     def geometry(self) -> list[object]:
-        """All that decides which pixels are kept."""
+        """The settings that decide which pixels are kept, for cache keys."""
         return [self.size, float(self.crop), self.resample, self.squash, *(["rounded"] if self.round_margin else [])]
 
     def read(self, content: bytes | np.ndarray) -> np.ndarray:
@@ -107,7 +107,8 @@ def decode(
     notes = [] if notes is None else notes
     if isinstance(content, np.ndarray):
         return to_rgb(Image.fromarray(content))
-    if content.startswith(tiff.SIGNATURES) and (image := tiff.read_scientific(content, notes, ranges or {})):
+    image = tiff.read_scientific(content, notes, ranges or {}) if content.startswith(tiff.SIGNATURES) else None
+    if image:
         viewed = as_viewed(image, notes)
         viewed.info[tiff.VALUES] = image.info[tiff.VALUES]
         return viewed
@@ -117,20 +118,21 @@ def decode(
     try:
         image.load()
     except OSError:
-        if image.format not in ("JPEG", "MPO") or not (image := _without_end_marker(content, at_least)):
+        image = _without_end_marker(content, at_least) if image.format in ("JPEG", "MPO") else None
+        if image is None:
             raise
     if image.format in ANIMATED and getattr(image, "is_animated", False):
-        image = _telling_frame(image, notes)
+        image = _representative_frame(image, notes)
     return as_viewed(image, notes)
 
 
 def as_viewed(image: Image.Image, notes: list[str]) -> Image.Image:
-    """Upright and in sRGB."""
+    """Turn the image upright and convert it to sRGB, as a viewer does."""
     ImageOps.exif_transpose(image, in_place=True)
     return to_srgb(image, notes)
 
 
-def _telling_frame(animation: Image.Image, notes: list[str]) -> Image.Image:
+def _representative_frame(animation: Image.Image, notes: list[str]) -> Image.Image:
     """The first frame, unless that is nearly blank. Then it is the frame with the most contrast."""
 
     def contrast(frame: Image.Image) -> float:
@@ -139,7 +141,7 @@ def _telling_frame(animation: Image.Image, notes: list[str]) -> Image.Image:
     first = best = animation.copy()
     at_first = most = contrast(first)
     with suppress(EOFError, OSError, SyntaxError, ValueError):  # It ends, or is cut off.
-        for index in range(1, min(MOST_FRAMES, MOST_FRAME_PIXELS // (first.width * first.height))):
+        for index in range(1, min(MAX_FRAMES, MAX_FRAME_PIXELS // (first.width * first.height))):
             animation.seek(index)
             found = contrast(animation)
             if found > most:
@@ -151,7 +153,7 @@ def _telling_frame(animation: Image.Image, notes: list[str]) -> Image.Image:
 
 
 def _open(content: bytes, at_least: int | None) -> Image.Image:
-    extensions()
+    extensions()  # Loads Pillow's plugins.
     image = Image.open(io.BytesIO(content), formats=[name for name in FORMATS if name in Image.OPEN])
     if at_least:
         image.draft(None, (at_least, at_least))  # Before anything loads the pixels, or the gain is lost.
@@ -159,12 +161,12 @@ def _open(content: bytes, at_least: int | None) -> Image.Image:
 
 
 def _without_end_marker(content: bytes, at_least: int | None) -> Image.Image | None:
-    """Some phones write their own data in place of a JPEG's end marker. None if pixels are missing too.
+    """Decode a JPEG whose end marker a phone has overwritten with its own data. None if pixels are missing too.
 
     The scan is closed with two different paddings, which give the same picture only if the decoder needs neither.
     """
-    header = Image.open(file := io.BytesIO(content), formats=["JPEG"])
-    if header.info.get("progressive"):
+    file = io.BytesIO(content)
+    if Image.open(file, formats=["JPEG"]).info.get("progressive"):
         return None
     marker = re.compile(rb"\xff[^\x00\xd0-\xd7]").search(content, file.tell())
     scan = content[: marker.start()] if marker else content
@@ -173,7 +175,7 @@ def _without_end_marker(content: bytes, at_least: int | None) -> Image.Image | N
 
 
 def encode(image: Image.Image, kind: str = "PNG", longest: int | None = None) -> bytes:
-    """A picture to show or to save, without the source's metadata."""
+    """Encode an image to show or to save, without the source's metadata."""
     if longest and max(image.size) > longest:
         width, height = (max(1, round(side * longest / max(image.size))) for side in image.size)
         image = image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=1.5)

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images
 from odstkit.data.readers.arrays import Made, made_once
-from odstkit.errors import OdstError, unknown
+from odstkit.errors import OdstError, check_known
 from odstkit.progress import progress
 
 SIDE = 28
@@ -66,7 +66,7 @@ def read_optical_digits(root: Path, framing: Framing) -> Images:
 
 
 def _glyph(letter: str, font: ImageFont.FreeTypeFont, stroke: int) -> Image.Image:
-    """At twice the final size, and like MNIST fitted to 20 of 28 pixels and centred."""
+    """Draw a letter at twice the final size, centred and fitted to 20 of 28 pixels as in MNIST."""
     sheet = Image.new("L", (160, 160))
     ImageDraw.Draw(sheet).text((80, 80), letter, 255, font, anchor="mm", stroke_width=stroke)
     ink = sheet.crop(sheet.getbbox())
@@ -77,9 +77,9 @@ def _glyph(letter: str, font: ImageFont.FreeTypeFont, stroke: int) -> Image.Imag
 
 
 def read_letters(root: Path, framing: Framing, alphabet: str, count: int, without: str = "") -> Images:
-    if alphabet not in ALPHABETS:
-        raise unknown("alphabet", alphabet, ALPHABETS)
-    if not (letters := "".join(letter for letter in ALPHABETS[alphabet] if letter not in without)):
+    check_known("alphabet", [alphabet], ALPHABETS)
+    letters = "".join(letter for letter in ALPHABETS[alphabet] if letter not in without)
+    if not letters:
         raise OdstError(f"`without` leaves no letter of the alphabet {alphabet!r}. Name fewer.")
 
     def make() -> Made:

@@ -1,4 +1,4 @@
-"""Fetch a public dataset's files. A broken download goes on, and reaches its place only with the right checksum."""
+"""Download a public dataset's files. A broken download resumes, and a file is kept only with the right checksum."""
 
 import hashlib
 import shutil
@@ -12,12 +12,12 @@ from urllib.request import Request, urlopen
 from filelock import FileLock
 
 from odstkit.data.catalogue import DATASETS, Remote
-from odstkit.data.duplicates import lpips_weights
-from odstkit.errors import OdstError, unknown
+from odstkit.data.duplicates import ALEXNET, lpips_weights
+from odstkit.errors import OdstError, check_known
 from odstkit.progress import progress, say
 from odstkit.storage.files import size_text
 
-LPIPS = Remote("https://download.pytorch.org/models/alexnet-owt-7be5be79.pth", "sha256:7be5be79")
+LPIPS = Remote(f"https://download.pytorch.org/models/{ALEXNET}", "sha256:7be5be79")
 ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")
 SILENT_SECONDS = 60
 
@@ -37,7 +37,7 @@ def fetch(remote: Remote, root: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     say(f"Fetching {remote.url}")
     with FileLock(folder / ".download.lock"):
-        if is_there():  # Another process had the lock, and fetched it.
+        if is_there():  # Another process fetched it while this one waited for the lock.
             return
         try:
             _receive_rest(remote.url, part)
@@ -54,7 +54,7 @@ def fetch(remote: Remote, root: Path) -> None:
 
 
 def _receive_rest(url: str, part: Path) -> None:
-    """Add to `part` what it lacks. A server that cannot send a range sends it all again."""
+    """Download the bytes that `part` lacks. A server that cannot send a range sends the whole file again."""
     size = part.stat().st_size if part.exists() else 0
     headers = {"User-Agent": "odstkit"} | ({"Range": f"bytes={size}-"} if size else {})
     try:
@@ -81,7 +81,7 @@ def _has_checksum(file: Path, checksum: str) -> bool:
 
 
 def _unpack(archive: Path, name: str, folder: Path) -> list[str]:
-    """Returns the names of its top level. Its checksum has shown that it is the publisher's own."""
+    """Unpack an archive whose checksum shows it to be the publisher's own, and return its top-level names."""
     with TemporaryDirectory(dir=folder, prefix=".download-") as scratch:
         shutil.unpack_archive(archive, scratch, "zip" if name.endswith(".zip") else "tar")
         items = list(Path(scratch).iterdir())
@@ -96,8 +96,7 @@ def _unpack(archive: Path, name: str, folder: Path) -> list[str]:
 def download(name: str, root: Path) -> None:
     if name == "lpips":
         return fetch(LPIPS, lpips_weights().parent)
-    if name not in DATASETS:
-        raise unknown("dataset", name, [*DATASETS, "lpips"])
+    check_known("dataset", [name], [*DATASETS, "lpips"])
     if not DATASETS[name].remotes:
         raise OdstError(f"odstkit does not download {name}. {DATASETS[name].advice} It belongs in {root}.")
     for remote in DATASETS[name].remotes:

@@ -1,7 +1,5 @@
 """Near-duplicates by the ODST paper's appendix B.5: L2 distance first, then SSIM and LPIPS for the borderline pairs."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,10 +16,10 @@ from odstkit.data.nearest import nearest
 from odstkit.data.shard import content_hash
 from odstkit.errors import Damaged, OdstError
 from odstkit.progress import progress
-from odstkit.storage.files import atomic, cache_root, digest, read_arrays
+from odstkit.storage.files import cache_root, digest, read_arrays, write_arrays
 
 SURE, BORDERLINE = 3.0, 2000 / 255
-MOST_LPIPS, LEAST_SSIM = 0.025, 0.6
+MAX_LPIPS, MIN_SSIM = 0.025, 0.6
 DISTINCT, UNDECIDED, DUPLICATE = "distinct", "undecided", "duplicate"
 BLOCK = 10_000
 ALEXNET = "alexnet-owt-7be5be79.pth"
@@ -39,8 +37,8 @@ class Pairs:
 
     @property
     def verdict(self) -> np.ndarray:
-        alike = (self.distance < BORDERLINE) & (self.ssim > LEAST_SSIM)
-        sure = (self.distance < SURE) | (alike & (self.lpips < MOST_LPIPS))
+        alike = (self.distance < BORDERLINE) & (self.ssim > MIN_SSIM)
+        sure = (self.distance < SURE) | (alike & (self.lpips < MAX_LPIPS))
         return np.where(sure, DUPLICATE, np.where(alike & np.isnan(self.lpips), UNDECIDED, DISTINCT))
 
 
@@ -70,8 +68,8 @@ def _lpips(weights: Path, device: str) -> Callable[[Tensor, Tensor], Tensor]:
 
 
 @torch.no_grad()
-def _judge(images: Images, against: Images, row: np.ndarray, match: np.ndarray, device: str) -> np.ndarray:
-    """(2, N): SSIM, and LPIPS where SSIM passes and the weights are there."""
+def _similarities(images: Images, against: Images, row: np.ndarray, match: np.ndarray, device: str) -> np.ndarray:
+    """The pairs' SSIM and LPIPS, as (2, N). LPIPS is NaN unless SSIM passes and its weights are there."""
     from torchmetrics.functional.image import structural_similarity_index_measure
 
     found = np.full((2, len(row)), np.nan)
@@ -79,15 +77,15 @@ def _judge(images: Images, against: Images, row: np.ndarray, match: np.ndarray, 
         sides = (images.take(row[part]), against.take(match[part]))
         left, right = (torch.from_numpy(side).to(device).permute(0, 3, 1, 2) / 255 for side in sides)
         found[0, part] = structural_similarity_index_measure(left, right, data_range=1.0, reduction="none").cpu()  # type: ignore[union-attr]
-        if (alike := found[0, part] > LEAST_SSIM).any() and lpips_weights().exists():
-            found[1, part[alike]] = (
-                _lpips(lpips_weights(), device)(2 * left[alike] - 1, 2 * right[alike] - 1).flatten().cpu()
-            )
+        alike = found[0, part] > MIN_SSIM
+        if alike.any() and lpips_weights().exists():
+            lpips = _lpips(lpips_weights(), device)
+            found[1, part[alike]] = lpips(2 * left[alike] - 1, 2 * right[alike] - 1).flatten().cpu()
     return found
 
 
 def close_pairs(images: Images, against: Images, within: float = BORDERLINE) -> Iterator[Pairs]:
-    """A block at a time, the images whose nearest neighbour is closer than `within`. Each block is cached."""
+    """Yield the images whose nearest neighbour is closer than `within`, a block at a time. Blocks are cached."""
     if images.shape != (32, 32, 3) or against.shape != (32, 32, 3):
         raise OdstError("The paper's distances are for 32x32 images. Look for duplicates at that size.")
     theirs = [content_hash(against.pixel_keys(rows)) for rows in against.blocks()]
@@ -100,18 +98,19 @@ def close_pairs(images: Images, against: Images, within: float = BORDERLINE) -> 
             except Damaged:
                 match, distance = nearest(images.take(rows), against, device)
                 close, measures = distance < within, np.full((2, len(rows)), np.nan)
-                if (unsure := close & (distance >= SURE) & (distance < BORDERLINE)).any():
-                    measures[:, unsure] = _judge(images, against, rows[unsure], match[unsure], device)
-                with atomic(path) as draft:
-                    np.savez(draft, np.flatnonzero(close), match[close], distance[close], *measures[:, close])
-                saved = read_arrays(path)
+                unsure = close & (distance >= SURE) & (distance < BORDERLINE)
+                if unsure.any():
+                    measures[:, unsure] = _similarities(images, against, rows[unsure], match[unsure], device)
+                columns = [np.flatnonzero(close), match[close], distance[close], *measures[:, close]]
+                saved = {f"arr_{number}": column for number, column in enumerate(columns)}
+                write_arrays(path, saved)
             place, *rest = saved.values()
             bar.update(len(rows))
             yield Pairs(rows[place], *rest)
 
 
 def without_duplicates(pool: Images, against: Images) -> tuple[Images, list[str]]:
-    """The pool less its duplicates and undecided images, and notes on what went."""
+    """The pool without its duplicates and undecided images, and notes on what was left out."""
     kept, undecided = np.ones(len(pool), bool), 0
     for pairs in close_pairs(pool, against):
         kept[pairs.row[pairs.verdict != DISTINCT]] = False

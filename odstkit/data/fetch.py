@@ -1,4 +1,4 @@
-"""Back from a shard's rows to the files that they came from."""
+"""Read the original files of a shard's rows."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -25,13 +25,13 @@ class SourceGone(FileNotFoundError):
 
 class Original(NamedTuple):
     places: list[int]
-    """Several if the caller asked for one image several times."""
+    """The image's places in the caller's order: several if it was asked for several times."""
     source: str
     content: Content
 
 
 def fetch(parts: Iterable[Part]) -> Iterator[Original]:
-    """In the order that reads each source once. A file that is gone or shows another picture gives an error."""
+    """Yield the originals, reading each source once. The content of a missing or changed file is an exception."""
     by_source: dict[tuple[str, ...], list[Part]] = {}
     for part in sorted(parts, key=lambda part: part[0].path):
         by_source.setdefault(tuple(part[0].meta["origin"].values()), []).append(part)
@@ -55,7 +55,7 @@ def fetch(parts: Iterable[Part]) -> Iterator[Original]:
 
 
 def decoded(parts: Iterable[Part], decode: Callable[[bytes | np.ndarray], T]) -> Iterator[tuple[int, T]]:
-    """Each image's place, and what `decode` makes of its original. One that is lost is an error, after all others."""
+    """Yield each image's place and `decode` of its original. If any is lost, raise an error after all the others."""
 
     def work(content: Content) -> T | Exception:
         return content if isinstance(content, Exception) else decode(content)

@@ -23,7 +23,7 @@ def picture_key(content: bytes | np.ndarray, decoded: Image.Image | None = None)
 
 
 def shows(content: bytes | np.ndarray, picture: int) -> bool:
-    """Whether it is the picture with that key. What cannot be decoded is not."""
+    """Whether the content is the picture with this key. Content that cannot be decoded is not."""
     try:
         return picture_key(content) == picture
     except Exception:  # Codecs raise many kinds of error.

@@ -26,13 +26,23 @@ BLOCK = 50_000
 
 
 def class_order(names: Iterable[str]) -> tuple[str, ...]:
-    """Alphabetical without regard to case, and numbers by value: 0, 1, 2, 10, ant, Bee."""
+    """Sort class names without regard to case, and numbers by value: 0, 1, 2, 10, ant, Bee."""
 
     def key(name: str) -> tuple[list[int | str], str]:
         parts = re.split(r"([0-9]{1,18})", name.casefold())
         return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
 
     return tuple(sorted({as_text(name) for name in names}, key=key))
+
+
+def number_labels(
+    labels: Sequence[str | None], order: Sequence[str] | None = None
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each label as an index into the class names, and those names. The classes in the source's `order` come first."""
+    names = class_names({*(order or ()), *filter(None, labels)})
+    classes = tuple(dict.fromkeys([*(names[name] for name in order or ()), *class_order(names.values())]))
+    places = {name: place for place, name in enumerate(classes)}
+    return np.array([places[names[label]] if label else UNLABELLED for label in labels], np.int32), classes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,9 +55,9 @@ class Images:
     labels: np.ndarray
     classes: tuple[str, ...] = ()
     skipped: tuple[Skipped, ...] = ()
-    """What the source held that could not be read."""
+    """The source's files that could not be read, each with the reason."""
     notes: tuple[str, ...] = ()
-    """The choices that were made in reading it, in words."""
+    """The choices that were made in reading the source, in words."""
     splits: tuple[tuple[str, str], ...] = ()
     """If the source has train, validation and test folders: each one's role, and how its ids begin."""
 
@@ -91,7 +101,7 @@ class Images:
         return [found[place] for place in range(len(rows))]
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """(len(rows), H, W, 3)."""
+        """The pixels of these rows, as uint8 (len(rows), H, W, 3)."""
         pixels = np.empty((len(rows), *self.shape), np.uint8)
         for places, part in self.stream(rows, max(1, len(rows))):
             pixels[places] = part
@@ -102,9 +112,8 @@ class Images:
         unpacked: dict[Framing, list[Part]] = {}
         for shard, places, local in self.by_shard(rows):
             if shard.has_pixels:
-                yield from (
-                    (places[at : at + size], shard.take(local[at : at + size])) for at in range(0, len(local), size)
-                )
+                for at in range(0, len(local), size):
+                    yield places[at : at + size], shard.take(local[at : at + size])
             else:
                 unpacked.setdefault(shard.decoding, []).append((shard, places, local))
         for framing, parts in unpacked.items():
@@ -118,17 +127,16 @@ class Images:
 
     @property
     def ranges(self) -> Ranges:
-        """The scale that its TIFF files of more than 8 bits were read on. Read other images on it to compare them."""
+        """The scale that its TIFF files of more than 8 bits were read on. Images to compare need the same scale."""
         return widest(shard.meta.get("ranges", {}) for shard in self.shards)
 
     def is_scaled_by(self, ranges: Ranges) -> bool:
         return all(ranges[kind] == own for shard in self.shards for kind, own in shard.meta.get("ranges", {}).items())
 
     def reframed(self, framing: Framing) -> Images:
-        """Images that are decoded on demand take this framing. Packed ones keep their own."""
-        return replace(
-            self, shards=tuple(each if each.has_pixels else replace(each, framing=framing) for each in self.shards)
-        )
+        """The images with this framing for those that are decoded on demand. Packed ones keep their own."""
+        shards = tuple(each if each.has_pixels else replace(each, framing=framing) for each in self.shards)
+        return replace(self, shards=shards)
 
     def thumbnails(self, rows: np.ndarray) -> list[bytes | None]:
         """Small pictures in each photo's true shape. None where the packed pixels are the whole image."""
@@ -145,6 +153,9 @@ class Images:
     def hashes_at(self, rows: np.ndarray) -> np.ndarray:
         """uint64 content hashes, which depend on neither the name nor the size that an image is packed at."""
         return self._numbers(rows, Shard.hashes)
+
+    def hashes(self) -> np.ndarray:
+        return self.hashes_at(np.arange(len(self)))
 
     def pictures_at(self, rows: np.ndarray) -> np.ndarray:
         """uint64 picture keys, which a new tag or date leaves alone. Shards before format 4 give content hashes."""
@@ -166,8 +177,10 @@ class Images:
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The rows whose content hash or picture key is among `keys`, in order."""
         found = [np.empty(0, np.int64)]
+        if not len(keys):
+            return found[0]
         with progress("Checking the images' content", len(self), "images") as bar:
-            for rows in self.blocks() if len(keys) else ():
+            for rows in self.blocks():
                 found.append(rows[np.isin([self.hashes_at(rows), self.pictures_at(rows)], keys).any(axis=0)])
                 bar.update(len(rows))
         return np.concatenate(found)
@@ -177,11 +190,11 @@ class Images:
         return dict(zip(self.classes, counts.tolist(), strict=True))
 
     def subset(self, rows: np.ndarray) -> Images:
-        """By row numbers, or by a mask."""
+        """The images at these row numbers, or under this mask."""
         return replace(self, index=self.index[rows], labels=self.labels[rows])
 
     def once(self) -> Images:
-        """A photo of several classes has a row for each, one after another. This keeps the first."""
+        """Each photo once. A photo of several classes has consecutive rows, of which the first is kept."""
         if len(self.classes) < 2:
             return self
         again = np.flatnonzero((self.index[1:] == self.index[:-1]) & (self.labels[1:] != self.labels[:-1])) + 1
@@ -206,7 +219,7 @@ class Images:
 
 
 def _thumbnails(shard: Shard, rows: np.ndarray) -> Sequence[bytes | None]:
-    """Those that the cache has lost are made again."""
+    """The thumbnails of a shard's rows. Any that the cache has lost are made again."""
     if shard.has_pixels:
         return shard.thumbnails(rows)
     keys = shard.thumbnail_keys(rows)
@@ -224,16 +237,15 @@ def new_and_gone(before: Images, now: Images) -> tuple[np.ndarray, np.ndarray]:
     """A mask over `now` of the pictures that are new, and one over `before` of those that are gone."""
 
     def absent(images: Images, others: Images) -> np.ndarray:
-        rows, theirs = np.arange(len(images)), np.arange(len(others))
-        pictures = images.pictures_at(rows)
-        same_file = np.isin(images.hashes_at(rows), others.hashes_at(theirs))
-        return ~np.isin(pictures, np.concatenate([others.pictures_at(theirs), pictures[same_file]]))
+        mine, theirs = (each.pictures_at(np.arange(len(each))) for each in (images, others))
+        same_file = np.isin(images.hashes(), others.hashes())
+        return ~np.isin(mine, np.concatenate([theirs, mine[same_file]]))
 
     return absent(now, before), absent(before, now)
 
 
 def join(parts: Sequence[Images]) -> Images:
-    """One set after another. Classes are matched by name, and keep their order if every part agrees on it."""
+    """Concatenate image sets. Classes are matched by name, and keep their order if every part agrees on it."""
     orders = {part.classes for part in parts if part.classes}
     names = class_names(name for order in orders for name in order)
     classes = orders.pop() if len(orders) == 1 else class_order(names.values())

@@ -78,7 +78,7 @@ class Manifest(Validated):
 
 
 def built_in(pattern: str = "*.toml") -> dict[str, Path]:
-    """The whole manifests. Those under parts/ are only for extending."""
+    """The paths of the built-in manifests, by name. The default pattern leaves out parts/, which others extend."""
     folder = Path(str(resources.files("odstkit.manifests")))
     return {
         path.relative_to(folder).with_suffix("").as_posix(): path
@@ -129,7 +129,7 @@ def _merge(parent: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]:
 
 
 def parse(table: Mapping[str, Any]) -> Manifest:
-    """Check the table, with each "$name" replaced by that entry of its [settings]."""
+    """Validate a manifest's table, after replacing each "$name" by that entry of its [settings]."""
     settings = convert(table.get("settings", {}), dict[str, Any], "settings", "manifest key")
 
     def fill(value: Any) -> Any:

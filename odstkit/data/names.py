@@ -8,7 +8,7 @@ from odstkit.data.shard import as_text
 
 INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 JOINERS = re.compile("[\u200c\u200d\ufe00-\ufe0f]")
-"""They shape Persian words and emoji, so a name keeps them. They do not tell two names apart."""
+"""Characters that shape Persian words and emoji. A name keeps them, but they do not tell two names apart."""
 TYPOGRAPHY = str.maketrans("‘’ʼ“”‐‑‒–—−", "'''\"\"------")
 
 
@@ -18,9 +18,7 @@ def tidy(name: str) -> str:
 
 
 def name_key(name: str) -> str:
-    """Equal for names that differ only invisibly, in the width of letters, in the kind of dash or quote, or in a final
-    full stop. Letter case counts.
-    """
+    """A key that ignores invisible characters, letter width, kinds of dash or quote and a final stop, but not case."""
     name = tidy(name)
     if len(name) == 1:  # In a set of characters, each is a class.
         return name

@@ -12,7 +12,7 @@ EXACT_TERMS = 1024
 
 
 def centred(pixels: np.ndarray, device: str) -> tuple[Tensor, Tensor]:
-    """(N, values) as floats from -128 to 127, and each image's squared length."""
+    """The images as (N, values) floats from -128 to 127, and each one's squared length."""
     values = torch.from_numpy(pixels).to(device).flatten(1).float() - 128
     return values, sum(part.square().sum(dim=1).int() for part in values.split(EXACT_TERMS, dim=1))  # type: ignore[return-value]
 
@@ -22,9 +22,10 @@ def nearest(queries: np.ndarray, against: Images, device: str) -> tuple[np.ndarr
     mine, lengths = centred(queries, device)
     best = torch.full_like(lengths, torch.iinfo(torch.int32).max)
     match = torch.zeros_like(best, dtype=torch.long)
+    step = BLOCK if device.startswith("cuda") else 512
     for rows in against.blocks(BLOCK):
         theirs, squares = centred(against.take(rows), device)
-        for start in range(0, len(mine), step := BLOCK if device.startswith("cuda") else 512):
+        for start in range(0, len(mine), step):
             span, gaps = slice(start, start + step), squares
             for left, right in zip(mine[span].split(EXACT_TERMS, dim=1), theirs.split(EXACT_TERMS, dim=1), strict=True):
                 gaps = gaps.sub((left @ right.T).int(), alpha=2)

@@ -1,4 +1,4 @@
-"""An image as its source has it, as a tile, and as packed pixels."""
+"""Get images in other forms: as their source has them, as tiles for a screen, and as packed pixels."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -93,7 +93,7 @@ def with_pixels(images: Images) -> Images:
 
 
 def picture(images: Images, row: int, longest: int = 1600) -> tuple[bytes, str]:
-    """The original at a size for a screen, and a line about it. The tile stands in if the original is gone."""
+    """The original at a size for a screen, and a caption. The tile stands in if the original is gone."""
     [(_, source, content)] = originals(images, np.array([row]))
     if isinstance(content, Exception):
         return tiles(images, np.array([row]))[0], f"{source} cannot be opened ({content}), so this is its thumbnail"

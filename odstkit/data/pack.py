@@ -16,8 +16,7 @@ from PIL import Image, UnidentifiedImageError
 from odstkit.data.containers import Container, Content, Entry, Listing, Skipped
 from odstkit.data.decode import Framing
 from odstkit.data.identity import picture_key
-from odstkit.data.images import UNLABELLED, Images, class_order
-from odstkit.data.names import class_names
+from odstkit.data.images import Images, number_labels
 from odstkit.data.parallel import in_parallel
 from odstkit.data.shard import FORMAT, Shard, as_text, content_hash, ranges_key
 from odstkit.data.thumbnails import Thumbnail, save_thumbnails, thumbnail_store
@@ -29,7 +28,7 @@ from odstkit.storage.files import atomic, cache_root, check_space, digest, remov
 from odstkit.storage.keyed import Snapshot
 
 THUMBNAIL_BYTES = 5000
-"""About what a photo takes if its pixels are not kept."""
+"""About how much of the cache a photo takes if its pixels are not kept."""
 SHARD_BYTES = 256 << 20
 SHARD_ROWS = 20_000
 COLUMNS = pa.schema(
@@ -41,13 +40,13 @@ class Decoded(NamedTuple):
     hash: int
     pixels: np.ndarray | None
     thumbnail: Thumbnail
-    """Its picture is empty where there is no need to save one."""
+    """The thumbnail, whose picture is empty where there is no need to save one."""
 
 
 def pack(container: Container, framing: Framing, listing: Listing | None = None) -> Images:
-    """The container's images. Only those that are new or changed since the last call are read."""
+    """Read a container's images into the cache. Only those that are new or changed since the last call are decoded."""
     listing = listing or container.listing()
-    keep_pixels = framing.keep_pixels or Container.at(container.origin) is None  # There is no other copy of those.
+    keep_pixels = framing.keep_pixels or Container.at(container.origin) is None  # Images in memory have no file.
     entries, ranges = surveyed(container, listing.entries)
     ranges = {kind: framing.ranges.get(kind, own) for kind, own in ranges.items()}
     packing = replace(framing, ranges=ranges) if keep_pixels else None
@@ -61,19 +60,15 @@ def pack(container: Container, framing: Framing, listing: Listing | None = None)
         if new:
             shards, known = _contents(home)
 
-    named = class_names({*(listing.classes or ()), *(entry.label for entry in listing.entries if entry.label)})
-    classes = list(dict.fromkeys([*(named[name] for name in listing.classes or ()), *class_order(named.values())]))
-    places = {name: place for place, name in enumerate(classes)}
-    number = {label: places[name] for label, name in named.items()}
-    index, labels, skipped = [], [], list(listing.skipped)
-    for name, stamp, label in entries:
+    labels, classes = number_labels([entry.label for entry in entries], listing.classes)
+    index, skipped = np.full(len(entries), -1, np.int64), list(listing.skipped)
+    for place, (name, stamp, _) in enumerate(entries):
         found = known.get((name, stamp), unreadable.get(name))
         if isinstance(found, int):
-            index.append(found)
-            labels.append(number[label] if label else UNLABELLED)
+            index[place] = found
         else:
             skipped.append(Skipped(as_text(name), str(found)))
-    images = Images(shards, np.array(index, np.int64), np.array(labels, np.int32), tuple(classes), tuple(skipped))
+    images = Images(shards, index, labels, classes, tuple(skipped)).subset(index >= 0)
     notes = (*listing.notes, *_decoding_notes(images))
     return replace(images.reframed(framing), notes=notes, splits=tuple(listing.splits))
 
@@ -91,11 +86,8 @@ def _decoding_notes(images: Images) -> list[str]:
     for shard, places, local in images.by_shard(np.arange(len(images))):
         for note, rows in shard.meta.get("notes", {}).items():
             found.setdefault(note, []).extend(places[np.isin(local, rows)].tolist())
-    return [
-        f"{note}. Files: {len(rows):,}, such as {images.ids_at(np.array(rows[:1]))[0]}."
-        for note, rows in found.items()
-        if rows
-    ]
+    examples = {note: images.ids_at(np.array(rows[:1]))[0] for note, rows in found.items() if rows}
+    return [f"{note}. Files: {len(found[note]):,}, such as {example}." for note, example in examples.items()]
 
 
 def _contents(home: Path) -> tuple[tuple[Shard, ...], dict[tuple[str, str], int | str]]:
@@ -120,14 +112,15 @@ def _append(
 
     Returns the entries that could not be fetched, which the next call tries again.
     """
-    each, what = 3 * framing.size**2 if framing else THUMBNAIL_BYTES, container.path.name
+    image_bytes = 3 * framing.size**2 if framing else THUMBNAIL_BYTES
     known = thumbnail_store().snapshot()
-    unknown = len(entries) if framing else max(0, len(entries) - len(known))  # The others may only have moved.
-    check_space(home, unknown * each, f"Reading {len(entries):,} images of {what}")
-    unreadable, rows_a_shard = dict[str, str](), max(1, min(SHARD_ROWS, SHARD_BYTES // each))
+    unknown = len(entries) if framing else max(0, len(entries) - len(known))  # Known files may only have moved.
+    check_space(home, unknown * image_bytes, f"Reading {len(entries):,} images of {container.path.name}")
+    unreadable: dict[str, str] = {}
+    rows_a_shard = max(1, min(SHARD_ROWS, SHARD_BYTES // image_bytes))
     contents = read_contents(container, [entry.name for entry in entries])
     results = zip(entries, in_parallel(partial(_decode_one, framing, ranges, known), contents), strict=False)
-    with progress(f"Reading {what}", len(entries), "images") as bar:
+    with progress(f"Reading {container.path.name}", len(entries), "images") as bar:
         for _ in range(0, len(entries), rows_a_shard):
             with atomic(home / f"shard-{len(list(home.glob('shard-*'))):06}-{uuid4().hex[:8]}") as draft:
                 writer = _ShardWriter(draft, framing, ranges)
@@ -142,7 +135,7 @@ def _append(
 
 
 class _ShardWriter:
-    """Without a `framing`, the shard keeps no pixels, and its thumbnails go to the store of them."""
+    """Writes one shard. Without a `framing` it keeps no pixels, and its thumbnails go to the thumbnail store."""
 
     def __init__(self, folder: Path, framing: Framing | None, ranges: Ranges) -> None:
         folder.mkdir()
@@ -180,9 +173,9 @@ class _ShardWriter:
             writer.write(pa.table([[row[place] for row in self.rows] for place in range(len(COLUMNS))], schema=COLUMNS))
         meta: dict[str, object] = {"origin": origin, "broken": self.broken, "notes": self.notes}
         meta |= {"format": FORMAT, "ranges": self.ranges, "pixels": None, "shape": [len(self.rows)]}
-        if framing := self.framing:
-            shape = [len(self.rows), framing.size, framing.size, 3]
-            meta |= {"pixels": "pixels.bin", "shape": shape, "framing": framing.geometry}
+        if self.framing:
+            shape = [len(self.rows), self.framing.size, self.framing.size, 3]
+            meta |= {"pixels": "pixels.bin", "shape": shape, "framing": self.framing.geometry}
         write_json(self.folder / "shard.json", meta)
         seal(self.folder)
 
@@ -190,7 +183,7 @@ class _ShardWriter:
 def _decode_one(
     framing: Framing | None, ranges: Ranges, known: Snapshot, content: Content
 ) -> Decoded | str | Exception:
-    """Without a `framing`, an image whose thumbnail is `known` is only hashed."""
+    """Decode an image, or say why it is broken. Without a `framing`, one with a `known` thumbnail is only hashed."""
     if isinstance(content, Exception):
         return content
     try:
@@ -210,6 +203,6 @@ def _decode_one(
     except Image.DecompressionBombError:
         return f"more than {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels"
     except (ImportError, MemoryError) as error:
-        return error  # No fault of the file's, so it is not remembered as broken.
+        return error  # The file is not at fault, so it is not recorded as broken.
     except Exception as error:  # Codecs raise many kinds of error, and one bad file must not end a run.
         return f"cannot be decoded: {error}"

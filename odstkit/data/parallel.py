@@ -13,11 +13,11 @@ T = TypeVar("T")
 
 
 def in_parallel(work: Callable[[Content], T], contents: Iterable[Content]) -> Iterator[T]:
-    """Pillow's codecs release the interpreter, so threads suffice."""
+    """Apply `work` to each content, in order. Pillow's codecs release the GIL, so threads suffice."""
     workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     waiting: deque[Future[list[T]]] = deque()
     with warnings.catch_warnings(), ThreadPoolExecutor(workers) as threads:
-        warnings.filterwarnings("ignore", module="PIL")  # Odd metadata and large photos are no cause for alarm.
+        warnings.filterwarnings("ignore", module="PIL")  # Pillow warns of odd metadata and of large photos.
         for batch in _batches(contents):
             waiting.append(threads.submit(lambda batch: list(map(work, batch)), batch))
             if len(waiting) > 2 * workers:
@@ -27,7 +27,7 @@ def in_parallel(work: Callable[[Content], T], contents: Iterable[Content]) -> It
 
 
 def _batches(contents: Iterable[Content]) -> Iterator[list[Content]]:
-    """Tiny images go to a thread many at a time, and photos singly."""
+    """Group the contents into a thread's tasks: many tiny images together, or one photo."""
     batch, weight = [], 0
     for content in contents:
         batch.append(content)

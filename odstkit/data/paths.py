@@ -9,9 +9,9 @@ from odstkit.data.shard import as_text
 
 Parts = tuple[str, ...]
 ABSOLUTE = re.compile(r"[/\\~]|[a-zA-Z][a-zA-Z0-9]*:[/\\]")
-"""A path from a root, a home, a drive or a server."""
+"""Matches a path that starts at a root, a home folder, a drive or a server."""
 LABEL_STUDIO = re.compile(r"^/data/local-files/\?d=|(?<=^/data/upload)/\d+/[0-9a-f]{8}-")
-"""What that tool puts before a file's own path or name."""
+"""Matches the prefix that Label Studio puts before a file's own path or name."""
 
 
 def by_ending(written: Collection[str], names: Iterable[str]) -> dict[str, list[str]]:
@@ -29,7 +29,7 @@ def by_ending(written: Collection[str], names: Iterable[str]) -> dict[str, list[
     for path, matches in matched.items():
         if len(matches) == 1:
             claims.setdefault(matches[0], []).append(path)
-    for name, paths in claims.items():  # Paths of different files cannot all be this one.
+    for name, paths in claims.items():  # Paths of different files must not all match one name.
         spelt = [_folded(wanted[path]) for path in paths]
         longest = max(spelt, key=len)
         if any(longest[-len(parts) :] != parts for parts in spelt):
@@ -64,7 +64,7 @@ def _endings(names: Iterable[str], last_parts: set[str]) -> dict[Parts, list[str
 
 
 def _longest_match(parts: Parts, known: dict[Parts, list[str]]) -> tuple[list[str], bool]:
-    """The names, and whether the shared ending is all of the path or all of them."""
+    """The names that share the longest ending with a path, and whether that ending is a whole path or name."""
     for start in range(len(parts)):
         ending = parts[start:]
         names = known.get(_folded(ending), [])

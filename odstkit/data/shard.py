@@ -20,19 +20,19 @@ import pyarrow as pa
 
 from odstkit.data.decode import LONG_NOTE, Framing
 from odstkit.errors import Damaged
-from odstkit.storage.cache import SEAL, Column, is_sound
+from odstkit.storage.cache import SEAL, HashColumn, is_sound
 from odstkit.storage.files import cache_root, digest, map_bytes, read_json, stamp, write_json
 
 FORMAT = 4
-"""Raise it when decoding changes. Runs go on reading the older shards that they name."""
+"""The shards' format. Raise it when decoding changes. Runs go on reading the older shards that they name."""
 PLAIN_DECODING = 3
-"""Raise it too if an image that is decoded without a note changes. Every embedding is then computed again."""
+"""Part of every embedding's key. Raise it too if the pixels change of an image that is decoded without a note."""
 SCATTERED = 16
-"""The mean gap, in images, from which the system's reading ahead is mostly wasted."""
+"""The mean gap between rows, in images, from which the system's read-ahead is mostly wasted."""
 
 
 def content_hash(content: bytes | np.ndarray) -> int:
-    """64 bits from a file's bytes or an array's pixels, before any resizing."""
+    """A 64-bit hash of a file's bytes or an array's pixels, before any resizing."""
     data = content if isinstance(content, bytes) else content.tobytes()
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())
 
@@ -54,7 +54,7 @@ def as_text(name: str) -> str:
 class Shard:
     path: Path
     prefix: str = ""
-    """Goes before every id, to tell apart the files and sources that reuse names."""
+    """The start of every id, which tells apart the files and sources that reuse names."""
     framing: Framing = field(default_factory=Framing)
     """How its images are framed, if it keeps no pixels."""
 
@@ -78,12 +78,12 @@ class Shard:
 
     @property
     def format(self) -> int:
-        """Format 3 stands for all that are older too."""
+        """The shard's format. Those before 4 do not record it, and all count as 3."""
         return self.meta.get("format", 3)
 
     @property
     def decoding(self) -> Framing:
-        """What gives its pixels from the originals, if it keeps none."""
+        """The framing that decodes the originals, for a shard that keeps no pixels."""
         return replace(self.framing, ranges=self.meta.get("ranges", {}))
 
     def thumbnail_keys(self, rows: np.ndarray) -> np.ndarray:
@@ -116,7 +116,7 @@ class Shard:
 
     @property
     def intact(self) -> bool:
-        """Still in the cache, undamaged, and not a view on a file that has changed since."""
+        """Whether the shard is in the cache, undamaged, and not a view on a file that has changed since."""
         try:
             if (self.path / SEAL).exists():
                 return is_sound(self.path)
@@ -129,15 +129,13 @@ class Shard:
 
     @cached_property
     def pixels(self) -> np.ndarray:
-        """(N, H, W, 3), read-only."""
+        """All of the shard's pixels, as a read-only (N, H, W, 3) array."""
         content = map_bytes(self.path / self.meta["pixels"])
         stored = np.ndarray(self.meta["shape"], np.uint8, content, self.meta.get("offset", 0))
         return stored.transpose(self.meta.get("axes", (0, 1, 2, 3)))
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """Scattered images are asked of the disk all at once. Else each would wait its turn, and bring in the hundred
-        or so around it.
-        """
+        """Read the pixels of these rows. Scattered rows are prefetched together, which avoids wasted read-ahead."""
         size = self.pixels[0].nbytes
         scattered = np.ptp(rows) > SCATTERED * len(rows) and self.pixels.strides[0] == size
         if scattered and hasattr(os, "posix_fadvise"):
@@ -163,24 +161,24 @@ class Shard:
         return [as_text(self.prefix + name) for name in self.names(rows)]
 
     def thumbnails(self, rows: np.ndarray) -> list[bytes | None]:
-        """Those that lie beside the pixels. None where the pixels are the whole image, or are not kept."""
+        """The thumbnails stored with the pixels. None where the pixels are the whole image, or are not kept."""
         return [None] * len(rows) if self.table is None else self.table["thumbnail"].take(rows).to_pylist()
 
     def hashes(self, rows: np.ndarray) -> np.ndarray:
         if self.table is not None:
             return self.table["hash"].to_numpy()[rows]
-        known = Column(self.path / "hashes.npy", np.uint64, (len(self),))
+        known = HashColumn(self.path / "hashes.npy", len(self))
         missing = known.missing(rows)
         known.write(missing, np.fromiter((content_hash(self.pixels[row]) for row in missing), np.uint64, len(missing)))
         return np.asarray(known.values[rows])
 
     @property
     def knows_pictures(self) -> bool:
-        """False before format 4, unless it is a view on an array, whose hashes are those of pixels anyway."""
+        """Whether it has picture keys: from format 4 on, and for a view on an array, whose hashes are of pixels."""
         return self.table is None or "picture" in self.table.column_names
 
     def pictures(self, rows: np.ndarray) -> np.ndarray:
-        """Picture keys. Content hashes stand in where it has none."""
+        """The rows' picture keys, or their content hashes if the shard has no picture keys."""
         if self.table is None or not self.knows_pictures:
             return self.hashes(rows)
         return self.table["picture"].to_numpy()[rows]

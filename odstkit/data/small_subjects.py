@@ -1,4 +1,4 @@
-"""A close look at pairs that seem to be copies when small. A fixed camera's frames may differ in a few pixels only."""
+"""Compare likely copies at a higher resolution, since a fixed camera's frames may differ in a few pixels only."""
 
 from collections.abc import Iterator
 
@@ -14,8 +14,8 @@ from odstkit.storage.keyed import KeyedStore
 
 LONGEST = 640
 HELD_AT_ONCE = 256
-LEAST_GAP = 14
-"""In levels of 255."""
+MIN_GAP = 14
+"""The smallest difference that counts as a subject, in levels of 255."""
 
 
 def differ_in_a_spot(images: Images, rows: np.ndarray, others: Images, their_rows: np.ndarray) -> np.ndarray:
@@ -48,20 +48,20 @@ def _pictures(images: Images, rows: np.ndarray) -> Iterator[tuple[int, Image.Ima
 
 
 def _reduced(picture: Image.Image) -> Image.Image:
-    """At most half its size, which evens out noise."""
+    """Shrink a picture to at most half its size, which evens out noise."""
     scale = min(0.5, LONGEST / max(picture.size))
     width, height = (max(1, round(side * scale)) for side in picture.size)
     return picture.resize((width, height), Image.Resampling.BILINEAR)
 
 
 def _has_spot(first: Image.Image, second: Image.Image) -> bool:
-    """Resizing, compression and shake leave differences along every edge. A subject leaves one that stands alone."""
+    """Whether one spot differs, as a subject does. Resizing, compression and shake differ along every edge instead."""
     size = min(first.size, second.size)
     mine, theirs = (np.asarray(each.resize(size, Image.Resampling.BILINEAR)) for each in (first, second))
     gap = np.max([_gap(mine[..., channel], theirs[..., channel]) for channel in range(3)], axis=0)
     usual, rare = np.quantile(gap[::2, ::2], [0.9, 0.998])
-    # A tiny subject stands out even from the rare gaps. A larger one, which may lie outside the crop, makes them up.
-    return bool(gap.max() > max(LEAST_GAP, min(3 * rare, 20 + 10 * usual)))
+    # A tiny subject stands out even from the rare gaps. A larger one is itself the rare gaps, so `usual` judges it.
+    return bool(gap.max() > max(MIN_GAP, min(3 * rare, 20 + 10 * usual)))
 
 
 def _gap(mine: np.ndarray, theirs: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A task as a run saw it, so that the run opens at once later, even after files were added to its sources."""
+"""Save and restore a run's task, so that the run opens quickly, even after files were added to its sources."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +12,8 @@ import numpy as np
 from odstkit.data.containers import Skipped
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images
-from odstkit.data.readers import read_source, read_with_leftovers
+from odstkit.data.migrations import read_with_leftovers, state_when_read, upgraded_facts
+from odstkit.data.readers import read_source
 from odstkit.data.readers.columns import split_source
 from odstkit.data.shard import Shard
 from odstkit.data.splits import draw_task
@@ -20,48 +21,47 @@ from odstkit.data.task import OOD_TEST, Copy, Task
 from odstkit.data.user_task import state_of, user_task
 from odstkit.errors import OdstError
 from odstkit.remedies import command
-from odstkit.storage.files import atomic, cache_root, read_arrays, read_json, write_json
+from odstkit.storage.files import cache_root, read_arrays, read_json, write_arrays, write_json
 
 HASHES = "task-hashes.npz"
 FACTS = ("name", "defaults", "description", "notes", "origin", "copies", "left_out")
 
 
 def save_task(task: Task, folder: Path) -> None:
-    """Index arrays and references into the cache. No pixels."""
+    """Save the task as index arrays and references into the cache, without pixels."""
     arrays = {"truth": task.truth} if task.truth is not None else {}
     sets = {}
     for number, (role, images) in enumerate(task.sets.items()):
-        arrays |= {f"index-{number}": images.index} | ({f"labels-{number}": images.labels} if images.classes else {})
+        arrays[f"index-{number}"] = images.index
+        if images.classes:
+            arrays[f"labels-{number}"] = images.labels
         sets[role] = {"shards": shard_references(images), "classes": images.classes, "skipped": images.skipped}
-    with atomic(folder / "task.npz") as draft:
-        np.savez_compressed(draft, allow_pickle=False, **arrays)
+    write_arrays(folder / "task.npz", arrays, compress=True)
     _save_hashes(task, folder)
     facts = {name: getattr(task, name) for name in FACTS}
     write_json(folder / "task.json", facts | {"framing": asdict(task.framing), "sets": sets})
 
 
 def _save_hashes(task: Task, folder: Path) -> None:
-    """They pick a user's images out of sources that have moved or grown. A manifest's are drawn again instead."""
+    """Save the hashes that find a user's images in sources that have moved or grown. A manifest's are drawn again."""
     if "sources" in (task.origin or {}):
-        with atomic(folder / HASHES) as draft:
-            np.savez(draft, *(images.hashes_at(np.arange(len(images))) for images in task.sets.values()))
+        hashes = {f"arr_{number}": images.hashes() for number, images in enumerate(task.sets.values())}
+        write_arrays(folder / HASHES, hashes)
 
 
 def shard_references(images: Images) -> list[tuple[str, str]]:
     """Each shard's place in the cache, and its prefix."""
-    return [(Path(*shard.path.parts[_cache_depth(shard.path) :]).as_posix(), shard.prefix) for shard in images.shards]
+    root = cache_root()
+    paths = (each.path.relative_to(root) if each.path.is_relative_to(root) else each.path for each in images.shards)
+    return [(path.as_posix(), shard.prefix) for path, shard in zip(paths, images.shards, strict=True)]
 
 
 def referenced_shards(references: Iterable[Sequence[str]], framing: Framing) -> tuple[Shard, ...]:
     return tuple(Shard(cache_root() / path, prefix, framing) for path, prefix in references)
 
 
-def _cache_depth(path: Path) -> int:
-    return len(cache_root().parts) if path.is_relative_to(cache_root()) else 0
-
-
 def follow_sources(task: Task, folder: Path) -> None:
-    """If the saved task's images now lie where those of `task` do, look for them there from now on."""
+    """Point the saved task at the sources of `task`, if its images have moved there."""
     facts = read_json(folder / "task.json")
     was, now = facts["origin"] or {}, task.origin or {}
     if now and any(was.get(key) != now.get(key) for key in ("sources", "root")):
@@ -71,8 +71,8 @@ def follow_sources(task: Task, folder: Path) -> None:
 
 
 def restore_task(folder: Path, moved: Mapping[str, str | Path] | None = None) -> Task:
-    """From the cache if it still has the images, and otherwise from the sources. `moved` has new paths for some."""
-    facts = {"copies": "similar", "left_out": ()} | read_json(folder / "task.json")  # Format 1 has neither.
+    """Load a saved task from the cache, or else from its sources. `moved` has the new paths of some sources."""
+    facts = upgraded_facts(read_json(folder / "task.json"))
     facts |= {"framing": Framing(**facts["framing"]), "notes": tuple(facts["notes"])}
     facts["left_out"] = tuple(Copy(*entry) for entry in facts["left_out"])
     saved, origin = facts.pop("sets"), facts["origin"] or {}
@@ -88,7 +88,8 @@ def restore_task(folder: Path, moved: Mapping[str, str | Path] | None = None) ->
         if not moved:
             return task
     if moved:
-        if unknown_roles := moved.keys() - origin.get("sources", {}).keys():
+        unknown_roles = moved.keys() - origin.get("sources", {}).keys()
+        if unknown_roles:
             raise OdstError(f"{folder} was not given a path for its {min(unknown_roles)} set, so that cannot move.")
         paths = {role: str(Path(path).expanduser().absolute()) for role, path in moved.items()}
         origin = facts["origin"] = origin | {"sources": origin["sources"] | paths}
@@ -116,6 +117,7 @@ def _assemble(facts: dict[str, Any], saved: dict[str, Any], arrays: dict[str, An
 
 
 def _by_content(folder: Path, roles: list[str], sources: Mapping[str, str], framing: Framing) -> list[Images]:
+    """Find each set's images in its source, by their saved hashes."""
     found, read = [], cache(read_source)
     for role, wanted in zip(roles, read_arrays(folder / HASHES).values(), strict=True):
         source = role.partition(":")[0] if role.partition(":")[0] in sources else "labelled"
@@ -124,11 +126,12 @@ def _by_content(folder: Path, roles: list[str], sources: Mapping[str, str], fram
             images = read(sources[source], framing)
         except OdstError as error:
             raise OdstError(f"Cannot find the {source} images of {folder}: {error} {remedy}") from None
-        rows = _rows_with(wanted, images.hashes_at(np.arange(len(images))))
+        rows = _rows_with(wanted, images.hashes())
         if np.any(rows < 0):
             images = read_with_leftovers(sources[source], framing)
-            rows = _rows_with(wanted, images.hashes_at(np.arange(len(images))))
-        if lost := int(np.sum(rows < 0)):
+            rows = _rows_with(wanted, images.hashes())
+        lost = int(np.sum(rows < 0))
+        if lost:
             raise OdstError(
                 f"{lost:,} of the {role} images of {folder} are no longer in {sources[source]}, or have changed. "
                 f"Put them back, or start a new run, which keeps your answers. {remedy}"
@@ -161,11 +164,7 @@ def source_changes(task: Task) -> list[str]:
         except OdstError:
             found.append(f"the {role} source is no longer at {split_source(source)[0]}")
             continue
-        if "seen" in origin:
-            was, known = origin["seen"][role]
-        else:  # Format 1 knows only how many images had been read from there.
-            was, known = sum(map(len, task.sets.get(role, task.pool).shards)), content
-            count = max(count, was)
+        was, known = state_when_read(task, role, [count, content])
         if count != was:
             found.append(f"the {role} source has {abs(count - was):,} {'more' if count > was else 'fewer'} images")
         elif content != known:

@@ -13,7 +13,7 @@ from odstkit.data.images import Images
 from odstkit.data.manifest import Manifest
 from odstkit.data.readers import public_arrays, public_photos, read_labelled
 from odstkit.data.readers.cifar import read_cifar
-from odstkit.errors import OdstError, unknown
+from odstkit.errors import OdstError, check_known
 from odstkit.validation import convert
 
 
@@ -42,7 +42,7 @@ READERS: dict[str, Callable[..., Images]] = {
     "letters": digits.read_letters,
     "photo-crops": digits.read_photo_crops,
 }
-"""Each takes the data root and the framing, and then the other keys of the source's table."""
+"""The readers by name. Each takes the data root and the framing, and then the other keys of the source's table."""
 PART_KEYS = ("split", "version", "domain", "folders")
 
 
@@ -65,20 +65,19 @@ class Need(NamedTuple):
 
 
 def source_of(name: str, tables: Mapping[str, Mapping[str, Any]]) -> Source:
-    if name not in tables:
-        raise unknown("source", name, tables)
+    check_known("source", [name], tables)
     given = dict(tables[name])
-    kind, labels = str(given.pop("reader", "files")), convert(given.pop("labels", True), bool, "labels", "source key")
-    if kind not in READERS:
-        raise unknown("reader", kind, READERS)
+    kind = str(given.pop("reader", "files"))
+    labels = convert(given.pop("labels", True), bool, "labels", "source key")
+    check_known("reader", [kind], READERS)
     parameters = list(inspect.signature(READERS[kind]).parameters.values())[2:]
     options = {each.name: each.default for each in parameters if each.kind != each.KEYWORD_ONLY}
-    for key in given.keys() - options.keys():
-        raise unknown(f"key of the source {name!r}:", key, ["reader", "labels", *options])
+    check_known(f"key of the source {name!r}:", given, ["reader", "labels", *options])
     hints = get_type_hints(getattr(READERS[kind], "func", READERS[kind]))
     options |= {key: convert(value, hints[key], key, "source key") for key, value in given.items()}
-    for key in (key for key, value in options.items() if value is inspect.Parameter.empty):
-        raise OdstError(f"The source {name!r} needs the key {key!r}. Add it.")
+    for key, value in options.items():
+        if value is inspect.Parameter.empty:
+            raise OdstError(f"The source {name!r} needs the key {key!r}. Add it.")
     return Source(name, kind, options, labels)
 
 
@@ -96,12 +95,15 @@ def needs(manifest: Manifest, root: Path) -> list[Need]:
             parts.setdefault(source.reader, []).extend([part] if isinstance(part, str) else part)
         if source.options.get("exclude_cifar"):
             parts["tiny-images-lists"] = list(public_arrays.TINY_LISTS)
-    for name, wanted in (parts | ({manifest.corruptions: ["*"]} if manifest.corruptions else {})).items():
+    if manifest.corruptions:
+        parts[manifest.corruptions] = ["*"]
+    for name, wanted in parts.items():
         missing = [part for part in wanted if not catalogue.find(name, root, part)]
-        found.append(Need(name, not missing, catalogue.lacking(name, *missing[:1]), name == manifest.corruptions))
+        found.append(Need(name, not missing, catalogue.describe(name, *missing[:1]), name == manifest.corruptions))
     return found
 
 
 def check_present(manifest: Manifest, root: Path) -> None:
-    if missing := [need.remedy for need in needs(manifest, root) if not (need.present or need.optional)]:
+    missing = [need.remedy for need in needs(manifest, root) if not (need.present or need.optional)]
+    if missing:
         raise catalogue.not_there(root, missing)

@@ -18,14 +18,13 @@ from odstkit.data.shard import as_text
 from odstkit.data.sources import check_present, source_of
 from odstkit.data.task import Task, in_classes, truth_of
 from odstkit.data.tiff import widest
-from odstkit.errors import OdstError, unknown
+from odstkit.errors import OdstError, check_known
 
 
 def choose(images: Images, draw: Draw, left: np.ndarray, seed: int, role: str) -> np.ndarray:
     """The rows for one draw, in order. `left` marks those that earlier draws have not taken."""
     only, without = ([as_text(name) for name in names] for names in (draw.only, draw.without))
-    for name in {*only, *without} - set(images.classes):
-        raise unknown(f"class of the source {draw.source!r}:", name, images.classes)
+    check_known(f"class of the source {draw.source!r}:", [*only, *without], images.classes)
     names = [name for name in only or images.classes if name not in without]
     numbers = [images.classes.index(name) for name in names]
     allowed = left & np.isin(images.labels, numbers if only or draw.per_class or draw.balanced else [*numbers, -1])
@@ -60,7 +59,8 @@ def thinned(truth: np.ndarray | None, share: float, seed: int) -> np.ndarray:
     if truth is None or not np.any(truth >= 0):
         raise OdstError("relevant_share needs a pool with labelled images of the task's classes. Leave it out.")
     relevant, others = np.flatnonzero(truth >= 0), np.flatnonzero(truth < 0)
-    if (wanted := round(len(relevant) * (1 - share) / share)) > len(others):
+    wanted = round(len(relevant) * (1 - share) / share)
+    if wanted > len(others):
         raise OdstError(
             f"A relevant_share of {share:g} takes {wanted:,} outliers, and the pool has {len(others):,}. "
             f"Give at least {math.ceil(1e4 * len(relevant) / len(truth)) / 1e4:g}."
@@ -116,22 +116,22 @@ def draw_task(table: Mapping[str, Any], root: Path, framing: Framing, seed: int 
     pool = drawn("pool", manifest.pool).once()
 
     held_out = [images for images in (validation, test, ood_validation, *ood_tests.values()) if images is not None]
-    parts = [images.hashes_at(rows) for images in held_out for rows in images.blocks()]
-    hashes = np.concatenate(parts or [labelled.hashes_at(np.arange(0))])
-    if len(copies := pool.find(hashes)):
+    hashes = np.concatenate([np.empty(0, np.uint64), *(images.hashes() for images in held_out)])
+    copies = pool.find(hashes)
+    if len(copies):
         notes.append(f"{len(copies):,} exact copies of validation or test images were kept out of the pool.")
         pool = pool.subset(np.delete(np.arange(len(pool)), copies))
-    if len(copies := labelled.find(hashes)):
+    copies = labelled.find(hashes)
+    if len(copies):
         notes.append(f"{len(copies):,} labelled images have exact copies among the validation or test images.")
     if manifest.relevant_share is not None:
         pool = pool.subset(thinned(truth_of(pool, labelled.classes), manifest.relevant_share, seed))
-    validation = labelled if validation is None else validation
-    task = Task(manifest.name, labelled, validation, pool.unlabelled(), test, ood_validation, ood_tests)
-    ranges = widest(images.ranges for images in task.sets.values())
+    ranges = widest(images.ranges for images in (labelled, pool, *held_out))
     if ranges != framing.ranges:  # All sets share one scale, and the task keeps it for images that come later.
         return draw_task(table, root, replace(framing, ranges=ranges), seed)
+    validation = labelled if validation is None else validation
     task = replace(
-        task,
+        Task(manifest.name, labelled, validation, pool.unlabelled(), test, ood_validation, ood_tests),
         truth=truth_of(pool, labelled.classes),
         framing=framing,
         defaults=manifest.recipe,

@@ -22,7 +22,7 @@ Row = tuple[int, dict[str, str]]
 
 
 def plain(header: str) -> str:
-    """'File Name', 'file_name' and 'FILENAME:' are one spelling."""
+    """Normalise a heading, so that 'File Name', 'file_name' and 'FILENAME:' are equal."""
     return re.sub(r"[\W_]", "", re.sub(r"\(.*\)", "", header)).casefold()
 
 
@@ -33,7 +33,7 @@ class Table:
     rows: list[tuple[int, list[str]]]
     """Each row's number and cells, with blank rows left out."""
     typed: bool = True
-    """False if a program wrote it, so that a difference of letter case is no slip."""
+    """Whether a person may have typed it. If a program wrote it, a difference of letter case is not a mistake."""
 
     def pick(self, places: Mapping[str, int]) -> list[Row]:
         """The cells of some columns, under the given names."""
@@ -74,7 +74,7 @@ def open_table(path: Path, columns: Mapping[str, Sequence[str]], required: Seque
     try:
         readings = [(list(islice(rows, HEADER_WITHIN)), rows) for rows in _readings(path)]
         headers = [
-            (len(places), -reading, -line)
+            (-len(places), reading, line)
             for reading, (top, _) in enumerate(readings)
             for line, cells in enumerate(top)
             if set(required) <= (places := match_header(cells, columns)).keys()
@@ -82,9 +82,9 @@ def open_table(path: Path, columns: Mapping[str, Sequence[str]], required: Seque
         if not headers:
             wanted = " and ".join(repr(name) for name in required)
             raise OdstError(f"{path} has no header with {wanted} in its first {HEADER_WITHIN} rows. Add one.")
-        _, reading, line = max(headers)
-        top, rest = readings[-reading]
-        return Table(str(path), top[-line], list(_rows(path, top[-line], chain(top[1 - line :], rest), 2 - line)))
+        _, reading, line = min(headers)
+        top, rest = readings[reading]
+        return Table(str(path), top[line], list(_rows(path, top[line], chain(top[line + 1 :], rest), line + 2)))
     except UnicodeDecodeError:
         raise OdstError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
     except (csv.Error, zipfile.BadZipFile, KeyError, SyntaxError) as error:
@@ -115,6 +115,7 @@ def _lines(path: Path, separator: str) -> Iterator[list[str]]:
 
 
 def _readings(path: Path) -> list[Iterator[list[str]]]:
+    """The rows of each way to read the file: one for each separator, or for each worksheet."""
     if path.suffix.lower() != ".xlsx":
         return [_lines(path, separator) for separator in ",;\t|"]
     import openpyxl

@@ -35,9 +35,9 @@ class Task:
     name: str
     labelled: Images
     validation: Images
-    """The labelled images again, where there are too few to hold any out."""
+    """The held-out labelled images, or `labelled` again where there are too few to hold any out."""
     pool: Images
-    """Always unlabelled."""
+    """The images to select from, always without labels."""
     test: Images | None = None
     ood_validation: Images | None = None
     ood_tests: Mapping[str, Images] = field(default_factory=dict)
@@ -48,9 +48,9 @@ class Task:
     """The recipe settings that suit this task."""
     description: str = ""
     notes: tuple[str, ...] = ()
-    """What was left out while building it, and why."""
+    """What was left out while building the task, and why."""
     origin: Mapping[str, Any] | None = None
-    """How to build it again, unless it came from a program's memory."""
+    """How to build the task again, or None if it came from a program's memory."""
     copies: Rule = "near"
     """What counts as a copy of a photo."""
     left_out: tuple[Copy, ...] = ()
@@ -60,7 +60,8 @@ class Task:
             if not len(images):
                 raise OdstError(f"The {role} set has no images.{images.why_empty} Check its source.")
         for role in ("labelled", "validation"):
-            if empty := [name for name, count in self.sets[role].counts().items() if not count]:
+            empty = [name for name, count in self.sets[role].counts().items() if not count]
+            if empty:
                 raise OdstError(
                     f"The class {some(empty)} has no {role} images, and every class needs some. "
                     "Add a few, or leave the class out."
@@ -79,11 +80,9 @@ class Task:
 
     @cached_property
     def held_out(self) -> bool:
-        """Whether it has validation images of their own."""
-        if len(self.validation) != len(self.labelled):
-            return True
-        rows = np.arange(len(self.labelled))
-        return not np.array_equal(self.validation.hashes_at(rows), self.labelled.hashes_at(rows))
+        """Whether the validation images are separate from the labelled ones."""
+        same_size = len(self.validation) == len(self.labelled)
+        return not (same_size and np.array_equal(self.validation.hashes(), self.labelled.hashes()))
 
     @property
     def sets(self) -> dict[str, Images]:
@@ -98,7 +97,7 @@ class Task:
 
     @cached_property
     def fingerprint(self) -> dict[str, Any]:
-        """Enough to say which part of a task has changed: the classes, and each set's size, content and labels."""
+        """The classes, and each set's size and digests of its content and labels. They show which part has changed."""
         found: dict[str, Any] = {"classes": list(self.classes)}
         for role, images in self.sets.items():
             content, labels = hashlib.blake2b(digest_size=10), hashlib.blake2b(digest_size=10)
@@ -116,9 +115,10 @@ class Task:
 
 
 def in_classes(images: Images, classes: tuple[str, ...], role: str) -> Images:
-    """Label by name, so that a set which lacks a class moves no index."""
+    """Relabel a set by the names in `classes`, so that a missing class shifts no index. Refuse any other class."""
     known = set(map(name_key, classes))
-    if extra := [name for name, count in images.counts().items() if count and name_key(name) not in known]:
+    extra = [name for name, count in images.counts().items() if count and name_key(name) not in known]
+    if extra:
         raise OdstError(
             f"The {role} set has the class {some(extra)}, which the labelled set lacks. Label some images of it, "
             "remove it, or give those images as an out-of-distribution set (--ood-validation or --ood-test)."
@@ -127,7 +127,7 @@ def in_classes(images: Images, classes: tuple[str, ...], role: str) -> Images:
 
 
 def truth_of(pool: Images, classes: tuple[str, ...]) -> np.ndarray | None:
-    """An image labelled with none of `classes` is an outlier."""
+    """The pool's true labels, if it has any. An image labelled with none of `classes` is an outlier."""
     if not np.any(pool.labels >= 0):
         return None
     labels = pool.relabelled(classes).labels

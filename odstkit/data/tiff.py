@@ -19,7 +19,7 @@ Ranges = Mapping[str, list[float]]
 
 
 class Survey(NamedTuple):
-    """What must be known of every TIFF file of a source before any is decoded."""
+    """What must be known of every TIFF file of a source before any is decoded: its pages and its range of values."""
 
     more_pages: list[int]
     """If it is a document, the indices of its pages after the first."""
@@ -48,7 +48,7 @@ def survey(content: bytes) -> Survey:
 
 
 def read_scientific(content: bytes, notes: list[str], ranges: Ranges) -> Image.Image | None:
-    """One 8-bit picture, or None for an ordinary file, which Pillow reads. `notes` is given a line for each choice."""
+    """Read a scientific TIFF as one 8-bit image, with `notes` on each choice. None for one that Pillow can read."""
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(content)) as file:
@@ -111,10 +111,11 @@ def _channels(series: Any, notes: list[str]) -> tuple[np.ndarray, np.ndarray | N
 
 
 def _one_picture(values: np.ndarray, axes: str, notes: list[str]) -> np.ndarray:
-    """(height, width, channels)."""
+    """Reduce an array with these `axes` to (height, width, channels)."""
     kept = [axes.index(name) for name in ("YXS" if "S" in axes else "YXC") if name in axes]
     values = np.moveaxis(values, kept, range(len(kept)))
-    if stacked := tuple(range(len(kept), values.ndim)):
+    stacked = tuple(range(len(kept), values.ndim))
+    if stacked:
         notes.append("A TIFF stack became one image, with each pixel's highest value over its pages")
         values = np.fmax.reduce(values, axis=stacked)
     return np.atleast_3d(values)
@@ -136,7 +137,7 @@ def _no_data(series: Any) -> float | None:
 
 
 def _own_range(values: np.ndarray, no_data: float | None) -> list[float] | None:
-    """The least usual bit depth that holds the values, or else 0 to 1, or else their lowest to their highest."""
+    """The range to scale by: the smallest usual bit depth that fits, else 0 to 1, else the values' own range."""
     measured = values[np.isfinite(values)]
     measured = measured if no_data is None else measured[measured != no_data]
     if not measured.size:

@@ -32,13 +32,13 @@ def surveyed(container: Container, entries: list[Entry]) -> tuple[list[Entry], t
     surveys = _surveys(container, tiffs)
     paged: list[Entry] = []
     for name, group in groupby(entries, lambda entry: entry.name):
-        pages = [f"{name}{PAGE}{index + 1}" for index in (surveys[name].more_pages if name in surveys else [])]
+        pages = [f"{name}{PAGE}{index + 1}" for index in surveys[name].more_pages] if name in surveys else []
         paged += [entry._replace(name=page) for page, entry in product([name, *pages], group)]
     return paged, tiff.widest(survey.ranges for survey in surveys.values())
 
 
 def _surveys(container: Container, entries: list[Entry]) -> dict[str, tiff.Survey]:
-    """Only files that are new or changed since the last call are read."""
+    """Survey each TIFF file. Only those that are new or changed since the last call are read."""
     path = cache_root() / "tiffs-1" / f"{digest(container.origin)}.json"
     saved = {}
     with suppress(Damaged):
@@ -55,7 +55,7 @@ def _surveys(container: Container, entries: list[Entry]) -> dict[str, tiff.Surve
 
 
 def _survey(content: Content) -> tiff.Survey | None:
-    """None if the file could not be had, so that it is tried again."""
+    """Survey one file. Return None if it could not be read, so that it is tried again."""
     if not isinstance(content, bytes):
         return None
     with suppress(Exception):  # Decoding meets the same fault, and says why the file is skipped.

@@ -20,13 +20,13 @@ from odstkit.data.readers.metadata import check_labels
 from odstkit.data.shard import as_text, content_hash
 from odstkit.data.task import Copy, Task, in_classes
 from odstkit.data.tiff import widest
-from odstkit.errors import OdstError, some, unknown
+from odstkit.errors import OdstError, check_known, some
 
 DEFAULTS = {"model": "facebook/dinov2-small", "purity": 0.9}
 VALIDATION_SHARE = 0.25
 FEWEST_A_CLASS = 8
 FEW_LABELS = {"purity": DEFAULTS["purity"], "train_on": "quota", "teacher_weight": 0.5}
-"""With fewer, the model is trained by the paper's quota. What is exported still has to meet the purity."""
+"""The settings for fewer than FEWEST_A_CLASS labels a class: train by the paper's quota, and export by purity."""
 
 
 def name_of(source: Any) -> str:
@@ -41,11 +41,12 @@ def split(images: Images, share: float = VALIDATION_SHARE, copies: Rule = "near"
 
     Groups are taken in the order of their content hashes, so the split depends on neither names nor the seed.
     """
-    group, hashes = copy_groups(images, copies), images.hashes_at(np.arange(len(images)))
+    group, hashes = copy_groups(images, copies), images.hashes()
     counts = np.zeros((group.max() + 1, len(images.classes)), np.int64)
     np.add.at(counts, (group, images.labels), 1)
     total, taken = counts.sum(axis=0), np.zeros(len(images.classes), np.int64)
-    wanted, chosen = np.maximum(1, np.round(share * total)), []
+    wanted = np.maximum(1, np.round(share * total))
+    chosen = []
     order = list(dict.fromkeys(group[np.argsort(hashes, kind="stable")].tolist()))
     for number in order:
         if np.all(taken + counts[number] <= np.minimum(wanted, total - 1)):
@@ -55,7 +56,8 @@ def split(images: Images, share: float = VALIDATION_SHARE, copies: Rule = "near"
         if np.any(counts[number][taken == 0]) and np.all(taken + counts[number] < total):
             taken += counts[number]
             chosen.append(number)
-    if small := [name for name, count in zip(images.classes, taken, strict=True) if not count]:
+    small = [name for name, count in zip(images.classes, taken, strict=True) if not count]
+    if small:
         raise OdstError(
             f"The class {some(small)} is too small to spare a validation image: it needs two photos that are not "
             "copies of each other. Add images to it, give --validation, or use --set copies=exact. The live search, "
@@ -65,17 +67,17 @@ def split(images: Images, share: float = VALIDATION_SHARE, copies: Rule = "near"
 
 
 def too_few_to_split(images: Images) -> bool:
-    """Whether a run does better to learn them all, and a quota of the pool. That needs two classes."""
+    """Whether a run should train on all the images, and on a quota of the pool. That needs two classes."""
     return len(images.classes) > 1 and len(images) < FEWEST_A_CLASS * len(images.classes)
 
 
 def state_of(images: Images) -> list[int]:
     """How many images a source holds, and a number that changes when they do."""
-    return [len(images), content_hash(np.sort(images.hashes_at(np.arange(len(images)))))]
+    return [len(images), content_hash(np.sort(images.hashes()))]
 
 
 class _Builder:
-    """Reads each source once, and keeps account of all that is left out."""
+    """Reads each source once, and records the images that are left out."""
 
     def __init__(self, sources: Mapping[str, Any], framing: Framing, copies: Rule) -> None:
         self.sources, self.framing, self.copies = sources, framing, copies
@@ -94,9 +96,6 @@ class _Builder:
                 f"Found no images for the {role} set in {self.paths.get(role, 'its source')}.{images.why_empty}"
             )
         return images
-
-    def unlabelled(self, role: str) -> Images:
-        return self.read(role).once().unlabelled()
 
     def known_sets(self) -> dict[str, Images]:
         """The labelled images, and any validation and test images: from their own sources, or else from its splits."""
@@ -129,7 +128,8 @@ class _Builder:
         images = self.without(images, images.labels < 0, f"Images without a class, left out of the {role} set")
         present = tuple(name for name, count in images.counts().items() if count)
         keys = set(map(name_key, present))
-        if empty := [name for name in classes or images.classes if name_key(name) not in keys]:
+        empty = [name for name in classes or images.classes if name_key(name) not in keys]
+        if empty:
             ending = "." if classes else ", and is left out."
             self.notes.append(f"The class {some(empty)} has no {role} images{ending}")
         return in_classes(images, classes or present, role)
@@ -165,32 +165,26 @@ def _by_split(images: Images) -> dict[str, Images]:
 
 
 def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near") -> Task:
-    """`sources` has a labelled set and a pool, and may have validation, test, ood_validation and ood_test.
+    """Build a task from sources by role: labelled and pool, and perhaps validation, test, ood_validation, ood_test.
 
-    Of very few labelled images, none is kept back for validation.
+    If there are very few labelled images, none is held out for validation.
     """
-    if copies not in get_args(Rule):
-        raise unknown("rule for copies", str(copies), get_args(Rule))
+    check_known("rule for copies", [str(copies)], get_args(Rule))
     sources = {role: source for role, source in sources.items() if source is not None}
     builder = _Builder(sources, framing, copies)
     sets = builder.known_sets()
-
-    def keep_apart(role: str, other: str) -> None:
+    for role, other in (("labelled", "test"), ("validation", "test"), ("labelled", "validation")):
         if role in sets and other in sets:
             note = f"Copies of {other} images, left out of the {role} set"
             sets[role] = builder.without_copies(role, sets[role], {other: sets[other]}, note)
-
-    keep_apart("labelled", "test")
-    keep_apart("validation", "test")
-    keep_apart("labelled", "validation")
     few = "validation" not in sets and too_few_to_split(sets["labelled"])
     if few:
         builder.notes.append(f"With only {len(sets['labelled'])} labelled images, the model learns from them all.")
     elif "validation" not in sets:
         held = split(sets["labelled"], copies=copies)
         sets |= {"labelled": sets["labelled"].subset(~held), "validation": sets["labelled"].subset(held)}
-    sets |= {role: builder.unlabelled(role) for role in ("ood_validation", "ood_test") if role in sources}
-    pool = builder.unlabelled("pool")
+    sets |= {role: builder.read(role).once().unlabelled() for role in ("ood_validation", "ood_test") if role in sources}
+    pool = builder.read("pool").once().unlabelled()
     ranges = widest(images.ranges for images in builder.read_so_far.values())
     if ranges != framing.ranges:  # All sets share one scale, and the task keeps it for images that come later.
         return user_task(sources, replace(framing, ranges=ranges), copies)

@@ -1,4 +1,4 @@
-"""One thing that a person said about one picture."""
+"""The types for a person's answer about one image."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from odstkit.data import Images
 
 DRAWS = ("random", "flag", "review", "audit", "imported")
-"""How an image came before a person. Only "random" is independent of every model's score."""
+"""The ways in which an image comes before a person. Only "random" is independent of every model's score."""
 ANSWERS = ("relevant", "ood", "unsure", "mistake", "withdrawn")
 
 
@@ -23,18 +23,18 @@ class Label(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """A label, and the classes that it speaks of. It says nothing of any other class."""
+    """A label, and the classes that it is about. It says nothing of any other class."""
 
     label: Label
     about: frozenset[str] | None = None
-    """The picture is not of these classes, apart from the one that a relevant label names.
+    """The classes that the picture is not of, apart from the one that a relevant label names.
 
-    When it is saved, None becomes that one class, or else all that are sought.
+    Saving replaces None by that one class, or else by all classes that are sought.
     """
     marked: bool = True
-    """False for a tile that was left as it was, and saved with its page."""
+    """False for a tile that the person left unmarked, and that was saved with its page."""
     picture: int | None = None
-    """The key of its pixels, by which the answer finds the picture in a file with other tags."""
+    """The key of the image's pixels, which still finds the image after its file's tags have changed."""
 
     @property
     def key(self) -> int:
@@ -53,11 +53,11 @@ class Shown(NamedTuple):
         return list(map(cls, images.ids_at(rows), images.hashes_at(rows).tolist(), images.pictures_at(rows).tolist()))
 
     def answer(self, drawn: str, answer: str, name: str | None = None, marked: bool = True) -> Answer:
-        """An answer about all classes, unless it confirms one."""
+        """Make an answer about this image. It is about all classes, unless it confirms one."""
         return Answer(Label(self.hash, self.id, drawn, answer, name), None, marked, self.picture)
 
     def confirmed(self, drawn: str, names: Iterable[str], proposal: str | None, marked: bool = True) -> list[Answer]:
-        """It is of each of these classes. If it was proposed as another, it is not of that one."""
+        """Answers that confirm the image as each of `names`, and reject a `proposal` that is not among them."""
         names = list(names)
         corrected = {proposal} - {None, *names}
         return [

@@ -1,4 +1,4 @@
-"""A store gives each class an identity, so that answers outlast its name. This turns identities into names and back."""
+"""Translate between class names and the ids under which a store keeps classes, so that answers survive a renaming."""
 
 import sqlite3
 from collections.abc import Iterable
@@ -19,8 +19,10 @@ class ClassTable:
     """A store's classes under a project's names or, without one, under the names that were saved last."""
 
     def __init__(self, database: sqlite3.Connection, project: Project | None) -> None:
-        self.database, self.project, self.stored = database, project, stored_classes(database)
-        own, taken = (project.names_for(self.stored), project.classes) if project else ({}, ())
+        self.database, self.project = database, project
+        self.stored = stored_classes(database)
+        own = project.names_for(self.stored) if project else {}
+        taken = project.classes if project else ()
         self.names = own | {
             id: f"{each.name} (earlier)" if each.name in taken else each.name
             for id, each in self.stored.items()
@@ -28,7 +30,7 @@ class ClassTable:
         }
 
     def ids(self, names: Iterable[str]) -> list[str]:
-        """A merged class has several. A name that is new to the store is added to it."""
+        """The ids of these classes, of which a merged class has several. A new name is added to the store."""
         wanted = set(names)
         for name in wanted - set(self.names.values()):
             id = uuid4().hex[:12]

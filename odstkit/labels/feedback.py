@@ -20,7 +20,7 @@ from odstkit.stages import Judged, Ranking, Scores
 from odstkit.storage.files import cache_root, read_json, write_json
 
 DRAWN_BY_THE_KIT = ("random", "review", "audit")
-"""These are drawn by chance or by score. An image that is flagged or imported may have been picked for its answer."""
+"""The draws that go by chance or by score. A flagged or imported image may have been picked for its answer."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Feedback:
     def on(
         cls, images: Images, answers: Sequence[Answer], classes: tuple[str, ...], rows: np.ndarray | None = None
     ) -> Feedback:
-        """The answers that concern these images, or only some `rows` of them. Every copy of a picture gets them."""
+        """Match answers to these images, or only to some `rows`. Every copy of a picture gets its answers."""
         if rows is None:
             rows = images.find(np.array([key for each in answers for key in (each.label.hash, each.key)], np.uint64))
         by_key: dict[int, set[int]] = {}
@@ -53,13 +53,13 @@ class Feedback:
 
     @classmethod
     def about_rows(cls, store: LabelStore, images: Images, rows: np.ndarray, classes: tuple[str, ...]) -> Feedback:
-        """What people have said of a few images. It costs the same however many others there are."""
+        """Read only the answers about some `rows`. The cost does not grow with the number of other images."""
         history = store.history([*images.hashes_at(rows).tolist(), *images.pictures_at(rows).tolist()])
         return cls.on(images, history, classes, rows)
 
     @classmethod
     def simulate(cls, rows: np.ndarray, drawn: str, task: Subject) -> Feedback:
-        """The answers of a person who knows the dataset's truth."""
+        """Simulated answers about these rows, taken from the dataset's true labels."""
         assert task.truth is not None
         answers = []
         for row, content, image in zip(rows.tolist(), task.pool.hashes_at(rows), task.pool.ids_at(rows), strict=True):
@@ -154,7 +154,7 @@ class Feedback:
         return self._where(lambda each: each.name or len(each.barred) == len(self.classes))
 
     def barred_under(self, scores: Scores) -> np.ndarray:
-        """`barred`, and the rows that are barred from just the class that `scores` predicts."""
+        """The `barred` rows, and those that are barred from just the class that `scores` predicts for them."""
         rows = self._where(lambda each: each.barred)
         return np.union1d(self.barred, rows[self.overrules(rows, scores.top(rows)[0])])
 
@@ -164,7 +164,7 @@ class Feedback:
         return Ranking.of(scores, self.barred_under(scores), cache_root())
 
     def overrules(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """A mask of the rows that people's answers keep from having those labels."""
+        """A mask of the rows whose given label is ruled out by people's answers."""
         wrong = np.zeros(len(rows), bool)
         for place in np.flatnonzero(np.isin(rows, list(self.verdicts))):
             found, name = self.verdicts[rows[place]], self.classes[labels[place]]
@@ -193,7 +193,7 @@ class Feedback:
         return rows, np.array(excluded, bool).reshape(len(rows), len(self.classes))
 
     def differences(self, other: Feedback) -> int:
-        """How many images have another verdict there."""
+        """How many images have a different verdict in `other`."""
         return len({row for row, _ in self.verdicts.items() ^ other.verdicts.items()})
 
     def save(self, path: Path) -> None:
@@ -202,9 +202,9 @@ class Feedback:
             [row, f"{label.hash:016x}", *label[1:], sets.index(about), marked]
             for row, (label, about, marked, _) in self.answers
         ]
-        facts = {"simulated": self.simulated, "sets_threshold": self.sets_threshold}
-        facts_and_sets = facts | {"sought": [None if about is None else sorted(about) for about in sets]}
-        write_json(path, facts_and_sets | {"columns": ["row", *Label._fields, "sought", "marked"], "labels": labels})
+        sought = [None if about is None else sorted(about) for about in sets]
+        facts = {"simulated": self.simulated, "sets_threshold": self.sets_threshold, "sought": sought}
+        write_json(path, facts | {"columns": ["row", *Label._fields, "sought", "marked"], "labels": labels})
 
     @classmethod
     def load(cls, path: Path, classes: tuple[str, ...]) -> Feedback:

@@ -11,7 +11,7 @@ from odstkit.labels.store import LabelStore, Summary
 from odstkit.storage.files import file_name, numbered
 
 OF_A_SEARCH = "search"
-"""The key of a store that a search made. Others use it only on request."""
+"""The key of a store that a search made. Another project uses such a store only when it is told to."""
 
 
 def usual_path(folder: Path, name: str) -> Path:
@@ -19,16 +19,16 @@ def usual_path(folder: Path, name: str) -> Path:
 
 
 def new_path(folder: Path, name: str) -> Path:
-    """A place for a new store."""
+    """A path in `folder` that no store has yet."""
     usual = usual_path(folder, name)
     paths = map(usual.with_stem, numbered(usual.stem))
     return next(path for path in paths if not path.exists())
 
 
 def stores_in(folders: Sequence[Path], first: str = "") -> Iterator[tuple[Path, Summary]]:
-    """Folder by folder, with the stores whose names start with `first` in front.
+    """Yield each store's path and summary, folder by folder, starting with those whose names begin with `first`.
 
-    One of those that cannot be read is an error. Any other is taken to be some other project's trouble.
+    An unreadable store with such a name is an error. Any other is skipped, since it belongs to another project.
     """
     for folder in dict.fromkeys(folders):
         paths = sorted(folder.glob("[!.]*.sqlite"), key=lambda path: len(path.name))
@@ -54,9 +54,8 @@ def find_store(project: Project, folders: Sequence[Path]) -> Path:
 
 def _has_moved(project: Project, store: Summary) -> bool:
     """Whether none of the store's sources is left where it was, and the project has most of their labelled images."""
-    if OF_A_SEARCH in store.keys or any(
-        split_source(place)[0].exists() for places in store.sources for place in places
-    ):
+    still_there = any(split_source(place)[0].exists() for places in store.sources for place in places)
+    if still_there or OF_A_SEARCH in store.keys:
         return False
     remembered = {content for each in store.classes.values() for content in each.examples}
     return 2 * len(remembered & project.examples.keys()) > min(len(remembered), len(project.examples))

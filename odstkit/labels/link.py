@@ -55,13 +55,15 @@ def _has_content(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class Link:
+    """Where a run or a search has its label store, as saved in `label-store.json`."""
+
     relative: str
-    """From the run's folder, so that the two can move together."""
+    """The store's path from the run's folder, so that the two can move together."""
     absolute: str | None = None
     given: bool = True
-    """False where the store is whichever one belongs to the run's project."""
+    """True if the user named the store, and False if it is whichever one belongs to the run's project."""
     id: str | None = None
-    """Set once the store exists. From then on, a missing store is an error."""
+    """The store's id, set once the store exists. From then on, a missing store is an error."""
 
     @classmethod
     def to(cls, store: Path, run: Path, given: bool) -> Link:
@@ -72,7 +74,7 @@ class LinkedLabels(LabelStore):
     """The store that `folder` is linked to. A subclass says what its project is."""
 
     recovery = "go on without its answers"
-    """What `recover` does for the owner of a lost store."""
+    """The words that say what `recover` does, for the message about a lost store."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -97,16 +99,17 @@ class LinkedLabels(LabelStore):
         return [relative, Path(link.absolute)] if link.absolute else [relative]
 
     def _home(self, link: Link) -> Path:
-        """Where the store is made, if there is none."""
-        relative, *_ = places = self._places(link)
-        if relative == places[-1] and link.absolute:
+        """The path at which to make the store, if there is none."""
+        places = self._places(link)
+        relative = places[0]
+        if relative == places[-1]:
             return relative
-        if link.given and link.absolute:
+        if link.given:
             return next((place for place in places if place.parent.is_dir()), relative)
-        return labels_folder(self._folder) / relative.name if link.absolute else relative
+        return labels_folder(self._folder) / relative.name
 
     def folders(self) -> list[Path]:
-        """Where the store may lie."""
+        """The folders in which the store may lie."""
         link = self._link()
         return [place.parent for place in (self._home(link), *self._places(link))]
 
@@ -115,12 +118,14 @@ class LinkedLabels(LabelStore):
         if link.id:
             named = ((place, LabelStore(place).summary()) for place in places if _has_content(place))
             for stores in (named, stores_in([*self.folders(), labels_folder()])):
-                if found := next((path for path, summary in stores if summary.id == link.id), None):
+                found = next((path for path, summary in stores if summary.id == link.id), None)
+                if found:
                     return found
             raise self._lost(places[-1])
         if not link.given:
             return _store_of(self.project, self.folders()).path
-        if found := next(filter(_has_content, places), None):
+        found = next(filter(_has_content, places), None)
+        if found:
             if not link.absolute and os.access(found, os.W_OK) and not LabelStore(found).summary().claimed:
                 LabelStore(found, self.project).claim()
             return found
@@ -130,7 +135,9 @@ class LinkedLabels(LabelStore):
 
     def _lost(self, path: Path) -> OdstError:
         run = self._folder
-        state = "holds another store" if _has_content(path) else "is empty" if path.exists() else "is missing"
+        state = "is missing"
+        if path.exists():
+            state = "holds another store" if _has_content(path) else "is empty"
         return OdstError(
             f"{run} keeps its labels in {path}, which {state}. If the store has moved, attach it: "
             f"{command('labels', run, attach='FILE')}. If it is lost, {self.recovery}: "
@@ -138,11 +145,11 @@ class LinkedLabels(LabelStore):
         )
 
     def _used(self) -> list[Answer]:
-        """The answers of which the folder has a copy."""
+        """The answers that the folder keeps a copy of."""
         return []
 
     def remember(self) -> None:
-        """If the store exists, record in it whose it is, and in the run which it is."""
+        """If the store exists, record the project in the store, and the store's id and path in the folder."""
         link, path = self._link(), self.path
         if _has_content(path) and os.access(path, os.W_OK):
             self.claim()
@@ -170,7 +177,7 @@ class LinkedLabels(LabelStore):
         self.remember()
 
     def attach_new(self) -> None:
-        """Make a store that no other project takes for its own."""
+        """Make and attach a store that no other project will pick up."""
         folder = labels_folder(self._folder)
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
@@ -184,7 +191,7 @@ class LinkedLabels(LabelStore):
             self.summary()
             return 0
         home, answers = self._home(self._link()), self._used()
-        while _has_content(home):  # Never over a damaged store, from which more may yet be saved.
+        while _has_content(home):  # A damaged store is kept, since more may be rescued from it.
             home = home.with_stem(f"{home.stem}-recovered")
         LabelStore(home, self.project).add(answers)
         self.attach(home)
@@ -211,7 +218,7 @@ class RunLabels(LinkedLabels):
         return super()._link() if (self._folder / LINK).exists() else Link(store_named_by(self._folder))
 
     def _used(self) -> list[Answer]:
-        """People's answers, as the run's latest round has them."""
+        """People's answers, from the copy that the run's latest round keeps."""
         classes = tuple(read_json(self._folder / "run.json")["fingerprint"]["classes"])
         files = sorted(self._folder.glob("round-*/*labels.json"), key=lambda file: -file.stat().st_mtime)
         snapshots = (Feedback.load(file, classes) for file in files)

@@ -34,7 +34,7 @@ def merge_store(theirs: LabelStore, ours: LabelStore) -> tuple[int, int]:
 
 
 def unmerge_store(ours: LabelStore, number: int) -> int:
-    """Remove what a merge brought, and say how many answers those are. They stay in the copy that they came from."""
+    """Remove a merge's actions, and return the number of answers removed. The copy that they came from keeps them."""
     with ours.transaction(write=True) as database:
         brought = "SELECT id FROM actions WHERE merge = ?"
         count = database.execute(f"DELETE FROM answers WHERE action IN ({brought})", [number]).rowcount

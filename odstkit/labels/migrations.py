@@ -137,8 +137,8 @@ def _upgrade(database: sqlite3.Connection) -> None:
 
 
 def _keep_copy(path: Path, found: int) -> None:
-    endings = (f".format-{found}.{number}" if number else f".format-{found}" for number in count())
-    copy = next(name for ending in endings if not (name := path.with_name(path.name + ending)).exists())
+    names = (f"{path.name}.format-{found}" + (f".{number}" if number else "") for number in count())
+    copy = next(each for each in map(path.with_name, names) if not each.exists())
     with atomic(copy) as draft, closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(draft)) as target:
         source.backup(target)
 

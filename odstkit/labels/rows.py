@@ -1,4 +1,4 @@
-"""A store's answers as it saves them, with classes by their identities. Merged classes and copies are settled here."""
+"""Read a store's rows of answers, which name classes by id, and resolve merged classes and merged stores."""
 
 import json
 import sqlite3
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from odstkit.labels.answers import Answer, Label
 
-STANDING = """
+CURRENT = """
     SELECT action, who, hash, picture, answers.id, drawn, answer, class, about, marked, follows
     FROM answers JOIN actions ON actions.id = action
     WHERE action NOT IN (SELECT takes_back FROM actions WHERE takes_back IS NOT NULL) {among}
@@ -40,16 +40,15 @@ class Row(NamedTuple):
 
     @property
     def denies(self) -> frozenset[str]:
-        """The classes that it says the picture is not of."""
+        """The ids of the classes that this answer says the picture is not of."""
         if self.answer == "mistake" and self.class_id:
             return frozenset([self.class_id])
-        return members(self.about) - {self.confirms} if self.confirms or self.answer in ("ood", "mistake") else NONE
+        if self.confirms or self.answer in ("ood", "mistake"):
+            return members(self.about) - {self.confirms}
+        return frozenset()
 
     def comes_after(self, other: "Row") -> bool:
         return other.action in members(self.follows)
-
-
-NONE = frozenset[str]()
 
 
 @cache
@@ -62,26 +61,27 @@ def text_of(key: int) -> str:
 
 
 def read_rows(database: sqlite3.Connection, among: Iterable[int] | None = None) -> list[Row]:
-    """The answers that are not undone, oldest first. `among` has the file hashes or picture keys to keep to."""
+    """The answers that are not undone, oldest first. `among` limits them to some file hashes or picture keys."""
     keys = json.dumps([text_of(key) for key in among or ()])
-    return list(map(Row._make, database.execute(STANDING.format(among="" if among is None else AMONG), {"keys": keys})))
+    return list(map(Row._make, database.execute(CURRENT.format(among="" if among is None else AMONG), {"keys": keys})))
 
 
-def named(rows: Sequence[Row], names: Mapping[str, str]) -> Iterator[Answer]:
-    """The rows as answers about classes with these `names`.
+def as_answers(rows: Sequence[Row], names: Mapping[str, str]) -> Iterator[Answer]:
+    """Turn rows into answers, with the class `names` in place of ids.
 
-    A rejection spares a class whose confirmation it did not take back: one that was given in another copy of the
+    A rejection leaves out a class whose confirmation it did not take back: one that was given in another copy of the
     store, or for another part of a class that has been merged since.
     """
     about = cache(lambda text: None if text is None else frozenset(names[id] for id in members(text)))
     confirmations: dict[str, list[Row]] = {}
     for row in rows:
         classes, name = about(row.about), names.get(row.class_id or "")
-        if earlier := confirmations.get(row.key):
-            rivals = [each for each in earlier if row.marked or not each.marked]
-            earlier[:] = [each for each in earlier if not (each in rivals and _takes_back(row, each, names))]
-            spared = {names[str(each.confirms)] for each in earlier if each in rivals}
-            classes = classes and classes - (spared & {names[id] for id in row.denies} - {row.confirms and name})
+        earlier = confirmations.get(row.key)
+        if earlier:
+            outranked = [each for each in earlier if row.marked or not each.marked]
+            earlier[:] = [each for each in earlier if not (each in outranked and _takes_back(row, each, names))]
+            upheld = {names[str(each.confirms)] for each in earlier if each in outranked}
+            classes = classes and classes - (upheld & {names[id] for id in row.denies} - {row.confirms and name})
         if row.confirms:
             confirmations.setdefault(row.key, []).append(row)
         label = Label(int(row.hash, 16), row.id, row.drawn, row.answer, name)
@@ -103,17 +103,19 @@ class Conflict(NamedTuple):
     label: str
     yes: str
     no: str
-    """Who said so."""
+    """`yes` and `no` are the names of the people who answered so."""
     key: int
 
 
 def conflicts(rows: Sequence[Row], names: Mapping[str, str]) -> Iterator[Conflict]:
-    """Any later answer about the picture and the class settles one."""
+    """Yield the open conflicts. Any later answer about the picture and the class settles a conflict."""
     by_picture: dict[str, list[Row]] = {}
     for row in rows:
         by_picture.setdefault(row.key, []).append(row)
     for key, answers in by_picture.items():
-        for id in sorted({row.confirms for row in answers if row.confirms} if len(answers) > 1 else ()):
+        if len(answers) == 1:
+            continue
+        for id in sorted({row.confirms for row in answers if row.confirms}):
             said = [row for row in answers if names[id] in {names[each] for each in members(row.about)}]
             last = [row for row in said if not any(later.comes_after(row) for later in said)]
             yes = [row for row in last if names.get(row.confirms or "") == names[id]]

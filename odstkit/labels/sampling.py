@@ -14,7 +14,7 @@ from odstkit.stages import Ranking, Selection
 
 
 class RandomDraws:
-    """One fixed shuffle of the pool, read from its first unlabelled image on. Other kernels may label meanwhile."""
+    """Draws unanswered images in the order of one fixed shuffle of the pool. Other kernels may answer meanwhile."""
 
     def __init__(self, pool: Images, store: LabelStore, seed: int = 0) -> None:
         self.pool, self.store, self.seed = pool, store, seed
@@ -26,12 +26,12 @@ class RandomDraws:
 
     def next(self, count: int) -> np.ndarray:
         found: dict[int, int] = {}
-        for start in range(self._start, len(self.pool), step := max(256, 2 * count)):
+        step = max(256, 2 * count)
+        for start in range(self._start, len(self.pool), step):
             rows = shuffled(np.arange(start, min(start + step, len(self.pool))), len(self.pool), self.seed)
             done = {row for row, _ in Feedback.about_rows(self.store, self.pool, rows, ()).only("random").answers}
-            for place, (row, picture) in enumerate(
-                zip(rows.tolist(), self.pool.pictures_at(rows).tolist(), strict=True)
-            ):
+            pictures = self.pool.pictures_at(rows).tolist()
+            for place, (row, picture) in enumerate(zip(rows.tolist(), pictures, strict=True)):
                 if not found:
                     self._start = start + place
                 if row not in done:
@@ -43,7 +43,8 @@ class RandomDraws:
     def counts(self) -> dict[str, int]:
         """How many of this pool's images have each answer."""
         latest = {each.key: each for each in self.store.answers() if each.label.drawn == "random"}
-        if new := [each for key, each in latest.items() if key not in self._in_pool]:
+        new = [each for key, each in latest.items() if key not in self._in_pool]
+        if new:
             present = {each.key for _, each in Feedback.on(self.pool, new, ()).answers}
             self._in_pool |= {each.key: each.key in present for each in new}
         counts = Counter(each.label.answer for key, each in latest.items() if self._in_pool[key])

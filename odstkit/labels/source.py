@@ -42,18 +42,20 @@ class AnswerSource:
         return replace(Feedback.simulate(outliers, "random", self.task), sets_threshold=True)
 
     def after(self, round: int, pool: Scores, selection: Selection, used: Feedback) -> Feedback:
-        """What the student of a round learns from. Simulated reviews are spread evenly over the rounds."""
+        """The answers that a round's student learns from. Simulated reviews are spread evenly over the rounds."""
         if not self.recipe.review:
             return self.current()
-        answers = self.current() + (reviews := used.only("review"))
+        reviews = used.only("review")
+        answers = self.current() + reviews
         count = (self.recipe.review - len(reviews)) // max(1, self.recipe.rounds - round)
         rows = review_order(used.ranking(pool), selection, answers, count)
         return answers + Feedback.simulate(rows, "review", self.task)
 
     def held_out(self, pool: Scores, known: Scores, images: Images, answers: Feedback) -> HeldOut:
-        """Held-out scores with all that is known of them. `known` are those of the labelled `images`.
+        """Pair held-out scores with what is known of their images. `known` are the scores of the labelled `images`.
 
-        A labelled image that came out of the pool still tells of it. One that a search found was drawn by its score.
+        A labelled image that was taken out of the pool is still evidence about the pool. One that a search found counts
+        as drawn by its score.
         """
         in_pool = {copy.match for copy in self.task.left_out if copy.set == "pool"}
         rows = np.flatnonzero([id in in_pool for id in images.ids]) if in_pool else np.empty(0, np.int64)
@@ -86,5 +88,6 @@ class AnswerSource:
             )
         if count:
             say(f"{count} OOD labels are {too_few} Using the task's own set.")
-        if (own := len(self.task.ood_validation.index[: self.recipe.ood_validation_size])) < needed:
+        own = len(self.task.ood_validation.index[: self.recipe.ood_validation_size])
+        if own < needed:
             say(f"The {own} OOD-validation images are {too_few}")

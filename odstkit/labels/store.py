@@ -19,14 +19,14 @@ from odstkit.labels import migrations, tables
 from odstkit.labels.answers import ANSWERS, DRAWS, Answer, Label
 from odstkit.labels.classes import ClassTable, stored_classes
 from odstkit.labels.project import Project, StoredClass
-from odstkit.labels.rows import Conflict, conflicts, named, read_rows, text_of
+from odstkit.labels.rows import Conflict, as_answers, conflicts, read_rows, text_of
 from odstkit.labels.verdict import counting, verdict
 from odstkit.storage.files import relative_path
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Enough to tell whose store it is."""
+    """The facts about a store that show which project it belongs to."""
 
     id: str
     answers: int
@@ -47,13 +47,15 @@ def user_name() -> str:
 
 
 class LabelStore:
-    """Answers are only ever added, and so is their undoing. `odstkit.labels.verdict` says what they come to.
+    """A log of answers and undos, from which `odstkit.labels.verdict` works out each image's verdict.
 
     With a `project`, answers come back under its class names.
     """
 
     def __init__(self, path: str | Path, project: Project | None = None) -> None:
-        self._path, self._project, self._existed = Path(path).expanduser().resolve(), project, False
+        self._path = Path(path).expanduser().resolve()
+        self._project = project
+        self._existed = False
 
     @property
     def path(self) -> Path:
@@ -136,14 +138,16 @@ class LabelStore:
                     earlier.setdefault(name, set()).add(row.action)
             rows = []
             for label, about, marked, picture in answers:
-                file, key = text_of(label.hash), text_of(picture) if picture and picture != label.hash else None
+                file = text_of(label.hash)
+                key = text_of(picture) if picture and picture != label.hash else None
                 class_id = ids((label.name,))[0] if label.name else None
                 if class_id and label.answer == "relevant":
                     about_ids = [class_id, *ids((about or frozenset()) - {label.name})]
                 else:
                     about_ids = ids(every if about is None else about)
                 follows = json.dumps(sorted(earlier.get(file, set()) | earlier.get(key, set())))
-                rows.append((action, file, key, *label[1:4], class_id, _list(about_ids), marked, follows))
+                about_text = json.dumps(about_ids) if about_ids else None
+                rows.append((action, file, key, *label[1:4], class_id, about_text, marked, follows))
             database.executemany("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self.changed()
         return number
@@ -158,17 +162,18 @@ class LabelStore:
         """Every answer, oldest first, or only those whose file hash or picture key is `among` these."""
         with self.transaction() as database:
             rows = read_rows(database, among)
-            return list(named(rows, ClassTable(database, self.project).names)) if rows else []
+            return list(as_answers(rows, ClassTable(database, self.project).names)) if rows else []
 
     def conflicts(self) -> list[Conflict]:
-        """Where merged copies disagree about a class. Until somebody answers again, the confirmation holds."""
+        """The disagreements between merged copies. Until somebody answers again, the confirmation holds."""
         with self.transaction() as database:
             found = conflicts(read_rows(database), ClassTable(database, self.project).names)
             return [each for each in found if not self.project or each.label in self.project.classes]
 
     def answers(self, among: Iterable[int] | None = None) -> list[Answer]:
         """The answers that count, oldest first."""
-        history, by_picture = self.history(among), dict[int, list[Answer]]()
+        history = self.history(among)
+        by_picture: dict[int, list[Answer]] = {}
         for answer in history:
             by_picture.setdefault(answer.key, []).append(answer)
         classes = frozenset().union(*{answer.about for answer in history if answer.about})
@@ -178,7 +183,8 @@ class LabelStore:
 
     def labels(self, *drawn: str, among: Iterable[int] | None = None) -> list[Label]:
         """For each picture and way of drawing, the latest label that counts, and any for its further classes."""
-        answers, groups = self.answers(among), dict[tuple[int, str], list[Answer]]()
+        answers = self.answers(among)
+        groups: dict[tuple[int, str], list[Answer]] = {}
         for answer in answers:
             groups.setdefault((answer.key, answer.label.drawn), []).append(answer)
         kept = set()
@@ -201,22 +207,18 @@ class LabelStore:
         classes = classes or (self.project.classes if self.project else ())
         known = {answer._replace(picture=None) for answer in self.answers()}
         known |= {Answer(answer.label) for answer in known}  # A row that does not say what was sought adds nothing.
-        new = [
-            each for each in tables.read_answers(Path(path), pool, classes) if each._replace(picture=None) not in known
-        ]
+        given = tables.read_answers(Path(path), pool, classes)
+        new = [each for each in given if each._replace(picture=None) not in known]
         if new:
             self.add(_with_pictures(pool, new), classes)
         return len(new)
 
 
-def _list(ids: list[str]) -> str | None:
-    return json.dumps(ids) if ids else None
-
-
 def _new_action(database: sqlite3.Connection, takes_back: str | None = None) -> tuple[int, str]:
-    """Its number and its id. It comes after every other action, even if one of those came from a clock that is fast."""
+    """Add an action, and return its number and id. Its time is after all others, even those from a fast clock."""
     [[latest]] = database.execute("SELECT coalesce(max(time), 0) FROM actions")
-    values = [id := uuid4().hex[:16], max(time.time(), latest + 1e-3), user_name(), takes_back]
+    id = uuid4().hex[:16]
+    values = [id, max(time.time(), latest + 1e-3), user_name(), takes_back]
     cursor = database.execute("INSERT INTO actions (id, time, who, takes_back) VALUES (?, ?, ?, ?)", values)
     return cursor.lastrowid or 0, id
 

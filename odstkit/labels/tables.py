@@ -29,7 +29,7 @@ COLUMNS = {
     "pixels": ("pixels",),
 }
 SCORES = {"score": ("confidence", "score")}
-"""A table with one of these and no answers holds a model's labels."""
+"""Headings of scores. A table with one of these and no answers holds a model's labels, not a person's."""
 WORDS = {
     **dict.fromkeys(("yes", "y", "true", "1", "1.0", "correct", "keep", "✓", "✔"), "relevant"),
     **dict.fromkeys(("no", "n", "false", "0", "0.0", "wrong", "reject", "notrelevant", "irrelevant", "✗", "✘"), "no"),
@@ -92,7 +92,7 @@ def _read_rows(path: Path, pool: Images | None, classes: Sequence[str]) -> list[
 
 
 def _check_no_other_answers(sheet: Table, taken: set[int | None]) -> None:
-    """A class alone confirms its image, which would be wrong beside a "no" under a heading that is not known."""
+    """Refuse a column of noes under an unknown heading, since the class alone would confirm those rows' images."""
     for place in sorted(set(range(len(sheet.header))) - taken):
         meanings = {_meaning(cell, None, ())[0] for cell in {row[place] for _, row in sheet.rows} - {""}}
         if None not in meanings and meanings - {"relevant"} and plain(sheet.header[place]) not in ("", *PATH_HEADERS):
@@ -103,7 +103,7 @@ def _check_no_other_answers(sheet: Table, taken: set[int | None]) -> None:
 
 
 def _class_column(sheet: Table, classes: Sequence[str], taken: set[int]) -> int | None:
-    """By its heading, or else the one whose cells all name classes."""
+    """Find the column of classes: by its heading, or else as the one whose cells all name classes."""
     place = label_column("", sheet.header, {})[0]
     if place is not None:
         return place
@@ -131,20 +131,20 @@ def _pool_images(pool: Images | None, paths: set[str], folder: Path) -> dict[str
         content = None if path == id else read_file(folder / path)
         return isinstance(content, bytes) and content_hash(content) != hashes[id] and not shows(content, pictures[id])
 
-    return {
-        path: {"id": id, "hash": f"{hashes[id]:016x}"} for path, id in matched.items() if not is_another_file(path, id)
-    }
+    same = {path: id for path, id in matched.items() if not is_another_file(path, id)}
+    return {path: {"id": id, "hash": f"{hashes[id]:016x}"} for path, id in same.items()}
 
 
 def _class_called(name: str, classes: Sequence[str]) -> str | None:
-    """Letter case counts only where it tells two classes apart."""
+    """The class that `name` is a spelling of. Letter case counts only where it tells two classes apart."""
     alike = [each for each in classes if name_key(each).casefold() == name_key(name).casefold()]
     return alike[0] if len(alike) == 1 else known_as(name, alike)
 
 
 def _meaning(cell: str, name: str | None, classes: Sequence[str]) -> tuple[str | None, str | None]:
-    """The answer and its class. The cell may name the class itself."""
-    word, named = re.sub(r"[\s_]|(?<=\w)-|[.!]$", "", cell).casefold(), _class_called(cell, classes)
+    """The answer that a cell gives, and its class. The cell may name the class itself."""
+    word = re.sub(r"[\s_]|(?<=\w)-|[.!]$", "", cell).casefold()
+    named = _class_called(cell, classes)
     if word in ANSWERS:
         return word, name
     if named and name in (None, named):
@@ -153,7 +153,8 @@ def _meaning(cell: str, name: str | None, classes: Sequence[str]) -> tuple[str |
 
 
 def _answer(row: dict[str, str], classes: Sequence[str]) -> Answer:
-    content, drawn = re.fullmatch(r"h?([0-9a-f]{16})", row["hash"].lower()), plain(row["drawn"]) or "imported"
+    content = re.fullmatch(r"h?([0-9a-f]{16})", row["hash"].lower())
+    drawn = plain(row["drawn"]) or "imported"
     sought = _class_list(row["sought"]) if row["sought"] else None
     written = _class_called(row["class"], list({*classes, *(sought or ())})) or row["class"] or None
     answer, name = _meaning(row["answer"], written, classes)
@@ -178,9 +179,8 @@ def _answer(row: dict[str, str], classes: Sequence[str]) -> Answer:
     answer = "ood" if answer == "no" else answer
     picture = re.fullmatch(r"h([0-9a-f]{16})", row["pixels"].lower())
     marked = plain(row["marked"]) not in ("0", "false", "no")
-    return Answer(
-        Label(int(content[1], 16), row["id"], drawn, answer, name), sought, marked, picture and int(picture[1], 16)
-    )
+    label = Label(int(content[1], 16), row["id"], drawn, answer, name)
+    return Answer(label, sought, marked, picture and int(picture[1], 16))
 
 
 def _class_list(cell: str) -> frozenset[str]:

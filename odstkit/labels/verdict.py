@@ -1,4 +1,4 @@
-"""From all the answers about one picture to one verdict. Every widget, round, report and export goes by it."""
+"""Combine all answers about one picture into one verdict, which every widget, round, report and export uses."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -13,15 +13,15 @@ class Verdict:
     names: tuple[str, ...] = ()
     """The classes that the picture is confirmed as, the latest last."""
     one_of: Names = frozenset()
-    """It was called relevant while these classes were sought, and nobody has said which it is."""
+    """The classes that were sought when the picture was called relevant, if nobody has said which it is."""
     rejected: Names = frozenset()
-    """It is none of these."""
+    """The classes that the picture was rejected for."""
     flagged: Names = frozenset()
-    """It was flagged as a mistake while these were sought, so no score may select it for any of them."""
+    """The classes that were sought when it was flagged as a mistake. No score may select it for any of them."""
     mistaken_for: Names = frozenset()
     """The classes that it was shown as when it was flagged."""
     unsure: Names = frozenset()
-    """Somebody could not tell whether it is one of these."""
+    """The classes about which somebody was unsure."""
 
     @property
     def name(self) -> str | None:
@@ -40,27 +40,27 @@ class Verdict:
 
 
 def verdict(history: Sequence[Answer], classes: Collection[str]) -> Verdict:
-    """What a picture's answers, oldest first, say to somebody who now seeks `classes`."""
+    """The verdict that a picture's answers, oldest first, give about `classes`."""
     now = frozenset(classes)
     return _combine(counting(history, now), now)
 
 
 def counting(history: Sequence[Answer], classes: Names) -> list[Answer]:
-    """Those of a picture's answers that count, oldest first.
+    """The answers about a picture that still count, oldest first.
 
     A marked answer replaces an earlier one to the same question. An unmarked tile counts only where it contradicts no
     marked answer.
     """
-    standing: list[Answer] = []
+    kept: list[Answer] = []
     for answer in history:
         if answer.label.answer in ("withdrawn", "unsure"):
-            standing = [each for each in standing if not _takes_back(answer, each, classes)]
+            kept = [each for each in kept if not _takes_back(answer, each, classes)]
         if answer.label.answer != "withdrawn":
-            standing = [each for each in standing if not _replaces(answer, each)] + [answer]
-    if all(answer.marked for answer in standing) or len(standing) == 1:
-        return standing
-    marked = _combine([answer for answer in standing if answer.marked], classes)
-    return [answer for answer in standing if answer.marked or not _contradicts(answer, marked, classes)]
+            kept = [each for each in kept if not _replaces(answer, each)] + [answer]
+    if all(answer.marked for answer in kept) or len(kept) == 1:
+        return kept
+    marked = _combine([answer for answer in kept if answer.marked], classes)
+    return [answer for answer in kept if answer.marked or not _contradicts(answer, marked, classes)]
 
 
 def _about(answer: Answer, classes: Names) -> Names:
@@ -85,7 +85,7 @@ def _contradicts(answer: Answer, known: Verdict, classes: Names) -> bool:
 
 
 def _combine(answers: Sequence[Answer], classes: Names) -> Verdict:
-    """Answers about different classes add up. Where two disagree about a class, the later one holds."""
+    """Merge answers into a verdict. Where two disagree about a class, the later one holds."""
     found = Verdict()
     for answer in answers:
         said, name, about = answer.label.answer, answer.label.name, _about(answer, classes)
@@ -101,14 +101,15 @@ def _combine(answers: Sequence[Answer], classes: Names) -> Verdict:
         elif said in ("ood", "relevant"):  # Relevant to a class that is not sought here.
             found = replace(found, names=others, one_of=found.one_of - about, rejected=found.rejected | about)
         elif said == "mistake":
-            found = _flagged(found, about, about & {name} if name else about if len(about) == 1 else None)
+            only_class = about if len(about) == 1 else None
+            found = _flagged(found, about, about & {name} if name else only_class)
         elif said == "unsure":
             found = replace(found, unsure=found.unsure | about)
     return found
 
 
 def _flagged(found: Verdict, about: Names, shown_as: Names | None) -> Verdict:
-    """A flag takes back the class that the picture was shown as, or all of them if that is not known."""
+    """Apply a flag, which takes back the class that the picture was shown as, or all if that is not known."""
     names = tuple(name for name in found.names if name not in (about if shown_as is None else shown_as))
     if names:
         return replace(found, names=names, rejected=found.rejected | (shown_as or frozenset()))

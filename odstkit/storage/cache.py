@@ -1,4 +1,4 @@
-"""Derived data that checks itself. Whatever is found damaged counts as missing, and so is made again."""
+"""Cache files with checksums. A damaged one counts as missing, and is made again."""
 
 import shutil
 import zlib
@@ -24,12 +24,12 @@ def _checksum(path: Path) -> int:
 
 
 def seal(folder: Path) -> None:
-    """Record the checksums of the files that `folder` has now."""
+    """Record the checksums of the files in `folder`, for `is_sound` to check."""
     write_json(folder / SEAL, {file.name: [stamp(file), _checksum(file)] for file in folder.iterdir()})
 
 
 def is_sound(folder: Path) -> bool:
-    """Whether a sealed folder's files are as they were. A file is read only if its size or its time has changed."""
+    """Whether a sealed folder's files match their checksums. Only those with a new size or time are read."""
     try:
         sealed = read_json(folder / SEAL)
         touched = {name: known for name, (was, known) in sealed.items() if stamp(folder / name) != was}
@@ -66,39 +66,37 @@ def _make_sealed(folder: Path, fill: Callable[[Path], object]) -> None:
     seal(folder)
 
 
-class Column:
-    """A value for each row of a shard, computed on demand. A row counts as there only if its checksum matches.
+class HashColumn:
+    """A uint64 for each row of a shard, computed on demand. A row counts as there only if its checksum matches.
 
     It is read through a memory map, and written through the file: a full disk would kill a process that wrote to a map.
     """
 
-    def __init__(self, path: Path, dtype: type, shape: tuple[int, ...]) -> None:
-        self.path = path
-        self.values = _open(path, dtype, shape, sparse=True)
-        self.checksums = _open(path.with_name(f"checksums-{path.name}"), np.uint32, shape[:1], sparse=False)
+    def __init__(self, path: Path, length: int) -> None:
+        self.values = _open(path, np.uint64, length, sparse=True)
+        self.checksums = _open(path.with_name(f"checksums-{path.name}"), np.uint32, length, sparse=False)
 
     def missing(self, rows: np.ndarray) -> np.ndarray:
-        """Those of `rows` that were never written or are damaged, in order and once each."""
+        """The rows among `rows` that were never written or are damaged, sorted and once each."""
         sound = self.checksums[rows] != 0
-        written = np.flatnonzero(sound)
-        for start in range(0, len(written), 8192):
-            places = written[start : start + 8192]
-            sound[places] = _row_checksums(self.values[rows[places]]) == self.checksums[rows[places]]
+        written = rows[sound]
+        sound[np.flatnonzero(sound)] = _row_checksums(self.values[written]) == self.checksums[written]
         return np.unique(rows[~sound])
 
     def write(self, rows: np.ndarray, values: np.ndarray) -> None:
-        """`rows` are in rising order."""
+        """Save the values of `rows`, which must be sorted."""
         if len(rows):
-            values = np.ascontiguousarray(values, self.values.dtype)
             _write(self.values, rows, values)
             _write(self.checksums, rows, _row_checksums(values))
 
 
-def _open(path: Path, dtype: type, shape: tuple[int, ...], sparse: bool) -> np.memmap:
+def _open(path: Path, dtype: type, length: int, sparse: bool) -> np.memmap:
+    """Map the array at `path`. If it is missing or damaged, one of zeros is written first."""
+
     def mapped() -> np.memmap | None:
         with suppress(Damaged):
             found = map_array(path)
-            if isinstance(found, np.memmap) and found.shape == shape and found.dtype == dtype:
+            if isinstance(found, np.memmap) and found.shape == (length,) and found.dtype == dtype:
                 return found
         return None
 
@@ -107,22 +105,21 @@ def _open(path: Path, dtype: type, shape: tuple[int, ...], sparse: bool) -> np.m
             if mapped() is None:
                 with atomic(path) as draft:
                     if sparse:
-                        np.lib.format.open_memmap(draft, "w+", dtype, shape)
+                        np.lib.format.open_memmap(draft, "w+", dtype, (length,))
                     else:
-                        np.save(draft, np.zeros(shape, dtype))
+                        np.save(draft, np.zeros(length, dtype))
     return found
 
 
 def _row_checksums(values: np.ndarray) -> np.ndarray:
-    """A checksum for each row. It is never zero, because zero marks a row that was never written."""
-    words = values.reshape(len(values), -1).view(np.uint32)
-    factors = (2 * np.arange(words.shape[1], dtype=np.uint32) + 1) * np.uint32(2654435761)
-    return np.maximum(1, np.einsum("ij,j->i", words, factors) ^ np.uint32(0x9E3779B9))
+    """A checksum for each uint64. It is never zero, because zero marks a row that was never written."""
+    low, high = values.view(np.uint32).reshape(-1, 2).T
+    return np.maximum(1, (low + 3 * high) * np.uint32(2654435761) ^ np.uint32(0x9E3779B9))
 
 
 def _write(array: np.memmap, rows: np.ndarray, values: np.ndarray) -> None:
     breaks = np.flatnonzero(np.diff(rows) != 1) + 1
     with Path(str(array.filename)).open("r+b") as file:
         for first, part in zip(rows[np.append(0, breaks)].tolist(), np.split(values, breaks), strict=True):
-            file.seek(array.offset + first * array.strides[0])
+            file.seek(array.offset + first * array.itemsize)
             file.write(part.tobytes())

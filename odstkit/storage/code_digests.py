@@ -26,17 +26,17 @@ SOURCES = {
     for pattern in ("*.py", "*/**/*.py")
     for path in PACKAGE.glob(pattern)
 }
-"""By module. They are read on import, so that they describe the code that is loaded."""
+"""The source of each odstkit module. It is read on import, so that it describes the code that is loaded."""
 ENGINE = "odstkit.runs.run"
-"""Every method runs on this module, and on all that it imports."""
+"""The module that runs every method. A run depends on it and on all that it imports."""
 INDEXES = ("odstkit", "odstkit.methods")
-"""They list all commands and all methods. A run does not depend on those, so their imports are not followed."""
+"""Modules that only list the commands or the methods. A run does not depend on those, so their imports are ignored."""
 _LOGS: dict[int, object] = {}
-"""Containers that were empty when they were first seen. The code fills them, so they are none of its constants."""
+"""Containers that were empty when first seen. The code fills them as it runs, so they do not count as constants."""
 
 
 def code_digests(method: type) -> dict[str, str]:
-    """Of the user's part and of odstkit's. They compare under one Python version only."""
+    """Digests of a method's user code and of the odstkit code that it runs on. They vary with the Python version."""
     walk = _Walk()
     walk.describe(method)
     return {
@@ -54,7 +54,8 @@ def _with_imports(modules: Iterable[str]) -> dict[str, str]:
         name = waiting.pop()
         if name in SOURCES and name not in found:
             found[name], imported = _parse(SOURCES[name])
-            waiting += [] if name in INDEXES else imported
+            if name not in INDEXES:
+                waiting += imported
     return found
 
 
@@ -83,7 +84,7 @@ def _is_docstring(statement: ast.AST) -> bool:
 
 
 def module_digest(module: torch.nn.Module) -> str:
-    """Of a network's weights, its layers' plain attributes, and the user's code in them."""
+    """A digest of a network's weights, its layers' public attributes, and the user's code in those layers."""
     walk = _Walk()
     layers = [
         [type(layer), {name: value for name, value in vars(layer).items() if name[0] != "_"}]
@@ -94,7 +95,7 @@ def module_digest(module: torch.nn.Module) -> str:
 
 
 def _owner(module: str | None) -> str | None:
-    """Whose code a module is: "odstkit", the user's "own", or None for a library's, which is not followed."""
+    """Who owns a module: "odstkit" for its methods, "own" for the user, or None for code that is not followed."""
     name = module or ""
     if name.partition(".")[0] == "odstkit":
         return "odstkit" if name.startswith("odstkit.methods") else None
@@ -104,7 +105,7 @@ def _owner(module: str | None) -> str | None:
 
 
 class _Walk:
-    """Follows classes and functions to the helpers and constants that they name."""
+    """Collects the helpers and constants that classes and functions refer to, recursively."""
 
     def __init__(self) -> None:
         self.own: list[str] = []
@@ -114,6 +115,7 @@ class _Walk:
         self._seen: dict[int, object] = {}
 
     def describe(self, value: Any, depth: int = 0) -> Any:
+        """A JSON value that changes whenever `value` does."""
         inner = partial(self.describe, depth=depth + 1)
         if isinstance(value, type | FunctionType):
             self._follow(value)
@@ -138,8 +140,9 @@ class _Walk:
             return inner([value.func, value.args, value.keywords])
         if isinstance(value, CodeType):
             return [value.co_code.hex(), value.co_names, inner(value.co_consts)]
-        if wrapped := [getattr(value, name) for name in ("__func__", "__wrapped__", "fget") if hasattr(value, name)]:
-            return inner(wrapped[0])
+        for name in ("__func__", "__wrapped__", "fget"):
+            if hasattr(value, name):
+                return inner(getattr(value, name))
         if isinstance(value, torch.nn.Module):
             return [inner(type(value)), repr(value)]
         if is_dataclass(value) or isinstance(value, SimpleNamespace | Namespace) or _owner(type(value).__module__):
@@ -152,7 +155,8 @@ class _Walk:
         self._seen[id(code)] = code
         if isinstance(code, FunctionType) and hasattr(code, "__wrapped__"):
             self.describe(code.__wrapped__)
-        if not (owner := _owner(code.__module__)):
+        owner = _owner(code.__module__)
+        if not owner:
             return
         if isinstance(code, type):
             members = {name: each for name, each in vars(code).items() if name[:2] != "__" or callable(each)}
@@ -168,7 +172,7 @@ class _Walk:
 
 
 def _named(function: FunctionType) -> Iterator[Any]:
-    """The globals that a function reads and never sets, and what it takes from the user's own modules."""
+    """The globals that a function reads and never sets, and the attributes that it reads of the user's modules."""
     codes = [function.__code__]
     for code in codes:
         codes += [each for each in code.co_consts if isinstance(each, CodeType)]

@@ -1,4 +1,4 @@
-"""Writing files so that a kill loses nothing, and reading them back so that damage is named."""
+"""Atomic writes, so that a killed process leaves no half-written file, and reads that report a damaged one."""
 
 import csv
 import hashlib
@@ -31,8 +31,8 @@ def cache_root() -> Path:
     return Path(os.environ.get("ODSTKIT_CACHE") or default).expanduser().absolute()
 
 
-def patiently(action: Callable[[], T]) -> T:
-    """Windows refuses to replace a file that anybody is reading, and to read one that is being replaced."""
+def with_retries(action: Callable[[], T]) -> T:
+    """Retry on a PermissionError: Windows cannot replace a file that is being read, nor read one being replaced."""
     for pause in PAUSES:
         with suppress(PermissionError):
             return action()
@@ -41,7 +41,7 @@ def patiently(action: Callable[[], T]) -> T:
 
 
 def relative_path(path: Path, start: Path) -> str:
-    """With forward slashes, so that every system reads it. Between two drives there is none, so it is `path` itself."""
+    """The path from `start`, with forward slashes on every system. On another Windows drive it is `path` itself."""
     try:
         return os.path.relpath(path, start).replace(os.sep, "/")
     except ValueError:
@@ -49,22 +49,18 @@ def relative_path(path: Path, start: Path) -> str:
 
 
 def _move(draft: Path, path: Path) -> None:
-    """If a folder is in a folder's way, another process got there first. It may do so at the last moment."""
-
-    def overtaken() -> bool:
-        return draft.is_dir() and path.is_dir()
-
+    """Rename the draft. A folder that is already at `path` stays: another process has finished the same work."""
     try:
-        if not overtaken():
+        if not (draft.is_dir() and path.is_dir()):
             draft.replace(path)
     except OSError:
-        if not overtaken():
+        if not (draft.is_dir() and path.is_dir()):  # The other process may finish at the last moment.
             raise
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Give a name beside `path` to write a file or folder at, and move it into place if the block succeeds."""
+    """Yield a temporary path for a file or folder, and rename it to `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".draft-{uuid4().hex[:12]}{path.suffix}")
     try:
@@ -72,14 +68,13 @@ def atomic(path: Path) -> Iterator[Path]:
         if draft.is_dir():
             with suppress(OSError):
                 path.rmdir()  # Windows does not replace even an empty folder.
-        patiently(lambda: _move(draft, path))
+        with_retries(lambda: _move(draft, path))
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.unlink(missing_ok=True)
+        remove_drafts([draft])
 
 
 def file_name(text: str) -> str:
-    """A user's text as one harmless path component, on any system."""
+    """Turn a user's text into one path component that is safe on any system."""
     name = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|]', "_", text).strip(" .").encode()[:120].decode(errors="ignore") or "_"
     return "_" + name if re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name, re.IGNORECASE) else name
 
@@ -90,7 +85,7 @@ def numbered(stem: str, ending: str = "-{}") -> Iterator[str]:
 
 
 def remove_drafts(drafts: Iterable[Path]) -> None:
-    """For what a kill left of `atomic`'s work. The caller holds the lock that its writers take."""
+    """Delete temporary paths of `atomic`. The caller makes sure that no other process is writing them."""
     for draft in list(drafts):
         shutil.rmtree(draft, ignore_errors=True)
         draft.unlink(missing_ok=True)
@@ -103,7 +98,8 @@ def size_text(size: float) -> str:
 
 
 def check_space(folder: Path, need: int, work: str, remedy: str = "choose another disk with ODSTKIT_CACHE") -> None:
-    if need > (free := shutil.disk_usage(folder).free):
+    free = shutil.disk_usage(folder).free
+    if need > free:
         raise OdstError(
             f"{work} needs about {size_text(need)} more on the disk of {folder}, which has {size_text(free)} free. "
             f"Make room, or {remedy}. What is done so far is kept."
@@ -116,7 +112,7 @@ def digest(*parts: Any) -> str:
 
 
 def stamp(path: Path | os.DirEntry[str]) -> str:
-    """The file's size and time, which change when the file does."""
+    """The file's size and modification time as text, which changes when the file does."""
     status = path.stat()
     return f"{status.st_size}-{status.st_mtime_ns}"
 
@@ -125,7 +121,8 @@ class FromFile(Generic[T]):
     """A cached property of an object with a `path`. It is computed again once `file` in that folder is rewritten."""
 
     def __init__(self, compute: Callable[[Any], T], file: str = "run.json") -> None:
-        self.compute, self.file, self.name, self.__doc__ = compute, file, compute.__name__, compute.__doc__
+        self.compute, self.file = compute, file
+        self.name, self.__doc__ = compute.__name__, compute.__doc__
 
     def _version(self, owner: Any) -> tuple[int, int] | None:
         with suppress(OSError):
@@ -166,17 +163,17 @@ def _reading(path: Path) -> Iterator[None]:
 
 def read_json(path: Path) -> Any:
     with _reading(path):
-        return json.loads(patiently(path.read_bytes))
+        return json.loads(with_retries(path.read_bytes))
 
 
 def map_array(path: Path) -> np.ndarray:
-    """A `.npy` file that odstkit wrote, mapped read-only."""
+    """Map a `.npy` file that odstkit wrote, read-only."""
     with _reading(path):
         return np.load(path, mmap_mode="r")
 
 
 def map_bytes(path: Path) -> memoryview:
-    """A file mapped read-only. Unlike Python's own map, it does not keep the file open."""
+    """Map a file read-only. Unlike Python's `mmap`, this does not keep the file open."""
     with pa.memory_map(str(path)) as file:
         return memoryview(file.read_buffer()).cast("B").toreadonly() if file.size() else memoryview(b"")
 
@@ -186,13 +183,13 @@ def write_array(path: Path, array: np.ndarray) -> None:
         np.save(draft, array)
 
 
-def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
+def write_arrays(path: Path, arrays: dict[str, Any], *, compress: bool = False) -> None:
     with atomic(path) as draft:
-        np.savez(draft, **arrays)
+        (np.savez_compressed if compress else np.savez)(draft, **arrays)
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
-    """The whole of an `.npz` file that odstkit wrote. With NumPy under 2.2, release 0.2 added a stray array."""
+    """Read an `.npz` file that odstkit wrote, less the stray array that release 0.2 added under NumPy before 2.2."""
     with _reading(path), path.open("rb") as file:
         return {name: array for name, array in np.load(file).items() if name != "allow_pickle"}
 
@@ -205,7 +202,7 @@ def check_format(what: object, found: object, newest: int) -> None:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """None and NaN become empty cells. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write a table. None and NaN become empty cells, and text that looks like a formula gets an apostrophe."""
 
     def cell(value: object) -> object:
         if isinstance(value, str):

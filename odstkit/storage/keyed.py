@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from filelock import FileLock
 
-from odstkit.storage.files import map_bytes, patiently
+from odstkit.storage.files import map_bytes, with_retries
 
 ENTRY = np.dtype([("key", "<u8"), ("start", "<u8"), ("size", "<u4"), ("checksum", "<u4")])
 
@@ -24,7 +24,7 @@ def _checksum(key: int, value: bytes | memoryview) -> int:
 
 
 class Snapshot:
-    """A store as it was at one moment."""
+    """A read-only view of a store's content at one moment."""
 
     def __init__(self, folder: Path) -> None:
         index, self.values = b"", memoryview(b"")
@@ -38,7 +38,7 @@ class Snapshot:
         return len(self._keys) - 1
 
     def entries(self, keys: np.ndarray) -> np.ndarray:
-        """Each key's entry, unchecked. An absent one has the size 0."""
+        """Each key's index entry, without checking its value. An absent key's entry has the size 0."""
         found = self._entries[np.searchsorted(self._keys, keys, side="right") - 1]
         found["size"][found["key"] != keys] = 0
         return found
@@ -51,7 +51,7 @@ class Snapshot:
         return found
 
     def has(self, keys: np.ndarray) -> np.ndarray:
-        """A mask of the keys whose values are there and sound."""
+        """A mask of the keys whose values are present and undamaged."""
         blocks = np.array_split(keys, len(keys) // 50_000 + 1)
         return np.array([value is not None for block in blocks for value in self.read(block)], bool)
 
@@ -62,7 +62,7 @@ def _snapshot(folder: Path, _state: object) -> Snapshot:
 
 
 def forget_snapshots() -> None:
-    """Let go of the mapped files, which Windows would neither replace nor remove."""
+    """Release the mapped files, since Windows can neither replace nor remove a file that is mapped."""
     _snapshot.cache_clear()
 
 
@@ -71,12 +71,12 @@ class KeyedStore:
         self.folder = folder
 
     def snapshot(self) -> Snapshot:
-        """The index is read again only if the store has changed."""
+        """The store's present content. The index is read again only if the store has changed."""
         states = [file.stat() for file in sorted(self.folder.glob("*.bin"))]
         return _snapshot(self.folder, tuple((each.st_ino, each.st_size, each.st_mtime_ns) for each in states))
 
     def add(self, keys: np.ndarray, values: Sequence[bytes] | np.ndarray) -> None:
-        """Several processes may add at once. The rows of an array begin at multiples of their size."""
+        """Append values, safely beside other processes. An array's rows are aligned to multiples of their size."""
         if not len(keys):
             return
         multiple = values[0].nbytes if isinstance(values, np.ndarray) else 1
@@ -91,8 +91,9 @@ class KeyedStore:
             _append(self.folder / "index.bin", entries.tobytes(), ENTRY.itemsize)
 
     def keep_only(self, keys: np.ndarray) -> bool:
-        """Write the store again with just these keys, unless it has none of them. Returns whether it had any."""
-        if not len(keys := keys[self.snapshot().has(keys)]):
+        """Rewrite the store with just these keys. If it has none of them, change nothing and return False."""
+        keys = keys[self.snapshot().has(keys)]
+        if not len(keys):
             return False
         with TemporaryDirectory(prefix=".draft-", dir=self.folder) as draft:
             for block in np.array_split(keys, len(keys) // 10_000 + 1):
@@ -100,12 +101,12 @@ class KeyedStore:
             forget_snapshots()
             with suppress(PermissionError):  # Windows keeps a file that is mapped, and then the store stays whole.
                 Path(draft, "values.bin").replace(self.folder / "values.bin")
-                patiently(lambda: Path(draft, "index.bin").replace(self.folder / "index.bin"))
+                with_retries(lambda: Path(draft, "index.bin").replace(self.folder / "index.bin"))
         return True
 
 
 def _append(path: Path, content: bytes, multiple: int) -> int:
-    """Write at the next multiple, which passes over anything that a kill left half written. Returns that place."""
+    """Append at the next multiple of `multiple`, past anything half written, and return that offset."""
     with path.open("ab") as file:
         file.write(bytes(-file.tell() % multiple))
         start = file.tell()

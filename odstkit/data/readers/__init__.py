@@ -28,16 +28,16 @@ from odstkit.errors import OdstError
 from odstkit.storage.files import stamp
 
 BUNDLES = (*archives.ENDINGS, ".parquet", ".npy", ".npz")
-"""Files that hold many images. A folder of these is read as one source."""
+"""The endings of files that hold many images. A folder of these is read as one source."""
 
 
 def read_source(source: Any, framing: Framing) -> Images:
-    """Each image once."""
+    """Read a source, with one row for each image."""
     return read_labelled(source, framing).once()
 
 
 def read_labelled(source: Any, framing: Framing) -> Images:
-    """Each image once for each of its classes."""
+    """Read a source, with one row for each class of each image."""
     if isinstance(source, Images):
         return source
     if isinstance(source, str | PathLike):
@@ -62,15 +62,6 @@ def read_labelled(source: Any, framing: Framing) -> Images:
     )
 
 
-def read_with_leftovers(source: str, framing: Framing) -> Images:
-    """With the bins, previews and masks of a folder or an archive, which releases 0.1 and 0.2 took for photos."""
-    path, images = split_source(source)[0], read_source(source, framing)
-    if path.is_dir():
-        return join([images, pack(Folder(path, leftovers=True), framing)])
-    is_archive = path.is_file() and path.name.lower().endswith(archives.ENDINGS)
-    return pack(archives.Archive(path, leftovers=True), framing) if is_archive else images
-
-
 def _read_path(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
     for dataset, layout in cifar.LAYOUTS.items():
         if path.exists() and path.name in (layout.folder, layout.archive):
@@ -80,7 +71,8 @@ def _read_path(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
     if path.is_file():
         return _read_file(path, chosen, framing)
     matches = [Path(match) for match in sorted(glob.glob(str(path)))]  # noqa: PTH207 (the pattern may be absolute)
-    if bundles := [match for match in matches if match.name.lower().endswith(BUNDLES) and not is_clutter(match.name)]:
+    bundles = [match for match in matches if match.name.lower().endswith(BUNDLES) and not is_clutter(match.name)]
+    if bundles:
         root = next(parent for parent in path.parents if not glob.has_magic(str(parent)))
         return _read_bundles(bundles, root, chosen, framing)
     raise OdstError(f"{path} does not exist. Check the path.")
@@ -99,13 +91,14 @@ def _read_folder(path: Path, chosen: dict[str, str], framing: Framing) -> Images
         return loose
     if not len(loose):
         return join([_read_bundles([path / name for name in bundles], path, chosen, framing), loose.unlabelled()])
-    parts, unpacked = [loose], loose.hashes_at(np.arange(len(loose)))
+    parts, unpacked = [loose], loose.hashes()
     for name in bundles:
         images = _read_bundles([path / name], path, chosen, framing)
         top = known_as(first_folder(name.removeprefix(wrapper)) or "", loose.classes)
         if top:
             images = replace(images, labels=np.zeros(len(images), np.int32), classes=(top,))
-        if len(twice := images.find(unpacked)):
+        twice = images.find(unpacked)
+        if len(twice):
             note = f"Images of {Path(name).name} that also lie unpacked beside it count once: {len(twice):,}."
             images = replace(images.subset(np.delete(np.arange(len(images)), twice)), notes=(note,))
         parts.append(images if len(images) else images.unlabelled())

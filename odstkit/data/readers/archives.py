@@ -26,7 +26,7 @@ DAMAGE = (EOFError, OSError, RuntimeError, lzma.LZMAError, tarfile.TarError, zip
 
 
 def check_expansion(path: Path, expanded: int) -> None:
-    """Images hardly compress, so an archive that grows this much holds something else."""
+    """Refuse an archive that expands too much. Images hardly compress, so it holds something else."""
     if expanded > max(MAX_FILE_BYTES, MAX_EXPANSION * path.stat().st_size):
         raise OdstError(
             f"{path} expands to over 1 GiB and over {MAX_EXPANSION} times its size, which is past the limit. "
@@ -38,19 +38,19 @@ class Member(NamedTuple):
     name: str
     size: int
     read: Callable[[], bytes] | None
-    """None for a symbolic link or a device. Valid until the next member is reached."""
+    """Reads the content, until the next member is reached. None for a symbolic link or a device."""
     certain: bool = True
     """False if the archive does not say how the name is encoded."""
     former_name: str | None = None
 
 
 def sample_key(name: str) -> str:
-    """`a.v2.jpg` and `a.v2.cls` pair up; `a.v3.jpg` is another sample."""
+    """The name without its ending, which pairs `a.v2.jpg` with `a.v2.cls` and not with `a.v3.cls`."""
     return name.rpartition(".")[0]
 
 
 def short_key(name: str) -> str:
-    """WebDataset's own key ends at the first dot of the base name."""
+    """WebDataset's own key of a sample: the name up to the first dot of its base name."""
     folder, _, base = name.rpartition("/")
     return f"{folder}/{base.partition('.')[0]}".removeprefix("/")
 
@@ -69,9 +69,11 @@ class Archive(Container):
                     yield Member(name, info.file_size, partial(zipped.read, info), certain, former_name(info))
             return
         with tarfile.open(self.path) as tar:
-            expanded, files = 0, dict[str, tarfile.TarInfo]()
+            expanded = 0
+            files: dict[str, tarfile.TarInfo] = {}
             for item in tar:
-                stored = item if item.isfile() else files.get(item.linkname) if item.islnk() else None
+                linked = files.get(item.linkname) if item.islnk() else None
+                stored = item if item.isfile() else linked
                 size = stored.size if stored else item.size
                 expanded += size + tarfile.BLOCKSIZE
                 check_expansion(self.path, expanded)
@@ -122,8 +124,8 @@ class Archive(Container):
         if not labels:
             return with_class_folders(listing, wrapper_of(names))
         found = (labels.get(sample_key(name), labels.get(short_key(name))) for name in names)
-        named = [None if label == "-1" else label for label in found]
-        listing.entries = [Entry(name, version, label) for name, label in zip(names, named, strict=True)]
+        pairs = zip(names, found, strict=True)
+        listing.entries = [Entry(name, version, None if label == "-1" else label) for name, label in pairs]
         return listing
 
     def read(self, names: Sequence[str]) -> Iterator[Content]:

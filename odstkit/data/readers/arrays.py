@@ -11,8 +11,8 @@ import numpy as np
 
 from odstkit.data.containers import Container, Content, Entry, Listing
 from odstkit.data.decode import Framing
-from odstkit.data.images import UNLABELLED, Images, class_order
-from odstkit.data.names import class_names, tidy
+from odstkit.data.images import UNLABELLED, Images, number_labels
+from odstkit.data.names import tidy
 from odstkit.data.pack import pack
 from odstkit.data.readers.archives import check_expansion
 from odstkit.data.shard import map_in_place
@@ -30,7 +30,7 @@ def converter(array: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     numeric = array.dtype.kind in "buif" and array.size > 0
     low, high = (0, 255) if array.dtype == np.uint8 or not numeric else (float(array.min()), float(array.max()))
 
-    def doubt(problem: str) -> OdstError:
+    def refusal(problem: str) -> OdstError:
         values = f" and values from {array.min():g} to {array.max():g}" if numeric else ""
         return OdstError(
             f"An array of shape {array.shape}, dtype {array.dtype}{values} {problem}. "
@@ -39,9 +39,9 @@ def converter(array: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 
     first, last = (array.ndim == 4 and array.shape[axis] in CHANNELS for axis in (1, -1))
     if not numeric or not (first or last or (array.ndim == 3 and min(array.shape[1:]) > max(CHANNELS))):
-        raise doubt("is not a stack of images")
+        raise refusal("is not a stack of images")
     if first and last:
-        raise doubt("could have its channels first or last")
+        raise refusal("could have its channels first or last")
     if array.dtype.kind in "bf" and 0 <= low <= high <= 1:
         scale = 255.0
     elif array.dtype == np.uint16 and high > 255:
@@ -49,7 +49,7 @@ def converter(array: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     elif low >= 0 and 1 < high <= 255 and (array.dtype.kind != "f" or high > 32 or not np.any(array % 1)):
         scale = 1.0
     else:
-        raise doubt("has no clear range of brightness")
+        raise refusal("has no clear range of brightness")
 
     def convert(image: np.ndarray) -> np.ndarray:
         image = np.moveaxis(image, 0, -1) if first else image
@@ -82,12 +82,7 @@ def encode_labels(labels: Any, count: int, names: Sequence[str] | None = None) -
     values = np.asarray(labels)
     if values.shape not in ((count,), (count, 1)):
         raise OdstError(f"There are {count:,} images, but the labels have shape {values.shape}. Give one an image.")
-    named = [label_name(label, names) for label in values.ravel().tolist()]
-    spelt = class_names({*(names or ()), *filter(None, named)})
-    classes = tuple(dict.fromkeys([*(spelt[name] for name in names or ()), *class_order(spelt.values())]))
-    places = {name: place for place, name in enumerate(classes)}
-    number: dict[str | None, int] = {label: places[name] for label, name in spelt.items()}
-    return np.array([number.get(name, UNLABELLED) for name in named], np.int32), classes
+    return number_labels([label_name(label, names) for label in values.ravel().tolist()], names)
 
 
 def load_array_file(path: Path) -> tuple[np.ndarray, Any]:
@@ -110,7 +105,7 @@ def load_array_file(path: Path) -> tuple[np.ndarray, Any]:
 
 @dataclass
 class Array(Container):
-    """`path` is a NumPy file, or only a key when the array is in memory."""
+    """An array of images. `path` is its NumPy file, or only a cache key if the array is in memory."""
 
     array: np.ndarray | None = None
 
@@ -132,7 +127,7 @@ def read_array(
     names: Sequence[str] | None = None,
     path: Path | None = None,
 ) -> Images:
-    """Mapped in place if the array is a file of the right layout and size; otherwise packed."""
+    """Read an array of images. A file of the right layout and size is mapped in place, and any other is packed."""
     converter(array)
     numbers, classes = encode_labels(labels, len(array), names)
     fits = array.dtype == np.uint8 and array.shape[1:] == (framing.size, framing.size, 3) and framing.crop == 1
@@ -154,9 +149,9 @@ Made = tuple[np.ndarray, Any, Sequence[str] | None]
 
 
 def made_once(key: object, make: Callable[[], Made], framing: Framing, files: Sequence[Path] = ()) -> Images:
-    """Images that take work to make or unpack: kept in the cache as an array file, under `key`.
+    """Cache the images that `make` gives, under `key`, and read them from there.
 
-    `files` are those that they are made from. The cache is not trimmed of them once those are gone.
+    `files` are the files that they are made from. Once those are gone, trimming the cache keeps the images.
     """
 
     def fill(folder: Path) -> None:
@@ -170,3 +165,8 @@ def made_once(key: object, make: Callable[[], Made], framing: Framing, files: Se
     folder = cached_folder(cache_root() / "arrays-1" / digest(key), fill)
     images = read_array_file(folder / "pixels.npy", framing)
     return replace(images, labels=np.load(folder / "labels.npy"), classes=tuple(read_json(folder / "classes.json")))
+
+
+def converted_once(path: Path, make: Callable[[], Made], framing: Framing) -> Images:
+    """`made_once` for images that come from one file, and are converted again when it changes."""
+    return made_once([(path.absolute(), stamp(path))], make, framing, [path])

@@ -2,11 +2,15 @@
 
 import pickle
 import tarfile
+import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
+from scipy.io.matlab import MatReadError
 
 from odstkit.data.catalogue import locate
 from odstkit.data.decode import Framing
@@ -27,6 +31,10 @@ class Layout(NamedTuple):
     names: str
 
 
+DAMAGE = (
+    *(AttributeError, EOFError, IndexError, KeyError, MatReadError, OSError, TypeError, ValueError),
+    *(pickle.PickleError, tarfile.TarError, zipfile.BadZipFile, zlib.error),
+)
 CIFAR10_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 LAYOUTS = {
     "cifar10": Layout(
@@ -67,18 +75,27 @@ class ArraysOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+@contextmanager
+def expecting(path: Path, dataset: str) -> Iterator[None]:
+    """Turn an error in reading a public dataset's file into a message that says to get it again."""
+    try:
+        yield
+    except DAMAGE as error:
+        raise OdstError(f"{path} is not a whole copy of {dataset} ({error}). Get it again.") from None
+
+
 def unpickle(file: IO[bytes]) -> dict[str, Any]:
     table = ArraysOnly(file, encoding="latin1").load()
     return {key.decode() if isinstance(key, bytes) else key: value for key, value in table.items()}
 
 
 def read_official(path: Path, dataset: str, split: str, framing: Framing) -> Images:
-    """From the official archive, or the folder that it unpacks to."""
+    """Read a split from the official archive, or from the folder that it unpacks to."""
     layout = LAYOUTS[dataset]
     wanted = [layout.meta, *layout.splits[split]]
 
     def make() -> Made:
-        try:
+        with expecting(path, dataset):
             tables = {}
             if path.is_dir():
                 for name in wanted:
@@ -88,30 +105,20 @@ def read_official(path: Path, dataset: str, split: str, framing: Framing) -> Ima
                 with tarfile.open(path) as archive:
                     for member in archive:
                         name = PurePosixPath(member.name).name
-                        if name in wanted and (content := archive.extractfile(member)):
+                        content = archive.extractfile(member) if name in wanted else None
+                        if content:
                             tables[name] = unpickle(content)
             meta, *batches = (tables[name] for name in wanted)
             pixels = np.concatenate([batch["data"] for batch in batches]).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
             names = [name.decode() if isinstance(name, bytes) else name for name in meta[layout.names]]
             return pixels, np.concatenate([batch[layout.labels] for batch in batches]), names
-        except (
-            AttributeError,
-            EOFError,
-            KeyError,
-            ValueError,
-            pickle.PickleError,
-            tarfile.TarError,
-            zlib.error,
-        ) as error:
-            raise OdstError(f"{path} is not a whole copy of {dataset} ({error}). Download it again.") from None
 
     files = [path / name for name in wanted] if path.is_dir() else [path]
     for file in files:
         if not file.exists():
             raise OdstError(f"{file} is missing. Unpack {layout.archive} again.")
-    return made_once([(file.absolute(), stamp(file), split) for file in files], make, framing, files).prefixed(
-        f"{split}/"
-    )
+    key = [(file.absolute(), stamp(file), split) for file in files]
+    return made_once(key, make, framing, files).prefixed(f"{split}/")
 
 
 def read_cifar(root: Path, framing: Framing, split: Literal["train", "test"] = "train", *, dataset: str) -> Images:

@@ -25,7 +25,7 @@ LABEL_HEADERS = (
 COLUMNS = {"path": PATH_HEADERS, "label": LABEL_HEADERS}
 FOLDER_HEADERS = ("relativepath", "folder", "subfolder", "directory", "dir", "path")
 RANKS = {"kingdom", "phylum", "order", "family", "genus"}
-"""Beside any of these, a column called `class` is a rank of taxonomy."""
+"""Ranks of taxonomy. Beside any of these, a column called `class` is a rank too."""
 SAMPLE = 200
 
 
@@ -39,7 +39,7 @@ def split_source(source: str | PathLike[str]) -> tuple[Path, dict[str, str]]:
 
 
 def candidates(header: Sequence[str], usual: Sequence[str], chosen: str | None) -> list[int]:
-    """The place of the `chosen` column, or else of each one with a usual name, the most telling first."""
+    """The index of the `chosen` column, or else of each one with a usual name, the likeliest first."""
     spelt = [plain(cell) for cell in header]
     if chosen is None:
         return [spelt.index(name) for name in usual if name in spelt]
@@ -60,7 +60,9 @@ def file_columns(sheet: Table, chosen: Mapping[str, str], *counters: Callable[[l
     options = [{"folder": folder, "path": path} for folder in folders for path in paths if folder != path]
     if "folder" not in chosen or not options:
         options += [{"path": path} for path in paths]
-    for count in counters if len(options) > 1 else ():
+    if len(options) == 1:
+        return options[0]
+    for count in counters:
         found = [count([joined({name: row[at] for name, at in each.items()}) for row in sample]) for each in options]
         if max(found):
             return options[found.index(max(found))]
@@ -68,7 +70,7 @@ def file_columns(sheet: Table, chosen: Mapping[str, str], *counters: Callable[[l
 
 
 def _without_row_numbers(paths: list[int], sample: list[list[str]], rows: int) -> list[int]:
-    """Beside a column that names image files, one of plain numbers only counts the rows, whatever files there are."""
+    """Drop columns of plain numbers from the path columns, or put them last, if another column names image files."""
     cells = [list(filter(None, column)) for column in zip(*sample, strict=True)]
     named = [place for place, column in enumerate(cells) if 2 * sum(map(is_image, column)) > len(column)]
     numbers = [place for place in paths if named and all(cell.isdecimal() for cell in cells[place])]
@@ -100,11 +102,8 @@ def label_column(table: str, header: Sequence[str], chosen: Mapping[str, str]) -
 
 def labels_in(cell: Any) -> list[Any]:
     """The labels of a cell that may hold a list of them. An empty list gives one None."""
-    return _as_list(cell) or [None]
-
-
-def _as_list(cell: Any) -> list[Any]:
     if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]") and len(cell) < 10_000:
         with suppress(SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
-            return [str(label) for label in ast.literal_eval(cell)]
-    return list(cell) if isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim) else [cell]
+            cell = [str(label) for label in ast.literal_eval(cell)]
+    is_list = isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim)
+    return (list(cell) or [None]) if is_list else [cell]

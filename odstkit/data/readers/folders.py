@@ -25,7 +25,7 @@ def why_no_image(name: str) -> str:
 
 
 def is_own_output(folder: Path) -> bool:
-    """An export, a run, a search or the cache. These are never input, wherever they lie."""
+    """Whether the folder is an export, a run, a search or the cache, which are never read as input."""
     if any(all((folder / name).exists() for name in names) for names in OWN_FILES):
         return True
     facts = read_file(folder / "export.json")
@@ -45,7 +45,7 @@ class Folder(Container):
     """Whether to list the images that software keeps beside the photos too."""
 
     def listing(self) -> Listing:
-        """An image's label is its top folder."""
+        """List the image files below the folder, each labelled by its top subfolder."""
         listing = Listing()
         library = self.path.name + "/" if self.path.suffix.lower().endswith(("library", "catalog")) else ""
 
@@ -65,7 +65,7 @@ class Folder(Container):
                         reason, real = why_passed_over(item.path, name + "/"), os.path.realpath(item.path)
                         if reason:
                             listing.skipped.append(Skipped(as_text(name + "/"), reason))
-                        elif real not in above:  # Else a link that leads in a circle.
+                        elif real not in above:  # A link to a folder above it would loop.
                             listing.folders.append(name + "/")
                             walk(item.path, name + "/", label or item.name, above | {real})
                     elif not is_image(item.name):

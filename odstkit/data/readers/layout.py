@@ -1,4 +1,4 @@
-"""Which folders of a source name its classes. Those that only wrap the others do not, nor do train and test folders."""
+"""Find the folders that name a source's classes, inside any wrapping folder and any train and test folders."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ def wrapper_of(names: Sequence[str]) -> str:
 
 
 def with_class_folders(listing: Listing, wrapper: str) -> Listing:
-    """For a listing whose labels are its top folders. They become the class folders inside `wrapper` and any splits."""
+    """Relabel a listing that is labelled by top folder with the class folders inside `wrapper` and any splits."""
     entries = listing.entries
     if wrapper:
         entries = [Entry(name, stamp, first_folder(name[len(wrapper) :])) for name, stamp, _ in entries]
@@ -40,12 +40,12 @@ def with_class_folders(listing: Listing, wrapper: str) -> Listing:
 
 
 def _without_splits(listing: Listing, wrapper: str) -> Listing:
-    """The listing is unchanged unless all of its labels are the names of splits."""
+    """If all labels are names of splits, record the splits, and label the images by the folders inside them."""
     tops = class_order({entry.label for entry in listing.entries if entry.label})
     if not tops or not all(top.lower() in ROLES for top in tops):
         return listing
     inner = [entry.name.removeprefix(wrapper).split("/")[1:-1] for entry in listing.entries]
-    if len(tops) == 1 and not any(inner):  # A train is a class too.
+    if len(tops) == 1 and not any(inner):  # A lone folder "train" may be a class.
         return listing
     pairs = zip(listing.entries, inner, strict=True)
     return replace(

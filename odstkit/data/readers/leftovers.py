@@ -27,11 +27,11 @@ PREVIEWS = "thumbs?|thumbnails?|previews?"
 DERIVED_FOLDER = re.compile(f"{MASKS}|{PREVIEWS}")
 DERIVED_STEM = re.compile(rf"(.+)[-_.](?:{MASKS}|{PREVIEWS})")
 HINTS = ("mask", "seg", "trimap", "annotation", "label", "gt", "truth", "thumb", "preview")
-"""Every name of a mask or a preview has one of these in it. Looking for them first keeps a huge listing quick."""
+"""Words of which every mask's or preview's name has one. Looking for them first keeps a huge listing quick."""
 
 
 def is_clutter(name: str) -> bool:
-    """What operating systems and Jupyter leave behind: never a class, an image or an error."""
+    """Whether the name is one that an operating system or Jupyter leaves behind, and so is silently ignored."""
     hidden = name.startswith(".") and name not in (".", "..") and not name.endswith(PLACEHOLDERS)
     return hidden or name.lower() in CLUTTER
 
@@ -57,15 +57,17 @@ def without_derived(listing: Listing) -> Listing:
 
 
 def _derived(names: Sequence[str]) -> dict[str, str]:
-    """The photo of each mask and preview. Their paths are the same, but for the words that say which is which."""
+    """The photo of each mask and preview. Their paths are equal but for words such as `images` and `mask`."""
     text = "\n".join(names).lower()
     hints = [hint for hint in HINTS if hint in text]
-    suspects = {name: _subject(name) for hint in hints for name in names if hint in name.lower()}
-    marked = {name: subject for name, (subject, is_marked) in suspects.items() if is_marked}
-    stems = {subject[-1] for subject in marked.values()}
-    others = (name for name in (names if marked else ()) if name not in marked and _stem(name) in stems)
-    photos = {_subject(name)[0]: name for name in others}
-    pairs = ((name, photos[subject]) for name, subject in marked.items() if subject in photos)
+    candidates = {name: _photo_key(name) for hint in hints for name in names if hint in name.lower()}
+    marked = {name: key for name, (key, is_marked) in candidates.items() if is_marked}
+    if not marked:
+        return {}
+    stems = {key[-1] for key in marked.values()}
+    others = (name for name in names if name not in marked and _stem(name) in stems)
+    photos = {_photo_key(name)[0]: name for name in others}
+    pairs = ((name, photos[key]) for name, key in marked.items() if key in photos)
     return {name: photo for name, photo in pairs if not _may_show_a_mask(name, photo)}
 
 
@@ -73,17 +75,17 @@ def _stem(name: str) -> str:
     return name[name.rfind("/") + 1 : name.rfind(".")].lower()
 
 
-def _subject(name: str) -> tuple[tuple[str, ...], bool]:
-    """The path without its ending and words such as `images` or `mask`, and whether it had one of the latter kind."""
+def _photo_key(name: str) -> tuple[tuple[str, ...], bool]:
+    """The path without its ending and words such as `images` or `mask`, and whether it marks a mask or a preview."""
     folders, stem = name.lower().split("/")[:-1], _stem(name)
     own = [folder for folder in folders if not DERIVED_FOLDER.fullmatch(folder)]
     suffixed = DERIVED_STEM.fullmatch(stem)
-    subject = (*(folder for folder in own if folder not in PHOTO_FOLDERS), suffixed[1] if suffixed else stem)
-    return subject, bool(suffixed) or own != folders
+    key = (*(folder for folder in own if folder not in PHOTO_FOLDERS), suffixed[1] if suffixed else stem)
+    return key, bool(suffixed) or own != folders
 
 
 def _may_show_a_mask(name: str, photo: str) -> bool:
-    """`ann_mask.jpg` beside `ann.jpg` is likelier a photo of Ann in a mask, since masks are saved without loss."""
+    """Whether it is likelier a photo, as `ann_mask.jpg` of Ann in a mask is, since real masks are saved losslessly."""
     if not name.lower().endswith((".jpg", ".jpeg", ".heic")) or re.search(PREVIEWS, name.lower()):
         return False
     return PHOTO_FOLDERS.isdisjoint(set(photo.lower().split("/")) - set(name.lower().split("/")))

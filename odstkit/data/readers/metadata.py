@@ -44,7 +44,7 @@ def with_metadata(listing: Listing, folder: Path, chosen: dict[str, str]) -> Lis
 
 
 def check_labels(images: Images) -> None:
-    """Where labels are wanted, a table that could not be read must not leave all of its images as one class."""
+    """Refuse images that are all of one class only because their metadata table could not be read."""
     faults = [why for path, why in images.skipped if PurePosixPath(path).name.lower() in NAMES]
     if faults and len(images.classes) < 2:
         raise OdstError(f"{faults[0]} If it is not meant to label the images, rename it.")

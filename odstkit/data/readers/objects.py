@@ -27,7 +27,7 @@ from odstkit.progress import progress
 from odstkit.storage.files import cache_root
 
 PROBES = 24
-"""How many items are read twice. A random flip escapes that once in 16 million times."""
+"""How many items are read twice to detect random transforms. A random flip escapes that once in 16 million times."""
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -71,7 +71,7 @@ class Spool(Container):
 
 
 def read_items(items: Any, framing: Framing, labels: Any = None) -> Images:
-    """From anything with a length whose items are an image, an (image, label) pair, or a dict with both."""
+    """Read anything with a length whose items are an image, an (image, label) pair, or a dict with both."""
     names = getattr(items, "classes", None)
     if labels is not None and len(labels) != len(items):
         raise OdstError(f"There are {len(items):,} images and {len(labels):,} labels. Give one label an image.")
@@ -101,7 +101,7 @@ def read_items(items: Any, framing: Framing, labels: Any = None) -> Images:
 
 
 def _check_repeatable(items: Any) -> None:
-    """An image is read once, and known by its content. Random augmentation would be frozen, and differ at each load."""
+    """Refuse a dataset with random transforms. An image is read once, so they would be frozen, and differ by load."""
     if isinstance(items, list | tuple) or not len(items):
         return
     for row in np.linspace(0, len(items) - 1, PROBES).astype(int).tolist():
@@ -126,11 +126,13 @@ def _image_and_label(item: Any) -> tuple[Any, Any]:
 
 
 def read_frame(frame: Any, framing: Framing) -> Images:
-    """A pandas DataFrame with a column of paths, which start at the working folder, or of images."""
+    """Read a pandas DataFrame with a column of images, or of paths that start at the working folder."""
     header = [str(name) for name in frame.columns]
-    if "path" not in (places := match_header(header, COLUMNS)):
+    places = match_header(header, COLUMNS)
+    if "path" not in places:
         raise OdstError(f"The DataFrame has the columns {some(frame.columns)}. Call one of them 'path' or 'image'.")
-    cells, label = frame.astype(object).where(frame.notna(), None), label_column("", header, {})[0]
+    cells = frame.astype(object).where(frame.notna(), None)
+    label = label_column("", header, {})[0]
     images = cells.iloc[:, places["path"]].tolist()
     labels = [None] * len(images) if label is None else cells.iloc[:, label].tolist()
     notes = [] if label is None else [f"The DataFrame's labels come from its column {header[label]!r}."]

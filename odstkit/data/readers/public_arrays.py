@@ -1,63 +1,42 @@
 """Public datasets that come as arrays. Each reader takes the data root and the framing first."""
 
 import gzip
-import pickle
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from scipy.io import loadmat
-from scipy.io.matlab import MatReadError
 
 from odstkit.data.catalogue import locate
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images, class_order, join
-from odstkit.data.readers.arrays import Made, load_array_file, made_once, read_array, read_array_file
-from odstkit.data.readers.cifar import CIFAR10_CLASSES, unpickle
+from odstkit.data.readers.arrays import Made, converted_once, load_array_file, read_array, read_array_file
+from odstkit.data.readers.cifar import CIFAR10_CLASSES, expecting, unpickle
 from odstkit.data.shard import map_in_place
 from odstkit.errors import OdstError
-from odstkit.storage.files import stamp
 
 RECORD = 3 * 32 * 32
 TINY_LISTS = {"cifar": 1, "cifar10_train": 0, "cifar10_test": 0, "cifar100_train": 0, "cifar100_test": 0, "cifar101": 0}
 """The lists of CIFAR's images within Tiny Images, and the number that each counts from."""
 DIGITS = [str(digit) for digit in range(10)]
-DAMAGE = (
-    *(EOFError, IndexError, KeyError, MatReadError, OSError, TypeError, ValueError),
-    *(pickle.PickleError, zipfile.BadZipFile, zlib.error),
-)
-
-
-@contextmanager
-def expecting(path: Path, dataset: str) -> Iterator[None]:
-    try:
-        yield
-    except DAMAGE as error:
-        raise OdstError(f"{path} is not a whole copy of {dataset} ({error}). Get it again.") from None
-
-
-def _key(*files: Path) -> list[object]:
-    return [(file.absolute(), stamp(file)) for file in files]
 
 
 def read_tiny_images(root: Path, framing: Framing, exclude_cifar: bool = True) -> Images:
-    """A user's own copy, or the start of one, mapped in place. An image's id is its record's number, from 0."""
+    """Map a user's own copy of Tiny Images, or its start, in place. An image's id is its record's number, from 0."""
     [path] = locate("tiny-images", root)
     if framing != Framing(32):
         raise OdstError("Tiny Images is read in place, at 32x32. Give its manifest the line: size = 32")
-    if not (count := path.stat().st_size // RECORD):
+    count = path.stat().st_size // RECORD
+    if not count:
         raise OdstError(f"{path} is shorter than one image. Copy it again.")
     kept = np.ones(count, bool)
-    for name, first in TINY_LISTS.items() if exclude_cifar else ():
-        [listed] = locate("tiny-images-lists", root, name)
-        with expecting(listed, "that list"):
-            rows = np.loadtxt(listed, np.int64, ndmin=1, encoding="utf-8-sig") - first
-        kept[rows[(rows >= 0) & (rows < count)]] = False
+    if exclude_cifar:
+        for name, first in TINY_LISTS.items():
+            [listed] = locate("tiny-images-lists", root, name)
+            with expecting(listed, "that list"):
+                rows = np.loadtxt(listed, np.int64, ndmin=1, encoding="utf-8-sig") - first
+            kept[rows[(rows >= 0) & (rows < count)]] = False
     shard = map_in_place(path, (count, 3, 32, 32), axes=(0, 3, 2, 1))  # Each record is column-major.
     index = np.flatnonzero(kept)
     return Images((shard,), index, index).unlabelled()
@@ -82,7 +61,7 @@ def read_svhn(root: Path, framing: Framing, split: Literal["train", "test", "ext
             table = loadmat(path)
             return table["X"].transpose(3, 0, 1, 2), table["y"].ravel() % 10, DIGITS  # The digit 0 is stored as 10.
 
-    return made_once(_key(path), make, framing, [path])
+    return converted_once(path, make, framing)
 
 
 def read_mnist(root: Path, framing: Framing, split: Literal["train", "t10k"] = "train") -> Images:
@@ -101,11 +80,11 @@ def read_mnist(root: Path, framing: Framing, split: Literal["train", "t10k"] = "
             labels = labels if labels.exists() else labels.with_suffix(".gz")
             return values(path, 2051, 3)[..., None].repeat(3, axis=3), values(labels, 2049, 1), DIGITS
 
-    return made_once(_key(path), make, framing, [path])
+    return converted_once(path, make, framing)
 
 
 def read_imagenet32(root: Path, framing: Framing, split: Literal["train", "val"] = "train") -> Images:
-    """Classes are named by the files' own numbers, "1" to "1000", which follow map_clsloc.txt."""
+    """Read ImageNet32. Its classes are named by the files' own numbers, "1" to "1000", as in map_clsloc.txt."""
 
     def make(path: Path) -> Made:
         with expecting(path, "ImageNet32"), path.open("rb") as file:
@@ -114,8 +93,5 @@ def read_imagenet32(root: Path, framing: Framing, split: Literal["train", "val"]
             return pixels, np.asarray(table["labels"]) - 1, [str(number) for number in range(1, 1001)]
 
     files = {path.stem: path for path in locate("imagenet32", root, split)}  # Once, if it is there in both forms.
-    parts = {
-        name: made_once(_key(files[name]), partial(make, files[name]), framing, [files[name]])
-        for name in class_order(files)
-    }
-    return join([images.prefixed(f"{name}/") for name, images in parts.items()])
+    parts = {name: converted_once(path, partial(make, path), framing) for name, path in files.items()}
+    return join([parts[name].prefixed(f"{name}/") for name in class_order(files)])

@@ -14,8 +14,8 @@ from odstkit.data.containers import Container, Content, Entry, Listing, Skipped
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images, join
 from odstkit.data.pack import pack
+from odstkit.data.readers.cifar import expecting
 from odstkit.data.readers.folders import Folder
-from odstkit.data.readers.public_arrays import expecting
 from odstkit.errors import OdstError
 from odstkit.storage.files import stamp
 
@@ -52,7 +52,7 @@ class Lmdb(Container):
 
 
 def read_lsun(root: Path, framing: Framing, folders: tuple[str, ...], count: int | None = None) -> Images:
-    """`folders` are named without `_lmdb`, such as classroom_val. `count` is shared evenly among them."""
+    """Read LSUN `folders`, named without `_lmdb`, such as classroom_val. `count` is shared evenly among them."""
     if not folders or (count is not None and count < 1):
         raise OdstError("An LSUN source needs at least one of `folders`, and any `count` must be above 0.")
     each = count and -(-count // len(folders))
@@ -71,7 +71,7 @@ def _listed(folder: Path, files: Iterable[tuple[Path, str]], framing: Framing) -
 
 
 def read_flowers(root: Path, framing: Framing, split: Literal["train", "val", "test"] = "test") -> Images:
-    """Classes are named by the files' own numbers, "1" to "102"."""
+    """Read Oxford Flowers. Its classes are named by the files' own numbers, "1" to "102"."""
     folder = locate("flowers", root)[0].parent
     with expecting(folder, "Flowers"):
         numbers = loadmat(folder / "setid.mat")[{"train": "trnid", "val": "valid", "test": "tstid"}[split]].ravel()
@@ -105,7 +105,7 @@ def read_office31(root: Path, framing: Framing, domain: Literal["amazon", "dslr"
 
 
 def read_visda(root: Path, framing: Framing, split: Literal["train", "validation"]) -> Images:
-    """`train` is synthetic, and `validation` real. The class folders say all that image_list.txt does."""
+    """Read VisDA, whose `train` is synthetic and `validation` real. Its image_list.txt only repeats the folders."""
     folder = Folder(locate("visda", root, split)[0])
     listing = folder.listing()
     listing.skipped = [entry for entry in listing.skipped if entry.path != "image_list.txt"]

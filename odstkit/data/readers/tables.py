@@ -8,11 +8,11 @@ from pathlib import Path
 
 from odstkit.data.containers import Entry, Listing, Skipped
 from odstkit.data.decode import Framing
-from odstkit.data.images import Images, class_order
+from odstkit.data.images import Images
 from odstkit.data.names import class_names
 from odstkit.data.pack import pack
 from odstkit.data.paths import ABSOLUTE, by_ending
-from odstkit.data.readers import columns
+from odstkit.data.readers.columns import COLUMNS, file_columns, joined, label_column, labels_in
 from odstkit.data.readers.folders import Folder, is_image
 from odstkit.data.readers.leftovers import is_clutter
 from odstkit.data.shard import as_text
@@ -31,7 +31,9 @@ class Files:
 
     def _list(self, parent: Path) -> dict[str, list[str]]:
         names, stems = dict[str, list[str]](), dict[str, list[str]]()
-        for child in parent.iterdir() if os.path.isdir(parent) else ():  # noqa: PTH112 (false for too long a name)
+        if not os.path.isdir(parent):  # noqa: PTH112 (false for too long a name)
+            return {}
+        for child in parent.iterdir():
             names.setdefault(as_text(child.name).casefold(), []).append(child.name)
             if is_image(child.name):
                 stems.setdefault(as_text(child.stem).casefold(), []).append(child.name)
@@ -53,7 +55,7 @@ class Files:
         return [entry.name for entry in Folder(self.folder).listing().entries] if self.search else []
 
     def find(self, written: Collection[str]) -> dict[str, list[Path]]:
-        """The files that each path may be. Where some paths lead to files, a relative one that does not is missing."""
+        """The files that each path may mean. If some paths lead to files, a relative one that does not is missing."""
         found = {path: self.matches(path) for path in written}
         some = any(found.values())
         lost = [path for path, files in found.items() if not files and (ABSOLUTE.match(path) or not some)]
@@ -65,31 +67,26 @@ class Files:
 
 
 def read_table(path: Path, framing: Framing, chosen: Mapping[str, str]) -> Images:
-    return pack(Folder(path.parent.absolute()), framing, table_listing(path, chosen))
-
-
-def table_listing(path: Path, chosen: Mapping[str, str]) -> Listing:
-    wanted = {
-        role: (plain(chosen[role]), *usual) if role in chosen else usual for role, usual in columns.COLUMNS.items()
-    }
-    return listing_of_table(open_table(path, wanted, ["path"]), path.parent, path.name, chosen)
+    headers = {role: (plain(chosen[role]), *usual) if role in chosen else usual for role, usual in COLUMNS.items()}
+    listing = listing_of_table(open_table(path, headers, ["path"]), path.parent, path.name, chosen)
+    return pack(Folder(path.parent.absolute()), framing, listing)
 
 
 def listing_of_table(sheet: Table, folder: Path, table: str, chosen: Mapping[str, str], search: bool = True) -> Listing:
     files = Files(folder, search)
-    places = columns.file_columns(
+    places = file_columns(
         sheet,
         chosen,
         lambda paths: sum(bool(files.matches(path)) for path in paths),
         lambda paths: sum(len(found) == 1 for found in files.find(paths).values()),
     )
     used = " and ".join(repr(sheet.header[place]) for place in places.values())
-    label, note = columns.label_column(table, sheet.header, chosen)
+    label, note = label_column(table, sheet.header, chosen)
     rows = sheet.pick(places if label is None else places | {"label": label})
-    labels = {cell: columns.labels_in(cell) for cell in {row.get("label") for _, row in rows}}
+    labels = {cell: labels_in(cell) for cell in {row.get("label") for _, row in rows}}
     names = class_names({name for each in labels.values() for name in each if name})
     rows = [
-        (number, {"path": columns.joined(row), "label": names.get(name, "")})
+        (number, {"path": joined(row), "label": names.get(name, "")})
         for number, row in rows
         for name in labels[row.get("label")]
     ]
@@ -120,7 +117,8 @@ def _listing(rows: list[Row], files: Files, table: str) -> Listing:
         matches = found[written]
         if len(matches) != 1:
             missing.append(written)
-            problem = "several files have that name" if matches else "the file is missing" if written else "no path"
+            absence = "the file is missing" if written else "no path"
+            problem = "several files have that name" if matches else absence
             listing.skipped.append(Skipped(as_text(written), f"row {number} of {table}: {problem}"))
         else:
             labels.setdefault(matches[0], []).append(label)
@@ -134,5 +132,4 @@ def _listing(rows: list[Row], files: Files, table: str) -> Listing:
             f"None of the paths in {table} leads to a file: for one, {folder / missing[0]} does not exist. "
             + (remedy if files.search else "Relative paths start at the working folder.")
         )
-    listing.classes = class_order(entry.label for entry in listing.entries if entry.label)
     return listing

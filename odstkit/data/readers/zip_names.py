@@ -28,7 +28,7 @@ def member_name(info: zipfile.ZipInfo) -> tuple[str, bool]:
 
 
 def former_name(info: zipfile.ZipInfo) -> str:
-    """What releases 0.1 and 0.2 called the member. Their runs ask for it by that name."""
+    """The name that releases 0.1 and 0.2 gave the member, by which their runs still ask for it."""
     if info.flag_bits & UTF8_FLAG or info.create_system != UNIX:
         return info.filename.replace("\\", "/")
     return info.orig_filename.encode("cp437").decode(errors="surrogateescape").replace("\\", "/")
