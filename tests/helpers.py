@@ -136,8 +136,7 @@ def training_set(run, round):
     """What the main model of a round learns from."""
     if round == 0:
         return run.steps.base_set()
-    run.select(round - 1)
-    previous = next(run.steps.resume(round - 1))
+    previous = run.steps.round(round - 1)
     return run.steps.student_set(round, run.targets(round - 1), run.steps.training_answers(previous))
 
 

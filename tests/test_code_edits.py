@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from odstkit import Run
-from odstkit.methods import find_method, user_methods
+from odstkit.methods import find_method
+from odstkit.runs import migrations
 from odstkit.storage import code_digests
 from odstkit.storage.files import read_json, write_json
 
@@ -39,6 +40,7 @@ def edit(monkeypatch):
         ("training.loop", "\nimport ", "\n# A comment.\n\nimport ", []),
         ("training.loop", '"""', '"""More words. ', []),
         ("methods.odst", '"""', '"""More words. ', []),
+        ("labels.store", "\nimport ", "\nEDITED = 1\nimport ", []),
         ("figures.plots", "\nimport ", "\nEDITED = 1\nimport ", []),
         ("methods.fixmatch", "\nclass ", "\nEDITED = 1\nclass ", ["fixmatch"]),
         *(
@@ -74,6 +76,6 @@ def test_a_comment_in_ones_own_method_is_no_edit_and_its_run_of_release_0_2_is_f
     first = Run(task, method(METHOD), steps=2)
     first.train(0)
     assert Run(task, method(METHOD.replace("One comment", "Another comment")), steps=2).path == first.path
-    with_comments = user_methods.text_digests(method(METHOD))[1]
+    with_comments = migrations.digest_with_comments(method(METHOD))
     write_json(first.path / "run.json", read_json(first.path / "run.json") | {"code": with_comments})
     assert Run(task, method(METHOD), steps=2).path == first.path

@@ -8,7 +8,7 @@ import pytest
 
 import odstkit
 from odstkit import OdstError
-from odstkit.runs.earlier_formats import with_improves
+from odstkit.runs.migrations import with_improves
 from odstkit.selftrain.handover import improves, ranking_merit
 from odstkit.stages import NOTHING, HeldOut, Scores
 

@@ -48,6 +48,19 @@ def test_any_step_can_come_first_and_gives_what_fit_gives(task, finished):
         run.select(3)
 
 
+def test_a_step_computes_no_more_than_it_needs(task, trained, empty_cache):
+    empty_cache()
+    run = Run(task, purity=0.8, steps=10)
+    run.calibrate(0)
+    assert not (run.path / "round-0/cross-fitted").exists()
+    run.train(1)
+    assert trained == ["round-0", "fold-1", "fold-2", "round-1"]
+    assert not (run.path / "round-1/calibration.json").exists()
+    run.feedback(1)
+    assert trained[4:] == ["fold-1", "fold-2"]
+    assert not (run.path / "round-1/selection.npz").exists()
+
+
 @pytest.mark.parametrize("settings", [{}, {"purity": 0.8}], ids=["quota", "purity"])
 def test_hidden_and_test_labels_choose_nothing(task, empty_cache, settings):
     random = np.random.default_rng(0)

@@ -215,7 +215,8 @@ class RunLabels(LinkedLabels):
         return self._known[1]
 
     def _link(self) -> Link:
-        return super()._link() if (self._folder / LINK).exists() else Link(store_named_by(self._folder))
+        named = None if (self._folder / LINK).exists() else store_named_by(self._folder)
+        return Link(named) if named else super()._link()
 
     def _used(self) -> list[Answer]:
         """People's answers, from the copy that the run's latest round keeps."""

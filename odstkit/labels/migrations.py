@@ -164,8 +164,8 @@ def runs_that_name(store: Path) -> Iterator[Path]:
 
 
 def store_named_by(run: Path) -> str:
-    """The relative path of the store of a run of format 1, which has no `label-store.json`."""
-    return read_json(run / "run.json")["labels"]
+    """The relative path of the store of a run of format 1, which has no `label-store.json`. Else empty."""
+    return read_json(run / "run.json").get("labels", "")
 
 
 def upgraded_round_answers(saved: dict[str, Any]) -> dict[str, Any]:

@@ -25,13 +25,15 @@ class MethodNotGiven(OdstError):
 
 
 def register(method: Any) -> str:
+    """Check a user's method, import it if it is given as text, and return the name that runs know it by."""
     if isinstance(method, str):
         method = GIVEN.get(method) if method in GIVEN and not method.startswith("__main__:") else _import(method)
     if not (isinstance(method, type) and issubclass(method, Method | Procedure)):
         raise OdstError(f"{method!r} is no method. Give a name, or a subclass of odstkit.Method or odstkit.Odst.")
     if issubclass(method, Method) and method.loss is Method.loss:
         raise OdstError(f"{method.__name__} has no loss(self, model, batch, step). Write one.")
-    GIVEN[name := f"{method.__module__}:{method.__name__}"] = method
+    name = f"{method.__module__}:{method.__name__}"
+    GIVEN[name] = method
     return name
 
 
@@ -61,18 +63,20 @@ def find(name: str) -> UserClass:
 
 
 def import_path(name: str) -> str:
-    """What another process needs to import the method."""
+    """The text from which another process can import the method."""
     file = getattr(sys.modules[find(name).__module__], "__file__", None)
     if file is None or name.startswith("__main__:"):
         raise OdstError(f"{name} exists only in this kernel. Train it here with fit(), or move it into a file.")
     return name if "." in name else f"{file}:{name.rpartition(':')[2]}"
 
 
-def text_digests(method: UserClass) -> tuple[str, str]:
-    """Of the class's own text: without its comments, and with them, as runs up to release 0.2 record it.
+def text_digest(method: UserClass) -> str:
+    """A digest of the class's source without its comments. Unlike `code_digests`, it suits any version of Python."""
+    return digest([re.sub(r"\s*#.*", "", part) for part in source_parts(method)])
 
-    Unlike those of `code_digests`, they compare across versions of Python.
-    """
+
+def source_parts(method: UserClass) -> list[str]:
+    """The source of each function, and the value of each plain attribute, that the user wrote in the class."""
     parts = []
     for each in (each for each in method.__mro__ if not each.__module__.startswith(("odstkit.", "torch.", "builtins"))):
         for name, value in vars(each).items():
@@ -81,4 +85,4 @@ def text_digests(method: UserClass) -> tuple[str, str]:
                     parts.append(inspect.getsource(value))
                 elif not name.startswith("_") and not isinstance(value, Tensor) and " at 0x" not in repr(value):
                     parts.append(f"{name} = {value!r}")
-    return digest([re.sub(r"\s*#.*", "", part) for part in parts]), digest(parts)
+    return parts

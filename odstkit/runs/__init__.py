@@ -1,1 +1,1 @@
-"""The run folder, rounds, resuming, the label store and export."""
+"""Runs: self-training that is saved in a folder, step by step, so that it can be resumed and read."""

@@ -4,7 +4,7 @@ import gc
 import os
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
@@ -17,7 +17,8 @@ from filelock import FileLock, Timeout
 from odstkit.compute.distributed import launched
 from odstkit.compute.processes import record_of, recorded_process
 from odstkit.errors import Damaged, OdstError
-from odstkit.runs import earlier_formats
+from odstkit.labels.link import LINK
+from odstkit.runs import migrations
 from odstkit.runs.portable import follow_move
 from odstkit.runs.round_files import METRICS, File
 from odstkit.selftrain.models import ScoreSpec
@@ -34,11 +35,7 @@ def versions() -> dict[str, str]:
 
 
 class Busy(OdstError):
-    """Another process holds the folder."""
-
-
-class _GoalReached(Exception):
-    pass
+    """Another process holds the folder's lock."""
 
 
 class RunFolder:
@@ -48,31 +45,30 @@ class RunFolder:
         self.path = Path(path).expanduser().absolute()
         follow_move(self.path)
         self._lock = FileLock(self.path / ".lock")
-        self._goal: Path | None = None
 
     def round(self, number: int) -> Path:
         return self.path / f"round-{number}"
 
     def scores(self, spec: ScoreSpec) -> Path:
-        """A user's name for an OOD-test set may not be fit for a file, so such a set goes by its number."""
+        """The file of a set's scores. An OOD-test set goes by its number, since its name may not suit a file."""
         name = spec.role if spec.role.isidentifier() else f"set-{list(self.info()['fingerprint']).index(spec.role) - 1}"
-        kind = "cross-fitted-alone" if spec.alone else "cross-fitted" if spec.cross_fitted else spec.helper or "scores"
-        return self.round(spec.round) / kind / f"{name}.npy"
+        kind = "cross-fitted" if spec.cross_fitted else spec.helper or "scores"
+        return self.round(spec.round) / ("cross-fitted-alone" if spec.alone else kind) / f"{name}.npy"
 
     def info(self) -> dict[str, Any]:
         if not (self.path / "run.json").is_file():
             if (self.path / "task.json").exists() and any(self.path.glob("round-*")):
                 raise Damaged(self.path / "run.json", "the file is missing")
             records = sorted(self.path.glob("*/run.json")) or sorted(self.path.glob("*/search.json"))
-            inside = "".join(f" Did you mean {path.parent}?" for path in records[:1])
-            raise OdstError(f"{self.path} is not a run folder: it has no run.json.{inside or ' Check the path.'}")
+            remedy = f"Did you mean {records[0].parent}?" if records else "Check the path."
+            raise OdstError(f"{self.path} is not a run folder: it has no run.json. {remedy}")
         info = read_json(self.path / "run.json")
         check_format(self.path, info.get("format"), FORMAT)
-        return earlier_formats.upgraded(info)
+        return migrations.upgraded(info)
 
     @property
     def started(self) -> bool:
-        """Whether any training is saved here. Until then, the folder may be given to another recipe."""
+        """Whether any training is saved in the folder. Until then, it may be given to another recipe."""
         return (self.path / "run.json").exists() and any(self.path.glob("round-*/**/[!.]*.pt"))
 
     @property
@@ -81,8 +77,8 @@ class RunFolder:
 
     @property
     def foreign(self) -> bool:
-        """Whether somebody's other files are here."""
-        names = {path.name for path in self.path.glob("[!.]*")} - {"task.json", "task.npz", "task-hashes.npz"}
+        """Whether the path holds files that are not a run's."""
+        names = {path.name for path in self.path.glob("[!.]*")} - {"task.json", "task.npz", "task-hashes.npz", LINK}
         return self.path.is_file() or (bool(names) and "run.json" not in names)
 
     def check_free(self) -> None:
@@ -90,7 +86,7 @@ class RunFolder:
             raise OdstError(f"{self.path} holds something that is not a run. Choose a new folder with --out.")
 
     def hold(self) -> None:
-        """While this object lives, a folder that has no training yet is not given to another run."""
+        """Reserve a folder that has no training yet, so that no other run takes it while this object lives."""
         if not self.started:
             self._held.add(self)
             write_json(self.path / ".held", record_of(psutil.Process()))
@@ -101,15 +97,15 @@ class RunFolder:
             return any(each.path == self.path for each in self._held)
 
         if in_this_process():
-            gc.collect()  # A Run is part of a cycle, and so outlives its last name.
+            gc.collect()  # A Run is in a reference cycle, so it lingers after its last use.
         holder = recorded_process(self.path / ".held")
         return in_this_process() or (holder is not None and holder.pid != os.getpid())
 
     @property
     def busy(self) -> bool:
-        """Whether another process is writing here."""
+        """Whether another process is writing to the folder."""
         try:
-            with self.locked(wait=0.1):  # Outwaits anybody else who is only asking.
+            with self.locked(wait=0.1):  # Long enough for another process that is only checking this too.
                 return False
         except Busy:
             return True
@@ -135,21 +131,9 @@ class RunFolder:
             with nullcontext() if launched().rank else self.locked():
                 if not path.exists():
                     make()
-        if path == self._goal:
-            raise _GoalReached
         return path
 
     def saved(self, round: int, file: File[T], make: Callable[[], T]) -> T:
         """The value in one of a round's files, made and written first if that is missing."""
         path = self.round(round) / file.name
         return file.read(self.ensure(path, lambda: file.write(path, make())))
-
-    @contextmanager
-    def stopping_at(self, goal: Path) -> Iterator[None]:
-        """A block that ends as soon as `ensure` has made `goal`."""
-        self._goal = goal
-        try:
-            with suppress(_GoalReached):
-                yield
-        finally:
-            self._goal = None

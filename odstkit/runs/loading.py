@@ -58,16 +58,17 @@ def load_task(
     else:
         table = read_manifest(manifest or "digits")
         stated = parse(table)
-        for key in shared(settings).keys() - {*RECIPE_FIELDS, *stated.settings}:
-            raise unknown("setting", key, [*RECIPE_FIELDS, *stated.settings])
+        misspelt = shared(settings).keys() - {*RECIPE_FIELDS, *stated.settings}
+        if misspelt:
+            raise unknown("setting", min(misspelt), [*RECIPE_FIELDS, *stated.settings])
         table["settings"] = {key: settings.pop(key, value) for key, value in stated.settings.items()}
         if table["settings"] != stated.settings:
-            table.pop("published", None)  # Those figures are for another task.
+            table.pop("published", None)  # The published figures hold only for the manifest's own settings.
         stated = parse(table)
         defaults = inherit(stated.recipe, settings)
         if seed < 0:
             raise OdstError(f"The seed must be 0 or more, not {seed}.")
-        check_present(stated, data_root(data))  # Before a model is downloaded for it.
+        check_present(stated, data_root(data))  # Missing data is reported before any model is downloaded.
         task = draw_task(table, data_root(data), framing_for(defaults, stated.size), seed)
     for note in task.notes:
         say(note)
@@ -77,14 +78,14 @@ def load_task(
 
 
 def check_paths(*sources: Any) -> None:
-    """Refuse a path that is not there. Reading it needs the model's image size, and so perhaps a long download."""
+    """Refuse a missing path at once, since reading the sources may first need a long download of the model."""
     for path in (split_source(source)[0] for source in sources if isinstance(source, str | PathLike)):
         if not path.exists() and not any(glob.iglob(str(path))):  # noqa: PTH207 (the pattern may be absolute)
             raise OdstError(f"{path} does not exist. Check the path.")
 
 
 def framing_for(settings: Mapping[str, Any], fixed_size: int | None) -> Framing:
-    """A manifest's `size` packs images whole at that size. Otherwise they are framed as the model wants them."""
+    """How images are sized and cropped: whole at a manifest's `fixed_size`, or else as the model wants them."""
     recipe = resolve(settings, {})
     backbone = None if recipe.kind == "scratch" else find_backbone(recipe.model)
     if fixed_size is not None:

@@ -11,7 +11,7 @@ import numpy as np
 from odstkit.compute.distributed import SINGLE, Process, all_ranks, launched
 from odstkit.data.shard import content_hash
 from odstkit.errors import Damaged
-from odstkit.runs import earlier_formats
+from odstkit.runs import migrations
 from odstkit.runs.folder import RunFolder, versions
 from odstkit.runs.round_files import FIRST_LOOK
 from odstkit.selftrain.first_look import FirstLook
@@ -31,17 +31,18 @@ class SavedModels(Models):
         self._loaded: dict[tuple[int, str, str], Model] = {}
 
     def spec(self, round: int, fold: int = 0) -> ModelSpec:
-        return earlier_formats.model_spec(super().spec(round, fold), self.procedure, self._format)
+        return migrations.model_spec(super().spec(round, fold), self.procedure, self._format)
 
     def look_first(self) -> FirstLook:
         return self.folder.saved(0, FIRST_LOOK, super().look_first)
 
     @property
     def _world_size(self) -> int:
-        """Heads on frozen features train and score in seconds, so under torchrun only their embedding is shared."""
+        """How many ranks share training and scoring. Heads on frozen features take seconds, so rank 0 does them."""
         return 1 if self.recipe.kind == "frozen" else launched().world_size
 
     def _ranks(self, *job: Any) -> AbstractContextManager[Process]:
+        """A block that all ranks run. `job` is the `SavedSteps` method, with its arguments, that leads to it."""
         return all_ranks(self.folder.path, *job) if self._world_size > 1 else nullcontext(SINGLE)
 
     def weights(self, spec: ModelSpec) -> Path:
@@ -53,21 +54,24 @@ class SavedModels(Models):
             with self._ranks("model", spec.round, spec.fold) as process:
                 self.trainer(spec, data, parent, path.parent, process).fit(spec.title)
 
-        if (path := self.weights(spec)).with_name("metrics.json").exists() and not path.exists():
-            raise Damaged(path, "the file is missing")  # A new one might not be the model that was measured.
+        path = self.weights(spec)
+        if path.with_name("metrics.json").exists() and not path.exists():
+            raise Damaged(path, "the file is missing")  # Retraining might not give the model that was measured.
         self.folder.ensure(path, lambda: self._shared(spec, train, path, "training.json", self._world_size))
         return self.load(spec)
 
     def load(self, spec: ModelSpec) -> Model:
         """Load a saved model. The models of one round at a time stay in memory."""
-        if (key := (spec.round, spec.name, stamp(self.weights(spec)))) not in self._loaded:
+        key = (spec.round, spec.name, stamp(self.weights(spec)))
+        if key not in self._loaded:
             self._loaded = {other: model for other, model in self._loaded.items() if other[0] == spec.round}
             self._loaded[key] = self.with_weights(spec, checkpoint.load(self.weights(spec)))
         return self._loaded[key]
 
     def trained_method(self, model: Model, data: TrainingSet) -> Method:
         method = self.inputs.device.place(self.new_method(self.spec(0), model, data, (self.seed,)))
-        if (path := self.folder.round(0) / "method.pt").exists():
+        path = self.folder.round(0) / "method.pt"
+        if path.exists():
             method.load_state_dict(checkpoint.load(path))
         return method.eval()
 
@@ -95,29 +99,19 @@ class SavedModels(Models):
         return np.array(map_array(self.folder.ensure(path, lambda: write_array(path, find(role, rows, neighbours)))))
 
     def _shared(self, spec: ModelSpec, make: Callable[[], None], path: Path, beside: str, more_key: int) -> None:
-        """`make` a base model's file and the one `beside` it, unless another run has made them from the same inputs."""
-        outline, files = self.procedure.outline(), [path.with_name(beside), path]
+        """Write `path` and the file `beside` it with `make`. A base model's come from the cache if it has them."""
+        outline, inputs = self.procedure.outline(), self.inputs
         customised = {"network", "augment", "ood_score"} & {*outline.replaced} or spec.method.settings()
         if spec.round or spec.helper or customised or not outline.self_training or launched().rank:
             return make()
-        seen, inputs = self.task.fingerprint, self.inputs  # The test set and the pool's truth are no part of the key.
+        seen = self.task.fingerprint  # The test set and the pool's truth are no part of the key.
         data = [seen["labelled"], seen["validation"], seen["pool"]["content"], self.task.framing, self.task.copies]
-        code = [
-            spec.method.__name__,
-            code_digests(spec.method),
-            versions(),
-            [each.backbone and each.backbone.version for each in (self.first_inputs, inputs)],
-        ]
-        first_look = self.first_look and content_hash(self.first_look.passed["pool"])
-        settings = [
-            spec.recipe.training(),
-            first_look,
-            self.seed,
-            spec.fold,
-            inputs.device.type,
-            inputs.device.precision,
-        ]
+        backbones = [each.backbone and each.backbone.version for each in (self.first_inputs, inputs)]
+        code = [spec.method.__name__, code_digests(spec.method), versions(), backbones]
+        passed = self.first_look and content_hash(self.first_look.passed["pool"])
+        settings = [spec.recipe.training(), passed, self.seed, spec.fold, inputs.device.type, inputs.device.precision]
         store = cache_root() / "base-models-2" / digest(data, code, settings, path.name, more_key)
+        files = [path.with_name(beside), path]
         if is_sound(store):
             for file in files:
                 with atomic(file) as draft:

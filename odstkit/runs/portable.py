@@ -1,4 +1,4 @@
-"""A shared folder holds its own images and encoder. When it is opened in a new place, its paths follow it there."""
+"""Paths inside a shared folder, which holds its own images and encoder. They are rewritten when it has moved."""
 
 from pathlib import Path
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from odstkit.storage.files import read_json, write_json
 
 PLACE = "shared.json"
-"""Says where the folder was when its paths were last written."""
+"""The file that records where the folder was when its paths were last written."""
 WITH_PATHS = ("search.json", "run.json", "task.json", "label-store.json")
 
 
@@ -29,6 +29,7 @@ def move_paths(folder: Path, moves: dict[str, str]) -> None:
 
 
 def follow_move(folder: Path) -> None:
+    """Rewrite a shared folder's paths if it has moved since they were written."""
     if not (folder / PLACE).is_file():
         return
     was, now = read_json(folder / PLACE)["at"], str(folder.resolve())

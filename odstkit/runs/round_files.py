@@ -13,6 +13,7 @@ from odstkit.storage.files import read_arrays, read_json, write_arrays, write_js
 from odstkit.training import Relevance
 
 T = TypeVar("T")
+TRAINING_ANSWERS = "training-labels.json"
 
 
 class File(NamedTuple, Generic[T]):
@@ -32,11 +33,11 @@ def _read_acceptance(path: Path) -> Acceptance:
 
 
 def _write_relevance(path: Path, found: tuple[Relevance | None, str | None]) -> None:
-    if view := found[0]:
-        write_arrays(
-            path.with_suffix(".npz"), {name: part for name, part in view._asdict().items() if part is not None}
-        )
-    write_json(path, {"rule": found[1]})
+    view, rule = found
+    if view:
+        arrays = {name: part for name, part in view._asdict().items() if part is not None}
+        write_arrays(path.with_suffix(".npz"), arrays)
+    write_json(path, {"rule": rule})
 
 
 def _read_relevance(path: Path) -> tuple[Relevance | None, str | None]:
@@ -45,7 +46,7 @@ def _read_relevance(path: Path) -> tuple[Relevance | None, str | None]:
 
 
 def answers(classes: tuple[str, ...], name: str = "labels.json") -> File[Feedback]:
-    """Those that the round's selection used. The ones that its training used are in training-labels.json."""
+    """The file of the answers that a round's selection used, or with TRAINING_ANSWERS those that its training used."""
     return File(name, lambda path, found: found.save(path), partial(Feedback.load, classes=classes))
 
 

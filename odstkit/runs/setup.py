@@ -15,7 +15,8 @@ from odstkit.errors import OdstError
 from odstkit.labels.link import LINK, Link, labels_folder, project_store
 from odstkit.methods import find_method, user_methods
 from odstkit.methods.settings import check_compatible
-from odstkit.models.encoders import CORRECTED, find_backbone, is_on_hub
+from odstkit.models.encoders import find_backbone, is_on_hub
+from odstkit.runs import migrations
 from odstkit.runs.folder import FORMAT, RunFolder, versions
 from odstkit.storage.code_digests import code_digests
 from odstkit.storage.files import file_name, write_json
@@ -24,7 +25,7 @@ from odstkit.validation import build
 from odstkit.version import __version__
 
 BACKBONES = {"backbone": "model", "second_backbone": "second_look"}
-"""Where run.json has an encoder's version, and the setting that names it."""
+"""The key of each encoder's version in run.json, and the setting that names the encoder."""
 
 
 def default_folder(task: Task, method: str, seed: int) -> Path:
@@ -32,7 +33,7 @@ def default_folder(task: Task, method: str, seed: int) -> Path:
 
 
 def folder_name(method: str, seed: int) -> str:
-    """A class of a notebook or a script goes by its name alone."""
+    """The name of a run's folder. A class from a notebook or a script goes without its module."""
     return f"{file_name(method.removeprefix('__main__:'))}-{seed}"
 
 
@@ -42,7 +43,7 @@ def _as_json(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Request:
-    """The run that somebody asks for. Only one that is `resuming` goes on under edited odstkit code."""
+    """The run that a user asks for. Only a request that is `resuming` may go on under edited odstkit code."""
 
     task: Task
     method: str
@@ -56,17 +57,17 @@ class Request:
         check_compatible(self.task, self.method, self.recipe)
 
     @cached_property
-    def _text_digests(self) -> tuple[str | None, ...]:
-        return user_methods.text_digests(user_methods.find(self.method)) if ":" in self.method else (None,)
+    def _user_class(self) -> user_methods.UserClass | None:
+        return user_methods.find(self.method) if ":" in self.method else None
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        """What run.json records of it, apart from its encoders' versions."""
+        """What run.json records of the request, apart from its encoders' versions."""
         procedure = find_method(self.method)
         facts = {
             "task": self.task.name,
             "method": self.method,
-            "code": self._text_digests[0],
+            "code": self._user_class and user_methods.text_digest(self._user_class),
             "code_digests": code_digests(procedure),
             "outline": procedure.outline()._asdict(),
             "seed": self.seed,
@@ -77,32 +78,31 @@ class Request:
         return _as_json(facts)
 
     def backbones(self, saved: dict[str, Any] | None = None) -> dict[str, str | None]:
-        """The version of each of its encoders. A `saved` run keeps to those that it began with, if they are there."""
+        """The version of each encoder. A `saved` run keeps the versions that it began with, if they are at hand."""
         found: dict[str, str | None] = dict.fromkeys(BACKBONES)
-        for key, setting in BACKBONES.items() if self.recipe.kind != "scratch" else ():
-            if name := getattr(self.recipe, setting):
+        for key, setting in BACKBONES.items():
+            name = getattr(self.recipe, setting)
+            if name and self.recipe.kind != "scratch":
                 was = saved.get(key) if saved else None
                 pinned = saved and saved["recipe"].get(setting) == name and is_on_hub(name)
                 version = find_backbone(name, was if pinned else None).version
-                found[key] = was if was == version.removesuffix(CORRECTED) else version
+                found[key] = migrations.backbone_version(version, was)
         return found
 
     def recipe_in(self, saved: dict[str, Any]) -> dict[str, Any]:
-        """Its recipe as the `saved` run would take it: a run that was continued stays continued."""
-        recipe, rounds = dict(self.facts["recipe"]), saved["recipe"]["rounds"]
+        """The recipe as it compares with the `saved` run's. A run that was extended keeps its added rounds."""
+        recipe, rounds = migrations.comparable_recipe(self.facts["recipe"], saved), saved["recipe"]["rounds"]
         if saved.get("continued_from", rounds) <= recipe["rounds"] < rounds:
             recipe["rounds"] = rounds
-        if "report" not in saved["recipe"]:  # A run from before that setting keeps the round that it reported.
-            del recipe["report"]
         if recipe["purity"] or recipe["target_temperature"] or not self.facts["outline"]["student"]:
-            # No calibrated temperature reaches a student, so the floor under it makes no other run.
+            # No student learns at the calibrated temperature, so its lower limit has no effect.
             recipe["min_target_temperature"] = saved["recipe"]["min_target_temperature"]
         return recipe
 
     def changes(self, saved: dict[str, Any]) -> dict[str, str]:
-        """How it differs from a saved run: a sentence for each setting, or for "data" or "code".
+        """How the request differs from a saved run: a sentence for each setting, and for "data" and "code".
 
-        More rounds are no difference, and nor is another folder for the same backbone.
+        More rounds do not count as a difference, and nor does another folder for the same backbone.
         """
         names = ("method", "seed", *BACKBONES)
         wanted: dict[str, Any] = {**self.facts, **self.backbones(saved)}
@@ -114,7 +114,7 @@ class Request:
             if now[key] == was[key] is not None:
                 now[setting] = was[setting]
             elif now[setting] != was[setting]:
-                now[key] = was[key]  # Its name says more than its version.
+                now[key] = was[key]  # Report the change of name, and not that of version too.
         found = {name: f"{name} was {was[name]!r} and is now {now[name]!r}" for name in now if was[name] != now[name]}
         found["data"] = "; ".join(differences(saved["fingerprint"], wanted["fingerprint"]))
         found["code"] = self._code_change(saved)
@@ -123,12 +123,13 @@ class Request:
         return {name: words for name, words in found.items() if words}
 
     def _code_change(self, saved: dict[str, Any]) -> str:
-        """An upgrade of odstkit or of Python is no edit: the run goes on, and says that other code began it."""
+        """A sentence on which code was edited, or "" for none. Upgrading odstkit or Python counts as no edit."""
         was, now = saved.get("code_digests", {}), self.facts["code_digests"]
         comparable = was.get("python") == now["python"]
         if saved["method"] != self.method:
             return ""
-        if saved["code"] not in self._text_digests or (comparable and was["own"] != now["own"]):
+        texts = (self.facts["code"], self._user_class and migrations.digest_with_comments(self._user_class))
+        if saved["code"] not in texts or (comparable and was["own"] != now["own"]):
             return "the method's code was edited, or a helper or constant that it uses"
         if comparable and was != now and saved["versions"]["odstkit"] == __version__ and not self.resuming:
             return "odstkit's own code was edited (`odstkit resume` goes on regardless)"
@@ -150,7 +151,8 @@ def prepare(folder: RunFolder, request: Request) -> None:
 def continue_with_present_answers(folder: RunFolder) -> None:
     """Record that the rounds so far are kept on purpose, whatever answers they used."""
     with folder.locked():
-        if (saved := folder.info()).get("answers_from", 0) != folder.finished_rounds:
+        saved = folder.info()
+        if saved.get("answers_from", 0) != folder.finished_rounds:
             write_json(folder.path / "run.json", saved | {"answers_from": folder.finished_rounds})
 
 
@@ -159,8 +161,10 @@ def _same_recipe(saved: dict[str, Any], request: Request) -> bool:
 
 
 def _extend(folder: RunFolder, request: Request) -> None:
+    """Give a started run the request's recipe, which may add rounds. Any other difference is refused."""
     saved = folder.info()
-    if changes := request.changes(saved):
+    changes = request.changes(saved)
+    if changes:
         raise OdstError(
             f"{folder.path} holds another run: {'; '.join(changes.values())}. Choose another --out, or leave it "
             "out to get a new run beside the usual one. That reuses the embeddings, and your answers."
@@ -173,21 +177,21 @@ def _extend(folder: RunFolder, request: Request) -> None:
 
 
 def _start(folder: RunFolder, request: Request) -> None:
+    """Clear the folder, and save the task, the link to the label store and run.json in it."""
     task, backbones = request.task, request.backbones()
-    device, store = choose_device(request.recipe.precision), project_store(task, [labels_folder(folder.path)])
+    device = choose_device(request.recipe.precision)
+    store = project_store(task, [labels_folder(folder.path)])
     for stale in [*folder.path.glob("round-*"), folder.path / "neighbours"]:
         shutil.rmtree(stale, ignore_errors=True)
     for stale in folder.path.glob("job.*"):
         stale.unlink()
     save_task(task, folder.path)
-    link = Link.to(store.path, folder.path, given=False)
+    write_json(folder.path / LINK, asdict(Link.to(store.path, folder.path, given=False)))
     facts = {
         **backbones,
-        "labels": link.relative,
         "answers_from": 0,
         "began": date.today().isoformat(),
         "versions": versions(),
         "device": asdict(device) | {"hardware": device.describe()},
     }
     write_json(folder.path / "run.json", {"format": FORMAT} | request.facts | facts)
-    write_json(folder.path / LINK, asdict(link))

@@ -17,27 +17,24 @@ from filelock import FileLock
 from odstkit.labels import Feedback, LabelStore, Project, RunLabels
 from odstkit.progress import say
 from odstkit.recipe import Recipe, Training
-from odstkit.runs import round_files
+from odstkit.runs import migrations, round_files
 from odstkit.runs.folder import RunFolder
 from odstkit.runs.setup import Request, prepare
 from odstkit.storage.files import atomic, numbered
 
-AFTER_THE_BASE_MODEL = {each.name for each in fields(Recipe)[len(fields(Training)) :]} - {
-    "purity",
-    "neighbours",
-    "options",
-}
+_BASE_MODEL_SETTINGS = {"purity", "neighbours", "options", *(each.name for each in fields(Training))}
+AFTER_THE_BASE_MODEL = {each.name for each in fields(Recipe)} - _BASE_MODEL_SETTINGS
 """Settings that self-training reads only once the base model has scored the pool."""
 
 
 @dataclass
 class Sibling:
-    """A saved run, as it compares with a request."""
+    """A saved run, compared with a request."""
 
     folder: RunFolder
     request: Request
     store: LabelStore | None
-    """None if the request is for a run without anyone's answers."""
+    """The label store, or None if the request is for a run without anyone's answers."""
 
     @cached_property
     def saved(self) -> dict[str, Any]:
@@ -53,11 +50,12 @@ class Sibling:
 
     @cached_property
     def changes(self) -> dict[str, str]:
-        """Answers count from the round at which the run was last continued. Older runs did not record that."""
+        """How the request differs from this run. Answers count from the round at which it was last continued."""
         found = self.request.changes(self.saved)
         if "data" not in found:
-            first = self.saved.get("answers_from", max(0, self.folder.finished_rounds - 1)) if self.store else 0
-            if changed := max(map(self.changed_answers, range(first, self.rounds + 1)), default=0):
+            first = migrations.answers_from(self.saved, self.folder.finished_rounds) if self.store else 0
+            changed = max(map(self.changed_answers, range(first, self.rounds + 1)), default=0)
+            if changed:
                 found["answers"] = f"the answers about {changed:,} of the pool's images have changed"
         return found
 
@@ -66,19 +64,19 @@ class Sibling:
         return Feedback.of(self.store.history() if self.store else (), self.request.task).without("audit")
 
     def changed_answers(self, round: int) -> int:
-        """How many verdicts differ from those that a round used. An audit measures a run, and so is no change to it."""
+        """How many verdicts differ from those that a round used. Audit answers only measure a run, and do not count."""
         used = [] if self.request.recipe.simulates else answers_used(self.folder, round, self.request.task.classes)
         counted = [each.without("audit") if self.store else each for each in used]
         return max(map(self._answers.differences, counted), default=0)
 
     def reusable(self, new: dict[str, Any]) -> int | None:
-        """How many whole rounds the `new` run would repeat. 0 is only the base model, and None is not even that."""
+        """How many whole rounds the `new` run can copy. 0 means only the base model, and None means nothing."""
         alike = all(self.saved.get(name) == new[name] for name in ("code_digests", "versions", "device"))
         changed, recipe = self.changes.keys() - {"answers", "report"}, self.request.recipe
         harmless = AFTER_THE_BASE_MODEL if new["outline"]["self_training"] else set()
         if not alike or changed - harmless or not (self.folder.round(0) / "model.pt").exists():
             return None
-        if changed - {"rounds"} or (recipe.review and self.rounds != recipe.rounds):  # Reviews are spread over them.
+        if changed - {"rounds"} or (recipe.review and self.rounds != recipe.rounds):  # Reviews span all rounds.
             return 0
         rounds = range(min(self.folder.finished_rounds, recipe.rounds + 1))
         return len(list(takewhile(lambda round: not self.changed_answers(round), rounds)))
@@ -91,9 +89,9 @@ def answers_used(folder: RunFolder, round: int, classes: tuple[str, ...]) -> lis
 
 
 def folder_for(usual: Path, request: Request, labels: str | Path | None = None, answers: bool = True) -> RunFolder:
-    """The prepared folder of this very run. `labels` is a label store other than the project's own.
+    """Find or make the folder of exactly this run. `labels` is a label store other than the project's own.
 
-    Without `answers`, it is a run that has used nobody's.
+    With `answers=False`, only a run that has used nobody's answers matches.
     """
     usual.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(usual.parent / ".choosing"):
@@ -102,7 +100,8 @@ def folder_for(usual: Path, request: Request, labels: str | Path | None = None, 
         folder = same.folder if same else _free_folder(usual)
         prepare(folder, request)
         folder.hold()
-        if not same and (earlier := [each for each in siblings if each.folder.path != folder.path]):
+        earlier = [each for each in siblings if each.folder.path != folder.path]
+        if earlier and not same:
             nearest = min(earlier, key=lambda each: len(each.changes))
             say(
                 f"{nearest.folder.path.name} is kept, since {'; '.join(nearest.changes.values())}. "
@@ -123,7 +122,10 @@ def _siblings(usual: Path, request: Request, labels: str | Path | None, answers:
 
 
 def _same_run(siblings: list[Sibling]) -> Sibling | None:
-    """Other answers make another run, unless rounds that can learn from them are under way or are being added."""
+    """The sibling that holds the requested run, if any does.
+
+    One with other answers matches only if it is training now, or if the request adds rounds to it.
+    """
     same = [each for each in siblings if not each.changes]
     if not same:
         behind = [each for each in siblings if each.store and each.changes.keys() == {"answers"}]
@@ -135,13 +137,12 @@ def _same_run(siblings: list[Sibling]) -> Sibling | None:
 
 
 def _free_folder(usual: Path) -> RunFolder:
-    paths = map(usual.with_name, numbered(usual.name, "-v{}"))
-    folders = map(RunFolder, paths)
+    folders = (RunFolder(usual.with_name(name)) for name in numbered(usual.name, "-v{}"))
     return next(each for each in folders if not (each.foreign or each.started or each.busy or each.held))
 
 
 def _reuse(siblings: list[Sibling], folder: RunFolder) -> None:
-    """Copy from the sibling that has the most to give."""
+    """Copy the base model, or whole rounds, from the sibling that has the most in common with the new run."""
     info = folder.info()
     offers = [(rounds, each.folder) for each in siblings if (rounds := each.reusable(info)) is not None]
     if not offers:

@@ -1,8 +1,7 @@
 """The steps of self-training, each saved once in a run's folder and read back from there."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 from odstkit.labels import Feedback, RunLabels
 from odstkit.methods.rules import Candidates
@@ -21,7 +20,7 @@ class SavedSteps(Steps):
     def __init__(self, models: SavedModels, store: RunLabels) -> None:
         super().__init__(models, store)
         self.folder, self.store = models.folder, store
-        self._training_answers = files.answers(self.task.classes, "training-labels.json")
+        self._training_answers = files.answers(self.task.classes, files.TRAINING_ANSWERS)
 
     def calibrate(self, teacher: Teacher) -> Calibration:
         return self.folder.saved(teacher.round, files.CALIBRATION, partial(super().calibrate, teacher))
@@ -43,30 +42,26 @@ class SavedSteps(Steps):
         make = partial(super().training_answers, previous)
         return self.folder.saved(previous.teacher.round + 1, self._training_answers, make)
 
-    def resume(self, last: int) -> Iterator[Round]:
-        """Self-train from the latest round up to `last` whose models are all saved."""
-        for round in range(last, -1, -1):
-            specs = [self.models.spec(round, fold) for fold in self.folds]
-            if all(self.models.weights(spec).exists() for spec in specs):
-                path = self.folder.round(round) / self._training_answers.name
-                answers = self._training_answers.read(path) if round else Feedback((), self.task.classes)
-                return self_train(self, Teacher(round, list(map(self.models.load, specs)), answers))
-        return self_train(self)
+    def round(self, number: int) -> Round:
+        """A round as far as its selection. Only the steps that are not saved yet are computed."""
+        return next(self_train(self, self.teacher(number)))
 
-    def run_until(self, round: int, goal: Path) -> None:
-        """Self-train only as far as the step that saves `goal`, a file of `round`."""
-        with self.folder.stopping_at(goal):
-            for _ in self.resume(round):
-                pass
+    def teacher(self, round: int, folds: Sequence[int] | None = None) -> Teacher:
+        """A round's models, or only those of some `folds`. Missing ones are trained, after any earlier rounds."""
+        specs = [self.models.spec(round, fold) for fold in folds or self.folds]
+        if all(self.models.weights(spec).exists() for spec in specs):
+            path = self.folder.round(round) / files.TRAINING_ANSWERS
+            answers = self._training_answers.read(path) if round else Feedback((), self.task.classes)
+            return Teacher(round, [self.models.load(spec) for spec in specs], answers)
+        if round == 0:
+            return self.train_base(folds)
+        previous = self.round(round - 1)
+        return self.train_student(previous, self.targets(previous), folds)
 
     def model(self, round: int, fold: int = 0) -> Model:
         """Load one of a round's models, and train it first if it is missing."""
         spec = self.models.spec(round, fold)
-        if not self.models.weights(spec).exists():
-            if round == 0:
-                return self.models.fit(spec, self.base_set(fold))
-            self.run_until(round, self.models.weights(spec))
-        return self.models.load(spec)
+        return self.models.load(spec) if self.models.weights(spec).exists() else self.teacher(round, [fold]).models[0]
 
     def write_scores(self, spec: ScoreSpec) -> None:
         folds = range(1, 1 + self.models.folds.recipe.folds) if spec.cross_fitted else [0]

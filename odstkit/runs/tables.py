@@ -17,8 +17,9 @@ from odstkit.storage.files import read_json, write_csv
 def metrics_table(folder: RunFolder, rows: list[dict[str, Any]], best: int) -> pd.DataFrame:
     rows = [{"round": row["round"], "best": int(row["round"] == best)} | row for row in rows]
     corrupted = [corrupted_accuracies(folder, row["round"]) for row in rows]
-    for row, found in zip(rows, corrupted, strict=True) if any(corrupted) else ():
-        row["corruption_accuracy"] = float(np.mean([found.get(name, [math.nan] * SEVERITIES) for name in SCORED]))
+    if any(corrupted):
+        for row, found in zip(rows, corrupted, strict=True):
+            row["corruption_accuracy"] = float(np.mean([found.get(name, [math.nan] * SEVERITIES) for name in SCORED]))
     return pd.DataFrame([{name: math.nan if value is None else value for name, value in row.items()} for row in rows])
 
 
@@ -47,12 +48,12 @@ def work_done(folder: Path, with_folds: bool) -> dict[str, float]:
 
 
 def finite(values: np.ndarray) -> list[float | None]:
-    """A column's cells, which are empty where there is no finite number."""
+    """The values as a CSV column's cells, with None for each that is not finite."""
     return [value if math.isfinite(value) else None for value in values.tolist()]
 
 
 def write_tables(folder: RunFolder, task: Task, metrics: pd.DataFrame, selection: Selection) -> None:
-    """The CSV files at the top of the folder."""
+    """Write the CSV files at the top of the run's folder."""
     cells = metrics.astype(object).where(metrics.notna(), None)
     write_csv(folder.path / "metrics.csv", list(metrics.columns), cells.itertuples(index=False))
     names = (task.classes[label] for label in selection.label)

@@ -1,5 +1,6 @@
 """The steps of `self_train`. Each takes plain values and gives one back."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -48,9 +49,9 @@ class Steps:
         self.folds = range(self.recipe.models_a_round)
         """Fold 0 is a round's main model."""
 
-    def train_base(self) -> Teacher:
+    def train_base(self, folds: Sequence[int] | None = None) -> Teacher:
         """Eq. 1 for ODST, and the labels alone for NSST."""
-        models = [self.models.fit(self.models.spec(0, fold), self.base_set(fold)) for fold in self.folds]
+        models = [self.models.fit(self.models.spec(0, fold), self.base_set(fold)) for fold in folds or self.folds]
         return Teacher(0, models, Feedback((), self.task.classes))
 
     def calibrate(self, teacher: Teacher) -> Calibration:
@@ -141,14 +142,16 @@ class Steps:
         barred = finished.answers.barred_under(pool)
         return pool, stages.select(pool, no_threshold, quota=finished.candidates.quota, barred=barred)
 
-    def train_student(self, previous: Round, targets: Targets) -> Teacher:
-        round, answers, models = previous.teacher.round + 1, self.training_answers(previous), []
+    def train_student(self, previous: Round, targets: Targets, folds: Sequence[int] | None = None) -> Teacher:
+        """Step E: train the next round's models, or only those of some `folds`."""
+        round, answers = previous.teacher.round + 1, self.training_answers(previous)
         shortlist = self._shortlist(previous, answers)
-        for fold, parent in enumerate(previous.teacher.models):
+        models = []
+        for fold in folds or self.folds:
+            parent = previous.teacher.models[fold]
             own = replace(targets, selection=self._sure(previous, parent, shortlist)) if fold else targets
-            models.append(
-                self.models.fit(self.models.spec(round, fold), self.student_set(round, own, answers, fold), parent)
-            )
+            data = self.student_set(round, own, answers, fold)
+            models.append(self.models.fit(self.models.spec(round, fold), data, parent))
         return Teacher(round, models, answers)
 
     def _shortlist(self, previous: Round, answers: Feedback) -> np.ndarray:

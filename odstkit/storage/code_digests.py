@@ -31,6 +31,8 @@ ENGINE = "odstkit.runs.run"
 """The module that runs every method. A run depends on it and on all that it imports."""
 INDEXES = ("odstkit", "odstkit.methods")
 """Modules that only list the commands or the methods. A run does not depend on those, so their imports are ignored."""
+NOT_COUNTED = ("odstkit.labels.store", "odstkit.labels.link")
+"""Modules that only store and find answers. A run compares the answers themselves with those that it used."""
 _LOGS: dict[int, object] = {}
 """Containers that were empty when first seen. The code fills them as it runs, so they do not count as constants."""
 
@@ -52,7 +54,7 @@ def _with_imports(modules: Iterable[str]) -> dict[str, str]:
     waiting = list(modules)
     while waiting:
         name = waiting.pop()
-        if name in SOURCES and name not in found:
+        if name in SOURCES and name not in found and name not in NOT_COUNTED:
             found[name], imported = _parse(SOURCES[name])
             if name not in INDEXES:
                 waiting += imported
