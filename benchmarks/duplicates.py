@@ -30,7 +30,7 @@ def search(queries: int, copies: int) -> None:
 def measure() -> Iterator[Row]:
     what = "The nearest of CIFAR-10's 50,000 training images to each of its 10,000 test images"
     if not catalogue.find("cifar10", data_root(None)):
-        yield what, "Not measured: it needs CIFAR-10", "45 s"
+        yield what, "Not measured: it needs CIFAR-10"
         return
     sample, train = cifar10("test").take(np.arange(0, 10_000, 200)), cifar10("train")
     blocks = (train.take(rows).reshape(len(rows), -1) for rows in train.blocks(5000))
@@ -41,7 +41,6 @@ def measure() -> Iterator[Row]:
     yield (
         what,
         f"{float(took):.0f} s and {peak:.2f} GB. On 50 it {'equals' if same else 'DIFFERS FROM'} float64 brute force",
-        "45 s",
     )
     few, many = (in_child(f"import duplicates; duplicates.search(200, {copies})")[1] for copies in (1, 10))
-    yield "Memory for 200 of them, against 50,000 and against 500,000", f"{few:.2f} and {many:.2f} GB", "The same"
+    yield "Memory for 200 of them, against 50,000 and against 500,000", f"{few:.2f} and {many:.2f} GB"

@@ -1,4 +1,4 @@
-"""The embedding cache and the CPU's paths, on the photos under ODSTKIT_DATA: photos/clothing.zip and flowers.zip."""
+"""The embedding cache and the encoders' speed, on photos/clothing.zip and flowers.zip under ODSTKIT_DATA."""
 
 import os
 import shutil
@@ -35,25 +35,27 @@ def unpack_photos(folder: Path, count: int) -> None:
 
 
 def cache_rows(folder: Path, count: int = 200) -> Iterator[Row]:
-    unpack_photos(photos := folder / "photos", count)
+    photos, moved = folder / "photos", folder / "moved"
+    unpack_photos(photos, count)
     encoder = odstkit.Encoder()
     first = seconds(partial(encoder.images, photos))
     size = odstkit.cache_usage()["bytes"].sum() / count
-    yield f"Cache for a photo, default encoder, {count} photos", f"{size / 1000:.1f} kB", "12 kB"
-    (moved := folder / "moved").mkdir()
+    yield f"Cache for a photo, default encoder, {count} photos", f"{size / 1000:.1f} kB"
+    moved.mkdir()
     for number, file in enumerate(photos.rglob("*.jpg")):
         shutil.copyfile(file, moved / f"{number}.jpeg")
     shutil.rmtree(photos)
     with patch.object(Image, "open", wraps=Image.open) as decode, patch.object(Embedder, "forward") as embed:
         again = seconds(partial(encoder.images, moved))
     found = f"{again:.2f} s against {first:.0f} s; {decode.call_count} decoded, {embed.call_count} embedded"
-    yield "Embedding them again, all moved and renamed", found, "Only reading and hashing"
+    yield "Embedding them again, all moved and renamed", found
 
 
 @torch.no_grad()
 def cpu_row(folder: Path, model: str, size: int, count: int) -> Row:
     encoder = odstkit.Encoder(model, size, precision="float32")
-    unpack_photos(photos := folder / f"photos-{count}", count)
+    photos = folder / f"photos-{count}"
+    unpack_photos(photos, count)
     pixels = read_source(photos, encoder.framing).take(np.arange(count))
     plain, prepare = AutoModel.from_pretrained(model).eval(), encoder.backbone.pixels(size)
 
@@ -63,7 +65,7 @@ def cpu_row(folder: Path, model: str, size: int, count: int) -> Row:
 
     theirs, ours = interleaved(usual, partial(encoder.embedder.forward, pixels), repeats=3)
     found = f"{count / ours:.1f} images a second, against {count / theirs:.1f} for plain transformers"
-    return f"`{model}` at {size}, in float32", found, ""
+    return f"`{model}` at {size}, in float32", found
 
 
 def measure() -> Iterator[Row]:

@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import numpy as np
 import torch
-from made_up import a_block_of_steps, blotches, pool_file, trainer_on
+from made_up import block_of_steps, pool_file, random_pixels, trainer_on
 from timing import CORES, Row, cpu_time, gain, in_turns
 from usual import STRONG, Pictures, Usual
 
@@ -23,7 +24,7 @@ from odstkit.training.scoring import logits_of
 
 
 def augmentation(pixels: np.ndarray) -> Row:
-    """Both sides go from uint8 arrays to a normalised float batch."""
+    """Time both kinds of augmentation, from uint8 arrays to a normalised float batch."""
     threads, random = torch.get_num_threads(), np.random.default_rng(0)
     images, prepare, pictures = torch.tensor(pixels[:256]), Pixels(32), Pictures(pixels, STRONG)
     torch.set_num_threads(1)
@@ -35,14 +36,13 @@ def augmentation(pixels: np.ndarray) -> Row:
     )
     torch.set_num_threads(threads)
     found = step_times(ours, theirs, 1)
-    return "Strong augmentation of 256 images on one core, against torchvision's on PIL images", found, "15 times"
+    return "Strong augmentation of 256 images on one core, against torchvision's on PIL images", found
 
 
 def turns(device: Device, *sides: Callable[[], object], repeats: int = 5) -> list[tuple[float, ...]]:
-    """Held to one core, it counts CPU time, so that other programs on that core add nothing."""
-    return in_turns(
-        *sides, repeats=repeats, clock=cpu_time if (CORES, device.type) == (1, "cpu") else time.perf_counter
-    )
+    """Time the sides in turns. Held to one core, it counts CPU time, so that other programs there add nothing."""
+    clock = cpu_time if CORES == 1 and device.type == "cpu" else time.perf_counter
+    return in_turns(*sides, repeats=repeats, clock=clock)
 
 
 def length_of_a_turn(trainer: Trainer) -> int:
@@ -55,9 +55,11 @@ def step_times(ours: Sequence[float], theirs: Sequence[float], steps: int) -> st
 
 
 def odst(pool: Images, pixels: np.ndarray, device: Device, folder: Path) -> Iterator[Row]:
+    """Time a student's step and scoring. The schedule is long, so on CUDA the network is compiled."""
     gpu, usual = device.type != "cpu", Usual(pixels, 128, device)
-    trainer = trainer_on(pool, "odst", device, folder, model="wrn-28-2", batch_size=128, compile=False)
-    steps, ready = length_of_a_turn(trainer), torch.cat([part.strong for part in trainer.loader.batch(0).values()])
+    trainer = trainer_on(pool, "odst", device, folder, model="wrn-28-2", batch_size=128)
+    steps = length_of_a_turn(trainer)
+    ready = torch.cat([part.strong for part in trainer.loader.batch(0).values()])
     count = len(pool) if gpu else 512
 
     def baseline() -> None:
@@ -77,31 +79,32 @@ def odst(pool: Images, pixels: np.ndarray, device: Device, folder: Path) -> Iter
     def scoring(trainer: Trainer) -> Callable[[], object]:
         return lambda: logits_of(trainer.model, trainer.data.pool, np.arange(count))
 
-    ours, best, theirs = turns(device, stepping := a_block_of_steps(trainer, steps), bare, baseline)
+    stepping = block_of_steps(trainer, steps)
+    ours, best, theirs = turns(device, stepping, bare, baseline)
     what = "A WRN-28-2 ODST step of 256 images, against the usual loop"
-    yield what, step_times(ours, theirs, steps), "8 times" if gpu else "2 times, or the next row's"
+    yield what, step_times(ours, theirs, steps)
     what = "That step, against the bare network's on a ready tensor, by the same fast path"
-    yield what, f"{gain(ours, best, '{:.0%}')} of its speed", "95%"
+    yield what, f"{gain(ours, best, '{:.0%}')} of its speed"
     loader = usual.scoring_loader(count, 1024 if gpu else 128)
     ours, theirs = turns(device, scoring(trainer), lambda: usual.score(loader), repeats=7)
     rates = f"{count / median(ours):,.0f} images a second against {count / median(theirs):,.0f}"
     what = "Scoring with WRN-28-2, against the usual loop"
-    yield what, f"{gain(ours, theirs)} times as fast: {rates}", "8 times" if gpu else "1.8 times"
+    yield what, f"{gain(ours, theirs)} times as fast: {rates}"
 
     what = "Lower precision alone: that step and that scoring, against their own in float32"
     if device.precision == "float32":
-        yield what, "No gain here: this device is no faster in bfloat16", ""
+        yield what, "No gain here: this device is no faster in bfloat16"
     else:
-        full = trainer_on(pool, "odst", Device(device.name), folder, model="wrn-28-2", batch_size=128, compile=False)
-        times = turns(device, stepping, a_block_of_steps(full, steps), scoring(trainer), scoring(full))
-        yield what, f"In {device.precision}, {gain(*times[:2])} and {gain(*times[2:])} times as fast", ""
+        full = trainer_on(pool, "odst", Device(device.name), folder, model="wrn-28-2", batch_size=128)
+        times = turns(device, stepping, block_of_steps(full, steps), scoring(trainer), scoring(full))
+        yield what, f"In {device.precision}, {gain(*times[:2])} and {gain(*times[2:])} times as fast"
 
 
 def fixmatch(pool: Images, device: Device, folder: Path, python: str | None) -> Row:
     what = "A WRN-28-2 FixMatch step of 192 images, against semilearn's"
     if python is None:
-        return what, "Not measured: it needs `--semilearn`", ""
-    trainer = trainer_on(pool, "fixmatch", device, folder, model="wrn-28-2", batch_size=64, ema=0.999, compile=False)
+        return what, "Not measured: it needs `--semilearn`"
+    trainer = trainer_on(pool, "fixmatch", device, folder, model="wrn-28-2", batch_size=64, ema=0.999)
     steps, program = length_of_a_turn(trainer), Path(__file__).with_name("semilearn_step.py")
     command = [python, program, folder / "pool.bin", str(steps), device.name, device.precision]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as child:
@@ -111,16 +114,14 @@ def fixmatch(pool: Images, device: Device, folder: Path, python: str | None) -> 
             if "done\n" not in iter(child.stdout.readline, ""):
                 raise SystemExit("semilearn failed; see above.")
 
-        return what, step_times(*turns(device, a_block_of_steps(trainer, steps), peer, repeats=3), steps), ""
+        return what, step_times(*turns(device, block_of_steps(trainer, steps), peer, repeats=3), steps)
 
 
 def measure(semilearn: str | None = None) -> Iterator[Row]:
-    device, pixels = choose_device(), blotches(50_000)
-    with tempfile.TemporaryDirectory() as name:
-        os.environ["ODSTKIT_CACHE"] = name
+    device, pixels = choose_device(), random_pixels(50_000)
+    with tempfile.TemporaryDirectory() as name, patch.dict(os.environ, ODSTKIT_CACHE=name):
         pool = pool_file(Path(name, "pool.bin"), len(pixels), pixels)
         if device.type == "cpu":
             yield augmentation(pixels)
         yield from odst(pool, pixels, device, Path(name))
         yield fixmatch(pool, device, Path(name), semilearn)
-        del os.environ["ODSTKIT_CACHE"]

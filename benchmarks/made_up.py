@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from odstkit.api.selfcheck.comparisons import Blotches
+from odstkit.api.selfcheck.comparisons import RandomImages
 from odstkit.compute.device import Device
 from odstkit.data.images import Images
 from odstkit.data.shard import map_in_place
@@ -21,13 +21,15 @@ from odstkit.training.fast_trunk import CHECKED_STEPS
 from odstkit.training.loop import Trainer
 from odstkit.training.rows import Rows, TrainingSet
 
+FILE_NUMBERS = count()
 
-def blotches(number: int) -> np.ndarray:
-    return Blotches.made(number).pixels
+
+def random_pixels(number: int) -> np.ndarray:
+    return RandomImages.make(number).pixels
 
 
 def pool_file(path: Path, number: int, pixels: np.ndarray) -> Images:
-    """Mapped from disk. Past `pixels` the file is sparse, and so black."""
+    """Write a pool of `number` images and map it from disk. Past `pixels` the file is sparse, so those are black."""
     with path.open("wb") as file:
         file.write(pixels.tobytes())
         file.truncate(number * 3072)
@@ -43,12 +45,12 @@ def logits_file(path: Path, number: int) -> Scores:
 
 
 def trainer_on(pool: Images, method: str, device: Device, folder: Path, **settings: Any) -> Trainer:
-    """For `odst`, that of a student. The pool's first 4,000 images serve as the labelled ones too."""
+    """Make a method's trainer, or its student's. The pool's first 4,000 images serve as the labelled ones too."""
     recipe = recipe_for(method, {}, {"lr": 0.01, "steps": 1 << 20} | settings, 4000)
     known, labels = Rows(pool.subset(np.arange(4000)), device), np.arange(4000) % 10
     data = TrainingSet(known, labels, known, labels, Rows(pool, device), 10, device)
     if method == "odst":
-        scores = logits_file(folder / f"logits-{len(pool)}-{next(NUMBERS)}", len(pool))
+        scores = logits_file(folder / f"logits-{len(pool)}-{next(FILE_NUMBERS)}", len(pool))
         selection = select(scores, np.zeros(10), quota=min(2000, len(pool) // 50))
         data = replace(data, targets=Targets(scores, selection), selected=selection.index)
     model = build_model(recipe, None, 32, 10)
@@ -56,17 +58,15 @@ def trainer_on(pool: Images, method: str, device: Device, folder: Path, **settin
     return Trainer(model, trained(model, data, recipe), data, recipe.schedule, (0,), folder)
 
 
-NUMBERS = count()
-
-
-def a_block_of_steps(trainer: Trainer, length: int | None = None) -> Callable[[], None]:
-    """As many steps as are augmented at once, or fewer. Every turn pays for augmenting a whole block."""
+def block_of_steps(trainer: Trainer, length: int | None = None) -> Callable[[], None]:
+    """Make a function that takes `length` steps, or a whole block. Each call pays for augmenting a whole block."""
     blocks = count(trainer.loader.at_once * CHECKED_STEPS + 1, trainer.loader.at_once)
     for step in range(1, CHECKED_STEPS + 1):
         trainer.step(step)
 
     def turn() -> None:
-        for step in range(first := next(blocks), first + (length or trainer.loader.at_once)):
+        first = next(blocks)
+        for step in range(first, first + (length or trainer.loader.at_once)):
             trainer.step(step)
         trainer.device.wait()
 

@@ -1,4 +1,4 @@
-"""Reading photos.
+"""The speed of reading photos.
 
 The photos are made up: one of scikit-learn's sample photos, enlarged to 12 megapixels, with noise as a sensor's.
 """
@@ -8,21 +8,20 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
 from sklearn.datasets import load_sample_image
-from timing import Row, in_child, interleaved
+from timing import CORES, Row, in_child, interleaved
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 import odstkit
 
-CORES = os.cpu_count() or 1
-
 
 def fill(folder: Path, count: int, size: tuple[int, int], kinds: int) -> Path:
-    """`count` files, which are links to a few distinct ones so as to spare the disk."""
+    """Write `count` files, which are links to a few distinct ones so as to spare the disk."""
     scene = np.asarray(Image.fromarray(load_sample_image("china.jpg")).resize(size))
     for number in range(count):
         path = folder / f"class-{number % kinds}" / f"{number}.jpg"
@@ -47,7 +46,7 @@ def image_folder(folder: Path) -> None:
 
 
 def cost(folder: Path) -> tuple[float, float]:
-    """Seconds, and the peak of memory that is not mapped from disk, in a new process."""
+    """Pack a folder in a new process. Returns the seconds, and the peak memory in MB less mapped files."""
     shutil.rmtree(os.environ["ODSTKIT_CACHE"], ignore_errors=True)
     work = f"read_images({str(folder)!r}, 224)"
     took, peak = in_child(f"import timing; from odstkit import read_images; print(timing.seconds(lambda: {work}))")
@@ -55,18 +54,17 @@ def cost(folder: Path) -> tuple[float, float]:
 
 
 def measure() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, patch.dict(os.environ, ODSTKIT_CACHE=f"{name}/cache"):
         root = Path(name)
-        os.environ["ODSTKIT_CACHE"] = str(root / "cache")
         few, many = (fill(root / str(count), count, (4000, 3000), 4) for count in (48, 480))
         size = (few / "class-0/0.jpg").stat().st_size / 1e6
         ours, theirs = interleaved(lambda: pack(few), lambda: image_folder(few), repeats=3)
         found = f"{theirs / ours:.1f} times faster: {48 / ours:.0f} photos a second against {48 / theirs:.0f}"
-        yield f"Packing 12-megapixel JPEGs of {size:.1f} MB, against `ImageFolder` with `Resize`", found, "3 times"
+        yield f"Packing 12-megapixel JPEGs of {size:.1f} MB, against `ImageFolder` with `Resize`", found
         (short, small), (long, large) = cost(few), cost(many)
         found = f"{long / short:.1f} times the time, and {large:.0f} MB against {small:.0f}"
-        yield "Ten times the photos", found, "12 times, and twice the memory"
-        pack(files := fill(root / "files", 100_000, (32, 32), 100), 32)
+        yield "Ten times the photos", found
+        files = fill(root / "files", 100_000, (32, 32), 100)
+        pack(files, 32)
         [again] = interleaved(lambda: odstkit.read_images(files), repeats=3)
-        yield "Opening 100,000 unchanged files again", f"{again:.1f} s", "3 s"
-        del os.environ["ODSTKIT_CACHE"]
+        yield "Opening 100,000 unchanged files again", f"{again:.1f} s"

@@ -16,24 +16,14 @@ from timing import CORES
 from odstkit.compute.device import choose_device
 from odstkit.compute.hardware import cpu_name
 
-NAMES = (
-    "loop",
-    "scale",
-    "duplicates",
-    "packing",
-    "embedding",
-    "million_files",
-    "widget_speed",
-    "search_speed",
-)
+NAMES = ("loop", "scale", "duplicates", "packing", "embedding", "million_files", "widget_speed", "search_speed")
 PAGE = Path(__file__).parent.parent / "docs" / "speed.md"
 
 
 def machine() -> str:
     device = choose_device()
-    cpu = (
-        f"{'one core' if CORES == 1 else f'{CORES} cores'} of {cpu_name()} ({torch.backends.cpu.get_cpu_capability()})"
-    )
+    cores = "one core" if CORES == 1 else f"{CORES} cores"
+    cpu = f"{cores} of {cpu_name()} ({torch.backends.cpu.get_cpu_capability()})"
     threads = "one thread" if torch.get_num_threads() == 1 else f"{torch.get_num_threads()} threads"
     gpu = "" if device.type == "cpu" else f"{device.describe()} and "
     precision = f"The precision chosen there is {device.precision}."
@@ -45,14 +35,17 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(NAMES)}")
     parser.add_argument("--semilearn", metavar="PYTHON", help="the interpreter of an environment that has semilearn")
     args = parser.parse_args()
-    for name in set(args.names) - set(NAMES):
-        parser.error(f"there is no benchmark {name!r}")
+    unknown = [name for name in args.names if name not in NAMES]
+    if unknown:
+        parser.error(f"there is no benchmark {unknown[0]!r}")
     for name in args.names or NAMES:
-        lines = ["| Work | Measured | Target |", "|---|---|---|"]
-        for row in import_module(name).measure(**{"semilearn": args.semilearn} if name == "loop" else {}):
+        lines = ["| Work | Measured |", "|---|---|"]
+        options = {"semilearn": args.semilearn} if name == "loop" else {}
+        for row in import_module(name).measure(**options):
             lines.append(f"| {' | '.join(row)} |")
             print(lines[-1], flush=True)
-        print(where := machine())
+        where = machine()
+        print(where)
         section = name + ("-gpu" if name == "loop" and choose_device().type != "cpu" else "")
         before, mark, rest = PAGE.read_text("utf-8").partition(f"<!-- {section} -->\n")
         PAGE.write_text(before + mark + "\n".join([*lines, "", where, rest[rest.index("<!-- end -->") :]]), "utf-8")

@@ -71,7 +71,7 @@ def measure() -> Iterator[Row]:
         vectors = odstkit.embed(task.pool, image_size=98).vectors
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for classes, name in ((1, "one class"), (10, "ten classes")):
-            yield f"25,000 images, {name}", turns(task.pool, np.asarray(task.truth), classes)[0], "500 ms"
+            yield f"25,000 images, {name}", turns(task.pool, np.asarray(task.truth), classes)[0]
     with (
         tempfile.TemporaryDirectory() as folder,
         chdir(folder),
@@ -80,4 +80,4 @@ def measure() -> Iterator[Row]:
         pool, truth = million(task, vectors)
         for classes, name in ((1, "one class"), (10, "ten classes")):
             found, memory = turns(pool, truth, classes)
-            yield f"A million embeddings, {name}", f"{found}, in {memory:.1f} GB", "1 s, 4 GB"
+            yield f"A million embeddings, {name}", f"{found}, in {memory:.1f} GB"

@@ -1,4 +1,4 @@
-"""semilearn's own FixMatch step, dataset, augmentation and network, a few steps for each line of input.
+"""Take a few FixMatch steps for each line of input, with semilearn's own dataset, augmentation and network.
 
 It runs in semilearn's environment. Its trainer needs CUDA, so this calls the step and its hooks directly.
 """
@@ -53,7 +53,8 @@ def main(file: str, steps: str, device: str, precision: str) -> None:
         return iter(DataLoader(data, 64, sampler=order, num_workers=max(1, min(8, (os.cpu_count() or 1) // 2))))
 
     method, streams = Bare(Namespace(**SETTINGS), wrn_28_2), (batches(False), batches(True))
-    method.model.to(device), method.ema_model.to(device)
+    method.model.to(device)
+    method.ema_model.to(device)
     method.call_hook("before_run", "EMAHook")
     for _ in sys.stdin:
         for _ in range(int(steps)):

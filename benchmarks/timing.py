@@ -1,4 +1,4 @@
-"""How the benchmarks time work and weigh memory."""
+"""Helpers with which the benchmarks measure time and memory."""
 
 import os
 import statistics
@@ -11,15 +11,13 @@ from pathlib import Path
 
 import psutil
 
-Row = tuple[str, str, str]
-"""The work, what was measured, and the target."""
-
-
+Row = tuple[str, str]
+"""A row of a benchmark's table: the work, and what was measured."""
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def cpu_time() -> float:
-    """Of this process and of its workers. On one core it is the time that they would take with nothing else running."""
+    """The CPU time of this process and its workers. On one core, that is their time with nothing else running."""
     return time.process_time() + sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
 
 
@@ -32,7 +30,7 @@ def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_c
 def in_turns(
     *sides: Callable[[], object], repeats: int = 5, clock: Callable[[], float] = time.perf_counter
 ) -> list[tuple[float, ...]]:
-    """Each side's times, taking turns, after one turn that warms up."""
+    """Run the sides in turns, and return each side's times. The first turn only warms up."""
     turns = [[seconds(side, clock) for side in sides] for _ in range(repeats + 1)]
     return list(zip(*turns[1:], strict=True))
 
@@ -42,16 +40,17 @@ def interleaved(*sides: Callable[[], object], repeats: int = 5) -> list[float]:
 
 
 def gain(ours: Sequence[float], theirs: Sequence[float], form: str = "{:.2f}") -> str:
-    """The ratio of the medians, and the range of that of single turns."""
+    """Format the ratio of the median times, with the range of the ratios of single turns."""
     ratios = [slow / fast for fast, slow in zip(ours, theirs, strict=True)]
     numbers = statistics.median(theirs) / statistics.median(ours), min(ratios), max(ratios)
     return "{} ({} to {})".format(*map(form.format, numbers))
 
 
 def in_child(program: str) -> tuple[str, float]:
-    """What a new process prints, and its peak of memory in GB, without the files that it maps. Linux only."""
+    """Run Python code in a new process. Returns its output, and its peak memory in GB less mapped files. Linux only."""
     start = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r}); "
-    child, peak = psutil.Popen([sys.executable, "-c", start + program], stdout=subprocess.PIPE, text=True), 0
+    child = psutil.Popen([sys.executable, "-c", start + program], stdout=subprocess.PIPE, text=True)
+    peak = 0
     while child.poll() is None:
         with suppress(psutil.Error):
             memory = child.memory_info()

@@ -38,12 +38,12 @@ class Pictures(Dataset):
 
 class Usual:
     def __init__(self, pixels: np.ndarray, batch: int, on: Device) -> None:
-        device, self.autocast = on.name, on.autocast
+        self.pixels, self.device, self.autocast = pixels, on.name, on.autocast
         self.scaler = torch.GradScaler(on.type, enabled=on.precision == "float16")
         trunk, width = TRUNKS["wrn-28-2"]()
-        self.model, self.device = torch.nn.Sequential(trunk, torch.nn.Linear(width, 10)).to(device), device
+        self.model = torch.nn.Sequential(trunk, torch.nn.Linear(width, 10)).to(self.device)
         self.optimizer = torch.optim.SGD(self.model.parameters(), 0.01, 0.9, weight_decay=5e-4, nesterov=True)
-        self.targets, self.pixels = torch.randn(len(pixels), 10, device=device).softmax(dim=1), pixels
+        self.targets = torch.randn(len(pixels), 10, device=self.device).softmax(dim=1)
         self.halves = [self._endless(batch) for _ in range(2)]
 
     def _endless(self, batch: int) -> Iterator[list[torch.Tensor]]:

@@ -127,6 +127,6 @@ def measure() -> Iterator[Row]:
             found = f"{median(ours):.0f} ms ({min(ours):.0f} to {max(ours):.0f})"
             if theirs:
                 found += f" against {median(theirs[0]):.0f}: {gain(ours, theirs[0], '{:.1f}')} times as fast"
-            yield name, found, "150 ms, 8 times" if theirs else "200 ms"
+            yield name, found
         show("OodLabeller(digits)", TILES)
-        yield "Labelling 2,000 outliers on `digits`, simulated", f"{label_2000(page, task)} actions", "150"
+        yield "Labelling 2,000 outliers on `digits`, simulated", f"{label_2000(page, task)} actions"

@@ -90,7 +90,7 @@ def test_a_run_leaves_bfloat16_on_a_card_that_emulates_it(monkeypatch, capsys):
     assert choose_device("auto", before | {"precision": "float16"}).precision == "float16"
 
 
-def test_the_race_for_the_precision_is_run_once_and_outlasts_trimming(empty_cache, monkeypatch):
+def test_the_precision_is_timed_once_and_outlasts_trimming(empty_cache, monkeypatch):
     def in_a_new_process():
         device._fastest_precision.cache_clear()
         return choose_device().precision

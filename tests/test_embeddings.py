@@ -80,12 +80,14 @@ def test_moving_renaming_and_adding_cost_only_the_new_images(roll, backbone, wor
     Path("moved").mkdir()
     for id in wanted:
         shutil.copyfile(roll / id, Path("moved", id.replace("/", "+")))
-    shutil.rmtree(roll), work.update(decoded=0, embedded=0)
+    shutil.rmtree(roll)
+    work.update(decoded=0, embedded=0)
     after = odstkit.embed("moved", model=backbone)
     assert work == {"decoded": 0, "embedded": 0}
     assert cache_size() < size + 300 * 100
     assert dict(zip((id.replace("+", "/") for id in after.ids), after.vectors.tolist(), strict=True)) == wanted
-    photo(0, 5000).save("moved/new.jpg"), shutil.copy("moved/new.jpg", "moved/copy.jpg")
+    photo(0, 5000).save("moved/new.jpg")
+    shutil.copy("moved/new.jpg", "moved/copy.jpg")
     assert len(odstkit.embed("moved", model=backbone)) == 302
     assert work["embedded"] == 1
 
@@ -175,7 +177,8 @@ def test_the_embed_command_and_its_mistakes(roll, backbone, capsys):
     saved, wanted = np.load("out/e.npz"), odstkit.embed(roll, model=backbone, image_size=14)
     assert saved["ids"].tolist() == wanted.ids
     assert np.array_equal(saved["embeddings"], wanted.vectors)
-    np.savez("mine.npz", images=np.zeros(3)), Path("empty").mkdir()
+    np.savez("mine.npz", images=np.zeros(3))
+    Path("empty").mkdir()
     for arguments, message in [
         ([*line, "mine.npz"], "holds something else"),
         ([*line, "e.csv"], "ends in .npz"),
@@ -211,9 +214,11 @@ def test_trimming_keeps_what_cannot_be_rebuilt(empty_cache, start, backbone, wor
     empty_cache()
     run, in_memory = start(), odstkit.read_images(pictures([0, 1]))
     odstkit.read_images("birds")
-    shutil.copytree("birds", "gone"), photo(0, 4000).save("gone/only.jpg")
+    shutil.copytree("birds", "gone")
+    photo(0, 4000).save("gone/only.jpg")
     gone, lost = odstkit.read_images("gone"), odstkit.embed("gone", model=backbone, precision="float32")
-    shutil.rmtree("gone"), work.update(embedded=0)
+    shutil.rmtree("gone")
+    work.update(embedded=0)
     table = odstkit.cache_usage()
     assert abs(table["bytes"].sum() - cache_size()) < 1000
     assert "Embeddings" in kinds(table, "slow")
@@ -236,9 +241,8 @@ def test_trimming_keeps_what_cannot_be_rebuilt(empty_cache, start, backbone, wor
 
 def clustered(count, seed=0):
     random = np.random.default_rng(seed)
-    return (random.normal(size=(30, 24))[random.integers(30, size=count)] + random.normal(size=(count, 24))).astype(
-        "f4"
-    )
+    centres = random.normal(size=(30, 24))[random.integers(30, size=count)]
+    return (centres + random.normal(size=(count, 24))).astype("f4")
 
 
 def test_the_nearest_rows_are_scikit_learns(monkeypatch):

@@ -109,13 +109,14 @@ FAMILIES = {
 def saved(family):
     torch.manual_seed(0)
     model, processor = FAMILIES[family][0]().eval(), FAMILIES[family][1]()
-    model.save_pretrained(family), processor.save_pretrained(family)
+    model.save_pretrained(family)
+    processor.save_pretrained(family)
     return model, processor
 
 
 @pytest.fixture
 def images():
-    """In the folder `images`, one wide and one tall."""
+    """Writes one wide and one tall image into the folder `images`."""
     Path("images").mkdir()
     for number, size in enumerate([(97, 49), (49, 99)]):
         photo(number, number, size).save(f"images/{number}.png")
@@ -309,7 +310,8 @@ def test_a_faulty_file_of_embeddings_is_named(arrays, message):
 
 
 def test_an_id_that_two_sources_share_is_refused(images):
-    Path("other").mkdir(), photo(2, 5).save("other/0.png")
+    Path("other").mkdir()
+    photo(2, 5).save("other/0.png")
     np.savez("given.npz", ids=["0.png", "1.png"], embeddings=np.eye(2))
     encoder = Encoder("given.npz")
     assert np.array_equal(encoder.images("images").vectors, np.eye(2))

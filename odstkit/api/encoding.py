@@ -54,7 +54,8 @@ class Encoder:
         recipe = resolve({}, {"model": model, "image_size": image_size, "precision": precision})
         if recipe.kind == "scratch":
             raise OdstError(f"{recipe.model} has no pretrained weights to embed with. Try facebook/dinov2-small.")
-        self.model_name, self.image_size, self.backbone = recipe.model, recipe.image_size, find_backbone(recipe.model)
+        self.model_name, self.image_size = recipe.model, recipe.image_size
+        self.backbone = find_backbone(recipe.model)
         self.framing = self.backbone.framing(recipe.image_size)
         self.embedder = embedder_for(self.backbone, recipe.image_size, choose_device(recipe.precision))
 
@@ -66,7 +67,7 @@ class Encoder:
         return self.backbone.has_text
 
     def images(self, source: Any) -> "Embeddings":
-        """The embeddings of anything that `read_images` takes. Only those that the cache lacks are computed."""
+        """Embed anything that `read_images` takes. Only the embeddings that the cache lacks are computed."""
         images = read_source(source, self.framing)
         for note in images.notes:
             say(note)
@@ -76,7 +77,7 @@ class Encoder:
         return Embeddings(self, images)
 
     def texts(self, texts: str | Sequence[str]) -> np.ndarray:
-        """(texts, width), in the same space as the images. Only a model with a text tower can."""
+        """Embed words as (texts, width), in the same space as the images. The model must have a text tower."""
         words = [texts] if isinstance(texts, str) else list(texts)
         with torch.no_grad():
             parts = [self.backbone.embed_texts(words[start : start + 64]).numpy() for start in range(0, len(words), 64)]
@@ -84,10 +85,11 @@ class Encoder:
 
 
 class Embeddings:
-    """A source's `ids`, and their `vectors`."""
+    """The embeddings of a source's images. `vectors` has a row for each of `ids`."""
 
     def __init__(self, encoder: Encoder, images: Images) -> None:
-        self.encoder, self.images, self.features = encoder, images, encoder.embedder.embed(images)
+        self.encoder, self.images = encoder, images
+        self.features = encoder.embedder.embed(images)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -101,11 +103,11 @@ class Embeddings:
 
     @property
     def vectors(self) -> np.ndarray:
-        """(images, width) in float32, as the encoder gave them."""
+        """The embeddings as the encoder gave them: (images, width) in float32."""
         return self.features.take(np.arange(len(self)))
 
     def nearest(self, like: Any = None, count: int = 20, *, text: str | Sequence[str] | None = None) -> pd.DataFrame:
-        """The `count` images most like each query, by cosine: `query`, `row`, `id` and `similarity`.
+        """Find the `count` images most like each query, by cosine. The columns are query, row, id and similarity.
 
         `like` is an embedding, several, or a source of images. `text` is words.
         """
@@ -126,12 +128,12 @@ class Embeddings:
         return pd.DataFrame(found | {"id": self.images.ids_at(rows.ravel()), "similarity": cosines.ravel()})
 
     def save(self, out: str | Path) -> None:
-        """An .npz with the arrays `ids` and `embeddings`."""
+        """Write an .npz with the arrays `ids` and `embeddings`."""
         write_embeddings(checked_out(out), self.images, self.features, self.encoder.model_name)
 
 
 def checked_out(out: str | Path) -> Path:
-    """Embeddings may replace only earlier ones that odstkit wrote."""
+    """Return the path to save embeddings at. Raises if that would overwrite a file that odstkit did not write."""
     path = Path(out).expanduser()
     if path.suffix != ".npz":
         raise OdstError(f"Embeddings are saved as NumPy arrays. Choose a name that ends in .npz, not {out}.")

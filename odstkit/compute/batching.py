@@ -1,4 +1,4 @@
-"""How many images a device takes at once when nothing is trained."""
+"""Choose how many images a device scores or embeds at once."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +10,11 @@ from torch.overrides import TorchFunctionMode
 from odstkit.compute.device import Device
 
 LIVE_TENSORS = 8
-"""How many of a pass's largest tensor to leave room for: its neighbours, a residual, and the library's workspace."""
+"""Room is left for this many of a pass's largest tensor: its neighbours, a residual, and the library's workspace."""
 
 
-class _Largest(TorchFunctionMode):
-    """The bytes of the largest tensor that the block makes."""
+class _LargestTensor(TorchFunctionMode):
+    """Records in `size` the bytes of the largest tensor that is made inside the `with` block."""
 
     size = 1
 
@@ -26,13 +26,14 @@ class _Largest(TorchFunctionMode):
 
 
 def fitting_batch(device: Device, most: int, one_image: Callable[[], object]) -> int:
-    """`most`, halved until a pass fits in half of a GPU's free memory. `one_image` makes that pass for one image.
+    """Halve `most` until a batch fits in half of a GPU's free memory. `one_image` makes a pass on one image.
 
     Halving gives few sizes, so the library seldom has to choose its kernels again.
     """
-    if (free := device.free_memory()) is None:
+    free = device.free_memory()
+    if free is None:
         return most
-    with torch.no_grad(), device.own_randomness(), device.autocast(), _Largest() as largest:
+    with torch.no_grad(), device.own_randomness(), device.autocast(), _LargestTensor() as largest:
         one_image()
     while most > 1 and most * LIVE_TENSORS * largest.size > free // 2:
         most //= 2

@@ -1,4 +1,4 @@
-"""Where a run computes, in what precision, and by which fast paths."""
+"""The device that a run computes on, its precision, and the fast paths that it may take."""
 
 import platform
 from collections.abc import Callable, Iterator, Mapping
@@ -34,17 +34,17 @@ class Device:
     @property
     def fast(self) -> bool:
         """Whether fast paths are tried."""
-        return fast_paths.wanted() and self.type != "meta"
+        return fast_paths.enabled() and self.type != "meta"
 
     def trusts(self, path: str, trial: Callable[[], object]) -> bool:
-        """Whether to take a fast path. Its `trial` runs once a process."""
+        """Whether to take a fast path. `trial` raises if the path is faulty, and runs once in each process."""
         if self.fast and (self.name, path) not in _PASSED and fast_paths.passes(path, trial):
             _PASSED.add((self.name, path))
         return self.fast and (self.name, path) in _PASSED
 
     @property
     def layout(self) -> torch.memory_format:
-        """On MPS, batch norm's gradients for channels-last are wrong in some versions of torch and of macOS."""
+        """Channels-last if it works. Never on MPS, where some versions get batch norm's gradients wrong in it."""
         trial = partial(probes.try_pass, self.name, layout=torch.channels_last)
         fast = self.type != "mps" and self.trusts("the channels-last layout", trial)
         return torch.channels_last if fast else torch.contiguous_format
@@ -53,7 +53,7 @@ class Device:
         return probes.autocast(self.name, self.precision)
 
     def place(self, module: M) -> M:
-        """Any `Model` in it is told the layout, since a layer follows that of its input."""
+        """Move a module to this device and layout. Each `Model` in it is told to lay its inputs out to match."""
         for part in module.modules():
             if hasattr(part, "input_layout"):
                 vars(part)["input_layout"] = self.layout
@@ -81,10 +81,11 @@ class Device:
         return f"{platform.machine()} {self.type.upper()}{threads}"
 
     def summary(self) -> str:
+        """A line that names the device and the precision, and says why any GPU is unused."""
         return f"Device: {self.describe()}, in {self.precision}. {unused_gpu() if self.type == 'cpu' else ''}".strip()
 
     def announce(self, again: bool = False) -> None:
-        """Print the summary, once a process unless it is asked for `again`."""
+        """Print the summary, unless this process has done so and `again` is false."""
         if again or self not in _ANNOUNCED:
             _ANNOUNCED.add(self)
             say(self.summary())
@@ -100,23 +101,24 @@ class Device:
 
     @contextmanager
     def own_randomness(self) -> Iterator[None]:
-        """Leave the calling program's generators as they were."""
+        """Restore torch's random generators when the block ends, so that the calling program's draws are unchanged."""
         devices = [torch.device(self.name).index or 0] if self.type in ("cuda", "mps") else []
         with torch.random.fork_rng(devices, device_type="mps" if self.type == "mps" else "cuda"):
             yield
 
 
 class PlainDevice(Device):
-    """Takes no fast path, so that those can be compared with it."""
+    """A device that takes no fast path. It is the reference that fast paths are compared with."""
 
     fast = False
 
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """By default cuDNN rounds a float32 convolution's inputs to 10 bits."""
+    """Keep float32 convolutions exact in this block. By default cuDNN rounds their inputs to 10 bits."""
     cudnn = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, cudnn.fp32_precision = cudnn.fp32_precision, "ieee"
+    before = cudnn.fp32_precision
+    cudnn.fp32_precision = "ieee"
     try:
         yield
     finally:
@@ -124,7 +126,7 @@ def without_tf32() -> Iterator[None]:
 
 
 def send(array: np.ndarray, device: torch.device | str) -> Tensor:
-    """To the device without waiting for it: CUDA copies pinned memory in the background."""
+    """Copy an array to the device. On CUDA the copy runs in the background, from pinned memory."""
     tensor = torch.from_numpy(np.ascontiguousarray(array))
     if torch.device(device).type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
@@ -132,7 +134,7 @@ def send(array: np.ndarray, device: torch.device | str) -> Tensor:
 
 
 def choose_device(precision: str = "auto", before: Mapping[str, str] | None = None) -> Device:
-    """This process's device. A resumed run keeps the precision that it had `before`, unless its card lacks that."""
+    """Choose this process's device. A resumed run keeps the precision that it had `before`, if its card has that."""
     name = device_name()
     if name.startswith("cuda"):
         torch.cuda.set_device(torch.device(name).index or 0)
@@ -150,20 +152,18 @@ def _emulates_bfloat16(name: str) -> bool:
 
 @cache
 def _fastest_precision(name: str) -> str:
-    if not name.startswith("cuda") and not _bfloat16_won(name):
+    if not name.startswith("cuda") and not _bfloat16_is_faster(name):
         return "float32"
     half = "float16" if _emulates_bfloat16(name) else "bfloat16"
     return half if fast_paths.passes(half, partial(probes.try_pass, name, half)) else "float32"
 
 
-def _bfloat16_won(name: str) -> bool:
-    """The race is run once a kind of processor: embeddings are kept by precision, so its result must not flip."""
+def _bfloat16_is_faster(name: str) -> bool:
+    """Time bfloat16 once for each kind of processor. Embeddings are cached by precision, so the choice must last."""
     record = cache_root() / "precision" / f"{digest(name, cpu_name(), torch.backends.cpu.get_cpu_capability())}.json"
     with suppress(Damaged, KeyError, OSError, TypeError):
         return read_json(record)["precision"] == "bfloat16"
-    won = probes.bfloat16_is_faster(name)
+    precision = "bfloat16" if probes.bfloat16_is_faster(name) else "float32"
     with suppress(OSError):  # The cache may be read-only.
-        write_json(
-            record, {"format": 1, "device": name, "cpu": cpu_name(), "precision": "bfloat16" if won else "float32"}
-        )
-    return won
+        write_json(record, {"format": 1, "device": name, "cpu": cpu_name(), "precision": precision})
+    return precision == "bfloat16"

@@ -1,4 +1,4 @@
-"""Several processes under torchrun.
+"""Share work among several processes under torchrun.
 
 Rank 0 runs the command as it would alone. When it has a model to train, or a set to embed or score, it broadcasts that
 job, and the other ranks join in. They read all finished steps from the run folder, which each must be able to reach.
@@ -35,7 +35,7 @@ SINGLE = Process()
 
 
 def launched() -> Process:
-    """This process's place, by torchrun's variables."""
+    """This process's rank and the number of ranks, from torchrun's environment variables."""
     if {"RANK", "WORLD_SIZE"} <= os.environ.keys():
         return Process(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
     return SINGLE
@@ -43,19 +43,19 @@ def launched() -> Process:
 
 @cache
 def _control_group() -> Any:
-    """Tensors travel by NCCL between GPUs. Jobs always travel by gloo, in this group."""
+    """Join the other ranks, and return the gloo group that carries jobs. Between GPUs, tensors travel by NCCL."""
     atexit.register(_shut_down)
     if not dist.is_initialized():
         store, rank, size = next(dist.rendezvous("env://", timeout=JOIN_TIMEOUT))
         store = dist.PrefixStore(f"odstkit-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-        backend = _roll_call(store, rank, size)
+        backend = _wait_for_devices(store, rank, size)
         store.set_timeout(STEP_TIMEOUT)
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=STEP_TIMEOUT)
     return dist.new_group(backend="gloo", timeout=IDLE_TIMEOUT)
 
 
-def _roll_call(store: dist.Store, rank: int, size: int) -> str:
-    """Wait until every rank has a device, and return the backend. One that has none tells the others why."""
+def _wait_for_devices(store: dist.Store, rank: int, size: int) -> str:
+    """Wait until every rank has a device, and return the backend. A rank that has none tells the others why."""
     try:
         device = choose_device("float32")
         if device.type == "mps":
@@ -65,13 +65,14 @@ def _roll_call(store: dist.Store, rank: int, size: int) -> str:
         raise
     store.set(f"fault-{rank}", "")
     for other in range(size):
-        if fault := store.get(f"fault-{other}").decode():
+        fault = store.get(f"fault-{other}").decode()
+        if fault:
             raise OdstError(f"Rank {other} cannot start. {fault}")
     return "nccl" if device.type == "cuda" else "gloo"
 
 
 def _shut_down() -> None:
-    """A group's threads abort the process if they outlive the interpreter."""
+    """Destroy the process groups, whose threads would abort the process if they outlived the interpreter."""
     _control_group.cache_clear()
     if dist.is_initialized():
         dist.destroy_process_group()

@@ -1,4 +1,4 @@
-"""What the fast paths share. Each is compared with the plain one before it is trusted, and dropped if it differs."""
+"""Compare a fast path with the plain one before it is trusted, and drop it if it fails or differs."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -18,12 +18,13 @@ class Differs(Exception):
     """A fast path's result is not the plain one's."""
 
 
-def wanted() -> bool:
+def enabled() -> bool:
+    """False if ODSTKIT_PLAIN turns the fast paths off."""
     return os.environ.get("ODSTKIT_PLAIN", "0") in ("", "0")
 
 
 def joined(tensors: Iterable[Tensor]) -> Tensor:
-    """All of their floating-point numbers, as one vector on the CPU."""
+    """Concatenate the floating-point tensors into one float32 vector on the CPU."""
     numbers = [each.detach().flatten().float().cpu() for each in tensors if each.is_floating_point()]
     return torch.cat([torch.zeros(0), *numbers])
 
@@ -35,11 +36,12 @@ def gap(found: Tensor, plain: Tensor) -> float:
 
 
 def require_close(found: Results, plain: Results, tolerance: Mapping[str, float] | float) -> None:
-    """Where the plain result has overflowed, as float16's may, there is nothing to compare."""
+    """Raise `Differs` if a result is off by more than its tolerance. One whose plain value overflowed is skipped."""
     for name in plain:
         allowed = tolerance[name] if isinstance(tolerance, Mapping) else tolerance
-        if plain[name].isfinite().all() and not (off := gap(found[name], plain[name])) <= allowed:
-            raise Differs(f"its {name} differ from the plain ones by {off:.1%}")
+        error = gap(found[name], plain[name])
+        if plain[name].isfinite().all() and not error <= allowed:  # An error of NaN fails too.
+            raise Differs(f"its {name} differ from the plain ones by {error:.1%}")
 
 
 def passes(path: str, trial: Callable[[], object]) -> bool:

@@ -1,4 +1,4 @@
-"""Which device this process computes on, and why that is not a GPU where the machine has one."""
+"""Find the device that this process computes on, and explain why a GPU is unused."""
 
 import os
 import platform
@@ -17,28 +17,35 @@ GET_TORCH = "Install a build for it from https://pytorch.org/get-started/locally
 
 
 def device_name() -> str:
-    """CUDA, then Apple's MPS, then the CPU, unless ODSTKIT_DEVICE names one. Under torchrun, each rank's own GPU.
+    """Choose CUDA, then Apple's MPS, then the CPU, unless ODSTKIT_DEVICE names a device.
 
-    A GPU that cannot compute is passed over, unless it was asked for.
+    Under torchrun, each rank gets its own GPU. A GPU that cannot compute is passed over, unless it was asked for.
     """
-    found = [*(name for name in ("cuda", "mps") if getattr(torch, name).is_available()), "cpu"]
+    found = [*_gpu_types(), "cpu"]
     cards = [f"cuda:{number}" for number in range(torch.cuda.device_count() if "cuda" in found else 0)]
-    name = (asked := os.environ.get("ODSTKIT_DEVICE")) or found[0]
+    asked = os.environ.get("ODSTKIT_DEVICE")
+    name = asked or found[0]
     if name not in [*found, *cards]:
         offer = f"ODSTKIT_DEVICE is {name!r}, but this machine offers {', '.join(found)}. Change or unset it."
         raise OdstError(f"{offer} {_why_torch_sees_no_gpu()}".strip())
     if name == "cuda" and "LOCAL_RANK" in os.environ:
-        if (rank := int(os.environ["LOCAL_RANK"])) >= len(cards):
+        rank = int(os.environ["LOCAL_RANK"])
+        if rank >= len(cards):
             raise OdstError(f"This machine has {len(cards)} GPUs. Lower torchrun's --nproc-per-node to that.")
         name = asked = cards[rank]
-    if (fault := _fault(name)) and asked:
+    fault = _fault(name)
+    if fault and asked:
         raise OdstError(f"{fault} Or set ODSTKIT_DEVICE=cpu.")
     return "cpu" if fault else name
 
 
+def _gpu_types() -> list[str]:
+    return [name for name in ("cuda", "mps") if getattr(torch, name).is_available()]
+
+
 @cache
 def _fault(name: str) -> str:
-    """torch calls a card available even if it has no kernels for it, or the card has no memory left."""
+    """Why a device cannot compute, or "". torch calls a card available even if it is full or has no kernels."""
     try:
         torch.ones(2, device=name).sum().item()
     except RuntimeError as error:
@@ -49,19 +56,21 @@ def _fault(name: str) -> str:
 
 def unused_gpu() -> str:
     """Why the CPU was chosen although the machine has a GPU. Empty if it shows no sign of one."""
-    if not (seen := [name for name in ("cuda", "mps") if getattr(torch, name).is_available()]):
+    gpus = _gpu_types()
+    if not gpus:
         return _why_torch_sees_no_gpu()
-    return "The GPU is unused, since ODSTKIT_DEVICE is 'cpu'." if os.environ.get("ODSTKIT_DEVICE") else _fault(seen[0])
+    return "The GPU is unused, since ODSTKIT_DEVICE is 'cpu'." if os.environ.get("ODSTKIT_DEVICE") else _fault(gpus[0])
 
 
 def _why_torch_sees_no_gpu() -> str:
-    if torch.cuda.is_available() or torch.mps.is_available():
+    if _gpu_types():
         return ""
     unused, build = "GPU is unused, since", f"torch {torch.__version__}"
     if shutil.which("nvidia-smi"):  # It comes with the driver.
         if not torch.version.cuda:
             return f"The NVIDIA {unused} {build} was built without CUDA. {GET_TORCH}."
-        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if visible in ("", "-1"):
             return f"The NVIDIA {unused} CUDA_VISIBLE_DEVICES is {visible!r}."
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -78,6 +87,7 @@ def _why_torch_sees_no_gpu() -> str:
 
 def cpu_name() -> str:
     with suppress(OSError):
-        if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text(encoding="utf-8")):
+        found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text(encoding="utf-8"))
+        if found:
             return found[1]
     return platform.processor() or platform.machine()

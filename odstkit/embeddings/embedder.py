@@ -22,11 +22,11 @@ from odstkit.progress import progress, say
 from odstkit.storage.files import cache_root, check_space, digest, write_json
 from odstkit.storage.keyed import KeyedStore, Snapshot
 
-MOST_ON_A_GPU = 512
+MAX_GPU_BATCH = 512
 
 
 class Embedder:
-    """An image's embedding is keyed by its content and framing, in a store for each encoder, size and precision."""
+    """Embeds images and caches them by content and framing. Each encoder, size and precision has its own store."""
 
     def __init__(self, backbone: Backbone, size: int | None, device: Device) -> None:
         self.backbone, self.size, self.device = backbone, size or backbone.size, device
@@ -35,8 +35,8 @@ class Embedder:
 
     @cached_property
     def batch(self) -> int:
-        """On a CPU a larger one is slower."""
-        most = max(1, min(256, 200_000 // self.size**2)) if self.device.type == "cpu" else MOST_ON_A_GPU
+        """The batch size. On a GPU it fits the free memory, and on a CPU it is small, which is faster there."""
+        most = max(1, min(256, 200_000 // self.size**2)) if self.device.type == "cpu" else MAX_GPU_BATCH
         blank = np.zeros((1, self.size, self.size, 3), np.uint8)
         if self.device.free_memory() is not None:
             self._attempt(blank)  # The weights take their memory first, and a fault gets its usual message.
@@ -53,19 +53,22 @@ class Embedder:
 
     def embed(self, images: Images, what: str = "images") -> Features:
         """Compute the embeddings that the cache lacks. An interrupted call loses one batch's work."""
-        if len(missing := self.missing(images)):
+        missing = self.missing(images)
+        if len(missing):
             self.device.announce()
             facts = {"model": self.backbone.name, "image_size": self.size, "precision": self.device.precision}
             facts["framing_key"] = framing_key(self.backbone.framing(self.size).geometry)
             write_json(self.store.folder / "encoder.json", facts)
             check_space(self.store.folder, 4 * len(missing) * self.backbone.width, f"Embedding the {what}")
-            self._fill(images.subset(missing), what, len(images))
-            if len(left := self.missing(images.subset(missing))):  # Other ranks may have caches of their own.
-                self._compute(images.subset(missing[left]), what, len(images))
+            new = images.subset(missing)
+            self._compute_on_all_ranks(new, what, len(images))
+            left = self.missing(new)  # Other ranks may have caches of their own.
+            if len(left):
+                self._compute(new.subset(left), what, len(images))
         return self._features(self.store.snapshot(), self.keys(images))
 
     def cached(self, images: Images) -> Features:
-        """The embeddings that are there now. The others are ABSENT."""
+        """The embeddings that are in the cache already. The other images are ABSENT."""
         snapshot, keys = self.store.snapshot(), self.keys(images)
         rows = np.flatnonzero(snapshot.has(keys))
         return self._features(snapshot, keys[rows]).spread(rows, len(images))
@@ -75,10 +78,10 @@ class Embedder:
         vectors = np.frombuffer(snapshot.values, np.float32, len(snapshot.values) // (4 * width) * width)
         return Features(vectors.reshape(-1, width), snapshot.entries(keys)["start"].astype(np.int64) // (4 * width))
 
-    def _fill(self, images: Images, what: str, total: int) -> None:
-        """Under torchrun, each rank takes one stretch of the images."""
+    def _compute_on_all_ranks(self, images: Images, what: str, total: int) -> None:
+        """Embed the images and store them. Under torchrun, each rank takes an equal share."""
         settings = self.backbone.name, self.backbone.version, self.size, self.device.precision
-        with all_ranks(_join_in, settings, images) as process:
+        with all_ranks(_embed_share, settings, images) as process:
             mine = np.array_split(np.arange(len(images)), process.world_size)[process.rank]
             self._compute(images.subset(mine), what, total // process.world_size)
 
@@ -88,7 +91,8 @@ class Embedder:
         with progress(f"Embedding the {what}", total, "images", total - len(images)) as bar:
             for places, pixels in framed.stream(np.arange(len(images)), self.batch):
                 vectors = self.forward(pixels)
-                if len(bad := places[~np.isfinite(vectors).all(axis=1)]):
+                bad = places[~np.isfinite(vectors).all(axis=1)]
+                if len(bad):
                     raise OdstError(
                         f"{self.backbone.name} gives numbers that are not finite for {some(images.ids_at(bad), 3)}. "
                         "Check its weights, or use another model."
@@ -98,51 +102,48 @@ class Embedder:
 
     @cached_property
     def network(self) -> nn.Module:
-        """From uint8 (N, H, W, 3) to embeddings."""
+        """The encoder with its preprocessing. It takes uint8 (N, H, W, 3), and gives (N, width)."""
         with self.device.own_randomness():
             parts = self.backbone.pixels(self.size), self.backbone.trunk(self.size)
         return nn.Sequential(*parts).eval().requires_grad_(False).to(self.device.name)
 
     def forward(self, pixels: np.ndarray) -> np.ndarray:
-        """When memory runs out, the batch is halved, and stays so."""
+        """Embed uint8 (N, H, W, 3) without the cache. When memory runs out, the batch size is halved for good."""
         parts, start = [], 0
         while start < len(pixels):
-            if (vectors := self._attempt(pixels[start : start + self.batch])) is not None:
+            vectors = self._attempt(pixels[start : start + self.batch])
+            if vectors is not None:
                 parts.append(vectors)
                 start += len(vectors)
         return np.concatenate(parts)
 
     def _attempt(self, pixels: np.ndarray) -> np.ndarray | None:
+        """Embed one batch. If memory runs out, halve the batch size and return None."""
         try:
-            return self._forward(pixels)
+            vectors = self._run_network(pixels, self.device)
+            if self.device.precision != "float32" and not np.isfinite(vectors).all():  # Half precision can overflow.
+                vectors = self._run_network(pixels, replace(self.device, precision="float32"))
+            return vectors
         except (AssertionError, MemoryError, RuntimeError, ValueError) as error:
-            self._back_off(error, len(pixels))
+            name = self.backbone.name
+            if not is_out_of_memory(error):
+                raise OdstError(f"{name} fails at image_size {self.size} ({first_line(error)}). Try another.") from None
+        if len(pixels) == 1:
+            raise OdstError(f"{name} runs out of memory on one image. Lower image_size, or use a smaller model.")
+        self.batch = len(pixels) // 2
+        say(f"Out of memory, so embedding goes on with batches of {self.batch}.")
         return None
 
-    def _forward(self, pixels: np.ndarray) -> np.ndarray:
-        for device in dict.fromkeys([self.device, replace(self.device, precision="float32")]):
-            with torch.no_grad(), self.device.own_randomness(), device.autocast():
-                vectors = self.network(send(pixels, device.name)).float().cpu().numpy()
-            if np.isfinite(vectors).all():  # Half precision can overflow where float32 does not.
-                break
-        return vectors
-
-    def _back_off(self, error: Exception, tried: int) -> None:
-        name, reason = self.backbone.name, first_line(error)
-        if not is_out_of_memory(error):
-            raise OdstError(f"{name} fails at image_size {self.size} ({reason}). Try another.") from None
-        if tried == 1:
-            raise OdstError(
-                f"{name} runs out of memory on one image. Lower image_size, or use a smaller model."
-            ) from None
-        self.batch = tried // 2
-        say(f"Out of memory, so embedding goes on with batches of {self.batch}.")
+    def _run_network(self, pixels: np.ndarray, device: Device) -> np.ndarray:
+        with torch.no_grad(), device.own_randomness(), device.autocast():
+            return self.network(send(pixels, device.name)).float().cpu().numpy()
 
 
-def _join_in(settings: tuple[str, str, int, str], images: Images) -> None:
+def _embed_share(settings: tuple[str, str, int, str], images: Images) -> None:
     """Embed this rank's share of the images that rank 0 has broadcast."""
     name, version, size, precision = settings
-    Embedder(find_backbone(name, version), size, choose_device(precision))._fill(images, "images", len(images))
+    embedder = Embedder(find_backbone(name, version), size, choose_device(precision))
+    embedder._compute_on_all_ranks(images, "images", len(images))
 
 
 def embedder_for(backbone: Backbone, size: int | None, device: Device) -> Embedder | GivenEmbeddings:

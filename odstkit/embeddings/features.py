@@ -1,4 +1,4 @@
-"""The embeddings of a set of images, as a view on where they lie."""
+"""The embeddings of a set of images, as a view into a larger array."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ ABSENT = -1
 @dataclass(frozen=True, eq=False)
 class Features:
     vectors: np.ndarray
-    """(any number, width), perhaps mapped from disk."""
+    """The stored embeddings, as (any number, width). They may be mapped from disk."""
     slots: np.ndarray
     """Each image's row in `vectors`. An image that was not embedded is ABSENT, and reads as zeros."""
 
@@ -28,7 +28,7 @@ class Features:
         return found
 
     def spread(self, rows: np.ndarray, count: int) -> "Features":
-        """These images as the `rows` of a set of `count`."""
+        """Place these embeddings at `rows` in a set of `count` images, whose other images are ABSENT."""
         slots = np.full(count, ABSENT)
         slots[rows] = self.slots
         return Features(self.vectors, slots)

@@ -14,11 +14,11 @@ from odstkit.models.encoders.precomputed import Precomputed
 from odstkit.storage.files import cache_root, digest, map_array, read_json, stamp, write_array, write_json
 
 COPIED_IDS = ".ids.json"
-"""In a folder of odstkit's own copies of images: the id of each copy's original, by the copy's name less its ending."""
+"""This file lies beside odstkit's own copies of images. It maps each copy's stem to the id of its original."""
 
 
 class GivenEmbeddings:
-    """Stands in for an Embedder. A file's id may be an image's own, or that with more of its path in front."""
+    """An Embedder that looks images up in a file. An id there may have more of the image's path in front."""
 
     def __init__(self, backbone: Precomputed) -> None:
         self.backbone, self.key = backbone, backbone.version
@@ -33,16 +33,18 @@ class GivenEmbeddings:
         slots = np.full(len(images), ABSENT)
         contents = np.column_stack([self.keys(images), images.pictures_at(np.arange(len(images)))])
         for shard, places, local in images.by_shard(np.arange(len(images))):
-            for ids in _spellings(shard, local):
+            for ids in _possible_ids(shard, local):
                 found = np.array([self._rows.get(id, ABSENT) for id in ids])
                 slots[places] = np.where(slots[places] == ABSENT, found, slots[places])
-        if len(absent := np.flatnonzero(slots == ABSENT)):
+        absent = np.flatnonzero(slots == ABSENT)
+        if len(absent):
             raise OdstError(
                 f"{self.backbone.name} has no embedding for {len(absent):,} of the {what}, such as "
                 f"{images.ids_at(absent[:1])[0]!r}. Its ids look like {next(iter(self._rows))!r}. Add those images."
             )
         self._check_unchanged(images, slots, contents)
-        if len(shared := np.flatnonzero(_is_another(self._owners[slots], contents))):
+        shared = np.flatnonzero(_is_other_picture(self._owners[slots], contents))
+        if len(shared):
             raise OdstError(
                 f"Two sources each have an image with the id {some(images.ids_at(shared[:3]))}. In "
                 f"{self.backbone.name}, put each source's name and a slash before its ids."
@@ -54,17 +56,18 @@ class GivenEmbeddings:
         return self.embed(images)
 
     def _check_unchanged(self, images: Images, slots: np.ndarray, contents: np.ndarray) -> None:
-        """An id says nothing of content, so the cache notes what each source held when an embedding was first used."""
+        """Raise if an id names another picture than when its embedding was first used. The cache records those."""
         sources: dict[Path, list[np.ndarray]] = {}
         for shard, places, _ in images.by_shard(np.arange(len(images))):
             sources.setdefault(_source(shard), []).append(places)
         for source, parts in sources.items():
-            path, rows = cache_root() / "owners-1" / f"{digest(self.key, self._stamp, source)}.npy", np.hstack(parts)
+            path = cache_root() / "owners-1" / f"{digest(self.key, self._stamp, source)}.npy"
+            rows = np.hstack(parts)
             owners = np.zeros_like(self._owners)
             with suppress(Damaged, ValueError):
                 owners[:] = map_array(path)
             before = owners[slots[rows]]
-            changed = rows[_is_another(before, contents[rows])]
+            changed = rows[_is_other_picture(before, contents[rows])]
             if len(changed):
                 raise OdstError(
                     f"{some(images.ids_at(changed), 3)} in {source} changed after {self.backbone.name} was made, so "
@@ -82,8 +85,8 @@ class GivenEmbeddings:
         write_json(folder / COPIED_IDS, _copied_ids(folder) | found)
 
 
-def _is_another(before: np.ndarray, now: np.ndarray) -> np.ndarray:
-    """Each row is a content hash and a picture key, or zeros if nothing is known. One of the two agreeing is enough."""
+def _is_other_picture(before: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """True where both the content hash and the picture key differ. A row of zeros in `before` is not yet known."""
     return before.any(axis=1) & (before != now).all(axis=1)
 
 
@@ -95,8 +98,8 @@ def _source(shard: Shard) -> Path:
     return Path(shard.meta["origin"]["path"] if "origin" in shard.meta else shard.meta["pixels"])
 
 
-def _spellings(shard: Shard, rows: np.ndarray) -> Iterator[list[str]]:
-    """The images' ids with all of their source's path in front, then with less and less of it."""
+def _possible_ids(shard: Shard, rows: np.ndarray) -> Iterator[list[str]]:
+    """Yield the ids that the images may have in the file: with their source's whole path in front, then with less."""
     if "origin" in shard.meta or "stamp" in shard.meta:
         path, names = _source(shard), list(map(as_text, shard.names(rows)))
         copied = _copied_ids(path)

@@ -1,4 +1,4 @@
-"""Embeddings as a file for other programs."""
+"""Save embeddings in a file for other programs."""
 
 import zipfile
 from pathlib import Path
@@ -13,7 +13,7 @@ FORMAT = 1
 
 
 def write_embeddings(path: Path, images: Images, features: Features, model: str) -> None:
-    """An .npz with the arrays `ids` and `embeddings`. It is written a block at a time."""
+    """Write an .npz with the arrays `ids` and `embeddings`, a block at a time."""
     with atomic(path) as draft:
         np.savez(draft, ids=np.array(images.ids), format=np.array(FORMAT), model=np.array(model))
         with zipfile.ZipFile(draft, "a") as archive, archive.open("embeddings.npy", "w", force_zip64=True) as file:

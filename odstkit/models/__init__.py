@@ -1,4 +1,4 @@
-"""Networks."""
+"""The networks that odstkit trains, and the pretrained encoders that they may start from."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,19 +22,20 @@ TRUNKS: dict[str, Callable[[], tuple[nn.Module, int]]] = {
 
 
 Network = Callable[[tuple[int, ...], int], nn.Module | None]
-"""Gives a user's own module for the shape of one input and the number of outputs, or None for the recipe's."""
+"""Given one input's shape and the number of outputs, it returns a user's own module, or None for the recipe's."""
 
 
 def build_model(
     recipe: Recipe, backbone: Backbone | None, packed_size: int, outputs: int, network: Network | None = None
 ) -> Model:
-    """The part that trains. With a frozen backbone that is only a head, whose inputs are cached features."""
+    """Build the model that trains. With a frozen backbone it is only a head, whose inputs are cached embeddings."""
     prepare: Pixels | Standardise = Pixels(recipe.image_size or packed_size)
     if backbone is not None:
         prepare = Standardise(backbone.width) if recipe.kind == "frozen" else backbone.pixels(recipe.image_size)
     shape = (3, prepare.size, prepare.size) if isinstance(prepare, Pixels) else tuple(prepare.mean.shape)
-    if network and (module := network(shape, outputs)) is not None:
-        return _around(module, prepare, shape, outputs)
+    module = network(shape, outputs) if network else None
+    if module is not None:
+        return _wrap(module, prepare, shape, outputs)
     if backbone is None:
         return Model(prepare, *TRUNKS[recipe.model](), outputs)
     if recipe.kind == "frozen":
@@ -45,8 +46,8 @@ def build_model(
     return model
 
 
-def _around(module: nn.Module, prepare: Pixels | Standardise, shape: tuple[int, ...], outputs: int) -> Model:
-    """A module that gives features gets a linear head. One that gives the logits gets a fixed identity as its head."""
+def _wrap(module: nn.Module, prepare: Pixels | Standardise, shape: tuple[int, ...], outputs: int) -> Model:
+    """Make a Model of a user's module. Its head is linear, or a fixed identity if the module gives the logits."""
     trunk = nn.Sequential(module, nn.Flatten())
     with torch.no_grad():
         width = trunk.eval()(torch.zeros(2, *shape)).shape[1]

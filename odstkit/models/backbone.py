@@ -12,7 +12,7 @@ from odstkit.models.model import Pixels
 
 @dataclass(frozen=True)
 class Backbone:
-    """Its version and its own preprocessing, which are needed before its weights are. A subclass loads those."""
+    """An encoder's version and preprocessing, which are needed before its weights are. A subclass loads the weights."""
 
     name: str
     folder: str
@@ -35,7 +35,7 @@ class Backbone:
         return Pixels(size or self.size, self.mean, self.std, self.bgr)
 
     def trunk(self, size: int | None = None) -> nn.Module:
-        """From normalised images of that size to one vector each."""
+        """Load the network, which turns normalised images of that size into one vector each."""
         raise NotImplementedError
 
     def embed_texts(self, texts: list[str]) -> Tensor:

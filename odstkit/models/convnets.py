@@ -20,7 +20,7 @@ def pooled(*layers: nn.Module) -> nn.Sequential:
 
 
 def layer(inputs: int, outputs: int, halve: bool = False) -> list[nn.Module]:
-    """Pooling before batch norm quarters its cost."""
+    """A convolution, batch norm and ReLU. Any pooling comes before the batch norm, which quarters its cost."""
     pooling = [nn.MaxPool2d(2)] if halve else []
     return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), *pooling, *norm_relu(outputs)]
 
@@ -35,7 +35,7 @@ class Residual(nn.Sequential):
 
 
 def resnet9() -> tuple[nn.Module, int]:
-    """After Page (2018). Few, wide layers keep a GPU busy, where a WRN-28-2 mostly waits for memory."""
+    """The ResNet of Page (2018). Few, wide layers keep a GPU busy, where a WRN-28-2 mostly waits for memory."""
     early, late = (Residual(*layer(width, width), *layer(width, width)) for width in (128, 512))
     middle = [*layer(128, 256, True), *layer(256, 512, True)]
     return pooled(*layer(3, 64), *layer(64, 128, True), early, *middle, late), 512
@@ -54,17 +54,19 @@ class WideBlock(nn.Module):
 
 
 def wide_resnet(depth: int = 28, widen: int = 2) -> tuple[nn.Module, int]:
-    """Zagoruyko and Komodakis (2016)."""
+    """The wide ResNet of Zagoruyko and Komodakis (2016)."""
     layers: list[nn.Module] = [conv(3, 16)]
     width = 16
     for stage in range(3):
         for block in range((depth - 4) // 6):
-            layers.append(WideBlock(width, width := 16 * widen << stage, 2 if stage and not block else 1))
+            outputs = 16 * widen * 2**stage
+            layers.append(WideBlock(width, outputs, stride=2 if stage and not block else 1))
+            width = outputs
     return pooled(*layers, *norm_relu(width)), width
 
 
 def resnet50() -> tuple[nn.Module, int]:
-    """He et al. (2016), in the CIFAR form: a 3x3 stem and no max-pool."""
+    """The ResNet-50 of He et al. (2016), in the CIFAR form: a 3x3 stem and no max-pool."""
     from torchvision import models
 
     net = models.resnet50()
@@ -72,7 +74,7 @@ def resnet50() -> tuple[nn.Module, int]:
 
 
 class ShakeDrop(nn.Module):
-    """Yamada et al. (2019). A dropped branch is scaled per image by U(-1, 1) forward, and by U(0, 1) backward."""
+    """Scales a dropped branch per image, by U(-1, 1) forward and by U(0, 1) backward (Yamada et al., 2019)."""
 
     def __init__(self, drop: float) -> None:
         super().__init__()
@@ -106,7 +108,7 @@ class PyramidBlock(nn.Module):
 
 
 def pyramidnet(depth: int = 272, widening: int = 200) -> tuple[nn.Module, int]:
-    """Han et al. (2017), in the bottleneck form, with ShakeDrop."""
+    """The PyramidNet of Han et al. (2017), in the bottleneck form, with ShakeDrop."""
     blocks = (depth - 2) // 9 * 3
     layers: list[nn.Module] = [conv(3, 16), nn.BatchNorm2d(16)]
     inputs = 16

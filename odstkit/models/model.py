@@ -1,4 +1,4 @@
-"""What every network looks like to the loop and to a method."""
+"""The interface that every network has for the training loop and for a method."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -13,7 +13,7 @@ Trunk = Callable[[Tensor], Tensor]
 
 
 class Pixels(nn.Module):
-    """uint8 (N, H, W, 3) to normalised float (N, 3, size, size). It stays channels-last in memory."""
+    """Turns uint8 (N, H, W, 3) into normalised float (N, 3, size, size), which stays channels-last in memory."""
 
     mean: Tensor
     std: Tensor
@@ -30,14 +30,14 @@ class Pixels(nn.Module):
         images = (rows.flip(3) if self.bgr else rows).permute(0, 3, 1, 2).float()
         if images.shape[2] != self.size:
             images = F.interpolate(images, (self.size, self.size), mode="bicubic", antialias=True).clamp(0, 255)
-        # Along whole lines of pixels, since a CPU is several times slower along three channels.
+        # Normalise along whole lines of pixels, since a CPU is several times slower along three channels.
         gain, offset = (each.flatten().repeat(self.size) for each in (1 / (255 * self.std), -self.mean / self.std))
         lines = torch.addcmul(offset, images.permute(0, 2, 3, 1).flatten(2), gain)
         return lines.unflatten(2, (self.size, 3)).permute(0, 3, 1, 2)
 
 
 class Standardise(nn.Module):
-    """A frozen backbone's features, centred on the pool's mean and each scaled to a mean square of 1."""
+    """Centres embeddings on the pool's mean, and scales each to a mean square of 1."""
 
     mean: Tensor
 
@@ -55,7 +55,7 @@ class Model(nn.Module):
     by_user = False
     """Whether the trunk is a user's own module."""
     input_layout = torch.channels_last
-    """Set by `Device.place`."""
+    """The memory layout of the trunk's inputs. `Device.place` sets it."""
     _stand_in: Trunk | None = None
 
     def __init__(self, prepare: Pixels | Standardise, trunk: nn.Module, width: int, outputs: int) -> None:
@@ -66,14 +66,15 @@ class Model(nn.Module):
     @contextmanager
     def running_on(self, stand_in: Trunk | None) -> Iterator[None]:
         """Passes in this block go through a faster stand-in for the trunk, or with None through the trunk itself."""
-        before, vars(self)["_stand_in"] = self._stand_in, stand_in
+        before = self._stand_in
+        vars(self)["_stand_in"] = stand_in  # Plain assignment would register a module as a part of this one.
         try:
             yield
         finally:
             vars(self)["_stand_in"] = before
 
     def both(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Features and logits. The last layer never runs in half precision."""
+        """Return the features and the logits. The last layer never runs in half precision."""
         inputs = inputs if self.input_layout == torch.channels_last else inputs.contiguous()
         features = (self._stand_in or self.trunk)(inputs).to(self.head.weight.dtype)
         with self.exact():
@@ -83,7 +84,7 @@ class Model(nn.Module):
         return self.both(inputs)[1]
 
     def together(self, *batches: Tensor) -> tuple[Tensor, ...]:
-        """Each batch's logits from one pass, so that batch norm sees them all."""
+        """Return each batch's logits from one pass, so that batch norm sees them all."""
         return self(torch.cat(batches)).split([len(batch) for batch in batches])
 
     @contextmanager

@@ -6,7 +6,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
-from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -37,7 +36,8 @@ def check(out: str | Path | None = None) -> dict[str, Any]:
     path = None if out is None else Path(out).expanduser()
     if path and (path.is_dir() or path.suffix.lower() != ".json"):
         raise OdstError(f"{path} is no name for a JSON file. Give --out one such as check.json.")
-    began, device = time.monotonic(), choose_device()
+    began = time.monotonic()
+    device = choose_device()
     facts = _facts(device)
     say(device.summary())
     say(f"System: {facts['system']}, {facts['cpu']}, {size_text(facts['memory'])} of memory.")
@@ -85,33 +85,34 @@ def _facts(device: Device) -> dict[str, Any]:
 
 
 def _findings(device: Device) -> Iterator[Finding]:
-    """Float32 comes first, which tells a faulty fast path from a faulty precision."""
-    yield from _guarded("augmentation", "uint8", partial(comparisons.augmentation, device))
+    """Make every comparison. Float32 comes first, which tells a faulty fast path from a faulty precision."""
+    yield from _guarded("augmentation", "uint8", comparisons.augmentation, device)
     if device.type != "cpu":
-        yield from _guarded("plain step", "float32", partial(comparisons.plain_step, PlainDevice(device.name)))
+        yield from _guarded("plain step", "float32", comparisons.plain_step, PlainDevice(device.name))
     for precision in dict.fromkeys(["float32", device.precision]):
-        yield from _guarded("step", precision, partial(comparisons.training, Device(device.name, precision)))
+        yield from _guarded("step", precision, comparisons.training, Device(device.name, precision))
     if device.type == "cuda" and device.fast:
-        yield from _guarded("compiled step", device.precision, partial(comparisons.compiled_step, device))
-    yield from _guarded("resuming", device.precision, partial(comparisons.resuming, device))
-    yield from _guarded("every method", device.precision, partial(comparisons.every_method, device))
+        yield from _guarded("compiled step", device.precision, comparisons.compiled_step, device)
+    yield from _guarded("resuming", device.precision, comparisons.resuming, device)
+    yield from _guarded("every method", device.precision, comparisons.every_method, device)
 
 
-def _guarded(name: str, precision: str, compare: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
+def _guarded(name: str, precision: str, compare: Callable[[Device], list[Finding]], device: Device) -> list[Finding]:
+    """Make one comparison. Any error becomes a failed finding, so that the other comparisons go on."""
     try:
-        yield from compare()
-    except Exception as error:  # Any error is a finding, and the other checks go on.
-        yield Finding(
-            name, precision, note=f"{type(error).__name__}: {first_line(error)}", error=traceback.format_exc()
-        )
+        return compare(device)
+    except Exception as error:
+        note = f"{type(error).__name__}: {first_line(error)}"
+        return [Finding(name, precision, note=note, error=traceback.format_exc())]
 
 
 def _line(finding: Finding) -> str:
-    gaps = ["" if each is None else f"{each:.1e}" if each else "0" for each in (finding.difference, finding.allowed)]
-    plain, fast = finding.plain_seconds, finding.fast_seconds
-    times = (
-        [f"{1000 * plain:,.1f} ms", f"{1000 * fast:,.1f} ms", f"{plain / fast:.1f}x"] if plain and fast else [""] * 3
-    )
+    gaps = [f"{each:.1e}" if each else "0" for each in (finding.difference, finding.allowed)]
+    if finding.difference is None:
+        gaps = ["", ""]
+    plain, fast, times = finding.plain_seconds, finding.fast_seconds, ["", "", ""]
+    if plain and fast:
+        times = [f"{1000 * plain:,.1f} ms", f"{1000 * fast:,.1f} ms", f"{plain / fast:.1f}x"]
     outcome = ("ok" if finding.passed else "FAILED") + (f": {finding.note}" if finding.note else "")
     return ROW.format(finding.name, finding.precision, *gaps, *times, outcome)
 

@@ -1,9 +1,9 @@
-"""Each comparison runs the code that a run uses, and the same work plainly in float32."""
+"""The comparisons of `odstkit check`. Each sets the code that a run uses against the same work in plain float32."""
 
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
@@ -30,14 +30,16 @@ from odstkit.training.loop import Trainer
 NETWORK = "wrn-28-2"
 CLASSES, SMALL_BATCH, GPU_BATCH = 10, 16, 128
 ALLOWED = {"float32": (1e-3, 0.1), "float16": (0.02, 0.4), "bfloat16": (0.1, 0.75)}
-"""For outputs, and for gradients. Those differ more, since rounding turns some ReLUs on or off: rounding each layer
-on a CPU gave 0.17 for float16, and 0.40 for bfloat16."""
+"""The differences that are allowed in outputs and in gradients. Gradients differ more, since rounding turns some ReLUs
+on or off: rounding each layer on a CPU gave 0.17 for float16, and 0.40 for bfloat16."""
 TURNS = {"cpu": 3}
 REFERENCE = PlainDevice("cpu")
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One row of the check's table."""
+
     name: str
     precision: str
     difference: float | None = None
@@ -57,13 +59,13 @@ class Finding:
 
 
 @dataclass(frozen=True, eq=False)
-class Blotches:
-    """Smooth random images, as `Rows` reads them."""
+class RandomImages:
+    """Smooth random images, with the interface that `Rows` reads."""
 
     pixels: np.ndarray
 
     @classmethod
-    def made(cls, number: int, side: int = 32) -> "Blotches":
+    def make(cls, number: int, side: int = 32) -> "RandomImages":
         coarse = torch.rand(number, 3, 8, 8, generator=torch.Generator().manual_seed(0))
         return cls((255 * F.interpolate(coarse, side, mode="bilinear")).byte().permute(0, 2, 3, 1).contiguous().numpy())
 
@@ -79,14 +81,13 @@ class Blotches:
 
 
 def trainer_on(device: Device, method: str = "oe", side: int = 32, **settings: Any) -> Trainer:
-    """The same weights and batches on every device. Nothing is augmented, since that is compared on its own."""
+    """Make a trainer whose weights and batches are the same on every device. By default it augments nothing."""
     usual = {"model": NETWORK, "batch_size": SMALL_BATCH, "steps": 1000, "lr": 0.03, "augment": "none"}
     recipe = recipe_for(method, {}, usual | settings, 256)
-    rows, labels = (
-        Rows(Blotches.made(16 * recipe.batch_size, side), device),
-        np.arange(16 * recipe.batch_size) % CLASSES,
-    )
-    data, kind = TrainingSet(rows, labels, rows, labels, rows, CLASSES, device), METHODS[method].base
+    rows = Rows(RandomImages.make(16 * recipe.batch_size, side), device)
+    labels = np.arange(len(rows)) % CLASSES
+    data = TrainingSet(rows, labels, rows, labels, rows, CLASSES, device)
+    kind = METHODS[method].base
     device.reseed(0)
     model = METHODS[method](recipe).with_heads(build_model(recipe, None, side, CLASSES + kind.background))
     trainer = Trainer(model, kind(model, data, recipe), data, recipe.schedule, (0,))
@@ -104,20 +105,20 @@ def _seconds(device: Device, work: Callable[[], object]) -> float:
 
 
 def _in_turns(device: Device, *sides: Callable[[], list[float]]) -> list[list[float]]:
-    """Each side's median times, after one turn that warms up."""
+    """Run the sides in turns, and return each side's median times. The first turn only warms up."""
     turns = [[side() for side in sides] for _ in range(1 + TURNS.get(device.type, 9))][1:]
     return [[statistics.median(times) for times in zip(*side, strict=True)] for side in zip(*turns, strict=True)]
 
 
-def augmentation(device: Device) -> Iterator[Finding]:
-    """The share of values that differ: from torchvision's in each operation, or from the CPU's in each policy."""
+def augmentation(device: Device) -> list[Finding]:
+    """Find the share of values that differ: from torchvision's in each operation, and from the CPU's in each policy."""
     from torchvision import transforms
     from torchvision.transforms.autoaugment import _apply_op
 
     def share(found: Tensor, plain: Tensor) -> float:
         return float(((found.cpu().int() - plain.int()).abs() > 2).float().mean())
 
-    pixels = Blotches.made(256 if device.type == "cpu" else 2048).pixels
+    pixels = RandomImages.make(256 if device.type == "cpu" else 2048).pixels
     images, shares = torch.from_numpy(pixels), []
     on_device = images.to(device.name)
     for name, (low, high) in policies.RANDAUGMENT.items():
@@ -127,9 +128,8 @@ def augmentation(device: Device) -> Iterator[Finding]:
             plain = _apply_op(images[:8].permute(0, 3, 1, 2), name, *options).permute(0, 2, 3, 1)
             shares.append(share(policies.apply(on_device[:8].clone(), np.full(8, name), np.full(8, size)), plain))
     for view, kind in (("strong", "photos"), ("strong", "digits"), ("randaugment", "photos")):
-        shares.append(
-            share(*(augment(each[:64], view, kind, np.random.default_rng(0)) for each in (on_device, images)))
-        )
+        found, plain = (augment(each[:64], view, kind, np.random.default_rng(0)) for each in (on_device, images))
+        shares.append(share(found, plain))
     steps = [transforms.RandomCrop(32, 4, padding_mode="reflect"), transforms.RandomHorizontalFlip()]
     one_by_one = transforms.Compose([*steps, transforms.AutoAugment(transforms.AutoAugmentPolicy.CIFAR10)])
     [plain_time], [fast_time] = _in_turns(
@@ -137,11 +137,12 @@ def augmentation(device: Device) -> Iterator[Finding]:
         lambda: [_seconds(device, lambda: [one_by_one(Image.fromarray(each)) for each in pixels])],
         lambda: [_seconds(device, lambda: augment(on_device, "strong", "photos", np.random.default_rng(0)))],
     )
-    yield Finding("augmentation", "uint8", max(shares), 0.02, plain_time, fast_time, "in batches, against one by one")
+    note = "in batches, against one by one"
+    return [Finding("augmentation", "uint8", max(shares), 0.02, plain_time, fast_time, note)]
 
 
 def _warmed_up(trainer: Trainer) -> Trainer:
-    """Past the steps in which it checks its fast path."""
+    """Take the first steps, in which a trainer checks its compiled trunk."""
     for step in range(1, CHECKED_STEPS + 1):
         trainer.step(step)
     return trainer
@@ -160,7 +161,7 @@ def _next_step(trainer: Trainer) -> dict[str, Tensor]:
 
 
 def _differences(trainer: Trainer, **settings: Any) -> dict[str, tuple[float, float]]:
-    """The reference takes over the trainer's checkpoint, so that both score and take a step from the same state."""
+    """Score and take a step, here and on the reference, from one checkpoint. Returns each difference and its limit."""
     reference, index = trainer_on(REFERENCE, **settings), np.arange(32)
     with TemporaryDirectory() as folder:
         trainer.save(CHECKED_STEPS, Path(folder, "checkpoint.pt"))
@@ -174,8 +175,9 @@ def _differences(trainer: Trainer, **settings: Any) -> dict[str, tuple[float, fl
 
 
 def _timer(trainer: Trainer) -> Callable[[], list[float]]:
-    """Gives the times of a forward pass, a backward pass, a step and scoring."""
-    device, steps, terms = trainer.device, count(CHECKED_STEPS + 2), dict[str, Tensor]()
+    """Make a function that times a forward pass, a backward pass, a step and scoring."""
+    device, steps = trainer.device, count(CHECKED_STEPS + 2)
+    terms: dict[str, Tensor] = {}
     repeats = 1 if device.type == "cpu" else 10  # In a row, so that the host may run ahead as it does in training.
     index = np.arange(4 * SMALL_BATCH if device.type == "cpu" else len(trainer.data.pool))
 
@@ -198,36 +200,41 @@ def _paths(trainer: Trainer) -> str:
     return ", ".join(filter(None, [layout, fused, trainer.fast_trunk.path])) or "no fast path"
 
 
-def training(device: Device) -> Iterator[Finding]:
+def training(device: Device) -> list[Finding]:
+    """Compare and time the forward pass, the backward pass, a step and scoring."""
     with without_tf32():
-        differences = _differences(trainer := _warmed_up(trainer_on(device)))
-    size = SMALL_BATCH if device.type == "cpu" else GPU_BATCH
-    fast = trainer if size == SMALL_BATCH else _warmed_up(trainer_on(device, batch_size=size))
-    times = _in_turns(device, _timer(trainer_on(PlainDevice(device.name), batch_size=size)), _timer(fast))
-    for (name, (off, limit)), plain_time, fast_time in zip(differences.items(), *times, strict=True):
-        yield Finding(name, device.precision, off, limit, plain_time, fast_time, _paths(fast) if name == "step" else "")
+        fast = _warmed_up(trainer_on(device))
+        differences = _differences(fast)
+    if device.type != "cpu":
+        fast = _warmed_up(trainer_on(device, batch_size=GPU_BATCH))
+    plain = trainer_on(PlainDevice(device.name), batch_size=fast.recipe.batch_size)
+    times = _in_turns(device, _timer(plain), _timer(fast))
+    return [
+        Finding(name, device.precision, *differences[name], slow, quick, _paths(fast) if name == "step" else "")
+        for name, slow, quick in zip(differences, *times, strict=True)
+    ]
 
 
 def _worst(name: str, trainer: Trainer, note: str, **settings: Any) -> Finding:
+    """Report the one of `_differences` that is largest against its limit."""
     numbers = _differences(trainer, **settings).values()
     worst = max(numbers, key=lambda pair: math.inf if math.isnan(pair[0]) else pair[0] / pair[1])
     return Finding(name, trainer.device.precision, *worst, note=note)
 
 
-def plain_step(device: Device) -> Iterator[Finding]:
+def plain_step(device: Device) -> list[Finding]:
     with without_tf32():
-        finding = _worst("plain step", _warmed_up(trainer_on(device)), "the device's own kernels")
-    yield finding
+        return [_worst("plain step", _warmed_up(trainer_on(device)), "the device's own kernels")]
 
 
-def compiled_step(device: Device) -> Iterator[Finding]:
-    """With the smallest network, since a large one takes minutes to compile."""
+def compiled_step(device: Device) -> list[Finding]:
+    """Compare a compiled step. It uses the smallest network, since a large one takes minutes to compile."""
     trainer = _warmed_up(trainer_on(device, model="small-cnn", compile=True))
-    yield _worst("compiled step", trainer, _paths(trainer), model="small-cnn")
+    return [_worst("compiled step", trainer, _paths(trainer), model="small-cnn")]
 
 
-def resuming(device: Device) -> Iterator[Finding]:
-    """On a CPU the weights must be the same to the last bit. A GPU adds in no fixed order."""
+def resuming(device: Device) -> list[Finding]:
+    """Compare resumed steps with unbroken ones. On a CPU they must be equal, but a GPU adds in no fixed order."""
     whole, resumed = (trainer_on(device, model="small-cnn", augment="photos") for _ in range(2))
     with TemporaryDirectory() as folder:
         _warmed_up(whole).save(CHECKED_STEPS, Path(folder, "checkpoint.pt"))
@@ -236,11 +243,12 @@ def resuming(device: Device) -> Iterator[Finding]:
         whole.step(step)
         resumed.step(step)
     difference = gap(_weights(resumed) - before, _weights(whole) - before)
-    yield Finding("resuming", device.precision, difference, 0 if device.type == "cpu" else ALLOWED[device.precision][1])
+    allowed = 0 if device.type == "cpu" else ALLOWED[device.precision][1]
+    return [Finding("resuming", device.precision, difference, allowed)]
 
 
-def every_method(device: Device) -> Iterator[Finding]:
-    """Two steps of each, which finds an operation that the device lacks. Those that need helper models are left out."""
+def every_method(device: Device) -> list[Finding]:
+    """Take two steps of each method that needs no helper model, to find any operation that the device lacks."""
     faults = {}
     methods = {each.base: name for name, each in reversed(METHODS.items()) if each.base.prepare is Method.prepare}
     for name in methods.values():
@@ -251,5 +259,5 @@ def every_method(device: Device) -> Iterator[Finding]:
             trainer.log.close_interval(2)
         except Exception as error:
             faults[name] = f"{name}: {first_line(error)}"
-    note = "; ".join(faults.values()) or f"{len(methods)} take their steps"
-    yield Finding("every method", device.precision, note=note, error=note if faults else "")
+    note = "; ".join(faults.values()) or f"{len(methods)} methods take two steps each"
+    return [Finding("every method", device.precision, note=note, error=note if faults else "")]

@@ -10,19 +10,18 @@ from odstkit.models.backbone import Backbone
 from odstkit.models.encoders import hub, own, precomputed
 from odstkit.models.encoders.open_clip import OpenClipBackbone
 from odstkit.models.encoders.timm import TimmBackbone
-from odstkit.models.encoders.transformers import ReleaseOneBackbone, TransformersBackbone
+from odstkit.models.encoders.transformers import CORRECTED, ReleaseOneBackbone, TransformersBackbone
 from odstkit.recipe import SCRATCH_MODELS
 from odstkit.remedies import command
 from odstkit.storage.cache import cached_folder
 from odstkit.storage.files import cache_root, digest, read_json, stamp, write_json
 
 LIBRARIES: dict[str, Any] = {"transformers": TransformersBackbone, "timm": TimmBackbone, "open_clip": OpenClipBackbone}
-CORRECTED = "+2"
-"""Ends the version of a model that release 0.1 preprocessed or pooled otherwise. Its runs keep to that way."""
 
 
 @cache
 def _checksum(file: Path, stamp: str) -> str:
+    """Hash a file. `stamp` is its size and time, so that a changed file is hashed again."""
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
@@ -33,19 +32,22 @@ def is_on_hub(name: str) -> bool:
 
 
 def find_backbone(name: str, wanted: str | None = None) -> Backbone:
-    """`wanted` is the version that a run was trained with: a commit on the hub, or a digest of the model's files."""
+    """Find an encoder. `wanted` is the version that a run was trained with: a hub commit, or a digest of its files."""
     if name.startswith(own.PREFIX):
         return own.find(name)
-    path, wanted_files = Path(name).expanduser().absolute(), wanted and wanted.removesuffix(CORRECTED)
+    wanted_files = wanted and wanted.removesuffix(CORRECTED)
     if is_on_hub(name):
         path = hub.download(name.removeprefix("hf-hub:"), wanted_files)
         version = path.name
     else:
+        path = Path(name).expanduser().absolute()
         version = _local_version(name, path, wanted_files)
     if path.is_file():
         return precomputed.Precomputed.of(name, path, version)
-    backbone, corrected = _from_card(LIBRARIES[hub.library_of(path)], name, path, version)
-    return _from_card(ReleaseOneBackbone, name, path, version)[0] if corrected and wanted == version else backbone
+    backbone = _describe(LIBRARIES[hub.library_of(path)], name, path, version)
+    if wanted and backbone.version == wanted + CORRECTED:  # The run was trained by release 0.1.
+        return _describe(ReleaseOneBackbone, name, path, version)
+    return backbone
 
 
 def _local_version(name: str, path: Path, wanted: str | None) -> str:
@@ -70,8 +72,8 @@ def _local_version(name: str, path: Path, wanted: str | None) -> str:
     return version
 
 
-def _from_card(kind: Any, name: str, folder: Path, version: str) -> tuple[Backbone, bool]:
-    """The backbone, and whether it was corrected. Its card spares every later run the import of its library."""
+def _describe(kind: Any, name: str, folder: Path, version: str) -> Backbone:
+    """Make a backbone of the class `kind`. Its description is cached, so that later runs do not import its library."""
 
     def write(draft: Path) -> None:
         try:
@@ -84,4 +86,4 @@ def _from_card(kind: Any, name: str, folder: Path, version: str) -> tuple[Backbo
 
     card = read_json(cached_folder(cache_root() / "backbones-3" / f"{version}-{kind.__name__}", write) / "card.json")
     corrected = card.pop("corrected", False)
-    return kind(name, str(folder), version + CORRECTED if corrected else version, **card), corrected
+    return kind(name, str(folder), version + CORRECTED if corrected else version, **card)

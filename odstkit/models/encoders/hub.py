@@ -1,4 +1,4 @@
-"""Models from the Hugging Face hub, which is asked only for a missing one. It gives settings and safetensors."""
+"""Download the settings and safetensors of a model from the Hugging Face hub, unless they are on disk already."""
 
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,7 @@ WEIGHTS = {
 
 
 def library_of(folder: Path) -> str:
-    """Many repositories serve two libraries. Those that transformers can read are read by it."""
+    """Name the library that loads the model in `folder`. If it serves two, transformers is preferred."""
     config, has_processor = folder / "config.json", (folder / "preprocessor_config.json").exists()
     if (folder / "open_clip_config.json").exists() and not (has_processor and config.exists()):
         return "open_clip"
@@ -35,7 +35,7 @@ def _is_whole(folder: Path) -> bool:
 
 @cache
 def download(name: str, commit: str | None) -> Path:
-    """The model's folder. What an interrupted download left out is fetched."""
+    """Return the model's folder, after fetching whatever is missing from it."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import GatedRepoError
 
@@ -45,7 +45,8 @@ def download(name: str, commit: str | None) -> Path:
             weights = WEIGHTS[library_of(folder)]
             if not offline:
                 snapshot_download(name, revision=folder.name, allow_patterns=weights)
-            if _is_whole(folder) if offline else any(folder.glob(weights)):
+            usable = _is_whole(folder) if offline else any(folder.glob(weights))
+            if usable:
                 return folder
             reason = "it has no safetensors weights"
         except GatedRepoError:

@@ -1,4 +1,4 @@
-"""A user's own module as an encoder. Its name holds a digest of its weights and code, so an edit gives another."""
+"""A user's own module as an encoder. Its name holds a digest of its weights and code, so an edit changes it."""
 
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -26,6 +26,7 @@ class OwnBackbone(Backbone):
 
 
 def register(module: nn.Module, size: int, **preprocessing: Any) -> OwnBackbone:
+    """Keep a copy of the module, so that `find` can return it by name in this process."""
     module = deepcopy(module).cpu().eval()
     try:
         with torch.no_grad():

@@ -27,7 +27,7 @@ class Precomputed(Backbone):
         return cls(name, str(file), version, _read(file, version)[1].shape[1], size=64)
 
     def table(self) -> tuple[dict[str, int], np.ndarray]:
-        """Each id's row, and the embeddings."""
+        """Return the row of each id, and the embeddings."""
         return _read(Path(self.folder), self.version)
 
     def trunk(self, size: int | None = None) -> nn.Module:
@@ -46,13 +46,15 @@ def _read(file: Path, _version: str) -> tuple[dict[str, int], np.ndarray]:
     if ids is None or ids.ndim != 1 or len(matrices) != 1 or len(ids) != len(matrices[0]):
         shapes = some(f"{name} {array.shape}" for name, array in columns.items())
         raise OdstError(f"Cannot tell the ids and the embeddings of {file}, which holds {shapes}. {LAYOUT}")
-    vectors, rows = matrices[0].astype(np.float32, copy=False), dict[str, int]()
+    vectors = matrices[0].astype(np.float32, copy=False)
+    rows: dict[str, int] = {}
     for row, value in enumerate(ids.tolist()):
         text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
         first = rows.setdefault(as_text(text).replace("\\", "/").removeprefix("./"), row)
         if first != row and not np.array_equal(vectors[first], vectors[row]):
             raise OdstError(f"{file} has two different embeddings for the id {text!r}. Give each image its own id.")
-    if len(bad := np.flatnonzero(~np.isfinite(vectors.sum(axis=1)))):
+    bad = np.flatnonzero(~np.isfinite(vectors.sum(axis=1)))
+    if len(bad):
         raise OdstError(f"In {file}, the embedding of {some(ids[bad].tolist(), 3)} is not finite. Compute it again.")
     return rows, vectors
 

@@ -1,4 +1,8 @@
-"""Encoders from `transformers`, each with the preprocessing and the pooling that it was published with."""
+"""Encoders from `transformers`, each with the preprocessing and the pooling that it was published with.
+
+Release 0.1 cropped for every model, projected none and read only the first token. Its stored runs learnt from those
+embeddings, so they get them from `ReleaseOneBackbone`, for which `as_published` is false.
+"""
 
 import inspect
 import re
@@ -14,8 +18,10 @@ from torch import Tensor, nn
 from odstkit.errors import OdstError, first_line, some
 from odstkit.models.backbone import Backbone
 
+CORRECTED = "+2"
+"""This suffix ends the version of a model whose embeddings differ from those of release 0.1."""
 OPTIONAL = re.compile("pooler|mask_token")
-"""Weights that a sound checkpoint may lack, and that embedding then does without."""
+"""Matches the weights that a sound checkpoint may lack. Embedding then does without them."""
 CLASS_TOKEN = re.compile("cls_token|class_embedding|class_token")
 
 
@@ -33,12 +39,13 @@ def _load(folder: str, with_projection: bool = True) -> tuple[Any, dict[str, Any
 
 
 class Pooled(nn.Module):
-    """A vision model, giving one vector an image. `as_published` is false for a run of release 0.1."""
+    """A vision model that gives one vector for each image."""
 
     def __init__(self, folder: str, as_published: bool = True) -> None:
         super().__init__()
         whole, report = _load(folder, as_published)
-        self.net, self.has_text = getattr(whole, "vision_model", whole), hasattr(whole, "get_text_features")
+        self.net = getattr(whole, "vision_model", whole)
+        self.has_text = hasattr(whole, "get_text_features")
         self.projection = getattr(whole, "visual_projection", None) if as_published else None
         _check_weights(self, whole, report)
         # ViT classifiers ship no weights for the pooler, and a random one would scramble the features.
@@ -49,7 +56,8 @@ class Pooled(nn.Module):
         self.corrected = self.projection is not None
         """Whether it gives other vectors than release 0.1 did. Some of that shows only in a forward pass."""
         if as_published and whole.config.model_type == "vit_mae":
-            self.net.config.mask_ratio, self.corrected = 0.0, True
+            self.net.config.mask_ratio = 0.0
+            self.corrected = True
 
     def forward(self, inputs: Tensor) -> Tensor:
         output = self.net(pixel_values=inputs, **self.options)
@@ -64,9 +72,11 @@ class Pooled(nn.Module):
 
 
 def _check_weights(part: nn.Module, whole: nn.Module, report: dict[str, Any]) -> None:
+    """Raise if the checkpoint lacks a weight that `part` uses."""
     used = {id(weight) for weight in part.parameters()}
     needed = {name for name, weight in whole.named_parameters() if id(weight) in used}
-    if lacking := sorted(name for name in needed & set(report["missing_keys"]) if not OPTIONAL.search(name)):
+    lacking = sorted(name for name in needed & set(report["missing_keys"]) if not OPTIONAL.search(name))
+    if lacking:
         unused = sorted(report["unexpected_keys"])
         hint = f", and has others such as {unused[0]!r}: remove any prefix from their names" if unused else ""
         raise OdstError(f"its checkpoint lacks the weights {some(lacking, 1)}, which would be random{hint}")
@@ -126,7 +136,7 @@ def _text_tower(folder: str) -> tuple[Any, Any]:
 
 
 def _stated(settings: dict[str, Any]) -> dict[str, Any]:
-    """The preprocessing by the settings that most processors share."""
+    """Read the preprocessing from the settings that most image processors share."""
     resized = settings["size"].get("shortest_edge") or settings["size"]["height"]
     size = settings["crop_size"]["height"] if settings.get("do_center_crop") else resized
     normalised = settings.get("do_normalize", True) and settings.get("image_mean") is not None
@@ -140,12 +150,15 @@ def _stated(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _geometry(settings: dict[str, Any], size: int) -> dict[str, Any]:
-    squash = not settings["size"].get("shortest_edge") or (settings.get("crop_pct") and size >= 384)
-    return ({"squash": True} if squash else {}) | ({"resample": "nearest"} if settings.get("resample") == 0 else {})
+    """Find where the processor's resizing departs from `_stated`: it may squash, or take the nearest pixel."""
+    found: dict[str, Any] = {"resample": "nearest"} if settings.get("resample") == 0 else {}
+    if not settings["size"].get("shortest_edge") or (settings.get("crop_pct") and size >= 384):
+        found["squash"] = True
+    return found
 
 
 def _colours(processor: Any, stated: dict[str, Any]) -> dict[str, Any]:
-    """What the processor does to plain colours, where that is not what it states: it may flip or normalise twice."""
+    """Find where the processor's colours depart from `stated`: it may swap channels, or normalise twice."""
     images = [Image.new("RGB", (stated["size"],) * 2, colour) for colour in ("black", "white", "red")]
     middle = stated["size"] // 2
     black, white, red = processor(images, return_tensors="pt")["pixel_values"][:, :, middle, middle].double().numpy()
