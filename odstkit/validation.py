@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from os import PathLike, fspath
 from types import NoneType
 from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin
@@ -23,6 +23,7 @@ T = TypeVar("T")
 CONFIG = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True, arbitrary_types_allowed=True)
 WORDS = {"bool": "true or false", "int": "a whole number", "float": "a number", "finite": "a number", "string": "text"}
 """What a value must be, in words, by the first word of pydantic's error type."""
+_adapter = cache(partial(TypeAdapter, config=CONFIG))
 
 
 def _as_list(value: Any) -> Any:
@@ -73,11 +74,6 @@ def build(kind: type[T], table: Mapping[str, Any]) -> T:
 def convert(value: Any, hint: Any, name: str, noun: str = "setting") -> Any:
     """Validate one value, and convert it to the type `hint`."""
     return _checked(_adapter(hint).validate_python, value, hint, name, noun)
-
-
-@cache
-def _adapter(hint: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(hint, config=CONFIG)
 
 
 def _checked(validate: Callable[[Any], Any], value: Any, hint: Any, name: str, noun: str) -> Any:

@@ -16,7 +16,7 @@ from PIL import ExifTags, Image
 from odstkit.data import Framing, thumbnails
 from odstkit.data.identity import picture_key
 from odstkit.data.images import new_and_gone
-from odstkit.data.originals import originals, picture_keys
+from odstkit.data.originals import originals, picture_keys_by_hash
 from odstkit.data.readers import read_source
 from odstkit.data.shard import Shard
 
@@ -107,6 +107,6 @@ def test_an_older_shard_has_hashes_and_gets_keys_from_the_files_that_are_left():
     write("copy.jpg", 0, "five stars")
     new, gone = new_and_gone(old, read_source("set", PACKED))
     assert keys(old) == hashes
-    assert picture_keys(old, rows).tolist() == [keys(images)[0], hashes[1]]
+    assert picture_keys_by_hash(old, hashes) == {hashes[0]: keys(images)[0]}
     assert new.tolist() == [False, True, False]
     assert gone.tolist() == [False, True]

@@ -44,7 +44,7 @@ def _read(path: Any, framing: Framing) -> Images:
 
 def inspect(path: Any) -> dict[str, Any]:
     """What a source holds: its number of images, that of each class, and every skipped file with the reason."""
-    images = _read(path, Framing(keep_pixels=False))  # A later run on a frozen backbone then finds it read.
+    images = _read(path, Framing(keep_pixels=False))  # A later run on a frozen backbone reuses this reading.
     skipped = [entry._asdict() for entry in images.skipped]
     return {"images": len(images.once()), "classes": images.counts(), "skipped": skipped}
 

@@ -34,7 +34,9 @@ def copy_notebooks(folder: Path) -> None:
 def open_lab(folder: Path, options: Sequence[str]) -> None:
     """Replace this process by JupyterLab, which asks for its token and listens on this machine only."""
     copy_notebooks(folder)
-    if "ODSTKIT_DATA" in os.environ or Path("data").is_dir():  # Kernels start in `folder`, where "data" means another.
+    if (
+        "ODSTKIT_DATA" in os.environ or Path("data").is_dir()
+    ):  # Kernels start in `folder`, so the path must be absolute.
         os.environ["ODSTKIT_DATA"] = str(Path(os.environ.get("ODSTKIT_DATA") or "data").expanduser().absolute())
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     os.chdir(folder)

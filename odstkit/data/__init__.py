@@ -1,6 +1,6 @@
 """Readers, the packed image store, tasks and manifests."""
 
-from odstkit.data import readers  # Each makes itself known to `Container`.
+from odstkit.data import readers  # Importing the readers registers them with `Container`.
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images, join
 from odstkit.data.task import Task

@@ -34,10 +34,6 @@ RECHT = "https://github.com/modestyachts/CIFAR-10.1/raw/master/datasets/cifar10.
 STANFORD = "http://ufldl.stanford.edu/housenumbers/"
 
 
-def _each(start: str, checksums: dict[str, str], into: str = "") -> tuple[Remote, ...]:
-    return tuple(Remote(start + name, checksum, into) for name, checksum in checksums.items())
-
-
 DATASETS = {
     "cifar10": Dataset(
         "Krizhevsky, Nair and Hinton",
@@ -52,58 +48,50 @@ DATASETS = {
     "cifar10.1": Dataset(
         "Recht, Roelofs, Schmidt and Shankar",
         ("cifar10.1_{part}_data.npy",),
-        _each(
-            RECHT,
-            {
-                "v6_data.npy": "sha256:2997188e5816f5bd545dc77771b6227828c28146049fcecf3fa10775474cacc6",
-                "v6_labels.npy": "sha256:ae40beda001693674edc94d925ee8268cfe68905f8f9aff800c8dcdfcd6c9448",
-                "v4_data.npy": "sha256:5aaedc268df8f4cffca2ac0cf9e608ae1897a8cddb630c7a850a2ea8f6558e75",
-                "v4_labels.npy": "sha256:1f9544300ded199539b6662364ce7fe6c2e1ea9f87408f06db4b1a6184cffb18",
-            },
+        (
+            Remote(RECHT + "v6_data.npy", "sha256:2997188e5816f5bd545dc77771b6227828c28146049fcecf3fa10775474cacc6"),
+            Remote(RECHT + "v6_labels.npy", "sha256:ae40beda001693674edc94d925ee8268cfe68905f8f9aff800c8dcdfcd6c9448"),
+            Remote(RECHT + "v4_data.npy", "sha256:5aaedc268df8f4cffca2ac0cf9e608ae1897a8cddb630c7a850a2ea8f6558e75"),
+            Remote(RECHT + "v4_labels.npy", "sha256:1f9544300ded199539b6662364ce7fe6c2e1ea9f87408f06db4b1a6184cffb18"),
         ),
     ),
     "cifar10-c": Dataset(
         "Hendrycks and Dietterich",
         ("CIFAR-10-C",),
-        _each("https://zenodo.org/record/2535967/files/", {"CIFAR-10-C.tar": "md5:56bf5dcef84df0e2308c6dcbcbbd8499"}),
+        (Remote("https://zenodo.org/record/2535967/files/CIFAR-10-C.tar", "md5:56bf5dcef84df0e2308c6dcbcbbd8499"),),
     ),
     "cifar100-c": Dataset(
         "Hendrycks and Dietterich",
         ("CIFAR-100-C",),
-        _each("https://zenodo.org/record/3555552/files/", {"CIFAR-100-C.tar": "md5:11f0ed0f1191edbf9fa23466ae6021d3"}),
+        (Remote("https://zenodo.org/record/3555552/files/CIFAR-100-C.tar", "md5:11f0ed0f1191edbf9fa23466ae6021d3"),),
     ),
     "svhn": Dataset(
         "Netzer et al.",
         ("{part}_32x32.mat",),
-        _each(
-            STANFORD,
-            {
-                "train_32x32.mat": "md5:e26dedcc434d2e4c54c9b2d4a06d8373",
-                "test_32x32.mat": "md5:eb5a983be6a315427106f1b164d9cef3",
-            },
+        (
+            Remote(STANFORD + "train_32x32.mat", "md5:e26dedcc434d2e4c54c9b2d4a06d8373"),
+            Remote(STANFORD + "test_32x32.mat", "md5:eb5a983be6a315427106f1b164d9cef3"),
         ),
         f"The extra split is at {STANFORD}extra_32x32.mat.",
     ),
     "mnist": Dataset(
         "LeCun, Cortes and Burges",
         ("{part}-images-idx3-ubyte*", "MNIST/raw/{part}-images-idx3-ubyte*"),
-        _each(
-            MNIST,
-            {
-                "train-images-idx3-ubyte.gz": "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
-                "train-labels-idx1-ubyte.gz": "md5:d53e105ee54ea40749a09fcbcd1e9432",
-                "t10k-images-idx3-ubyte.gz": "md5:9fb629c4189551a2d022fa330f9573f3",
-                "t10k-labels-idx1-ubyte.gz": "md5:ec29112dd5afa0611ce80d1b7f02629c",
-            },
-            "MNIST/raw",
+        (
+            Remote(MNIST + "train-images-idx3-ubyte.gz", "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873", "MNIST/raw"),
+            Remote(MNIST + "train-labels-idx1-ubyte.gz", "md5:d53e105ee54ea40749a09fcbcd1e9432", "MNIST/raw"),
+            Remote(MNIST + "t10k-images-idx3-ubyte.gz", "md5:9fb629c4189551a2d022fa330f9573f3", "MNIST/raw"),
+            Remote(MNIST + "t10k-labels-idx1-ubyte.gz", "md5:ec29112dd5afa0611ce80d1b7f02629c", "MNIST/raw"),
         ),
     ),
     "lsun": Dataset(
         "Yu et al.",
         ("{part}_lmdb",),
-        _each(
-            "http://dl.yf.io/lsun/scenes/",
-            {"classroom_val_lmdb.zip": "sha256:5e0e9a375d94091dfe1fa3be87d4a92f41c03f1c0b8e376acc7e05651de512d7"},
+        (
+            Remote(
+                "http://dl.yf.io/lsun/scenes/classroom_val_lmdb.zip",
+                "sha256:5e0e9a375d94091dfe1fa3be87d4a92f41c03f1c0b8e376acc7e05651de512d7",
+            ),
         ),
         "That is classroom_val alone. Unpack the others by hand, from http://dl.yf.io/lsun/scenes/<folder>.zip.",
     ),
@@ -121,9 +109,11 @@ DATASETS = {
     "300k-random": Dataset(
         "Hendrycks, Mazeika and Dietterich",
         ("300K_random_images.npy",),
-        _each(
-            "https://people.eecs.berkeley.edu/~hendrycks/",
-            {"300K_random_images.npy": "md5:64ca64357de98351f28454274a112dc3"},
+        (
+            Remote(
+                "https://people.eecs.berkeley.edu/~hendrycks/300K_random_images.npy",
+                "md5:64ca64357de98351f28454274a112dc3",
+            ),
         ),
     ),
     "imagenet32": Dataset(
@@ -134,27 +124,25 @@ DATASETS = {
     "flowers": Dataset(
         "Nilsback and Zisserman",
         ("flowers-102/setid.mat",),
-        _each(
-            OXFORD + "flowers/102/",
-            {
-                "102flowers.tgz": "md5:52808999861908f626f3c1f4e79d11fa",
-                "imagelabels.mat": "md5:e0620be6f572b9609742df49c70aed4d",
-                "setid.mat": "md5:a5357ecc9cb78c4bef273ce3793fc85c",
-            },
-            "flowers-102",
+        (
+            Remote(OXFORD + "flowers/102/102flowers.tgz", "md5:52808999861908f626f3c1f4e79d11fa", "flowers-102"),
+            Remote(OXFORD + "flowers/102/imagelabels.mat", "md5:e0620be6f572b9609742df49c70aed4d", "flowers-102"),
+            Remote(OXFORD + "flowers/102/setid.mat", "md5:a5357ecc9cb78c4bef273ce3793fc85c", "flowers-102"),
         ),
     ),
     "food101": Dataset(
         "Bossard, Guillaumin and Van Gool",
         ("food-101",),
-        _each("http://data.vision.ee.ethz.ch/cvl/", {"food-101.tar.gz": "md5:85eeb15f3717b99a5da872d97d918f87"}),
+        (Remote("http://data.vision.ee.ethz.ch/cvl/food-101.tar.gz", "md5:85eeb15f3717b99a5da872d97d918f87"),),
     ),
     "aircraft": Dataset(
         "Maji et al.",
         ("fgvc-aircraft-2013b",),
-        _each(
-            OXFORD + "fgvc-aircraft/archives/",
-            {"fgvc-aircraft-2013b.tar.gz": "sha256:e4e323d410e29f0370c81eabdcbb0e2b813acea1de22891b70b58ff41bfc9834"},
+        (
+            Remote(
+                OXFORD + "fgvc-aircraft/archives/fgvc-aircraft-2013b.tar.gz",
+                "sha256:e4e323d410e29f0370c81eabdcbb0e2b813acea1de22891b70b58ff41bfc9834",
+            ),
         ),
     ),
     "office31": Dataset(

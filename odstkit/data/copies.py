@@ -114,7 +114,7 @@ def _differs_locally(first: Tensor, second: Tensor, down: int, right: int) -> bo
 
     first, second = overlap(first, -down, -right), overlap(second, down, right)
     first, second = (image - image.mean(dim=(1, 2), keepdim=True) for image in (first, second))
-    gain = (first * second).sum() / second.square().sum().clamp(min=1e-9)  # For a change of exposure.
+    gain = (first * second).sum() / second.square().sum().clamp(min=1e-9)  # The gain undoes a change of exposure.
     gap = F.avg_pool2d(first - gain * second, 2, 1).abs().amax(dim=0)
     return bool(gap.max() > max(LOCAL_GAP, LOCAL_RATIO * float(gap.quantile(0.9))))
 

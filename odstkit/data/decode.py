@@ -20,7 +20,7 @@ LONG_NOTE = "A long image was squeezed into the square whole, since a crop would
 ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")
 MAX_FRAMES, MAX_FRAME_PIXELS = 60, 30_000_000
 """The limits on how much of an animation is searched for a frame to show."""
-# Not EPS, which Pillow would hand to Ghostscript to run.
+# EPS is left out, because Pillow would hand it to Ghostscript to run.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "QOI", "PCX", "ICO", "TGA")
 
 
@@ -140,7 +140,7 @@ def _representative_frame(animation: Image.Image, notes: list[str]) -> Image.Ima
 
     first = best = animation.copy()
     at_first = most = contrast(first)
-    with suppress(EOFError, OSError, SyntaxError, ValueError):  # It ends, or is cut off.
+    with suppress(EOFError, OSError, SyntaxError, ValueError):  # The animation ends, or is cut off.
         for index in range(1, min(MAX_FRAMES, MAX_FRAME_PIXELS // (first.width * first.height))):
             animation.seek(index)
             found = contrast(animation)
@@ -156,7 +156,7 @@ def _open(content: bytes, at_least: int | None) -> Image.Image:
     extensions()  # Loads Pillow's plugins.
     image = Image.open(io.BytesIO(content), formats=[name for name in FORMATS if name in Image.OPEN])
     if at_least:
-        image.draft(None, (at_least, at_least))  # Before anything loads the pixels, or the gain is lost.
+        image.draft(None, (at_least, at_least))  # This saves work only before the pixels are loaded.
     return image
 
 

@@ -60,7 +60,7 @@ def _receive_rest(url: str, part: Path) -> None:
     try:
         reply = urlopen(Request(url, headers=headers), timeout=SILENT_SECONDS)
     except HTTPError as error:
-        if size and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # There is no rest.
+        if size and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # The part is already complete.
             return
         raise
     start = size if reply.status == HTTPStatus.PARTIAL_CONTENT else 0

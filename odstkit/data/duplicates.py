@@ -61,7 +61,7 @@ def _lpips(weights: Path, device: str) -> Callable[[Tensor, Tensor], Tensor]:
     try:
         with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]):
             return LearnedPerceptualImagePatchSimilarity("alex").net.to(device).eval()
-    except Exception as error:  # Whatever the file holds, torch has its own error for it.
+    except Exception as error:  # Torch raises many kinds of error for a damaged file.
         raise OdstError(
             f"{weights} is damaged ({type(error).__name__}). Delete it, and run `odstkit download lpips`."
         ) from None

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import tee
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,15 +23,8 @@ class SourceGone(FileNotFoundError):
     """A whole folder, archive or table is missing, and not just one file in it."""
 
 
-class Original(NamedTuple):
-    places: list[int]
-    """The image's places in the caller's order: several if it was asked for several times."""
-    source: str
-    content: Content
-
-
-def fetch(parts: Iterable[Part]) -> Iterator[Original]:
-    """Yield the originals, reading each source once. The content of a missing or changed file is an exception."""
+def fetch(parts: Iterable[Part]) -> Iterator[tuple[list[int], str, Content]]:
+    """Yield each image's places, path and content, reading each source once. A lost or changed file yields an error."""
     by_source: dict[tuple[str, ...], list[Part]] = {}
     for part in sorted(parts, key=lambda part: part[0].path):
         by_source.setdefault(tuple(part[0].meta["origin"].values()), []).append(part)
@@ -51,7 +44,7 @@ def fetch(parts: Iterable[Part]) -> Iterator[Original]:
         for ((name, known, picture), asked), content in zip(wanted.items(), contents, strict=False):
             if not isinstance(content, Exception) and content_hash(content) != known and not shows(content, picture):
                 content = ValueError("it has changed since it was read")
-            yield Original(asked, os.path.join(path, name), content)  # noqa: PTH118 (far quicker than a Path)
+            yield asked, os.path.join(path, name), content  # noqa: PTH118 (far quicker than a Path)
 
 
 def decoded(parts: Iterable[Part], decode: Callable[[bytes | np.ndarray], T]) -> Iterator[tuple[int, T]]:
@@ -62,11 +55,12 @@ def decoded(parts: Iterable[Part], decode: Callable[[bytes | np.ndarray], T]) ->
 
     originals, ahead = tee(fetch(parts))
     lost = []
-    for result, original in zip(in_parallel(work, (each.content for each in ahead)), originals, strict=True):
+    results = in_parallel(work, (content for _, _, content in ahead))
+    for result, (places, source, _) in zip(results, originals, strict=True):
         if isinstance(result, Exception):
-            lost.append(f"{original.source}: {getattr(result, 'strerror', None) or result}")
+            lost.append(f"{source}: {getattr(result, 'strerror', None) or result}")
         else:
-            yield from ((place, result) for place in original.places)
+            yield from ((place, result) for place in places)
     if lost:
         raise OdstError(
             f"{len(lost):,} images cannot be read again, such as {lost[0]}. Put them back, or give the source again "

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from odstkit.data.thumbnails import Thumbnail, save_thumbnails, thumbnail_store
 from odstkit.data.tiff import Ranges, widest
 from odstkit.progress import progress
 
-T = TypeVar("T")
 UNLABELLED = -1
 BLOCK = 50_000
 
@@ -35,9 +34,7 @@ def class_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({as_text(name) for name in names}, key=key))
 
 
-def number_labels(
-    labels: Sequence[str | None], order: Sequence[str] | None = None
-) -> tuple[np.ndarray, tuple[str, ...]]:
+def number_labels(labels: list[str | None], order: Sequence[str] | None) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each label as an index into the class names, and those names. The classes in the source's `order` come first."""
     names = class_names({*(order or ()), *filter(None, labels)})
     classes = tuple(dict.fromkeys([*(names[name] for name in order or ()), *class_order(names.values())]))
@@ -94,11 +91,12 @@ class Images:
             places = np.flatnonzero(owner == number)
             yield self.shards[number], places, wanted[places] - self._starts[number]
 
-    def gather(self, rows: np.ndarray, read: Callable[[Shard, np.ndarray], Sequence[T]]) -> list[T]:
-        found: dict[int, T] = {}
+    def _gather(self, rows: np.ndarray, read: Callable[[Shard, np.ndarray], Any], dtype: type) -> np.ndarray:
+        """One value for each of `rows`, which `read` gets from the shards."""
+        found: np.ndarray = np.empty(len(rows), dtype)
         for shard, places, local in self.by_shard(rows):
-            found.update(zip(places.tolist(), read(shard, local), strict=True))
-        return [found[place] for place in range(len(rows))]
+            found[places] = read(shard, local)
+        return found
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The pixels of these rows, as uint8 (len(rows), H, W, 3)."""
@@ -140,10 +138,10 @@ class Images:
 
     def thumbnails(self, rows: np.ndarray) -> list[bytes | None]:
         """Small pictures in each photo's true shape. None where the packed pixels are the whole image."""
-        return self.gather(rows, _thumbnails)
+        return self._gather(rows, _thumbnails, object).tolist()
 
     def ids_at(self, rows: np.ndarray) -> list[str]:
-        return self.gather(rows, Shard.ids)
+        return self._gather(rows, Shard.ids, object).tolist()
 
     @cached_property
     def ids(self) -> list[str]:
@@ -152,24 +150,18 @@ class Images:
 
     def hashes_at(self, rows: np.ndarray) -> np.ndarray:
         """uint64 content hashes, which depend on neither the name nor the size that an image is packed at."""
-        return self._numbers(rows, Shard.hashes)
+        return self._gather(rows, Shard.hashes, np.uint64)
 
     def hashes(self) -> np.ndarray:
         return self.hashes_at(np.arange(len(self)))
 
     def pictures_at(self, rows: np.ndarray) -> np.ndarray:
         """uint64 picture keys, which a new tag or date leaves alone. Shards before format 4 give content hashes."""
-        return self._numbers(rows, Shard.pictures)
+        return self._gather(rows, Shard.pictures, np.uint64)
 
     def pixel_keys(self, rows: np.ndarray) -> np.ndarray:
         """uint64 keys for what is computed from the images' pixels. They depend on content and framing alone."""
-        return self._numbers(rows, Shard.pixel_keys)
-
-    def _numbers(self, rows: np.ndarray, read: Callable[[Shard, np.ndarray], np.ndarray]) -> np.ndarray:
-        found = np.empty(len(rows), np.uint64)
-        for shard, places, local in self.by_shard(rows):
-            found[places] = read(shard, local)
-        return found
+        return self._gather(rows, Shard.pixel_keys, np.uint64)
 
     def blocks(self, size: int = BLOCK) -> Iterator[np.ndarray]:
         return (np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size))

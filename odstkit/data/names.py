@@ -20,7 +20,7 @@ def tidy(name: str) -> str:
 def name_key(name: str) -> str:
     """A key that ignores invisible characters, letter width, kinds of dash or quote and a final stop, but not case."""
     name = tidy(name)
-    if len(name) == 1:  # In a set of characters, each is a class.
+    if len(name) == 1:  # In a dataset of characters, similar ones are different classes.
         return name
     letters = (
         unicodedata.normalize("NFKC", letter) if unicodedata.east_asian_width(letter) in ("F", "H") else letter

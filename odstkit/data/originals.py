@@ -37,24 +37,18 @@ def originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str, Cont
         yield from ((place, source, content) for place in asked)
 
 
-def picture_keys(images: Images, rows: np.ndarray) -> np.ndarray:
-    """As `images.pictures_at`, but the keys that older shards lack come from the originals that can still be read."""
+def picture_keys_by_hash(images: Images | None, hashes: list[int]) -> dict[int, int]:
+    """The picture keys that differ from these file hashes. Where a shard lacks keys, its originals are read."""
+    if images is None or not hashes:
+        return {}
+    rows = images.find(np.array(hashes, np.uint64))
     keys = images.pictures_at(rows)
     older = (part for part in images.by_shard(rows) if not part[0].knows_pictures)
     for places, _, content in fetch(part for part in older if Container.at(part[0].meta.get("origin"))):
         if not isinstance(content, Exception):
             with suppress(Exception):  # Codecs raise many kinds of error.
                 keys[places] = picture_key(content)
-    return keys
-
-
-def picture_keys_by_hash(images: Images | None, hashes: list[int]) -> dict[int, int]:
-    """The picture key of each file in `images` with one of these hashes, where the key differs from the hash."""
-    if images is None or not hashes:
-        return {}
-    rows = images.find(np.array(hashes, np.uint64))
-    pairs = zip(images.hashes_at(rows).tolist(), picture_keys(images, rows).tolist(), strict=True)
-    return {file: key for file, key in pairs if key != file}
+    return {file: key for file, key in zip(images.hashes_at(rows).tolist(), keys.tolist(), strict=True) if key != file}
 
 
 def as_file(name: str, content: bytes | np.ndarray) -> tuple[bytes, str]:

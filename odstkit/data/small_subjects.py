@@ -60,7 +60,7 @@ def _has_spot(first: Image.Image, second: Image.Image) -> bool:
     mine, theirs = (np.asarray(each.resize(size, Image.Resampling.BILINEAR)) for each in (first, second))
     gap = np.max([_gap(mine[..., channel], theirs[..., channel]) for channel in range(3)], axis=0)
     usual, rare = np.quantile(gap[::2, ::2], [0.9, 0.998])
-    # A tiny subject stands out even from the rare gaps. A larger one is itself the rare gaps, so `usual` judges it.
+    # A tiny subject stands out from the `rare` gaps. A larger one raises those, but stands out from the `usual` ones.
     return bool(gap.max() > max(MIN_GAP, min(3 * rare, 20 + 10 * usual)))
 
 

@@ -36,8 +36,8 @@ def name_of(source: Any) -> str:
     return as_text(path.resolve().name if path.is_dir() else re.sub(r"(\.tar)?\.\w+$", "", path.name)) or "images"
 
 
-def split(images: Images, share: float = VALIDATION_SHARE, copies: Rule = "near") -> np.ndarray:
-    """A mask of validation images: about `share` of each class, in whole groups of copies.
+def split(images: Images, copies: Rule = "near") -> np.ndarray:
+    """A mask of validation images: about VALIDATION_SHARE of each class, in whole groups of copies.
 
     Groups are taken in the order of their content hashes, so the split depends on neither names nor the seed.
     """
@@ -45,14 +45,14 @@ def split(images: Images, share: float = VALIDATION_SHARE, copies: Rule = "near"
     counts = np.zeros((group.max() + 1, len(images.classes)), np.int64)
     np.add.at(counts, (group, images.labels), 1)
     total, taken = counts.sum(axis=0), np.zeros(len(images.classes), np.int64)
-    wanted = np.maximum(1, np.round(share * total))
+    wanted = np.maximum(1, np.round(VALIDATION_SHARE * total))
     chosen = []
     order = list(dict.fromkeys(group[np.argsort(hashes, kind="stable")].tolist()))
     for number in order:
         if np.all(taken + counts[number] <= np.minimum(wanted, total - 1)):
             taken += counts[number]
             chosen.append(number)
-    for number in sorted(order, key=lambda number: counts[number].sum()):  # A class made of large groups only.
+    for number in sorted(order, key=lambda number: counts[number].sum()):  # For classes with only large groups.
         if np.any(counts[number][taken == 0]) and np.all(taken + counts[number] < total):
             taken += counts[number]
             chosen.append(number)
@@ -82,7 +82,7 @@ class _Builder:
     def __init__(self, sources: Mapping[str, Any], framing: Framing, copies: Rule) -> None:
         self.sources, self.framing, self.copies = sources, framing, copies
         self.paths = {role: split_source(each)[0] for role, each in sources.items() if isinstance(each, str | PathLike)}
-        for role, path in self.paths.items():  # Before any slow decoding.
+        for role, path in self.paths.items():  # Check them all before any slow decoding.
             if not path.exists() and not re.search(r"[*?[]", str(path)):
                 raise OdstError(f"The {role} source {path} does not exist. Check the path.")
         self.read_so_far: dict[str, Images] = {}

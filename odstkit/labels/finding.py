@@ -19,7 +19,6 @@ def usual_path(folder: Path, name: str) -> Path:
 
 
 def new_path(folder: Path, name: str) -> Path:
-    """A path in `folder` that no store has yet."""
     usual = usual_path(folder, name)
     paths = map(usual.with_stem, numbered(usual.stem))
     return next(path for path in paths if not path.exists())

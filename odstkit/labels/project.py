@@ -60,7 +60,7 @@ class Project:
         found = {id: name for id, each in others.items() if (name := self._by_images(each))}
         found = by_token | {id: name for id, name in found.items() if name not in by_token.values()}
         by_name = {name: name for name in self.classes if name not in found.values()}
-        by_name |= {stored[id].name: name for id, name in found.items()}  # The other parts of a merged class.
+        by_name |= {stored[id].name: name for id, name in found.items()}  # A merged class's other ids have its name.
         unmatched = {id: each.name for id, each in others.items() if id not in found}
         return found | {id: by_name[name] for id, name in unmatched.items() if name in by_name}
 

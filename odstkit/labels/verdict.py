@@ -98,7 +98,7 @@ def _combine(answers: Sequence[Answer], classes: Names) -> Verdict:
         elif said == "relevant" and name is None:
             if others == found.names:
                 found = replace(found, one_of=about, rejected=found.rejected - about, unsure=frozenset())
-        elif said in ("ood", "relevant"):  # Relevant to a class that is not sought here.
+        elif said in ("ood", "relevant"):  # Here, a relevant picture is of a class that is not sought.
             found = replace(found, names=others, one_of=found.one_of - about, rejected=found.rejected | about)
         elif said == "mistake":
             only_class = about if len(about) == 1 else None

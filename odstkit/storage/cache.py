@@ -49,21 +49,10 @@ def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
         shutil.rmtree(folder, ignore_errors=True)
     if not folder.exists():
         with atomic(folder) as draft:
-            _make_sealed(draft, fill)
+            draft.mkdir()
+            fill(draft)
+            seal(draft)
     return folder
-
-
-def replace_folder(folder: Path, fill: Callable[[Path], object]) -> None:
-    """Write `folder` anew. The caller holds a lock on it."""
-    with atomic(folder) as draft:
-        _make_sealed(draft, fill)
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _make_sealed(folder: Path, fill: Callable[[Path], object]) -> None:
-    folder.mkdir()
-    fill(folder)
-    seal(folder)
 
 
 class HashColumn:

@@ -67,7 +67,8 @@ def _parse(source: bytes) -> tuple[str, list[str]]:
     imported: list[str] = []
 
     def visit(statements: list[Any]) -> None:
-        statements[:] = [each for each in statements if not _is_docstring(each)]
+        docstrings = [each for each in statements if isinstance(each, ast.Expr) and type(each.value) is ast.Constant]
+        statements[:] = [each for each in statements if each not in docstrings]
         for each in statements:
             if isinstance(each, ast.Import):
                 imported.extend(alias.name for alias in each.names)
@@ -79,10 +80,6 @@ def _parse(source: bytes) -> tuple[str, list[str]]:
     tree = ast.parse(source)
     visit(tree.body)
     return digest(ast.dump(tree)), imported
-
-
-def _is_docstring(statement: ast.AST) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def module_digest(module: torch.nn.Module) -> str:

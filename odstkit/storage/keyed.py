@@ -99,7 +99,7 @@ class KeyedStore:
             for block in np.array_split(keys, len(keys) // 10_000 + 1):
                 KeyedStore(Path(draft)).add(block, [bytes(value or b"") for value in self.snapshot().read(block)])
             forget_snapshots()
-            with suppress(PermissionError):  # Windows keeps a file that is mapped, and then the store stays whole.
+            with suppress(PermissionError):  # Windows cannot replace a mapped file. The store then stays whole.
                 Path(draft, "values.bin").replace(self.folder / "values.bin")
                 with_retries(lambda: Path(draft, "index.bin").replace(self.folder / "index.bin"))
         return True

@@ -45,7 +45,7 @@ def read_labelled(source: Any, framing: Framing) -> Images:
         images = _read_path(path, chosen, framing)
         if images.is_scaled_by(images.ranges):
             return images
-        return _read_path(path, chosen, replace(framing, ranges=images.ranges))  # Its archives differ in scale.
+        return _read_path(path, chosen, replace(framing, ranges=images.ranges))  # Put all of its archives on one scale.
     if hasattr(source, "iloc"):
         return read_frame(source if source.ndim == 2 else source.to_frame("path"), framing)
     if hasattr(source, "ndim"):

@@ -16,7 +16,7 @@ from odstkit.data.readers.layout import first_folder, with_class_folders, wrappe
 from odstkit.data.readers.leftovers import is_clutter, software_folder, without_derived
 from odstkit.data.readers.zip_names import UNKNOWN_CODE_PAGE, former_name, member_name
 from odstkit.data.shard import as_text
-from odstkit.errors import OdstError
+from odstkit.errors import OdstError, first_line
 from odstkit.storage.files import stamp
 
 ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
@@ -110,7 +110,7 @@ class Archive(Container):
                     others.append(name)
         except DAMAGE as error:
             if not images:
-                reason = str(error).splitlines()[0].rstrip(":")
+                reason = first_line(error).rstrip(":")
                 raise OdstError(f"Cannot read the archive {self.path} ({reason}). Fetch or make it again.") from None
             skipped.append(Skipped(self.path.name, f"the archive is cut off after {len(images):,} images: {error}"))
 

@@ -145,7 +145,7 @@ def read_array_file(path: Path, framing: Framing) -> Images:
 
 
 Made = tuple[np.ndarray, Any, Sequence[str] | None]
-"""Pixels (N, H, W, 3), labels or None, and class names or None."""
+"""Pixels (N, H, W, 3) or grey (N, H, W), labels or None, and class names or None."""
 
 
 def made_once(key: object, make: Callable[[], Made], framing: Framing, files: Sequence[Path] = ()) -> Images:
@@ -157,7 +157,8 @@ def made_once(key: object, make: Callable[[], Made], framing: Framing, files: Se
     def fill(folder: Path) -> None:
         pixels, labels, names = make()
         numbers, classes = encode_labels(labels, len(pixels), names)
-        np.save(folder / "pixels.npy", np.ascontiguousarray(pixels))
+        rgb = pixels if pixels.ndim == 4 else pixels[..., None].repeat(3, axis=3)
+        np.save(folder / "pixels.npy", np.ascontiguousarray(rgb))
         np.save(folder / "labels.npy", numbers)
         write_json(folder / "classes.json", classes)
         write_json(folder / "sources.json", [str(file.absolute()) for file in files])

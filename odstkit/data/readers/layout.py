@@ -24,7 +24,7 @@ def wrapper_of(names: Sequence[str]) -> str:
     """The folders around the class folders, which zipping or unpacking a whole dataset leaves."""
     first, last = (name.split("/")[:-1] for name in (min(names, default=""), max(names, default="")))
     shared = [folder for folder, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))]
-    if shared and all(name.count("/") == len(shared) for name in names):  # One class, perhaps as `cat/images/`.
+    if shared and all(name.count("/") == len(shared) for name in names):  # A lone class is no wrapper.
         del shared[-2 if shared[-1].lower() in PHOTO_FOLDERS else -1 :]
     return "".join(f"{folder}/" for folder in shared)
 

@@ -78,7 +78,7 @@ def read_mnist(root: Path, framing: Framing, split: Literal["train", "t10k"] = "
         with expecting(path, "MNIST"):
             labels = path.with_name(f"{split}-labels-idx1-ubyte")
             labels = labels if labels.exists() else labels.with_suffix(".gz")
-            return values(path, 2051, 3)[..., None].repeat(3, axis=3), values(labels, 2049, 1), DIGITS
+            return values(path, 2051, 3), values(labels, 2049, 1), DIGITS
 
     return converted_once(path, make, framing)
 
@@ -92,6 +92,6 @@ def read_imagenet32(root: Path, framing: Framing, split: Literal["train", "val"]
             pixels = table["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
             return pixels, np.asarray(table["labels"]) - 1, [str(number) for number in range(1, 1001)]
 
-    files = {path.stem: path for path in locate("imagenet32", root, split)}  # Once, if it is there in both forms.
+    files = {path.stem: path for path in locate("imagenet32", root, split)}  # A pickle and its .npz count once.
     parts = {name: converted_once(path, partial(make, path), framing) for name, path in files.items()}
     return join([parts[name].prefixed(f"{name}/") for name in class_order(files)])
