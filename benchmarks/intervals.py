@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from haystacks import CASES, measured
+from odstkit.deploy.classifier import Classifier
 
 import odstkit
 from odstkit import Run
-from odstkit.deploy.classifier import Classifier
 from odstkit.stages.estimate import Estimate
 
 

@@ -9,19 +9,21 @@ from odstkit.version import __version__
 if TYPE_CHECKING:
     from odstkit import figures, stages
     from odstkit.api.cache_survey import cache_usage
-    from odstkit.api.commands import compare, export, label_store, predict, report, resume, run
     from odstkit.api.datasets import download, duplicates, inspect, list_manifests, read_images
     from odstkit.api.encoding import Encoder, embed
     from odstkit.api.merging import merge, unmerge
-    from odstkit.api.searching import find, grow
+    from odstkit.api.results import export, grow, predict, report
+    from odstkit.api.searching import find
     from odstkit.api.selfcheck import check
     from odstkit.api.sharing import share
+    from odstkit.api.training import compare, label_store, resume, run
     from odstkit.curate.search import Search
     from odstkit.data.task import Task
     from odstkit.labels.audit import Audit
     from odstkit.labels.store import LabelStore
     from odstkit.methods.nsst import Nsst
     from odstkit.methods.odst import Odst
+    from odstkit.result import Result
     from odstkit.runs.loading import load_task
     from odstkit.runs.run import Run
     from odstkit.training.callbacks import TensorBoard
@@ -37,6 +39,7 @@ __all__ = [
     "Odst",
     "OdstError",
     "Relevance",
+    "Result",
     "Run",
     "Search",
     "Stream",
@@ -69,20 +72,19 @@ __all__ = [
 ]
 _HOMES = {
     "api.cache_survey": ["cache_usage"],
-    "api.commands": ["compare", "export", "label_store", "predict", "report", "resume", "run"],
     "api.datasets": ["download", "duplicates", "inspect", "list_manifests", "read_images"],
     "api.encoding": ["Encoder", "embed"],
     "api.merging": ["merge", "unmerge"],
-    "api.searching": ["find", "grow"],
+    "api.results": ["Result", "Run", "Search", "export", "grow", "predict", "report"],
+    "api.searching": ["find"],
     "api.selfcheck": ["check"],
     "api.sharing": ["share"],
-    "curate.search": ["Search"],
+    "api.training": ["compare", "label_store", "resume", "run"],
     "data.task": ["Task"],
     "labels.audit": ["Audit"],
     "labels.store": ["LabelStore"],
     "methods": ["Nsst", "Odst"],
     "runs.loading": ["load_task"],
-    "runs.run": ["Run"],
     "training.callbacks": ["TensorBoard"],
     "training.method": ["Method", "Relevance", "Stream"],
 }

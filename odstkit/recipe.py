@@ -238,3 +238,8 @@ def resolve(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> Recipe:
     plain = build(Recipe, stated)
     usual = OPTIMISATION[plain.kind] | (CROSS_FITTING[plain.kind] if plain.purity else {})
     return build(Recipe, usual | (SECOND_LOOK if plain.second_look else {}) | stated)
+
+
+def short_model(model: str) -> str:
+    """A model's name for other people to read: a local one goes by the name of its folder or file."""
+    return Path(model).name if Path(model).is_absolute() else model

@@ -10,8 +10,8 @@ from helpers import answer
 
 import odstkit
 from odstkit import OdstError
-from odstkit.deploy.acceptance import Decide
 from odstkit.labels.sampling import review_order
+from odstkit.runs.acceptance import Decide
 from odstkit.stages import Acceptance, Scores
 from odstkit.stages.selection import cut_for_counts
 
@@ -78,7 +78,7 @@ def test_an_empty_selection_accepts_nothing_and_says_why(task, capsys):
     assert "no score is known to be safe" in capsys.readouterr().out
     out = odstkit.export(run, "out")
     model = torch.export.load(out / "model.pt2").module()
-    assert not model(torch.tensor(task.labelled[0]).permute(2, 0, 1))[1]
+    assert not model(torch.tensor(task.labelled[0]).permute(2, 0, 1)[None])[1]
     facts = json.loads(Path("out/export.json").read_text(), parse_constant=pytest.fail)
     assert facts["accepts_from_confidence"] == 1
     assert facts["estimate"]["too_weak"]

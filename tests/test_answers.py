@@ -173,4 +173,4 @@ def test_a_search_is_audited_like_a_run_and_the_report_has_the_result(find):
     auditor = odstkit.widgets.Auditor(search, page_size=100)
     wrong = [row for row in auditor.page.tolist() if colour(search.pool.ids[row]) != "red"]
     auditor.confirm({row: {"answer": "ood"} for row in wrong})
-    assert f"An audit drew {len(audit.rows)} at random" in odstkit.report(search).read_text()
+    assert f"of {len(audit.rows)} images drawn at random" in odstkit.report(search).read_text()

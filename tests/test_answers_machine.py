@@ -213,7 +213,7 @@ class Machine(RuleBasedStateMachine):
         self.exported = self.copies()
 
     def verdicts(self, result):
-        subject = result.subject if isinstance(result, Search) else result.task
+        subject = result.result() if isinstance(result, Search) else result.task
         found = Feedback.of(result.labels.history(), subject).verdicts
         verdicts = {subject.pool.ids[row]: (set(each.names), set(each.barred)) for row, each in found.items()}
         return {id: verdicts.get(id, (set(), set())) for id in self.files}

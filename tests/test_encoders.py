@@ -19,8 +19,8 @@ from torch import nn
 import odstkit
 from odstkit import Encoder, OdstError
 from odstkit.cli import main
-from odstkit.deploy.standalone import frame
 from odstkit.models.encoders import find_backbone
+from odstkit.models.standalone import frame
 
 SMALL = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 VISION = SMALL | {"image_size": 32, "patch_size": 8, "initializer_range": 0.2}
@@ -283,7 +283,7 @@ def test_embeddings_from_elsewhere_give_the_selection_of_their_encoder(start, ba
     table = odstkit.predict(run, "roll")
     if layout == "npz":
         model = torch.export.load(odstkit.export(run) / "model.pt2").module()
-        probabilities, _ = model(torch.tensor(found.vectors[found.ids.index("roll/" + table["id"][0])]))
+        probabilities, _ = model(torch.tensor(found.vectors[found.ids.index("roll/" + table["id"][0])])[None])
         assert probabilities.max() == pytest.approx(table["confidence"][0], abs=1e-4)
         shutil.copytree("birds/red", "new")
         with pytest.raises(OdstError, match="no embedding for 16 of the images"):
@@ -329,5 +329,6 @@ def test_a_squashing_encoder_is_exported_as_it_predicts(start):
     saved("mae")
     run = start(model="mae")
     table, model = odstkit.predict(run, "birds")[::12], torch.export.load(odstkit.export(run) / "model.pt2").module()
-    found = [model(torch.tensor(np.asarray(Image.open(f"birds/{id}"))).permute(2, 0, 1))[0].max() for id in table["id"]]
+    images = (torch.tensor(np.asarray(Image.open(f"birds/{id}"))).permute(2, 0, 1) for id in table["id"])
+    found = [model(image[None])[0].max() for image in images]
     assert found == pytest.approx(table["confidence"].tolist(), abs=0.02)

@@ -13,7 +13,7 @@ from odstkit.stages.purity import NO_CURVE
 def test_captions_tell_very_confident_images_apart(finished):
     scores = np.array([np.inf, 1000, 40, 20, 2], np.float32)
     ranked = RankedImages(np.arange(5), np.zeros(5, int), scores, NO_CURVE)
-    captions = [tile.caption for tile in ranked_tiles(finished["odst"], ranked)]
+    captions = [tile.caption for tile in ranked_tiles(finished["odst"].task, finished["odst"].labels, ranked)]
     assert captions == ["confirmed", "1−5e-435", "1−4e-18", "1−2e-9", "88.1%"]
 
 
@@ -25,7 +25,11 @@ def test_three_panels_fit_a_page_with_captions_that_can_be_read(finished):
 
 @pytest.mark.parametrize("wrong", [False, True])
 def test_red_frames_are_explained_where_there_are_any(finished, wrong):
-    [tile] = ranked_tiles(finished["odst"], RankedImages(np.arange(1), np.zeros(1, int), np.ones(1), NO_CURVE))
+    [tile] = ranked_tiles(
+        finished["odst"].task,
+        finished["odst"].labels,
+        RankedImages(np.arange(1), np.zeros(1, int), np.ones(1), NO_CURVE),
+    )
     figure = contact_sheet([[[Tile(tile.picture, wrong=wrong)]]])
     assert figure.get_supxlabel().replace("\n", " ") == (RED_FRAME if wrong else "")
 

@@ -3,10 +3,10 @@ import pytest
 import torch
 from helpers import photo
 
-from odstkit.deploy.standalone import frame
 from odstkit.models import build_model
 from odstkit.models.convnets import ShakeDrop
 from odstkit.models.encoders import find_backbone
+from odstkit.models.standalone import frame
 from odstkit.recipe import Recipe
 from odstkit.runs.loading import framing_for
 

@@ -141,7 +141,7 @@ def test_a_network_and_an_ood_score_go_into_the_standalone_model(task):
 
     run = Run(task, Both, rounds=0).fit()
     model = torch.export.load(odstkit.export(run, "out") / "model.pt2").module()
-    accepted = [model(torch.tensor(task.pool[row]).permute(2, 0, 1))[1].item() for row in range(580, 720)]
+    accepted = model(torch.tensor(task.pool.take(range(580, 720))).permute(0, 3, 1, 2))[1].tolist()
     assert accepted == odstkit.predict(run, task.pool)["accepted"][580:].tolist()
     assert 0 < sum(accepted) < 140
 

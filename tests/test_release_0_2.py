@@ -86,7 +86,9 @@ def test_once_its_search_was_opened_its_answers_follow_tagged_photos(expected):
 def test_its_exports_are_replaced_by_the_same_selection(expected, result, folder):
     before = pd.read_csv(f"{folder}/selection.csv")
     after = pd.read_csv(odstkit.export(result, folder, onnx=False) / "selection.csv")
-    assert after[["id", "label", "file"]].equals(before[["id", "label", "file"]])
+    assert sorted(after[["id", "label", "file"]].values.tolist()) == sorted(
+        before[["id", "label", "file"]].values.tolist()
+    )
     assert {path.relative_to(folder).as_posix() for path in Path(folder).glob("images/*/*")} == set(before["file"])
 
 

@@ -79,7 +79,7 @@ def test_class_folders_take_turns_and_a_name_aims_at_one(find):
 def test_every_way_to_give_examples(find, like, names, count):
     search = find(like=like)
     assert search.classes == names
-    assert len(search.subject.labelled) == count
+    assert len(search.result().labelled) == count
 
 
 def test_a_class_that_the_pool_lacks_is_done_with_nothing_selected_until_it_arrives(find, embedded):
@@ -174,7 +174,7 @@ def test_a_name_that_was_given_up_starts_a_new_class_and_adding_again_gives_more
     for _ in range(2):
         search.add("once red", like="birds/red/1.jpg")
     assert find().progress.confirmed.to_dict() == {"once red": 1, "once bare": 1, "red": 0, "bare": 0}
-    assert search.subject.labelled.counts()["once red"] == 2 == len(search.subject.labelled)
+    assert search.result().labelled.counts()["once red"] == 2 == len(search.result().labelled)
 
 
 def test_a_copy_of_a_project_uses_its_own_pool_and_answers(find):

@@ -141,7 +141,7 @@ def test_a_first_click_double_clicks_a_large_upload_and_a_run_beside_the_search(
             expect(page.locator(".odst-upload")).to_contain_text("phone-2.png", timeout=60_000)
             double_click(page, "Add")
             expect_outcome(page, "green is now sought")
-            assert Search.open(search.path).subject.labelled.counts()["green"] == 3
+            assert Search.open(search.path).result().labelled.counts()["green"] == 3
             assert len(search.classes) == 4
             for label, outcome in (
                 ("Look for new photos", "Photos added: 0"),

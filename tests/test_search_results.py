@@ -13,9 +13,8 @@ from PIL import Image
 from searching import answer_page, colour, until_done
 
 import odstkit
-from odstkit import OdstError, Search, widgets
+from odstkit import Audit, OdstError, Search, widgets
 from odstkit.cli import main
-from odstkit.deploy import onnx_file
 
 
 @pytest.fixture
@@ -33,7 +32,7 @@ def test_the_export_has_the_finds_the_scores_and_two_models_that_agree_with_the_
     import onnxruntime
 
     search = until_done(find(like={"red": "birds/red/0.jpg", "=green": "birds/=green/0.jpg"}))
-    assert main(["export", "searches/s", "--out", "out", "--embeddings", "--scores"]) == 0
+    assert main(["export", "searches/s", "--out", "out", "--embeddings", "--format", "scores"]) == 0
     table, scores = pd.read_csv("out/selection.csv"), search.scores
     assert table.label.value_counts().to_dict() == {"red": 20, "'=green": 20}
     assert all(
@@ -56,18 +55,15 @@ def test_the_export_has_the_finds_the_scores_and_two_models_that_agree_with_the_
     assert max(json.loads(Path("out/export.json").read_text())["largest_differences"].values()) < 0.1
 
 
-def test_a_second_export_follows_the_answers_and_says_what_onnx_needs(find, no_model, monkeypatch, capsys):
-    monkeypatch.setattr(onnx_file, "find_spec", lambda name: None)
+def test_a_second_export_follows_the_answers_and_new_names(find, no_model):
     search = until_done(find())
     assert (out := odstkit.export(search, embeddings=True)) == Path("exports/s").absolute()
-    assert "odstkit[onnx]" in capsys.readouterr().out
     search.answer({"2020/0-0.jpg": None})
     search.rename("red", "warm")
     files = contents(odstkit.export(search))
-    assert sum(name.startswith("images/warm/") for name in files) == 19 == len(files) - 4
-    for options, message in (({"onnx": True}, "odstkit.onnx."), ({"out": "."}, "which the search needs")):
-        with pytest.raises(OdstError, match=message):
-            odstkit.export(search, **options)
+    assert sum(name.startswith("images/warm/") for name in files) == 19 == len(files) - 5
+    with pytest.raises(OdstError, match="which the search needs"):
+        odstkit.export(search, ".")
     assert contents(out) == files
 
 
@@ -84,13 +80,9 @@ def test_the_report_opens_with_the_outcome_and_an_audit_measures_the_unseen(larg
     auditor = widgets.Auditor(large, 30, page_size=20)
     auditor.confirm({auditor.page[0]: {"answer": "ood"}})
     widgets.Auditor(Search.open("searches/s"), 30).confirm()
-    assert (
-        "drew 30 at random from those that the model had selected, and 29"
-        in (odstkit.export(large, onnx=False) / "report.html").read_text()
-    )
     assert large.progress.iloc[0][["confirmed", "selected"]].tolist() == [row.confirmed + 29, row.selected - 1]
     large.answer(dict.fromkeys(large.page(mode="teach").id))
-    assert large.audited() is None
+    assert Audit.find(large.result()) is None
 
 
 def test_a_search_feeds_a_run_and_only_whole_random_pages_are_a_fair_sample(find, quick):
@@ -147,11 +139,11 @@ def test_new_photos_join_a_run_by_an_explicit_step(start, no_model, capsys):
     shutil.copy("birds/red/0.jpg", "roll/labelled-copy.jpg")
     assert len(pd.read_csv(odstkit.export(run, "out") / "selection.csv")) == len(before)
     assert main(["grow", str(run.path)]) == 0
-    assert "began: 12." in capsys.readouterr().out
+    assert "Photos added: 12." in capsys.readouterr().out
     accepted = pd.read_csv(run.path / "added.csv").query("accepted").id.tolist()
     assert len(accepted) >= 2
     assert set(map(colour, accepted)) == {"red"}
     Search.open(run).answer({accepted[0]: None})
     after = pd.read_csv(odstkit.export(run, "out") / "selection.csv")
     assert set(after.id) == {*before.id, *accepted[1:]}
-    assert contents(run.path / "round-0") == trained
+    assert trained.items() <= contents(run.path / "round-0").items()

@@ -64,7 +64,7 @@ def test_predict_and_the_standalone_model_apply_both_looks(start, second):
     assert not odstkit.predict(run, run.task.test, accept="recall")["accepted"].any()
     model, some = torch.export.load(odstkit.export(run) / "model.pt2").module(), table[::6]
     images = (torch.tensor(np.asarray(Image.open(f"roll/{id}"))).permute(2, 0, 1) for id in some["id"])
-    probabilities, accepted = map(torch.stack, zip(*map(model, images), strict=True))
+    probabilities, accepted = map(torch.cat, zip(*(model(image[None]) for image in images), strict=True))
     assert np.mean(accepted.numpy() == some["accepted"]) > 0.95
     assert np.mean(np.array(run.classes)[probabilities.argmax(dim=1)] == some["label"]) > 0.9
 

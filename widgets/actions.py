@@ -10,7 +10,7 @@ from pathlib import Path
 import ipywidgets
 from markupsafe import Markup
 
-from odstkit.api.commands import Search, export, report
+from odstkit.api.results import Search, export, report
 from odstkit.labels.audit import NothingToAudit
 from odstkit.remedies import on_page
 from odstkit.runs.run import Run

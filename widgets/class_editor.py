@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import ipywidgets
 
-from odstkit.api.commands import Search
+from odstkit.api.results import Search
 from odstkit.errors import OdstError
 
 from .actions import Actions, text_field

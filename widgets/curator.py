@@ -4,7 +4,7 @@ from typing import Any
 
 import ipywidgets
 
-from odstkit.api.commands import RunLike, Search
+from odstkit.api.results import RunLike, Search
 from odstkit.figures.searches import overview
 from odstkit.figures.style import Figure
 
@@ -52,7 +52,7 @@ class Curator(ipywidgets.VBox):
     def _follow(self) -> None:
         """Show the search as it stands, with any classes that were changed elsewhere."""
         self._show_counts()
-        names, control = self.search.subject.classes, self.controls["name"]
+        names, control = self.search.state.classes, self.controls["name"]
         if (options := [ANY, *((name, name) for name in names)]) != list(control.options):
             self._drawing, aim = True, control.value
             control.options, control.value = options, aim if aim in names else ALL

@@ -5,7 +5,7 @@ from html import escape
 import ipywidgets
 import numpy as np
 
-from odstkit.api.commands import RunLike, as_run
+from odstkit.api.results import RunLike, as_run
 from odstkit.figures.browse import class_number
 from odstkit.figures.galleries import ranked_tiles
 from odstkit.figures.interactive import ThresholdPlot
@@ -63,9 +63,19 @@ class ThresholdExplorer(ipywidgets.VBox):
         self._histograms.show(outcome, label)
         self._plot.show(self._histograms.figure)
         self.above.show(
-            kept.rows, ranked_tiles(self.run, kept), Controls(), {}, "Just above the cut: the last selected"
+            kept.rows,
+            ranked_tiles(self.run.task, self.run.labels, kept),
+            Controls(),
+            {},
+            "Just above the cut: the last selected",
         )
-        self.below.show(left.rows, ranked_tiles(self.run, left), Controls(), {}, "Just below it: the first left out")
+        self.below.show(
+            left.rows,
+            ranked_tiles(self.run.task, self.run.labels, left),
+            Controls(),
+            {},
+            "Just below it: the first left out",
+        )
         precision = "" if outcome.precision is None else f", of which {outcome.precision:.1%} are right by the truth"
         confirmed = len(self.run.feedback(self.round).confirmed[0])
         total = (

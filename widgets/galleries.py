@@ -6,11 +6,11 @@ import ipywidgets
 import numpy as np
 
 from odstkit import figures
-from odstkit.api.commands import RunLike
+from odstkit.api.results import RunLike
+from odstkit.errors import OdstError
 from odstkit.figures.browse import (
     ORDERS,
     Order,
-    Runs,
     as_list,
     class_images,
     class_number,
@@ -22,8 +22,8 @@ from odstkit.figures.browse import (
 from odstkit.figures.galleries import HEADINGS, gallery_title
 from odstkit.figures.sheets import contact_sheet, in_rows
 from odstkit.figures.style import Figure
-from odstkit.labels import Feedback
-from odstkit.runs.run import Run
+from odstkit.result import Result, ResultLike
+from odstkit.runs import RunResult
 
 from .controls import ALL, Bound, dropdown, relabel, row_of, save_buttons, watch
 from .pager import Pager
@@ -36,27 +36,26 @@ VIEWS = {
 }
 
 
-def _finished_rounds(runs: Sequence[Run]) -> list[int]:
-    """Round 0 is on offer even before it exists: choosing it computes it."""
-    rounds = {
-        round for run in runs for round in range(run.rounds + 1) if (run.folder.round(round) / "selection.npz").exists()
-    }
-    return sorted(rounds | {0})
+def _rounds(results: Sequence[Result]) -> list[int]:
+    return sorted({round for result in results for round in result.rounds})
 
 
-def _round_of(run: Run, round: int) -> int:
-    """A run that has not come that far stays at its last round."""
-    return max(number for number in _finished_rounds([run]) if number <= round)
+def _names(results: Sequence[Result]) -> list[str]:
+    runs = [result.run for result in results if isinstance(result, RunResult)]
+    return run_names(runs) if len(runs) == len(results) else [result.path.name for result in results]
 
 
 class SelectionGallery(ipywidgets.VBox):
-    """One class of what a run selects. `run`, `round`, `name`, `order`, `accepted` and `truth` can be read and set."""
+    """One class of what a run or a search has selected.
+
+    `run`, `round`, `name`, `order`, `accepted` and `truth` can be read and set.
+    """
 
     run, round, name, order, accepted, truth = (Bound() for _ in range(6))
 
     def __init__(
         self,
-        runs: Runs,
+        runs: ResultLike | Sequence[ResultLike],
         round: int | None = None,
         name: str | int | None = None,
         order: Order = "random",
@@ -64,41 +63,53 @@ class SelectionGallery(ipywidgets.VBox):
         page_size: int = 60,
     ) -> None:
         """Without a `name`, it opens on the first class that has a selection."""
-        first, *_ = found = as_list(runs)
-        round = first.best if round is None else round
-        filled = first.classes[np.argmax(first.select(round).counts > 0)]
+        results = [Result.of(each) for each in (runs if isinstance(runs, list | tuple) else [runs])]
+        if not results:
+            raise OdstError("There is nothing to show. Give at least one run or search.")
+        first = results[0] if round is None else results[0].result(round)
+        self.runs, self._names = [result.engine for result in results], _names(results)
+        filled = first.classes[np.argmax(first.selection.counts > 0)]
         self.controls = {
-            "run": dropdown("Method", list(zip(run_names(found), found, strict=True)), first),
-            "round": dropdown("Round", _finished_rounds(found), round),
+            "run": dropdown("Method", list(zip(self._names, self.runs, strict=True)), self.runs[0]),
+            "round": dropdown("Round", _rounds(results) or [0], first.round),
             "name": dropdown("Class", first.classes, filled if name is None else str(name)),
             "order": dropdown("Order", ORDERS, order),
             "accepted": ipywidgets.Checkbox(False, description="All above the threshold", indent=False),
-            "truth": ipywidgets.Checkbox(first.task.truth is not None, description="Mark by the truth", indent=False),
+            "truth": ipywidgets.Checkbox(first.truth is not None, description="Mark by the truth", indent=False),
         }
-        self.controls["truth"].disabled = first.task.truth is None
-        self.runs, self._pager = found, Pager(first, page_size, on_change=self._after_flag)
+        is_useful = {"run": len(results) > 1, "round": first.rounds, "accepted": first.rounds}
+        is_useful["truth"] = first.truth is not None
+        self._classes, self._pager = first.classes, Pager(first, page_size, on_change=self._after_flag)
         self.grid = self._pager.grid
-        super().__init__([row_of(self.controls.values()), self.grid, save_buttons(self.figure)])
+        shown = [control for key, control in self.controls.items() if is_useful.get(key, True)]
+        super().__init__([row_of(shown), self.grid, save_buttons(self.figure)])
         self._drawing = watch(self.controls.values(), self.grid, self._draw)
+
+    def _result(self) -> Result:
+        """The chosen result as it is now. A run that has not come as far as the chosen round stays at its last."""
+        result = self.run.result()
+        return result.result(max(each for each in result.rounds if each <= self.round)) if result.rounds else result
 
     def _after_flag(self) -> None:
         with self._drawing:
-            self._show_counts()
+            self._show_counts(self._result())
 
     def _draw(self) -> None:
-        run, round = self.run, _round_of(self.run, self.round)
-        label = class_number(run, self.name)
-        ranked = class_images(run, round, label, True) if self.accepted else exported_images(run, round, label)
-        what = f"{'above the threshold' if self.accepted else 'selected or confirmed'} in round {round}"
-        self._show_counts()
-        self._pager.open(run, ranked, self.order, f"{what} of {run.path.name} on {run.task.name}", self.truth)
+        result = self._result()
+        label = class_number(result, self.name)
+        if self.accepted and isinstance(result, RunResult):
+            ranked, what = class_images(result.run, result.round, label, True), "above the threshold"
+        else:
+            ranked, what = exported_images(result, label), "selected or confirmed"
+        where = f"round {result.round} of {result.path.name} on {result.name}" if result.rounds else result.name
+        self._show_counts(result)
+        self._pager.open(result, ranked, self.order, f"{what} in {where}", self.truth)
 
-    def _show_counts(self) -> None:
-        """Those of an export, unless all above the threshold are shown."""
-        run, round = self.run, _round_of(self.run, self.round)
-        found = run.select(round).accepted if self.accepted else run.curated(round).selection.counts
-        counts = dict(zip(run.classes, found, strict=True))
-        relabel(self.controls["name"], [(f"{name} ({counts.get(name, 0):,})", name) for name in self.runs[0].classes])
+    def _show_counts(self, result: Result) -> None:
+        """Put each class's count beside its name: that of an export, unless all above the threshold are shown."""
+        found = result.selection.accepted if self.accepted else result.curated.selection.counts
+        counts = dict(zip(result.classes, found, strict=True))
+        relabel(self.controls["name"], [(f"{name} ({counts.get(name, 0):,})", name) for name in self._classes])
 
     @property
     def page(self) -> np.ndarray:
@@ -108,7 +119,7 @@ class SelectionGallery(ipywidgets.VBox):
     @property
     def flagged(self) -> np.ndarray:
         """Every flagged pool row."""
-        return Feedback.of(self.run.labels.history(), self.run.task).flagged
+        return self._result().answers.flagged
 
     def turn(self, number: int) -> None:
         self._pager.turn(number)
@@ -118,9 +129,9 @@ class SelectionGallery(ipywidgets.VBox):
 
     def figure(self) -> Figure:
         """The page on show. `odstkit.figures.gallery` has every class."""
-        name = run_names(self.runs)[self.runs.index(self.run)]
-        title = gallery_title(HEADINGS["above" if self.accepted else "selected"], self.run, self.name, self.order)
-        heading = f"{name}, round {_round_of(self.run, self.round)}: {self._pager.span} images"
+        result, name = self._pager.result, self._names[self.runs.index(self.run)]
+        title = gallery_title(HEADINGS["above" if self.accepted else "selected"], result.name, self.name, self.order)
+        heading = f"{name}{f', round {result.round}' if result.rounds else ''}: {self._pager.span} images"
         return contact_sheet([in_rows(self.grid.marked_tiles(), 12)], [heading], title=title)
 
 
@@ -144,14 +155,15 @@ class ComparisonGallery(ipywidgets.VBox):
         page_size: int = 30,
     ) -> None:
         self.runs = as_list([first, second])
-        rounds, classes = _finished_rounds(self.runs), [("all", ALL), *((each, each) for each in self.runs[0].classes)]
+        results = [run.result() for run in self.runs]
+        rounds, classes = _rounds(results), [("all", ALL), *((each, each) for each in self.runs[0].classes)]
         self.controls = {
             "view": dropdown("View", [(words, key) for key, words in VIEWS.items()], view),
             "round": dropdown("Round", rounds, rounds[-1] if round is None else round),
             "name": dropdown("Class", classes, ALL if name is None else str(name)),
             "order": dropdown("Order", ORDERS, order),
         }
-        self._pagers = [Pager(run, page_size, named=True) for run in self.runs]
+        self._pagers = [Pager(result, page_size, named=True) for result in results]
         self._bars = ipywidgets.Image(layout={"width": "760px", "max_width": "100%"})
         grids = [pager.grid for pager in self._pagers]
         super().__init__([row_of(self.controls.values()), *grids, self._bars, save_buttons(self.figure)])
@@ -176,7 +188,7 @@ class ComparisonGallery(ipywidgets.VBox):
                 ranked = class_images(run, round, self._label, self.view == "above")
                 did = "has above its threshold" if self.view == "above" else "selected"
                 what = f"that {names[mine]} {did} in round {round}"
-            pager.open(run, ranked, self.order, f"{what}, on {run.task.name}")
+            pager.open(run.result(round), ranked, self.order, f"{what}, on {run.task.name}")
 
     def _show_bars(self, shown: bool) -> None:
         self._bars.layout.display, self.controls["order"].disabled = "" if shown else "none", shown
@@ -197,5 +209,5 @@ class ComparisonGallery(ipywidgets.VBox):
         headings = [f"{name}: {pager.span} images" for name, pager in zip(names, self._pagers, strict=True)]
         panels = [in_rows(pager.grid.marked_tiles(), 10) for pager in self._pagers]
         return contact_sheet(
-            panels, headings, title=gallery_title(HEADINGS[self.view], self.runs[0], self.name, self.order)
+            panels, headings, title=gallery_title(HEADINGS[self.view], self.runs[0].task.name, self.name, self.order)
         )

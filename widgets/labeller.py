@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from odstkit.api.commands import label_store
+from odstkit.api.training import label_store
 from odstkit.data import Task
 from odstkit.labels import LabelStore, Project
 from odstkit.labels.sampling import RandomDraws

@@ -8,12 +8,12 @@ import ipywidgets
 import traitlets
 
 from odstkit import figures
-from odstkit.api.commands import RunLike, as_run
+from odstkit.api.results import RunLike, as_run
 from odstkit.errors import OdstError
-from odstkit.figures.browse import method_title
 from odstkit.figures.interactive import TrainingPlot
 from odstkit.figures.plots import training_history
 from odstkit.figures.style import Figure
+from odstkit.methods.settings import method_title
 from odstkit.remedies import as_python
 from odstkit.runs.jobs import Job
 from odstkit.runs.run import Run
@@ -82,7 +82,7 @@ class TrainingMonitor(ipywidgets.VBox):
     def start(self) -> None:
         """Start or resume. A finished run is left alone."""
         if not self.run.finished:
-            self.job.start()
+            self.job.train()
         self.refresh()
 
     def stop(self) -> None:
@@ -113,7 +113,7 @@ class TrainingMonitor(ipywidgets.VBox):
 
     def _headline(self, state: str) -> str:
         verb = "has" if state in ("failed", "died") else "is"
-        return f"On {self.run.info['task']}, {method_title(self.run)} {verb} {state}."
+        return f"On {self.run.info['task']}, {method_title(self.run.method)} {verb} {state}."
 
     def _trouble(self, state: str) -> str:
         if state == "died":

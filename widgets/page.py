@@ -48,7 +48,7 @@ class RunPage(ipywidgets.VBox):
             return f"{run.method} has no rounds that could learn from answers. An export applies them all the same."
         if run.finished and not run.late_answers(rounds - 1):
             return "The run has learnt from every answer so far. Give more under “Review”, or export."
-        job.start(rounds=max(rounds, run.rounds))
+        job.train(rounds=max(rounds, run.rounds))
         while job.running:
             self.actions.say("\n".join(["Learning…", *job.log_lines()[-1:]]))
             job.wait(1)

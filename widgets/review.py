@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from odstkit.api.commands import RunLike, Search, as_run
+from odstkit.api.results import RunLike, as_run
 from odstkit.labels import Feedback
 from odstkit.labels.audit import Audit
 from odstkit.labels.sampling import disputed_rows, review_order
+from odstkit.result import Result, ResultLike
+from odstkit.runs import RunResult
 from odstkit.runs.run import Run
 from odstkit.runs.siblings import later_sibling
 
@@ -69,14 +71,14 @@ class Auditor(Marking):
 
     drawn, click, instruction = "audit", "ood", JUDGE
 
-    def __init__(self, run: RunLike | Search, size: int | None = 100, *, page_size: int = 50) -> None:
-        self.run = run if isinstance(run, Search) else as_run(run)
+    def __init__(self, run: ResultLike, size: int | None = 100, *, page_size: int = 50) -> None:
+        self.run = Result.of(run)
         self.audit, name = Audit.draw(self.run, size), self.run.path.name
-        self.title = "Audit of the selection" if isinstance(self.run, Search) else f"Audit of {name}"
+        self.title = f"Audit of {name}"
         self.goal_reached = f"The audit is complete, and its result is in the report of {name}."
-        task, pairs = self.audit.run.task, zip(self.audit.rows.tolist(), self.audit.label, strict=True)
-        self._predicted = {row: task.classes[label] for row, label in pairs}
-        super().__init__(task, self.audit.run.labels, page_size, single=False)
+        pairs = zip(self.audit.rows.tolist(), self.audit.label, strict=True)
+        self._predicted = {row: self.run.classes[label] for row, label in pairs}
+        super().__init__(self.audit.run, self.run.labels, page_size, single=False)
 
     @property
     def result(self) -> pd.DataFrame | None:
@@ -91,7 +93,7 @@ class Auditor(Marking):
         return self._predicted[row]
 
     def _out_of_date(self) -> str:
-        return superseded(self.run, self.audit.round) if isinstance(self.run, Run) else ""
+        return superseded(self.run.run, self.audit.round) if isinstance(self.run, RunResult) else ""
 
     def _progress(self) -> tuple[int, int, str]:
         return len(self.audit.answered), len(self.audit.rows), str(self.audit)

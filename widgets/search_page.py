@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from odstkit.api.commands import Search
+from odstkit.api.results import Search
+from odstkit.curate import SearchResult
 from odstkit.curate.paging import Mode
-from odstkit.curate.subject import SearchSubject
-from odstkit.labels import Answer, LabelStore, Shown
+from odstkit.labels import Answer, Shown
 
 from .drafts import Draft, names_in
 from .grid import Choice, Command, Mark, Marks
@@ -41,7 +41,7 @@ def _renamed(mark: Mark, names: Mapping[str | None, str | None]) -> Mark:
 class SearchPage(Marking):
     title, goal_reached = "Search", "More looking is unlikely to pay. Export the result below."
     more_commands = (Command("invert", "i", "Invert marks"), Command("like", "l", "More like this one"))
-    task: SearchSubject
+    task: SearchResult
     drawn, click, instruction = "review", "relevant", MARK
 
     def __init__(self, search: Search, page_size: int, on_show: Callable[[], None]) -> None:
@@ -49,7 +49,7 @@ class SearchPage(Marking):
         self._name: str | None = None
         self._mode: Mode = "collect"
         self._proposals: dict[int, tuple[str, float]] = {}
-        super().__init__(search.subject, search.labels, page_size, single=False)
+        super().__init__(SearchResult(search), search.labels, page_size, single=False)
         self.grid.tile_size = 64 if self.task.framing.size <= 64 else 120
         self.progress.layout.display = "none"
 
@@ -71,7 +71,7 @@ class SearchPage(Marking):
 
     def _follow(self) -> None:
         """Rows and class names mean something else once the pool or the classes have changed."""
-        now, was = self.search.subject, self.task
+        now, was = SearchResult(self.search), self.task
         if now.pool is not was.pool or now.sought != was.sought:
             names = {name: now.sought.tokens.get(token) for token, name in was.sought.tokens.items()}
             self._draft.save({row: _renamed(mark, names) for row, mark in self.grid.marked.items()})
@@ -107,7 +107,7 @@ class SearchPage(Marking):
 
     def _save(self, answers: list[Answer]) -> int:
         """Under the classes as the page shows them, even if they have been changed since."""
-        return LabelStore(self.store.path, self.task.sought.project(self.task.name, self.task.pool)).add(answers)
+        return self.task.labels.add(answers)
 
     def _progress(self) -> tuple[int, int, str]:
         state = self.search.state

@@ -1,18 +1,16 @@
-"""Start a live search, and take new photos into a search or a run."""
+"""Start a live search, or go on with it."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from odstkit.api.results import Search
 from odstkit.curate import exchange
-from odstkit.curate.folder import is_search
-from odstkit.curate.search import Search
 from odstkit.curate.start import start
-from odstkit.deploy.growth import added_summary, grow_run
 from odstkit.errors import OdstError
 from odstkit.progress import say
 from odstkit.remedies import command, in_notebook
-from odstkit.runs.run import Run, RunLike
+from odstkit.runs.run import Run
 
 
 def find(
@@ -42,20 +40,3 @@ def find(
     if like is not None or text or labels:
         raise OdstError("A run brings its own classes and answers. Open it as a search, and then add further classes.")
     return Search(*exchange.search_of(Run.of(pool), out, settings), wait)
-
-
-def grow(search: Search | RunLike) -> int:
-    """Embed and score the photos that are new in the pool of a search or a run. Returns how many those are.
-
-    A run is not trained again: its reported model scores them, and its export then holds the accepted ones.
-    """
-    if isinstance(search, Search):
-        return search.grow()
-    if isinstance(search, str | Path) and is_search(search):
-        opened = Search.open(search)
-        say(f"{opened.growth} The pool has {len(opened.pool):,} images.")
-        return opened.growth.added or 0
-    run = Run.of(search)
-    count = grow_run(run)
-    say(added_summary(run))
-    return count

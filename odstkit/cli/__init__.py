@@ -59,7 +59,7 @@ def execute(args: argparse.Namespace) -> None:
         table = odstkit.predict(args.run, args.path, args.out, **options)
         print(f"Accepted {table['accepted'].sum():,} of {len(table):,} images: {args.out}")
     elif args.command == "export":
-        names = ("accept", "method", "onnx", "scores", "embeddings", "round", "training_set")
+        names = ("accept", "method", "format", "onnx", "embeddings", "round", "training_set")
         print(f"Exported to {odstkit.export(args.run, args.out, **{name: getattr(args, name) for name in names})}")
     elif args.command == "share":
         print(f"Shared in {odstkit.share(args.dir, args.out, images=args.images)}")

@@ -112,10 +112,10 @@ def parser() -> Parser:
     for each in (resume, predict, export):
         each.add_argument("--method", help="a method of your own, if the run asks for it again")
     predict.add_argument("--embeddings", metavar="FILE", help="the new images', if the run learnt from such a file")
-    export.add_argument("--scores", action="store_true", help="of a search: also the whole pool's scores")
-    export.add_argument("--embeddings", action="store_true", help="of a search: also the pool's embeddings")
+    export.add_argument("--format", default="folders", metavar="A,B", help="further files, such as scores")
+    export.add_argument("--embeddings", action="store_true", help="also the pool's embeddings")
     export.add_argument("--training-set", action="store_true", help="with labelled and rejected images, in splits")
-    export.add_argument("--onnx", action=argparse.BooleanOptionalAction, help="default: for a search, if installed")
+    export.add_argument("--onnx", action=argparse.BooleanOptionalAction, help="default: where it is possible")
     share = command("share", "copy a search or a run with its answers and images, so that it opens elsewhere", "dir")
     share.add_argument("--out", required=True, metavar="DIR")
     share.add_argument("--no-images", dest="images", action="store_false", help="for somebody who has the same images")

@@ -1,1 +1,3 @@
-"""A live search: what to ask a person next, what is left, and when to stop. It refits after every page of answers."""
+"""A live search: it refits a linear head on cached embeddings after every page of answers."""
+
+from odstkit.curate.result import SearchResult  # Defining it lets `Result.of` open a search.

@@ -13,7 +13,7 @@ from odstkit.curate.classes import Classes
 from odstkit.curate.examples import Examples
 from odstkit.curate.folder import Place, Record
 from odstkit.curate.pool import EmbeddedPool, HashIndex
-from odstkit.curate.source import Growth, read_pool, remember_pool, reread_pool
+from odstkit.curate.source import read_pool, remember_pool, reread_pool
 from odstkit.curate.state import Seeds
 from odstkit.curate.words import SavedMatches, best_matches, text_embedder
 from odstkit.data import Framing
@@ -23,6 +23,7 @@ from odstkit.errors import OdstError
 from odstkit.models.backbone import Backbone
 from odstkit.models.encoders import find_backbone
 from odstkit.remedies import command
+from odstkit.result import Growth
 
 RELOAD_FACTOR = 1.05
 """While the pool is being embedded, it is reloaded once it has grown by this factor."""

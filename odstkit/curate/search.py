@@ -19,17 +19,16 @@ from odstkit.curate.folder import SearchFolder, SearchLabels, Unwritable, is_sea
 from odstkit.curate.inputs import SearchInputs
 from odstkit.curate.paging import Mode
 from odstkit.curate.settings import Settings
-from odstkit.curate.source import Growth, growth
+from odstkit.curate.source import growth
 from odstkit.curate.start import confirm_examples, read_texts
 from odstkit.curate.state import SearchState
-from odstkit.curate.subject import AuditedSearch, SearchSubject
 from odstkit.data import Images, Task
 from odstkit.errors import OdstError, unknown
 from odstkit.labels import Answer, LabelStore, Shown
-from odstkit.labels.audit import Audit, finished_audit
+from odstkit.labels.audit import Audit
 from odstkit.labels.sampling import RandomDraws, disputed_rows
 from odstkit.progress import say
-from odstkit.remedies import command
+from odstkit.result import Growth, Result
 from odstkit.runs.run import Run
 
 LARGEST_PAGE = 1000
@@ -86,7 +85,7 @@ class Search:
                         lambda record: self.inputs.updated_record(record, answers, self.growth)
                     )
         with suppress(OdstError):  # The label store may be read-only too.
-            self._store().claim()
+            self.store().claim()
         self.inputs.embed(wait)
         self._match_words()
 
@@ -117,25 +116,14 @@ class Search:
         else:
             self.record = record
         record, pool = self.record, self.inputs.pool()
-        history = self._store().history()
+        history = self.store().history()
         if self._state is None or self._state[0] != (record, pool, history):
             seeds = self.inputs.seeds(record.classes, pool)
             made = SearchState(pool, seeds, history, record.settings.purity, record.grown_at)
             self._state = (record, pool, history), made
         return self._state[1]
 
-    def complete_state(self) -> SearchState:
-        """The state, or an error if some of the pool is not embedded yet."""
-        state = self.state
-        pool = state.pool
-        if not pool.complete:
-            raise OdstError(
-                f"Only {pool.count:,} of the pool's {len(pool):,} images are embedded so far. Wait for the rest, "
-                f"or embed them with {command('grow', self.path)}."
-            )
-        return state
-
-    def _store(self) -> LabelStore:
+    def store(self) -> LabelStore:
         """The label store under the classes that this object last showed, which its answers are about."""
         return LabelStore(self.labels.path, self.record.classes.project(self.record.name, self.pool))
 
@@ -158,10 +146,6 @@ class Search:
         return self.inputs.images
 
     @property
-    def subject(self) -> SearchSubject:
-        return SearchSubject(self.record.name, self.record.classes, self.inputs)
-
-    @property
     def progress(self) -> pd.DataFrame:
         """By class: confirmed, selected, left, left_low, left_high, done, answers and status."""
         return self.state.progress()
@@ -169,7 +153,7 @@ class Search:
     @property
     def scores(self) -> pd.DataFrame:
         """For the whole pool: id, label, probability, confirmed_as, selected_as and rejected."""
-        return self.state.table()
+        return self.result().table()
 
     # Asking and answering
 
@@ -209,11 +193,11 @@ class Search:
         if like is not None:
             return paging.more_like(state, named, self._rows([like])[0], size)
         if mode == "random":
-            rows = RandomDraws(self.pool, self._store()).next(size)
+            rows = RandomDraws(self.pool, self.store()).next(size)
             labels = state.log_odds(rows).argmax(axis=0) if named is None else [named] * len(rows)
             return list(zip(rows.tolist(), labels, strict=True))
         if mode == "conflicts":
-            found = disputed_rows(self._store(), self.pool).items()
+            found = disputed_rows(self.store(), self.pool).items()
             offers = [(row, state.classes.index(conflict.label)) for row, conflict in found]
             return [offer for offer in offers if named in (None, offer[1])][:size]
         return paging.offers(state, named, size, mode)
@@ -253,7 +237,7 @@ class Search:
             else:  # The proposal is saved too, so that each class knows how much looking it has had.
                 saved.append(shown.answer(drawn, "ood", proposal))
         if saved:
-            self._actions.append(self._store().add(saved))
+            self._actions.append(self.store().add(saved))
         self._offered = {id: offer for id, offer in self._offered.items() if id not in given}
 
     def undo(self) -> None:
@@ -283,7 +267,7 @@ class Search:
         for images in examples.values():
             self.inputs.examples.keep(images)
         self._change(lambda classes: classes.added(name, hashes, texts.get(name)))
-        confirm_examples(self._store(), self.record.classes, examples, known=before.examples)
+        confirm_examples(self.store(), self.record.classes, examples, known=before.examples)
 
     def rename(self, name: str, new: str) -> None:
         self._change(lambda classes: classes.renamed(name, class_name(new)))
@@ -309,7 +293,7 @@ class Search:
         edited = self.folder.edit(lambda record: replace(record, classes=change(record.classes)))
         self.record, self._state = replace(self.record, classes=edited.classes), None
         self._actions += [None] * (len(edited.classes.changes) - count)
-        self._store().claim()
+        self.store().claim()
 
     # Going on from it
 
@@ -317,13 +301,9 @@ class Search:
         """A uniform sample of the images that are selected unseen, to be judged in `widgets.Auditor`."""
         return Audit.draw(self, size)
 
-    def audited(self) -> Audit | None:
-        """The finished audit of the present selection, if there is one."""
-        return finished_audit(AuditedSearch(self.path, self._store(), self.subject, self.state.selection))
-
-    def as_audited(self) -> AuditedSearch:
-        selection = self.complete_state().selection
-        return AuditedSearch(self.path, self._store(), self.subject, selection)
+    def result(self, round: int | None = None) -> Result:
+        """The search as it is now, in the form that a run has too."""
+        return Result.of(self, round)
 
     def as_task(self, **options: Any) -> Task:
         """A task whose labelled set is the examples and the confirmed images. `odstkit.run(search)` trains on it."""

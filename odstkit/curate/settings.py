@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic.dataclasses import dataclass
 
 from odstkit.data.user_task import DEFAULTS
 from odstkit.errors import OdstError
-from odstkit.recipe import SCRATCH_MODELS, Level, Side, with_model_names, without_int8
+from odstkit.recipe import SCRATCH_MODELS, Level, Side, short_model, with_model_names, without_int8
 from odstkit.validation import Validated, build
 
 
@@ -34,7 +33,4 @@ class Settings(Validated):
 
     def without_paths(self) -> "Settings":
         """These settings for other people to read, with a local model named by its folder alone."""
-        model, text_model = (
-            Path(name).name if Path(name).is_absolute() else name for name in (self.model, self.text_model)
-        )
-        return replace(self, model=model, text_model=text_model)
+        return replace(self, model=short_model(self.model), text_model=short_model(self.text_model))

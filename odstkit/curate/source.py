@@ -4,19 +4,19 @@ import json
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from odstkit.curate.folder import Record
 from odstkit.data import Framing, Images
-from odstkit.data.images import new_and_gone
 from odstkit.data.readers import read_source
 from odstkit.data.snapshot import referenced_shards, restore_task, shard_references
 from odstkit.data.user_task import state_of
 from odstkit.errors import OdstError
 from odstkit.progress import say
 from odstkit.remedies import command
+from odstkit.result import Growth
 from odstkit.storage.files import atomic, read_arrays
 
 SNAPSHOT = "pool.npz"
@@ -59,22 +59,6 @@ def reread_pool(folder: Path, record: Record, framing: Framing) -> tuple[Images,
         f"The pool of {folder} came from a program's memory and is no longer in the cache. "
         "Give it to odstkit.find again, with this folder as `out`. The answers are kept."
     )
-
-
-class Growth(NamedTuple):
-    """How many photos joined and left a pool. Both are None if the cache no longer tells what the pool was."""
-
-    added: int | None
-    removed: int | None
-
-    @classmethod
-    def between(cls, before: Images, now: Images) -> "Growth":
-        return cls(*(int(mask.sum()) for mask in new_and_gone(before, now)))
-
-    def __str__(self) -> str:
-        if self.added is None:
-            return "The pool has changed. All answers are kept."
-        return f"Photos added: {self.added:,}. Photos removed: {self.removed:,}. All answers are kept."
 
 
 def growth(folder: Path, record: Record, images: Images) -> Growth:

@@ -8,7 +8,6 @@ from itertools import dropwhile
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from odstkit.curate.class_model import ClassModel, HeadData, History
 from odstkit.curate.heads import BACKGROUND_WEIGHT
@@ -153,11 +152,6 @@ class SearchState:
         """The selection that an export holds."""
         return Curated.of(self.selection, self.feedback).selection
 
-    def least_sure(self, count: int) -> np.ndarray:
-        """Rows whose probability is nearest one half."""
-        rows = np.flatnonzero(self.pool.embedded)
-        return rows[np.argsort(np.abs(self.log_odds(rows).max(axis=0)))[:count]]
-
     def progress(self) -> pd.DataFrame:
         class_models, lefts = self.class_models, [model.left for model in self.class_models]
         columns = {
@@ -171,21 +165,6 @@ class SearchState:
             "status": [model.status for model in class_models],
         }
         return pd.DataFrame(columns, pd.Index(self.classes, name="class"))
-
-    def table(self) -> pd.DataFrame:
-        """The model's view of each image, and beside it the class that it is confirmed as, or exported as.
-
-        For a picture of several classes, that is the one which was confirmed last.
-        """
-        log_odds, names = self.log_odds(), np.array([*self.classes, None], object)
-        label = np.where(self.pool.embedded, log_odds.argmax(axis=0), -1)
-        table = {"id": self.pool.images.ids, "label": names[label], "probability": expit(log_odds.max(axis=0))}
-        selected = self.curated.subset(np.isfinite(self.curated.score)).plus(*self.feedback.confirmed)
-        chosen = {"confirmed_as": self.feedback.confirmed, "selected_as": (selected.index, selected.label)}
-        for column, (rows, labels) in chosen.items():
-            table[column] = np.full(len(self.pool), None, object)
-            table[column][rows] = names[labels]
-        return pd.DataFrame(table).assign(rejected=np.isin(np.arange(len(self.pool)), self.feedback.rejected))
 
 
 def answered_rows(feedback: Feedback, name: str) -> np.ndarray:

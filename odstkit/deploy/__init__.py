@@ -1,1 +1,1 @@
-"""What leaves a run: predictions, exported images and standalone models."""
+"""What leaves a result: exported images, tables and standalone models."""

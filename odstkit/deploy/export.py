@@ -1,64 +1,77 @@
-"""Write the curated originals in class folders, with a table and a model."""
+"""Write a result's curated originals in class folders, with their table and the files of the chosen formats."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from odstkit.data import Images
 from odstkit.data.fetch import SourceGone
-from odstkit.deploy.contents import Contents
-from odstkit.deploy.export_folder import REPLACED, TABLE, WITHDRAWN, ExportFolder, Photo
-from odstkit.deploy.export_images import ONLY_COPY, Draft, Row
-from odstkit.deploy.export_place import Owner, check_place, default_place
-from odstkit.errors import OdstError
+from odstkit.deploy import contents
+from odstkit.deploy.export_folder import REPLACED, TABLE, WITHDRAWN, ExportFolder
+from odstkit.deploy.export_images import ONLY_COPY, Draft
+from odstkit.deploy.export_place import check_place, default_place, owner_marks
+from odstkit.deploy.formats import FORMATS, Export
+from odstkit.deploy.model_files import ModelFiles
+from odstkit.deploy.onnx_file import check_onnx_packages
+from odstkit.deploy.photo import Photo, Row
+from odstkit.errors import OdstError, unknown
 from odstkit.labels import Answer
+from odstkit.labels.audit import latest_audit
 from odstkit.labels.verdict import Verdict, verdict
 from odstkit.progress import say
-from odstkit.storage.files import write_csv
-
-COLUMNS = ["id", "label", "confidence", "file", "source", "problem", "score", "origin", "split"]
-Writer = Callable[[Path], object]
+from odstkit.result import Accept, Classifier, Result
 
 
-@dataclass(frozen=True, eq=False)
-class Result:
-    """What a run or a search hands on."""
-
-    owner: Owner
-    contents: Contents
-    training_set: bool
-    sets: list[Images]
-    """All of its images, among which the originals of an earlier export are looked for."""
-    sources: list[Path]
-    if_moved: str
-    """The command that gives the pool's new place."""
-    files: dict[str, Writer]
-    """Those beside the images and their table."""
-    facts: dict[str, Any]
-    """For export.json, which is written last."""
-    tokens: Mapping[int, str | None] = field(default_factory=dict)
-    """The identities of its classes, by which an earlier export's classes are known after a change of name."""
-
-
-def write(result: Result, out: Path | None) -> Path:
-    owner = result.owner
-    out = out or default_place(owner)
-    check_place(owner, out, [*result.sources, owner.path])
-    verdicts = _Verdicts(owner.labels.history(), owner.classes)
+def write_export(
+    result: Result,
+    out: Path | None,
+    formats: Iterable[str],
+    accept: Accept,
+    report: str,
+    *,
+    needs_onnx: bool,
+    training_set: bool,
+) -> Path:
+    """`formats` are names from `FORMATS`. `report` is the page that goes with the images, as HTML."""
+    names = list(dict.fromkeys(["folders", *formats]))
+    for name in names:
+        if name not in FORMATS:
+            raise unknown("format", name, FORMATS)
+    if needs_onnx:
+        check_onnx_packages()
+    out = out or default_place(result)
+    check_place(result, out)
+    model, verdicts = result.model(accept), _Verdicts(result.labels.history(), result.classes)
+    sets = [result.pool, *result.splits.values()]
     with ExportFolder.opened(out) as folder:
-        for name in (TABLE, *result.files):
-            folder.check_unedited(name)
-        draft = _draft_images(result, folder, verdicts)
-        write_csv(folder.draft / TABLE, COLUMNS, map(_cells, draft.rows))
-        for name, writer in result.files.items():
-            writer(folder.draft / name)
-        tokens = {str(token): name for token, name in result.tokens.items() if name}
-        facts = result.facts | {"owner": owner.marks(out), "class_tokens": tokens}
-        folder.publish(facts, draft.class_folders(), (copy for _, copy in draft.originals_of_earlier(result.sets)))
+        for name in names:
+            folder.check_unedited(FORMATS[name].file)
+        draft = _draft_images(result, sets, Draft(folder, result.classes, training_set), verdicts)
+        export = Export(result, draft.rows, model, ModelFiles(result, model, needs_onnx), report)
+        for name in names:
+            FORMATS[name].write(export, folder.draft / FORMATS[name].file)
+        facts = _facts(result, model) | {"accept": accept, "largest_differences": export.model_files.differences}
+        originals = (copy for _, copy in draft.originals_of_earlier(sets))
+        folder.publish(facts | {"owner": owner_marks(result, out)}, draft.class_folders(), originals)
     _tell(folder, draft.rows, verdicts)
+    if result.curated.changed:
+        say(str(result.curated))
     return out
+
+
+def _facts(result: Result, model: Classifier) -> dict[str, Any]:
+    audit = latest_audit(result)
+    return {
+        "classes": result.classes,
+        "class_tokens": {str(token): name for token, name in result.class_tokens.items() if name},
+        **result.describe().facts,
+        "counts": result.curated.counts(),
+        "audit": audit and {"summary": audit.summary_for(result.round), "round": audit.round, "table": audit.records()},
+        "calibrated": model.calibrated,
+        "accepts_from_confidence": min(model.cut_confidence),
+        "accepts_from_confidence_by_class": model.cut_confidence,
+    }
 
 
 class _Verdicts:
@@ -80,41 +93,26 @@ class _Verdicts:
         return {key for key, answers in self.answers.items() if verdict(answers, self.classes).names}
 
 
-def _draft_images(result: Result, folder: ExportFolder, verdicts: _Verdicts) -> Draft:
-    draft = Draft(folder, result.owner.classes, result.training_set)
+def _draft_images(result: Result, sets: list[Images], draft: Draft, verdicts: _Verdicts) -> Draft:
+    """Fill the draft. The originals of an earlier export's images are looked for in `sets`."""
     try:
-        draft.add_chosen(result.contents)
+        draft.add_chosen(contents.training_set(result) if draft.training_set else contents.curated(result))
     except SourceGone as error:
         raise _unreadable(result, str(error)) from None
     from_pool = [row for row in draft.rows if row.photo.origin != "labelled"]
     if from_pool and not any(row.file for row in from_pool):
         raise _unreadable(result, f"none of the {len(from_pool):,} is as it was ({from_pool[0].problem})")
-    earlier = folder.record.get("class_tokens", {})
-    renamed = {old: new for token, old in earlier.items() if (new := result.tokens.get(int(token)))}
-    draft.keep_only_copies(result.sets, verdicts.of, renamed)
+    earlier = draft.folder.record.get("class_tokens", {})
+    renamed = {old: result.class_tokens.get(int(token)) or old for token, old in earlier.items()}
+    draft.keep_only_copies(sets, verdicts.of, renamed)
     return draft
 
 
 def _unreadable(result: Result, reason: str) -> OdstError:
     return OdstError(
         f"The originals cannot be copied: {reason}. Nothing was changed. If the pool has moved, give its new place: "
-        + result.if_moved
+        + result.move_command()
     )
-
-
-def _cells(row: Row) -> list[object]:
-    photo = row.photo
-    return [
-        photo.id,
-        photo.label,
-        photo.confidence,
-        row.file,
-        photo.id,
-        row.problem,
-        photo.score,
-        photo.origin,
-        photo.split,
-    ]
 
 
 def _tell(folder: ExportFolder, rows: list[Row], verdicts: _Verdicts) -> None:

@@ -6,7 +6,6 @@ replaced, which their checksums show. `ExportFolder._remove_copied` is the one p
 
 from __future__ import annotations
 
-import csv
 import hashlib
 import os
 import shutil
@@ -18,35 +17,17 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from odstkit.data.identity import picture_key
-from odstkit.data.shard import content_hash
+from odstkit.deploy import migrations
+from odstkit.deploy.formats import FORMATS, format_files
+from odstkit.deploy.photo import Photo
 from odstkit.errors import OdstError
 from odstkit.storage.files import check_format, read_json, write_json
 from odstkit.validation import build
 
 FORMAT = 3
-RECORD, TABLE, MODEL = "export.json", "selection.csv", "model.pt2"
-ONNX, SCORES, EMBEDDINGS, REPORT = "model.onnx", "scores.csv", "embeddings.npz", "report.html"
-BESIDE_IMAGES = {TABLE, MODEL, ONNX, SCORES, EMBEDDINGS, REPORT}
+RECORD, TABLE = "export.json", FORMATS["folders"].file
 IMAGES, WITHDRAWN, REPLACED = IMAGE_FOLDERS = "images", "withdrawn", "replaced"
 DRAFT = ".odstkit-draft"
-EARLIER_TABLE = "selection-format-1.csv"
-
-
-@dataclass(frozen=True)
-class Photo:
-    """What an export records of one of its images, so that it can list the image after the original has gone."""
-
-    id: str
-    label: str
-    hash: int
-    picture: int
-    origin: str = "selected"
-    split: str = ""
-    confidence: float | None = None
-    score: float | None = None
-    companion: str = ""
-    """For a file that goes along with the image: what follows their common stem, such as ".xmp"."""
 
 
 class Copy(NamedTuple):
@@ -68,7 +49,7 @@ class Copy(NamedTuple):
 def _is_export_file(name: str) -> bool:
     """True for paths that an export can contain. Stops an edited export.json from deleting other files."""
     parts = PurePosixPath(name).parts
-    return name in BESIDE_IMAGES or (len(parts) in (3, 4) and parts[0] in IMAGE_FOLDERS and ".." not in parts)
+    return name in format_files() or (len(parts) in (3, 4) and parts[0] in IMAGE_FOLDERS and ".." not in parts)
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -121,19 +102,17 @@ class ExportFolder:
     def _read(cls, path: Path) -> ExportFolder:
         record = read_record(path)
         replacing, written = record.get("replacing", {}), record.get("checksums")
-        names = set(filter(_is_export_file, [*record.get("files", ()), *(written or ()), *replacing, *BESIDE_IMAGES]))
+        names = set(filter(_is_export_file, [*record.get("files", ()), *(written or ()), *replacing, *format_files()]))
         present = {name for name in names if (path / name).exists()}
         plain = [name for name in present if (path / name).resolve() == path.resolve() / name]  # Not through a link.
         now = {name: Copy.of(path / name).checksum for name in plain if (path / name).is_file()}
-        if written is None:  # Format 1. Edits to its table cannot be seen, so that is kept.
-            written = {name: now[name] for name in now.keys() - (BESIDE_IMAGES - {TABLE, MODEL})}
-            if TABLE in now and not (path / EARLIER_TABLE).exists():
-                shutil.copy2(path / TABLE, path / EARLIER_TABLE)
+        if written is None:
+            written = migrations.checksums_of_format_1(path, now)
         untouched = {name: found for name, found in now.items() if found in (written.get(name), replacing.get(name))}
-        removed = set() if "replacing" in record else (names - present) - BESIDE_IMAGES
-        images, saved = sorted(untouched.keys() - BESIDE_IMAGES), record.get("photos", {})
+        removed = set() if "replacing" in record else (names - present) - format_files()
+        images, saved = sorted(untouched.keys() - format_files()), record.get("photos", {})
         earlier = {name: build(Photo, saved[name]) for name in images if name in saved}
-        earlier |= _from_table(path, [name for name in images if name not in saved])
+        earlier |= migrations.photos_from_table(path, [name for name in images if name not in saved])
         return cls(path, record, untouched, present - untouched.keys(), removed, earlier)
 
     @property
@@ -202,7 +181,7 @@ class ExportFolder:
 
         `originals` are read as those of the earlier images that go. The `folders` are made even if they stay empty.
         """
-        beside = {name: Copy.of(self.draft / name).checksum for name in BESIDE_IMAGES if (self.draft / name).exists()}
+        beside = {name: Copy.of(self.draft / name).checksum for name in format_files() if (self.draft / name).exists()}
         self._write_record(facts | {"replacing": self.untouched}, self.checksums | beside, self.earlier | self.photos)
         drafted = {name for name in self.photos if (self.draft / name).exists()}
         outdated = drafted & self.earlier.keys()
@@ -210,7 +189,7 @@ class ExportFolder:
         self._move_in(outdated - self._remove_copied(outdated, self._copies_here(outdated)))
         going = self.earlier.keys() - self.photos.keys()
         left = self._remove_copied(self._remove_copied(going, self._copies_here(going)), originals)
-        for name in (self.untouched.keys() & BESIDE_IMAGES) - beside.keys():
+        for name in (self.untouched.keys() & format_files()) - beside.keys():
             (self.path / name).unlink()
         for name in beside:
             (self.draft / name).replace(self.path / name)
@@ -238,18 +217,3 @@ class ExportFolder:
         files = [name for name, photo in self.photos.items() if name.startswith(IMAGES) and not photo.companion]
         listed = {"files": files, "checksums": checksums, "photos": {name: asdict(photos[name]) for name in photos}}
         write_json(self.path / RECORD, {"format": FORMAT} | facts | listed)
-
-
-def _from_table(path: Path, names: list[str]) -> dict[str, Photo]:
-    """Formats 1 and 2 record their images only in their table."""
-    ids, found = {}, {}
-    if names and (path / TABLE).is_file():
-        with (path / TABLE).open(newline="", encoding="utf-8", errors="replace") as file:
-            ids = {row.get("file"): row.get("id") for row in csv.DictReader(file)}
-    for name in names:
-        file_path, content = PurePosixPath(name), (path / name).read_bytes()
-        picture = file_hash = content_hash(content)
-        with suppress(OSError, ValueError):  # A person may have put anything there.
-            picture = picture_key(content)
-        found[name] = Photo(ids.get(name) or file_path.name, file_path.parent.name, file_hash, picture)
-    return found

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from odstkit.data.fetch import SourceGone
 from odstkit.data.originals import as_file, originals
 from odstkit.deploy.companions import Companions
 from odstkit.deploy.contents import Contents
-from odstkit.deploy.export_folder import IMAGES, REPLACED, WITHDRAWN, Copy, ExportFolder, Photo
+from odstkit.deploy.export_folder import IMAGES, REPLACED, WITHDRAWN, Copy, ExportFolder
+from odstkit.deploy.photo import Photo, Row
 from odstkit.labels.answers import Shown
 from odstkit.labels.verdict import Verdict
 from odstkit.progress import progress
@@ -23,12 +23,6 @@ NEGATIVES = "none"
 ONLY_COPY = "the original is missing or has changed, so this is the copy from an earlier export"
 Files = dict[str, Copy]
 """An image's own file under "", and each of its companions under its ending."""
-
-
-class Row(NamedTuple):
-    photo: Photo
-    file: str
-    problem: str = ""
 
 
 def read_originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str, Files | Exception]]:

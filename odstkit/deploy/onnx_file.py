@@ -14,25 +14,17 @@ from torch.export import ExportedProgram
 from odstkit.errors import OdstError, first_line, missing_extra
 
 TOLERANCE = 0.01
-"""In a probability."""
-WITHOUT = "Export without it: --no-onnx, or onnx=False in Python."
-
-
-def lacking_for_onnx() -> str | None:
-    """What to install, in words, if anything."""
-    for name in ("onnx", "onnxscript", "onnxruntime"):
-        if find_spec(name) is None:
-            return str(missing_extra("ONNX", ImportError(name=name), "onnx"))
-    return None
+"""How far a probability may differ from PyTorch's."""
 
 
 def check_onnx_packages() -> None:
-    if lacking := lacking_for_onnx():
-        raise OdstError(lacking)
+    for name in ("onnx", "onnxscript", "onnxruntime"):
+        if find_spec(name) is None:
+            raise missing_extra("ONNX", ImportError(name=name), "onnx")
 
 
 def write_onnx(program: ExportedProgram, samples: list[Tensor], path: Path) -> float:
-    """Returns the largest difference between ONNX Runtime's probabilities and PyTorch's, on `samples`."""
+    """Write the file. Returns the largest difference of its probabilities from PyTorch's, on `samples`."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
@@ -49,10 +41,10 @@ def write_onnx(program: ExportedProgram, samples: list[Tensor], path: Path) -> f
             exported.save(path, external_data=False)
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     except Exception as error:  # The exporter and the runtime each have errors of their own.
-        raise OdstError(f"This model cannot be written as ONNX ({first_line(error)}). {WITHOUT}") from None
+        raise OdstError(f"This model cannot be written as ONNX ({first_line(error)}).") from None
     module, batches = program.module(), [torch.stack([samples[0]] * 3), *(sample[None] for sample in samples[1:])]
     pairs = ((session.run(None, {"images": batch.numpy()})[0], module(batch)[0].numpy()) for batch in batches)
     difference = float(np.max([np.abs(theirs - ours).max() for theirs, ours in pairs]))
     if not difference <= TOLERANCE:
-        raise OdstError(f"As ONNX, this model's probabilities differ from PyTorch's by {difference:.2g}. {WITHOUT}")
+        raise OdstError(f"As ONNX, this model's probabilities differ from PyTorch's by {difference:.2g}.")
     return difference

@@ -10,6 +10,8 @@ from odstkit.data import Images
 from odstkit.data.shard import Shard, as_text
 from odstkit.embeddings.features import ABSENT, Features
 from odstkit.errors import Damaged, OdstError, some
+from odstkit.models.backbone import Backbone
+from odstkit.models.encoders import find_backbone
 from odstkit.models.encoders.precomputed import Precomputed
 from odstkit.storage.files import cache_root, digest, map_array, read_json, stamp, write_array, write_json
 
@@ -109,3 +111,15 @@ def _possible_ids(shard: Shard, rows: np.ndarray) -> Iterator[list[str]]:
             prefix = as_text(Path(*path.parts[start:]).as_posix())
             yield [f"{prefix}/{name}" for name in names]
     yield shard.ids(rows)
+
+
+def other_embeddings(trained_on: Backbone | None, file: str | Path) -> Precomputed:
+    """The file with new images' embeddings, for a model that was trained on such a file."""
+    if not isinstance(trained_on, Precomputed):
+        raise OdstError("This model has an encoder of its own, and takes no file of embeddings. Leave that out.")
+    found = find_backbone(str(file))
+    if not isinstance(found, Precomputed) or found.width != trained_on.width:
+        raise OdstError(
+            f"{file} must hold embeddings of {trained_on.width} numbers, made as those that it learnt from were."
+        )
+    return found

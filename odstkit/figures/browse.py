@@ -8,8 +8,11 @@ import numpy as np
 
 from odstkit.data.shuffle import shuffled
 from odstkit.errors import OdstError, unknown
-from odstkit.labels import Curated, Feedback
+from odstkit.labels import Curated, Feedback, LabelStore
+from odstkit.labels.subject import Subject
+from odstkit.methods.settings import method_title
 from odstkit.metrics import UNKNOWN
+from odstkit.result import Result
 from odstkit.runs.run import Run, RunLike
 from odstkit.stages.purity import confidence_at
 
@@ -47,17 +50,17 @@ class RankedImages:
         return RankedImages(self.rows[places], self.label[places], self.score[places], self.curve)
 
 
-def class_number(run: Run, name: str | int) -> int:
-    """A class that is called "3" may be given as 3."""
-    if str(name) not in run.classes:
-        raise unknown("class", str(name), run.classes)
-    return run.classes.index(str(name))
+def class_number(owner: Run | Result, name: str | int) -> int:
+    """The number of the class with this name. A class that is called "3" may be given as 3."""
+    if str(name) not in owner.classes:
+        raise unknown("class", str(name), owner.classes)
+    return owner.classes.index(str(name))
 
 
-def exported_images(run: Run, round: int, label: int) -> RankedImages:
-    """A class's images as an export holds them, and any flagged ones, so that a flag can be taken back."""
-    selection = Curated.of(run.select(round), run.verdicts(round).without("flag")).selection
-    mine = selection.subset(selection.label == label)
+def exported_images(result: Result, label: int, with_flagged: bool = True) -> RankedImages:
+    """A class's images as an export holds them. Flagged ones are added by default, so that a flag can be taken back."""
+    curated = Curated.of(result.selection, result.answers.without("flag")) if with_flagged else result.curated
+    mine = curated.selection.subset(curated.selection.label == label)
     return RankedImages(mine.index, mine.label, mine.score, mine.curve)
 
 
@@ -87,25 +90,18 @@ def exclusive_images(run: Run, other: Run, round: int, label: int | None = None)
     return RankedImages(mine.index[places], mine.label[places], mine.score[places], mine.curve)
 
 
-def answers_about(run: Run, rows: np.ndarray) -> Feedback:
-    return Feedback.about_rows(run.labels, run.task.pool, rows, run.classes)
-
-
-def mistakes(run: Run, ranked: RankedImages, by_truth: bool = True) -> np.ndarray:
-    """Where the dataset's truth or a person's answer says that the predicted class is wrong."""
-    truth, wrong = run.task.truth, answers_about(run, ranked.rows).overrules(ranked.rows, ranked.label)
+def mistakes(subject: Subject, store: LabelStore, ranked: RankedImages, by_truth: bool = True) -> np.ndarray:
+    """A mask of the images whose class is wrong, by the dataset's truth or by a person's answer."""
+    truth = subject.truth
+    wrong = Feedback.about_rows(store, subject.pool, ranked.rows, subject.classes).overrules(ranked.rows, ranked.label)
     if by_truth and truth is not None:
         wrong |= (truth[ranked.rows] != ranked.label) & (truth[ranked.rows] != UNKNOWN)
     return wrong
 
 
-def method_title(run: Run) -> str:
-    return run.method.rpartition(":")[2] if ":" in run.method else run.method.upper()
-
-
 def run_names(runs: list[Run]) -> list[str]:
     """The methods' names, or the folders' where those would repeat."""
-    for names in ([method_title(run) for run in runs], [run.path.name for run in runs]):
+    for names in ([method_title(run.method) for run in runs], [run.path.name for run in runs]):
         if len(set(names)) == len(names):
             return names
     return [f"{run.path.parent.name}/{run.path.name} ({number})" for number, run in enumerate(runs, 1)]

@@ -22,6 +22,8 @@ from odstkit.figures.browse import (
 )
 from odstkit.figures.sheets import Tile, contact_sheet, in_rows
 from odstkit.figures.style import Figure
+from odstkit.labels import LabelStore
+from odstkit.labels.subject import Subject
 from odstkit.runs.run import Run, RunLike
 
 MOST_CLASSES = 20
@@ -53,13 +55,19 @@ def _columns(columns: int | None, panels: int) -> int:
     return columns or max(3, min(10, ACROSS // panels))
 
 
-def ranked_tiles(run: Run, ranked: RankedImages, named: bool = False, by_truth: bool = True) -> list[Tile]:
+def ranked_tiles(
+    subject: Subject, store: LabelStore, ranked: RankedImages, named: bool = False, by_truth: bool = True
+) -> list[Tile]:
     """Tiles whose captions give the confidence, or a person's confirmation, and if `named` the class."""
     pairs = zip(ranked.score, ranked.confidence, strict=True)
     captions = [_caption(score, confidence, estimated=bool(ranked.curve.size)) for score, confidence in pairs]
     if named:
-        captions = [f"{run.classes[label]}\n{caption}" for label, caption in zip(ranked.label, captions, strict=True)]
-    return list(map(Tile, tiles(run.task.pool, ranked.rows), captions, mistakes(run, ranked, by_truth).tolist()))
+        captions = [
+            f"{subject.classes[label]}\n{caption}" for label, caption in zip(ranked.label, captions, strict=True)
+        ]
+    return list(
+        map(Tile, tiles(subject.pool, ranked.rows), captions, mistakes(subject, store, ranked, by_truth).tolist())
+    )
 
 
 def samples(images: Images, columns: int = 16, rows: int = 4) -> Figure:
@@ -90,7 +98,7 @@ def gallery(
 
     def panel(run: Run, round: int) -> list[Sequence[Tile]]:
         def first(label: int, count: int) -> list[Tile]:
-            return ranked_tiles(run, class_images(run, round, label, accepted).page(0, count, order))
+            return ranked_tiles(run.task, run.labels, class_images(run, round, label, accepted).page(0, count, order))
 
         if name is not None:
             return in_rows(first(class_number(run, name), 4 * across), across)
@@ -98,7 +106,7 @@ def gallery(
 
     panels = list(map(panel, runs, rounds))
     what = HEADINGS["above" if accepted else "selected"]
-    title, note = gallery_title(what, runs[0], name, order), "Captions are confidences: 1−3e-5 is 99.997%."
+    title, note = gallery_title(what, runs[0].info["task"], name, order), "Captions are confidences: 1−3e-5 is 99.997%."
     return contact_sheet(panels, panel_titles(runs, rounds), names, title, note)
 
 
@@ -121,15 +129,15 @@ def comparison(
         panel: list[Sequence[Tile]] = []
         for run, other in (runs, runs[::-1]):
             ranked = exclusive_images(run, other, number, label).page(0, rows * columns, order)
-            pairs = zip(ranked_tiles(run, ranked), ranked.label, strict=True)
+            pairs = zip(ranked_tiles(run.task, run.labels, ranked), ranked.label, strict=True)
             found = [tile._replace(caption=run.classes[k]) for tile, k in pairs]
             panel += [found[start : start + columns] for start in range(0, rows * columns, columns)]
         panels.append(panel)
     names = [text for each in run_names(runs) for text in [f"only {each}", *[""] * (rows - 1)]]
-    title = gallery_title(HEADINGS["only"], runs[0], name, order)
+    title = gallery_title(HEADINGS["only"], runs[0].info["task"], name, order)
     return contact_sheet(panels, [f"Round {number}" for number in rounds], names, title)
 
 
-def gallery_title(what: str, run: Run, name: str | int | None, order: Order) -> str:
+def gallery_title(what: str, task: str, name: str | int | None, order: Order) -> str:
     of_class = "" if name is None else f", class {name}"
-    return f"{what} on {run.info['task']}{of_class}, {FIRST[order]}"
+    return f"{what} on {task}{of_class}, {FIRST[order]}"

@@ -13,7 +13,6 @@ from odstkit.figures.browse import (
     Runs,
     as_list,
     class_number,
-    method_title,
     panel_titles,
     rounds_of,
     run_names,
@@ -34,6 +33,7 @@ from odstkit.figures.style import (
     styled,
 )
 from odstkit.figures.whatif import Outcome, WhatIf
+from odstkit.methods.settings import method_title
 from odstkit.runs.run import Run, RunLike
 from odstkit.stages import checked_fit
 from odstkit.stages.calibration import GRID, ece_curve
@@ -61,7 +61,7 @@ LINES = {"in-distribution threshold": "#9467bd", "OOD threshold": "#a0522d", "cu
 
 
 def _named(run: Run, round: int) -> str:
-    return f"{method_title(run)}, round {round}" if run.rounds else method_title(run)
+    return f"{method_title(run.method)}, round {round}" if run.rounds else method_title(run.method)
 
 
 @styled
@@ -237,7 +237,7 @@ def training_history(run: Run) -> dict[int, list[dict[str, float]]]:
 def training(run: RunLike) -> Figure:
     """Each model's loss and validation accuracy against the step."""
     run = Run.of(run)
-    figure, panels = panels_of(2, 3.8, 2.8, f"Training of {method_title(run)} on {run.info['task']}")
+    figure, panels = panels_of(2, 3.8, 2.8, f"Training of {method_title(run.method)} on {run.info['task']}")
     for axes, column, title in zip(
         panels, ("loss", "validation_accuracy"), ("Loss", "Validation accuracy"), strict=True
     ):
@@ -250,7 +250,7 @@ def training(run: RunLike) -> Figure:
             }
             axes.plot(
                 *zip(*points, strict=True),
-                label=f"student {round}" if round else "base" if run.rounds else method_title(run),
+                label=f"student {round}" if round else "base" if run.rounds else method_title(run.method),
                 **look,
             )
         axes.set(title=title, xlabel="Step")

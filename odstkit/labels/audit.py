@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -23,28 +23,20 @@ EARLIER = "audit-earlier.json"
 """The last finished audit, which stays on record while that of a later round is under way."""
 
 
-class Audited(Protocol):
-    """What an audit needs of a run or a search."""
+class Audited(Subject, Protocol):
+    """What an audit needs of a `Result`."""
 
-    @property
-    def path(self) -> Path: ...
-    @property
-    def labels(self) -> LabelStore: ...
-    @property
-    def task(self) -> Subject: ...
+    path: Path
+    labels: LabelStore
+    selection: Selection
+    round: int
+
     @property
     def finished(self) -> bool: ...
     @property
-    def best(self) -> int: ...
-    def select(self, round: int) -> Selection: ...
+    def engine(self) -> Any: ...
+    def check_scored(self) -> None: ...
     def notify(self) -> None: ...
-
-
-@runtime_checkable
-class Auditable(Protocol):
-    """A search, which stands in for a run as it is at this moment."""
-
-    def as_audited(self) -> Audited: ...
 
 
 class NothingToAudit(OdstError):
@@ -65,18 +57,19 @@ class Audit:
     """Whose selection it is about."""
 
     @classmethod
-    def draw(cls, run: Audited | Auditable, size: int | None = USUAL_SIZE, *, simulated: bool = False) -> Audit:
+    def draw(cls, run: Any, size: int | None = USUAL_SIZE, *, simulated: bool = False) -> Audit:
         """The audit of the run's present selection, drawn now if there is none. `simulated` answers from the truth.
 
         Without a `size`, an audit that is already drawn keeps its own.
         """
-        run = run.as_audited() if isinstance(run, Auditable) else run
+        run = run.result()
         if size is not None and size < 1:
             raise OdstError(f"An audit needs a size of at least 1, not {size}.")
-        if simulated and run.task.truth is None:
+        if simulated and run.truth is None:
             raise OdstError("A simulated audit needs the pool's true labels, which this task lacks. Use Auditor(run).")
         if not run.finished:
             raise OdstError("An audit samples the final selection. Finish the run first.")
+        run.check_scored()
         earlier = cls.find(run, simulated)
         if earlier and (size is None or len(earlier.rows) == min(size, earlier.population)):
             return earlier
@@ -85,14 +78,14 @@ class Audit:
                 f"This selection already has an audit of {len(earlier.rows)} images under way. Keep that size: "
                 "choosing one after seeing answers would make the interval wrong."
             )
-        selection, key = run.select(run.best), _key(run, run.best)
-        seen = np.empty(0) if simulated else Feedback.of(run.labels.history(), run.task).settled
+        selection, key = run.selection, _key(run, run.round)
+        seen = np.empty(0) if simulated else Feedback.of(run.labels.history(), run).settled
         unseen = np.flatnonzero(np.isfinite(selection.score) & ~np.isin(selection.index, seen))
         if not len(unseen):
             why = "Every selected image was confirmed by a person" if len(selection) else "Nothing is selected"
             raise NothingToAudit(f"{why}, so there is nothing to audit.")
         drawn = np.random.default_rng(int(key, 16)).permutation(unseen)[: size or USUAL_SIZE]
-        audit = cls(run, selection.index[drawn], selection.label[drawn], len(unseen), simulated, run.best)
+        audit = cls(run, selection.index[drawn], selection.label[drawn], len(unseen), simulated, run.round)
         finished = latest_audit(run)
         if finished and not finished.simulated:
             write_json(run.path / EARLIER, finished._saved())
@@ -103,7 +96,7 @@ class Audit:
     @classmethod
     def find(cls, run: Audited, simulated: bool = False) -> Audit | None:
         """The run's audit, or None if there is none or the selection has changed since it was drawn."""
-        return cls.load(run, _path(run, simulated), run.best, simulated)
+        return cls.load(run, _path(run, simulated), run.round, simulated)
 
     @classmethod
     def load(cls, run: Audited, path: Path, round: int, simulated: bool = False) -> Audit | None:
@@ -119,8 +112,8 @@ class Audit:
 
     def answers(self) -> Feedback:
         if self.simulated:
-            return Feedback.simulate(self.rows, "audit", self.run.task)
-        return Feedback.about_rows(self.run.labels, self.run.task.pool, self.rows, self.run.task.classes)
+            return Feedback.simulate(self.rows, "audit", self.run)
+        return Feedback.about_rows(self.run.labels, self.run.pool, self.rows, self.run.classes)
 
     @property
     def answered(self) -> np.ndarray:
@@ -162,7 +155,7 @@ def finished_audit(run: Audited) -> Audit | None:
 def latest_audit(run: Audited) -> Audit | None:
     """The finished audit of the present selection, or else a person's of an earlier round's."""
     files = (_path(run, simulated=False), run.path / EARLIER)
-    earlier = (Audit.load(run, file, round) for file in files for round in reversed(range(run.best)))
+    earlier = (Audit.load(run, file, round) for file in files for round in reversed(range(run.round)))
     return finished_audit(run) or next((audit for audit in earlier if audit and audit.result() is not None), None)
 
 
@@ -171,8 +164,9 @@ def _path(run: Audited, simulated: bool) -> Path:
 
 
 def _key(run: Audited, round: int) -> str:
-    selection = run.select(round)
-    return digest(run.task.pool.hashes_at(selection.index).tolist(), selection.label.tolist())
+    engine = run.engine
+    selection = engine.select(round) if hasattr(engine, "select") else run.selection
+    return digest(run.pool.hashes_at(selection.index).tolist(), selection.label.tolist())
 
 
 def audit_table(feedback: Feedback, rows: np.ndarray, labels: np.ndarray) -> pd.DataFrame:

@@ -92,3 +92,8 @@ def _check_second_look(name: str, recipe: Recipe) -> None:
         raise OdstError("A second look needs two encoders, and a file of embeddings is none. Leave second_look out.")
     elif not find_method(name).outline().self_training:
         raise OdstError(f"{name} reads the whole pool, so it cannot take a second look. Set odst.second_look instead.")
+
+
+def method_title(method: str) -> str:
+    """A method's name for a heading: a user's class as they wrote it, and a built-in one in capitals."""
+    return short(method) if ":" in method else method.upper()

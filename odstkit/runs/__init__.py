@@ -1,1 +1,3 @@
-"""Runs: self-training that is saved in a folder, step by step, so that it can be resumed and read."""
+"""A run: a reproducible experiment that saves each step in its folder."""
+
+from odstkit.runs.result import RunResult  # Defining it lets `Result.of` open a run.

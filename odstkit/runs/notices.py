@@ -2,13 +2,16 @@
 
 from contextlib import suppress
 
+from odstkit.data.corruptions import dataset_of
 from odstkit.data.snapshot import source_changes
 from odstkit.errors import OdstError
 from odstkit.labels import Feedback
 from odstkit.labels.finding import with_same_names
 from odstkit.methods import find_method
+from odstkit.recipe import short_model
 from odstkit.remedies import command
 from odstkit.runs.run import Run
+from odstkit.runs.tables import corrupted_accuracies
 from odstkit.selftrain.training_sets import learns_outliers
 from odstkit.storage.code_digests import code_digests
 
@@ -21,12 +24,10 @@ def about_answers(run: Run) -> list[str]:
     history, last = run.labels.history(), len(run.metrics) - 1
     feedback, found = Feedback.of(history, run.task), []
     if run.recipe.simulates:
-        return (
-            [f"This run simulates its labels, so the {len(feedback):,} saved answers count only in an export."]
-            if feedback
-            else []
-        )
-    if late := run.late_answers(last):
+        notice = f"This run simulates its labels, so the {len(feedback):,} saved answers count only in an export."
+        return [notice] if feedback else []
+    late = run.late_answers(last)
+    if late:
         extend = command("resume", run.path, rounds=max(run.rounds, last + 1))
         how = extend if run.outline.student else "a run of odst"
         found.append(
@@ -42,11 +43,13 @@ def about_answers(run: Run) -> list[str]:
         found.append(
             f"{len(feedback.unnamed):,} images were called relevant without a class. The review offers them first."
         )
-    if disputed := len(run.labels.conflicts()):
+    disputed = len(run.labels.conflicts())
+    if disputed:
         found.append(f"Two people disagree about {disputed:,} images. The review offers them first.")
     used = [*feedback.answers, *Feedback.on(run.task.known, history, run.classes).answers]
     negatives = {answer.key for answer in history if answer.label.answer == "ood"}
-    if outside := len(negatives - {answer.key for _, answer in used}):
+    outside = len(negatives - {answer.key for _, answer in used})
+    if outside:
         found.append(
             f"{outside:,} rejected images are not in this pool, and teach nothing. "
             "To learn from them, give their files as --ood-validation."
@@ -93,11 +96,13 @@ def _about_code(run: Run) -> list[str]:
 
 
 def about_first_look(run: Run) -> str:
-    if (first_look := run.first_look()) is None:
+    first_look = run.first_look()
+    if first_look is None:
         return ""
     pool, known = first_look.passed["pool"], first_look.passed["known"]
+    second = short_model(str(run.recipe.second_look))
     return (
-        f"The first look passed {pool.sum():,} of {len(pool):,} pool images on to {run.recipe.second_look}. It passes "
+        f"The first look passed {pool.sum():,} of {len(pool):,} pool images on to {second}. It passes "
         f"{known.mean():.0%} of held-out labelled images, which is about the most that the selection can find. The "
         "estimated count includes the rest."
     )
@@ -105,10 +110,37 @@ def about_first_look(run: Run) -> str:
 
 def about_sources(run: Run) -> list[str]:
     """Read the sources again, and say how they have changed since the run began."""
-    if not (changes := source_changes(run.task)):
+    changes = source_changes(run.task)
+    if not changes:
         return []
     return [
         f"Since this run began, {'; '.join(changes)}. It keeps to the images that it began with. `odstkit grow` "
         "scores new ones, and a new run takes them in, with your answers. If a source has moved, give "
         "its new place to `odstkit resume`."
     ]
+
+
+def about_method(run: Run, round: int) -> list[str]:
+    """What a reader of the report should know of how a round was made."""
+    feedback, notes = run.feedback(round), []
+    whose = "simulated answers, taken from the dataset's truth" if feedback.simulated else "saved answers"
+    if run.recipe.second_look:
+        notes.append(about_first_look(run))
+    if len(feedback.ood):
+        notes.append(f"The OOD threshold comes from {len(feedback.ood):,} {whose}.")
+    if len(feedback.seen):
+        confirmed = len(feedback.confirmed[0])
+        notes.append(f"The selection follows {len(feedback.seen):,} {whose}; {confirmed:,} images were confirmed.")
+    name = dataset_of(run.task)
+    if name and not corrupted_accuracies(run.folder, round):
+        notes.append(
+            f"Corruptions were not measured. To add them, run `odstkit download {name}`, and then this run again."
+        )
+    if run.recipe.learn_validation:
+        notes.append("The validation images were trained on, so the temperature and the ECE mean little.")
+    edges = [str(each) for each in run.metrics["round"] if run.calibrate(each).on_edge]
+    if edges:
+        notes.append(
+            f"In round {', '.join(edges)}, ECE was lowest at the edge of the grid, so the temperature is a fallback."
+        )
+    return notes

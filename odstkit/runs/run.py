@@ -19,6 +19,7 @@ from odstkit.labels import Curated, Feedback, RunLabels
 from odstkit.methods import MethodLike, name_of
 from odstkit.methods.settings import recipe_for
 from odstkit.progress import progress, say
+from odstkit.result import Result
 from odstkit.runs import migrations, setup, siblings, tables
 from odstkit.runs import round_files as files
 from odstkit.runs.folder import RunFolder
@@ -146,6 +147,10 @@ class Run(SavedRun):
         """A round's selection, by default the reported one, after every answer so far. It is what an export holds."""
         number = self.best if round is None else round
         return Curated.of(self.select(number), self.verdicts(number))
+
+    def result(self, round: int | None = None) -> Result:
+        """A round, by default the reported one, in the form that a search has too."""
+        return Result.of(self, round)
 
     def verdicts(self, round: int) -> Feedback:
         """People's answers as they are now, after any simulated ones that the round used."""

@@ -56,10 +56,10 @@ class Selection:
     def counts(self) -> np.ndarray:
         return np.bincount(self.label, minlength=len(self.accepted))
 
-    def plus(self, rows: np.ndarray, label: np.ndarray) -> Selection:
-        """With these confirmed images as well."""
+    def plus(self, rows: np.ndarray, label: np.ndarray, score: np.ndarray | float = np.inf) -> Selection:
+        """A copy that holds these images too. Without a `score`, they are confirmed ones."""
         index, label = np.append(self.index, rows), np.append(self.label, label)
-        score = np.append(self.score, np.full(len(rows), np.inf))
+        score = np.append(self.score, np.broadcast_to(score, len(rows)))
         order = np.lexsort((index, -score, label))
         return replace(self, index=index[order], label=label[order], score=score[order])
 

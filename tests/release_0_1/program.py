@@ -139,8 +139,9 @@ def own_images():
     assert set(facts["files"]) == set(table["file"])
     assert 0 <= facts["accepts_from_confidence"] <= 1
     assert {"rule", "estimate", "audit", "versions"} < set(facts)
-    probabilities, accepted = torch.export.load(out / "model.pt2").module()(torch.zeros(3, 20, 30, dtype=torch.uint8))
-    assert probabilities.shape == (3,)
+    batch = torch.zeros(1, 3, 20, 30, dtype=torch.uint8)  # By the changelog's upgrade step.
+    probabilities, accepted = torch.export.load(out / "model.pt2").module()(batch)
+    assert probabilities.shape == (1, 3)
     assert accepted.dtype == torch.bool
 
 

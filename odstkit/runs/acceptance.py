@@ -1,46 +1,38 @@
 """From the outputs of a round's models to a class, a confidence, and whether the image is accepted."""
 
 from dataclasses import replace
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from odstkit.errors import some, unknown
+from odstkit.errors import some
 from odstkit.metrics import log_odds_of, threshold95
+from odstkit.models.standalone import ROUNDING, interpolate
 from odstkit.progress import say
+from odstkit.result import Accept
 from odstkit.runs.run import Run
 from odstkit.stages import Acceptance
 
-Accept = Literal["selection", "recall"]
-ROUNDING = 1e-4
-"""An image's score differs by about this much from one batch to another."""
 LEAST_PROBABILITY = 1e-6
 """The predicted class keeps this much, so that it stays the likeliest."""
 
 
 def acceptance_of(run: Run, round: int, accept: Accept) -> Acceptance:
-    """The round's own acceptance, which says what it leaves out, or the lenient one of "recall"."""
-    if accept not in get_args(Accept):
-        raise unknown("way to accept", accept, get_args(Accept))
+    """The round's own acceptance, or the lenient one of "recall". Says which classes accept nothing."""
     found = run.acceptance(round)
     if accept == "recall":
         scores = run.held_out(round, alone=True).known if found.by_folds else run.model_scores(round, "validation")
         cut = threshold95(torch.from_numpy(replace(scores, passed=None).top()[1]))
         return replace(found, cut=np.full(len(run.classes), cut))
-    if empty := [name for name, cut in zip(run.classes, found.cut, strict=True) if cut == np.inf]:
+    empty = [name for name, cut in zip(run.classes, found.cut, strict=True) if cut == np.inf]
+    if empty:
         which = "any class" if len(empty) == len(run.classes) else f"the class {some(empty)}"
         why = "no score is known to be safe. The run's report says why, and what would help"
         why = why if run.rule.selects else f"{run.method} makes no selection, and so has no threshold"
         say(f"No image is accepted for {which}, because {why}. `--accept recall` accepts many, outliers too.")
     return found
-
-
-def interpolate(values: Tensor, knots: Tensor, levels: Tensor) -> Tensor:
-    """`numpy.interp` along the last axis of `knots` and `levels`, in operations that can be exported."""
-    steps = ((values[..., None] - knots[..., :-1]) / knots.diff().clamp(min=1e-9)).clamp(0, 1)
-    return levels[..., 0] + (steps * levels.diff()).sum(dim=-1)
 
 
 class Decision(NamedTuple):

@@ -1,48 +1,49 @@
 """One round's models, for new images. It needs no task, and a user's code only for their network or OOD score."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from odstkit.data import Framing, Images
 from odstkit.data.originals import with_pixels
-from odstkit.deploy.acceptance import Accept, Decide, acceptance_of
 from odstkit.embeddings import Features, embedder_for
+from odstkit.embeddings.given import other_embeddings
 from odstkit.errors import OdstError
 from odstkit.methods import find_method
+from odstkit.metrics import top_score
 from odstkit.models import build_model
 from odstkit.models.backbone import Backbone
 from odstkit.models.encoders import find_backbone
-from odstkit.models.encoders.precomputed import Precomputed
+from odstkit.models.standalone import Encode, encoder_of
 from odstkit.progress import progress
+from odstkit.recipe import short_model
 from odstkit.remedies import command
+from odstkit.result import Accept
+from odstkit.runs.acceptance import Decide, acceptance_of
 from odstkit.runs.run import Run
 from odstkit.selftrain.first_look import FirstLook
 from odstkit.training import Model, Rows, checkpoint, choose_device, logits_of
+from odstkit.training.scoring import OodScore
 
 
-class Classifier:
+class RunClassifier:
     """With a second look, `backbone` is the second encoder, and `first_backbone` the one that filters."""
 
     def __init__(
-        self, run: Run, accept: Accept = "selection", embeddings: str | Path | None = None, round: int | None = None
+        self, run: Run, round: int, accept: Accept = "selection", embeddings: str | Path | None = None
     ) -> None:
         """`embeddings` is a file for new images, where the run learnt from such a file."""
-        if not (finished := len(run.metrics)):
-            raise OdstError(f"{run.path} has no finished model yet. Go on with: {command('resume', run.path)}")
-        if round is not None and not 0 <= round < finished:
-            raise OdstError(f"{run.path} has finished the rounds 0 to {finished - 1}, and no round {round}.")
-        self.round, self.recipe, self.classes = run.best if round is None else round, run.recipe, run.classes
+        self.round, self.recipe, self.classes = round, run.recipe, run.classes
         self.framing, self.first_look = Framing(**run.info["framing"]), run.first_look()
         self.device = choose_device("auto", run.info["device"])
-        self.first_backbone = self.backbone = run.info["backbone"] and find_backbone(
-            self.recipe.model, run.info["backbone"]
-        )
+        version = run.info["backbone"]
+        self.first_backbone = self.backbone = version and find_backbone(self.recipe.model, version)
         if self.recipe.second_look:
             self.backbone = find_backbone(self.recipe.second_look, run.info["second_backbone"])
         if embeddings:
@@ -50,11 +51,12 @@ class Classifier:
         self.ood_score = _own_part(run, "ood_score")
         self.acceptance, validation = acceptance_of(run, self.round, accept), run.model_scores(self.round, "validation")
         self.decide = Decide(self.acceptance, validation.temperature, bool(self.ood_score))
-        self.calibrated = self._is_calibrated(run)
+        self.calibrated, self.cut_confidence = self._is_calibrated(run), self.acceptance.confidence.tolist()
         self.models = [self._load(run, "", validation.logits.shape[1])]
         """The round's own model, and then the fold models if they decide."""
-        for fold in range(1, 1 + self.recipe.folds) if self.acceptance.by_folds else ():
-            self.models.append(self._load(run, f"fold-{fold}", run.score(self.round).logits.shape[1]))
+        if self.acceptance.by_folds:
+            outputs = run.score(self.round).logits.shape[1]
+            self.models += [self._load(run, f"fold-{fold}", outputs) for fold in range(1, 1 + self.recipe.folds)]
 
     def _is_calibrated(self, run: Run) -> bool:
         """Whether its confidences rest on held-out images: by a purity curve, or else by the paper's temperature."""
@@ -75,6 +77,16 @@ class Classifier:
     def _embed(self, backbone: Backbone, size: int | None, images: Images, what: str) -> Features:
         return embedder_for(backbone, size, self.device).embed(images, what)
 
+    def embed(self, images: Images) -> tuple[Features, str]:
+        if self.recipe.kind != "frozen":
+            raise OdstError(
+                f"This run has no frozen encoder, and so no embeddings. Use {command('embed', 'POOL', out='FILE')}."
+            )
+        return self._embed(self.first_backbone, self.recipe.image_size, images, "pool"), short_model(self.recipe.model)
+
+    def standalone(self) -> nn.Module:
+        return Standalone(self)
+
     def _decisions(self, images: Images, what: str = "images") -> Iterator[tuple[Tensor, ...]]:
         """Labels, scores, probabilities and acceptances, a block of images at a time."""
         size, frozen = self.recipe.last_look.image_size, self.recipe.kind == "frozen"
@@ -93,7 +105,6 @@ class Classifier:
         return pd.DataFrame(dict(zip(("label", "confidence", "accepted", "score"), columns, strict=True)))
 
     def probabilities(self, images: Images) -> np.ndarray:
-        """(images, classes), as the standalone model should give them."""
         found = torch.cat([chances for _, _, chances, _ in self._decisions(images)]).numpy()
         if self.first_look is None:
             return found
@@ -117,14 +128,48 @@ class Classifier:
 
 
 def _own_part(run: Run, part: str) -> Any:
-    """A part of a user's method, if they have replaced it."""
+    """A part of a user's method, or None if they have not replaced it."""
     return getattr(find_method(run.method)(run.recipe), part) if part in run.outline.replaced else None
 
 
-def other_embeddings(trained_on: Backbone | None, file: str | Path) -> Precomputed:
-    if not isinstance(trained_on, Precomputed):
-        raise OdstError("This run has an encoder of its own, and takes no file of embeddings. Leave that out.")
-    found = find_backbone(str(file))
-    if not isinstance(found, Precomputed) or found.width != trained_on.width:
-        raise OdstError(f"{file} must hold embeddings of {trained_on.width} numbers, made as those of the run were.")
-    return found
+class Outputs(nn.Module):
+    """A model's logits, with a user's OOD score as one more column."""
+
+    def __init__(self, model: Model, ood_score: OodScore | None) -> None:
+        super().__init__()
+        model = deepcopy(model).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.network, self.head, self.ood_score = nn.Sequential(model.prepare, model.trunk), model.head, ood_score
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features = self.network(inputs)
+        logits = self.head(features)
+        return torch.cat([logits, self.ood_score(logits, features)[:, None]], dim=1) if self.ood_score else logits
+
+
+class Standalone(nn.Module):
+    """Upright uint8 RGB images (N, 3, H, W), of any size, to each class's probability and whether they are accepted.
+
+    For a run on a file of embeddings, the inputs are embeddings instead.
+    """
+
+    def __init__(self, classifier: RunClassifier) -> None:
+        super().__init__()
+        self.classes, self.decide, recipe = len(classifier.classes), classifier.decide, classifier.recipe
+        frozen = classifier.backbone if recipe.kind == "frozen" else None
+        self.encode = encoder_of(classifier.framing, frozen, recipe.last_look.image_size)
+        self.networks = nn.ModuleList(Outputs(model, classifier.ood_score) for model in classifier.models)
+        self.first_look = None
+        if classifier.first_look:
+            first, self.cut = classifier.first_look.head(), classifier.first_look.cut
+            encode = Encode(classifier.framing, classifier.first_backbone, recipe.image_size)
+            self.first_look = nn.Sequential(encode, first.prepare, first.head)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = self.encode(images)
+        own, *folds = (network(inputs) for network in self.networks)
+        _, _, probabilities, accepted = self.decide(own, folds)
+        if self.first_look is None:
+            return probabilities, accepted
+        first = self.first_look(images)
+        passed = top_score(first, self.classes)[0] >= self.cut
+        return torch.where(passed[:, None], probabilities, first.softmax(dim=1)[:, : self.classes]), accepted & passed

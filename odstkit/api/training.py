@@ -1,37 +1,27 @@
-"""What the command line, the widgets and the notebooks call. Plotting is imported only when a page is written."""
+"""Train one run, go on with it, or compare several."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeGuard, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import pandas as pd
 
-from odstkit.api.datasets import check_not_input, tell_skipped
+from odstkit.api.results import as_run, write_first_report
 from odstkit.compute.distributed import main_or_worker
 from odstkit.curate.folder import is_search
-from odstkit.curate.search import Search as Search
-from odstkit.curate.search import SearchLike as SearchLike
+from odstkit.curate.search import Search
 from odstkit.data import Task
-from odstkit.data.readers import read_source
-from odstkit.data.snapshot import restore_task, saved_sources
-from odstkit.deploy.acceptance import Accept
-from odstkit.deploy.classifier import Classifier
-from odstkit.deploy.runs import export_run
-from odstkit.deploy.searches import SearchClassifier, export_search
+from odstkit.data.snapshot import restore_task
 from odstkit.errors import OdstError
 from odstkit.labels import LabelStore
-from odstkit.labels.audit import Audit as Audit
 from odstkit.labels.link import project_store
 from odstkit.methods import MethodLike, name_of
 from odstkit.progress import say
-from odstkit.remedies import command
 from odstkit.runs import comparison, notices, setup
 from odstkit.runs.loading import load_task
-from odstkit.runs.run import ON_CHANGE, ON_FINISH, Run
-from odstkit.runs.run import RunLike as RunLike
+from odstkit.runs.run import Run, RunLike
 from odstkit.selftrain.evaluation import by_truth
 from odstkit.storage.files import write_csv, write_text
 from odstkit.training import Callback
@@ -40,53 +30,9 @@ T = TypeVar("T")
 MOST_CLASSES_SHOWN = 20
 
 
-def as_run(run: RunLike, method: MethodLike | None = None) -> Run:
-    """Naming a user's `method` makes its code available to the run."""
-    found = Run.of(run)
-    if method and name_of(method) != found.method:
-        raise OdstError(f"{found.path} is a run of {found.method}, not of {name_of(method)}.")
-    return found
-
-
-def _names_search(given: object) -> TypeGuard[SearchLike]:
-    return isinstance(given, Search) or is_search(given)
-
-
-def _without_rounds(search: SearchLike, round: int | None) -> Search:
-    if round is not None:
-        raise OdstError("Only a run has rounds. Leave the round out for a search.")
-    return Search.of(search)
-
-
 def label_store(task: Task) -> LabelStore:
     """The task's store in the working folder's labels/, which runs under runs/ use."""
     return project_store(task)
-
-
-def _update_report(run: Run) -> Path:
-    from odstkit.figures.report import update_report
-
-    return update_report(run)
-
-
-def _follow(run: Run) -> None:
-    """Keep an existing report up to date. What changed is saved by now, so a failure here is only mentioned."""
-    if (run.path / "report.html").exists() and not run.metrics.empty:
-        try:
-            _update_report(run)
-        except (OdstError, OSError) as error:
-            say(f"The report is out of date: {error}")
-
-
-def _write_first_report(run: Run) -> None:
-    """`_follow` has brought an existing one up to date."""
-    if not (run.path / "report.html").exists():
-        with suppress(ModuleNotFoundError):  # A bare GPU node has no matplotlib.
-            _update_report(run)
-
-
-ON_CHANGE.append(_follow)
-ON_FINISH.append(_write_first_report)
 
 
 def on_every_rank(work: Callable[[], T]) -> T:
@@ -118,8 +64,8 @@ def run(
     name = name_of(method)
 
     def work() -> Run:
-        if _names_search(task):
-            search = Search.of(task)
+        if isinstance(task, Search) or is_search(task):
+            search = Search.of(cast(Search | str, task))
             given = {key: value for key, value in options.items() if value is not None}
             made = Run(search.as_task(**given), name, seed=seed, out=out, labels=labels or search.labels.path)
             return finish(made, callback)
@@ -136,7 +82,7 @@ def finish(run: Run, callback: Callback | None, *further_warnings: str) -> Run:
     if run.finished:
         say(f"{run.path} is already finished.")
     with run.folder.locked():
-        _update_report(run.fit(callback))
+        write_first_report(run.fit(callback))
     estimate = run.estimate()
     if run.stalled and len(run.metrics) <= run.rounds:
         say(f"Stopped after round {len(run.metrics) - 1}: its model is too weak for a further round to learn from.")
@@ -147,7 +93,8 @@ def finish(run: Run, callback: Callback | None, *further_warnings: str) -> Run:
     if 1 < len(estimate.classes) <= MOST_CLASSES_SHOWN and run.task.truth is None:
         header, rows = estimate.class_table()
         say(pd.DataFrame(rows, columns=header).to_string(index=False))
-    if (curated := run.curated()).changed:
+    curated = run.curated()
+    if curated.changed:
         say(str(curated))
     for warning in [*estimate.warnings, *notices.notices(run), *further_warnings]:
         say(f"Warning: {warning}")
@@ -193,21 +140,6 @@ def resume(
     return on_every_rank(work)
 
 
-def report(run: RunLike | Search) -> Path:
-    """Write report.html: of a search as it stands, or of a run's finished rounds."""
-    from odstkit.figures.report import write_report
-    from odstkit.figures.searches import search_report
-
-    if _names_search(run):
-        search = Search.of(run)
-        write_text(search.path / "report.html", search_report(search))
-        return search.path / "report.html"
-    found = as_run(cast(RunLike, run))
-    if found.metrics.empty:
-        raise OdstError(f"{found.path} has no finished round yet. Go on with: {command('resume', found.path)}")
-    return write_report(found)
-
-
 def compare(
     task: Task | str | Path | None = None,
     methods: Sequence[MethodLike] = ("plain", "oe", "nsst", "odst"),
@@ -243,7 +175,7 @@ def compare(
                     + (": already finished" if each.finished else "")
                 )
                 if each.pending or not (each.path / "report.html").exists():
-                    _update_report(Run.reopened(each.fit(callback)))
+                    write_first_report(Run.reopened(each.fit(callback)))
                 for warning in notices.notices(each):
                     say(f"Warning: {warning}")
                 found[place] = each.reopened()  # Lets go of its pool on the device.
@@ -256,81 +188,3 @@ def compare(
         return table
 
     return on_every_rank(work)
-
-
-def predict(
-    run: RunLike | Search,
-    path: Any,
-    out: str | Path | None = None,
-    *,
-    accept: Accept = "selection",
-    method: MethodLike | None = None,
-    embeddings: str | Path | None = None,
-    round: int | None = None,
-) -> pd.DataFrame:
-    """Each image's id, label, confidence and score, and whether it is accepted. `run` may be a search, or its folder.
-
-    An image is accepted as strictly as the run selected. With `accept="recall"`, it is accepted if it scores as high
-    as 95% of the validation images do, which keeps more relevant images and far more outliers. A run with your own
-    network or OOD score needs its `method` again. A run on a file of embeddings takes new images' as `embeddings`.
-    `round` is one other than the reported round.
-    """
-    classifier: Classifier | SearchClassifier
-    if _names_search(run):
-        search = _without_rounds(run, round)
-        check_not_input(out, path, *search.folder.sources())
-        classifier = SearchClassifier(search, accept, embeddings)
-    else:
-        found = as_run(cast(RunLike, run), method)
-        check_not_input(out, path, *saved_sources(found.path))
-        classifier = Classifier(found, accept, embeddings, round)
-    images = read_source(path, classifier.framing)
-    for note in images.notes:
-        say(note)
-    tell_skipped(images.skipped, out)
-    if not len(images):
-        raise OdstError("Found no images to predict. Check the path.")
-    table = classifier.predict(images)
-    if out is not None:
-        write_csv(Path(out), list(table), table.itertuples(index=False))
-    return table
-
-
-def export(
-    run: RunLike | Search,
-    out: str | Path | None = None,
-    *,
-    accept: Accept = "selection",
-    method: MethodLike | None = None,
-    onnx: bool | None = None,
-    scores: bool = False,
-    embeddings: bool = False,
-    round: int | None = None,
-    training_set: bool = False,
-) -> Path:
-    """Write the curated originals in class folders, a table of them, and a model that runs with PyTorch alone.
-
-    `run` may be a search, or its folder. Its export also has the report, the model as ONNX unless `onnx` is false, and
-    the whole pool's `scores` and `embeddings` if asked. A run's has ONNX if `onnx` is true.
-
-    A `training_set` also holds the labelled images, and the rejected ones as the class "none", in split folders.
-
-    `out` is by default the run's or the search's own name under exports/. The other options are as in `predict`.
-    """
-    path = Path(out).expanduser().absolute() if out else None
-    if _names_search(run):
-        from odstkit.figures.searches import search_report
-
-        search = _without_rounds(run, round)
-        options: dict[str, Any] = {"scores": scores, "embeddings": embeddings, "onnx": onnx}
-        return export_search(search, path, accept, search_report(search), training_set=training_set, **options)
-    found = as_run(cast(RunLike, run), method)
-    if embeddings:
-        raise OdstError(
-            f"Only a search exports embeddings. For a run's, use {command('embed', 'POOL', out='FILE.npz')}."
-        )
-    if scores:
-        raise OdstError(
-            f"Only a search exports scores. For a run's, use {command('predict', found.path, 'POOL', out='FILE')}."
-        )
-    return export_run(found, path, accept, bool(onnx), round, training_set)

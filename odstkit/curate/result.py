@@ -1,0 +1,165 @@
+"""A search at one moment, as a `Result`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, replace
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from scipy.special import expit
+
+from odstkit.curate.classifier import SearchClassifier
+from odstkit.curate.folder import is_search
+from odstkit.curate.search import Search
+from odstkit.data import Images
+from odstkit.errors import OdstError
+from odstkit.remedies import command
+from odstkit.result import Accept, Description, Growth, PoolScores, Result
+from odstkit.runs.folder import versions
+from odstkit.stages import Selection
+
+ASSUMPTION = (
+    "What is left is estimated from how quickly the finds thin out down the ranking, with a 90% interval. It assumes "
+    "that they go on thinning out in the same way. A kind of image that looks like nothing found so far is not counted."
+)
+LOG_ODDS = np.linspace(-20, 20, 801)
+CURVE = np.stack([LOG_ODDS, expit(LOG_ODDS)])
+"""A search's scores are log-odds, so this curve turns them into chances."""
+
+
+class SearchResult(Result):
+    kind = "search"
+
+    def __init__(self, search: Search, just_opened: bool = False) -> None:
+        self.search, self.state, self._just_opened = search, search.state, just_opened
+        self.inputs, self.sought = search.inputs, search.record.classes
+        self.path, self.name, self.classes = search.path, search.name, self.state.classes
+        self.pool, self.framing = self.inputs.images, self.inputs.framing
+        self.labels, self.answers = search.store(), self.state.feedback
+
+    @classmethod
+    def open(cls, given: object, round: int | None) -> SearchResult | None:
+        if not isinstance(given, Search) and not is_search(given):
+            return None
+        if round is not None:
+            raise OdstError("Only a run has rounds. Leave the round out for a search.")
+        return cls(given) if isinstance(given, Search) else cls(Search.open(str(given)), just_opened=True)
+
+    @property
+    def engine(self) -> Search:
+        return self.search
+
+    def result(self, round: int | None = None) -> Result:
+        return Result.of(self.search, round)
+
+    @cached_property
+    def labelled(self) -> Images:  # type: ignore[override]
+        examples = self.sought.examples
+        labels = np.array([self.classes.index(name) for name in examples.values()], np.int32)
+        return replace(self.inputs.examples.images(list(examples)), labels=labels, classes=self.classes)
+
+    @cached_property
+    def selection(self) -> Selection:  # type: ignore[override]
+        """Flagged images are a part of it, as in a run, so that a gallery can take their flags back."""
+        own, verdicts = self.state.selection, self.answers.verdicts
+        flagged = [(row, self.classes.index(name)) for row, each in verdicts.items() for name in each.mistaken_for]
+        rows, labels = np.array(flagged, np.int64).reshape(-1, 2).T
+        scores = self.state.log_odds(rows)[labels, np.arange(len(rows))]
+        return replace(own.plus(rows, labels, scores), curve=CURVE)
+
+    def scores(self) -> PoolScores:
+        log_odds = self.state.log_odds()
+        best = log_odds.max(axis=0)
+        return PoolScores(np.where(self.state.pool.embedded, log_odds.argmax(axis=0), -1), best, expit(best))
+
+    def check_scored(self) -> None:
+        pool = self.state.pool
+        if not pool.complete:
+            raise OdstError(
+                f"Only {pool.count:,} of the pool's {len(pool):,} images are embedded so far. Wait for the rest, "
+                f"or embed them with {command('grow', self.path)}."
+            )
+
+    def classifier(self, accept: Accept, embeddings: str | Path | None) -> SearchClassifier:
+        return SearchClassifier(self.inputs, self.state, accept, embeddings)
+
+    def grow(self) -> Growth:
+        if not self._just_opened:  # Opening a search takes in new photos too.
+            self.search.grow()
+        self._just_opened = False
+        return self.search.growth
+
+    def sources(self) -> list[Path]:
+        return self.search.folder.sources()
+
+    def move_command(self) -> str:
+        return command("find", "POOL", out=self.path)
+
+    @property
+    def class_tokens(self) -> dict[int, str | None]:
+        return self.sought.tokens
+
+    def describe(self) -> Description:
+        state, curated = self.state, self.curated.selection
+        unseen = curated.subset(np.isfinite(curated.score))
+        expected = np.bincount(unseen.label, unseen.chance, len(self.classes))
+        missed = [
+            [max(0, round(count - right)) for count in (model.left.count, model.left.low, model.left.high)]
+            for model, right in zip(state.class_models, expected, strict=True)
+        ]
+        texts = [
+            "about {:,} ({:,} to {:,})".format(*counts) if model.can_tell else "cannot tell yet"
+            for model, counts in zip(state.class_models, missed, strict=True)
+        ]
+        share = unseen.chance.mean() if len(unseen) else 0
+        return Description(
+            title=f"Search for {', '.join(self.classes)}",
+            subtitle=f"{self.name}, on {date.today():%d %B %Y}",
+            purity=f"About {share:.0%} of those that nobody looked at are right, by the model's own estimate.",
+            outcome={"Likely missed": self._missed(missed), "Looking": self._looking()},
+            by_class={"Likely missed": texts, "Status": [model.status for model in state.class_models]},
+            class_note=ASSUMPTION,
+            method=self._method(),
+            facts={
+                "method": "search",
+                "settings": asdict(self.inputs.settings.without_paths()),
+                "progress": json.loads(state.progress().reset_index().to_json(orient="records")),
+                "versions": versions(),
+            },
+        )
+
+    def _missed(self, by_class: list[list[int]]) -> str:
+        unknown = [
+            name for name, model in zip(self.classes, self.state.class_models, strict=True) if not model.can_tell
+        ]
+        if unknown:
+            verb = "has" if len(unknown) == 1 else "have"
+            return f"It cannot tell yet, since {', '.join(unknown)} {verb} too few answers."
+        return "About {:,}, and likely from {:,} to {:,}.".format(*np.sum(by_class, axis=0))
+
+    def _looking(self) -> str:
+        answered = self.state.answered
+        undone = [name for name, model in zip(self.classes, self.state.class_models, strict=True) if not model.done]
+        advice = f"may still pay for {', '.join(undone)}" if undone else "is unlikely to pay"
+        return (
+            f"{answered:,} images were looked at, {answered / len(self.pool):.1%} of the pool. More looking {advice}."
+        )
+
+    def _method(self) -> list[str]:
+        inputs, settings = self.inputs, self.inputs.settings.without_paths()
+        skipped = f" Files skipped: {len(self.pool.skipped):,}." if self.pool.skipped else ""
+        lines = [f"The pool: {inputs.source.name if inputs.source else 'images given by a program'}.{skipped}"]
+        for part in self.sought.sought:
+            earlier = f", at first called {part.given}," if part.given not in (None, part.name) else ""
+            photos = f"{len(part.examples) or 'no'} example photo{'' if len(part.examples) == 1 else 's'}"
+            words = f" and the words “{part.words}”" if part.words else ""
+            lines.append(f"{part.name}{earlier} was given {photos}{words}.")
+        size = inputs.embedder.backbone.framing(settings.image_size).size
+        return [
+            *lines,
+            f"The encoder: {settings.model} at {size} pixels.",
+            f"Images are selected unseen as far as {settings.purity:.0%} of them are likely right.",
+        ]

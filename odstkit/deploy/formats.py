@@ -1,0 +1,81 @@
+"""The files that an export holds beside its images. A new format is one more function here, with `@file_format`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from odstkit.deploy.model_files import ModelFiles
+from odstkit.deploy.photo import Row
+from odstkit.embeddings.saved import write_embeddings
+from odstkit.result import Classifier, Result
+from odstkit.storage.files import write_csv, write_text
+
+
+@dataclass(frozen=True, eq=False)
+class Export:
+    """What a format may write about."""
+
+    result: Result
+    rows: list[Row]
+    """Each exported image, with its file's place in the export."""
+    model: Classifier
+    model_files: ModelFiles
+    report: str
+
+
+Writer = Callable[[Export, Path], None]
+
+
+class Format(NamedTuple):
+    file: str
+    write: Writer
+
+
+FORMATS: dict[str, Format] = {}
+"""By the name that `--format` takes."""
+
+
+def file_format(name: str, file: str) -> Callable[[Writer], Writer]:
+    def register(write: Writer) -> Writer:
+        FORMATS[name] = Format(file, write)
+        return write
+
+    return register
+
+
+def format_files() -> set[str]:
+    return {each.file for each in FORMATS.values()}
+
+
+@file_format("folders", "selection.csv")
+def _table(export: Export, path: Path) -> None:
+    columns = ["id", "label", "confidence", "file", "source", "problem", "score", "origin", "split"]
+    rows = [vars(row.photo) | {"file": row.file, "source": row.photo.id, "problem": row.problem} for row in export.rows]
+    write_csv(path, columns, ([row[name] for name in columns] for row in rows))
+
+
+@file_format("report", "report.html")
+def _report(export: Export, path: Path) -> None:
+    write_text(path, export.report)
+
+
+@file_format("torch", "model.pt2")
+def _torch(export: Export, path: Path) -> None:
+    export.model_files.write_torch(path)
+
+
+@file_format("onnx", "model.onnx")
+def _onnx(export: Export, path: Path) -> None:
+    export.model_files.write_onnx(path)
+
+
+@file_format("scores", "scores.csv")
+def _scores(export: Export, path: Path) -> None:
+    table = export.result.table()
+    write_csv(path, list(table), table.itertuples(index=False))
+
+
+@file_format("embeddings", "embeddings.npz")
+def _embeddings(export: Export, path: Path) -> None:
+    write_embeddings(path, export.result.pool, *export.model.embed(export.result.pool))
