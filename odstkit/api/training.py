@@ -175,10 +175,10 @@ def compare(
                     + (": already finished" if each.finished else "")
                 )
                 if each.pending or not (each.path / "report.html").exists():
-                    write_first_report(Run.reopened(each.fit(callback)))
+                    write_first_report(each.fit(callback).reopened())
                 for warning in notices.notices(each):
                     say(f"Warning: {warning}")
-                found[place] = each.reopened()  # Lets go of its pool on the device.
+                found[place] = each.reopened(answers=bool(labels))  # Lets go of its pool on the device.
         table = summarise(runs)
         page = write_comparison(runs, table, root / f"{comparison.name_for(runs)}.html")
         write_text(root / "compare.html", page.read_text(encoding="utf-8"))

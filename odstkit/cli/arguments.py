@@ -19,6 +19,7 @@ SOURCES = {
 }
 FLAGS = (
     *SOURCES,
+    "answers",
     "callback",
     "data",
     "labels",

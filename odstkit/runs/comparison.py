@@ -1,21 +1,18 @@
 """The runs of a comparison: each method, with each combination of swept settings, under each seed."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from odstkit.data import Task
 from odstkit.errors import OdstError
-from odstkit.labels import Answer, RunLabels
 from odstkit.methods import MethodLike, name_of
-from odstkit.methods.settings import RECIPE_FIELDS, TASK_WIDE, recipe_for, short
+from odstkit.methods.settings import RECIPE_FIELDS, TASK_WIDE, short
 from odstkit.recipe import addressed_to
 from odstkit.runs import setup, siblings
-from odstkit.runs.folder import RunFolder
 from odstkit.runs.loading import load_task
 from odstkit.runs.run import Run
 from odstkit.storage.files import digest, file_name
@@ -32,41 +29,6 @@ class Variant:
             for key, value in self.settings.items()
         }
         return " ".join([self.method, *(f"{key}={value}" for key, value in values.items())])
-
-
-class _NoAnswers(RunLabels):
-    def history(self, among: Iterable[int] | None = None) -> list[Answer]:
-        return []
-
-
-class RunWithoutAnswers(Run):
-    """Reads nobody's answers. Its folder is an ordinary run's, and keeps its link to the project's label store."""
-
-    def __init__(self, task: Task, method: str, *, seed: int, out: Path | None, variant: str, **settings: Any) -> None:
-        request = setup.Request(task, method, recipe_for(method, task.defaults, settings, len(task.labelled)), seed)
-        if out:
-            setup.prepare(folder := RunFolder(out), request)
-        else:
-            folder = siblings.folder_for(setup.default_folder(task, variant, seed), request, answers=False)
-        self._attach(folder)
-        self.task = task
-        if answers_used(self):
-            raise OdstError(
-                f"{self.path} has learnt from people's answers. Choose another --out, or name their store as --labels."
-            )
-
-    def _attach(self, folder: RunFolder) -> None:
-        super()._attach(folder)
-        self.labels = _NoAnswers(folder.path, lambda: self.task, self.notify)
-
-    def notify(self) -> None:
-        """The run's own report does tell of the answers."""
-        super().reopened().notify()
-
-    def reopened(self) -> Run:
-        run = self.open(self.path)
-        run.task = self.task
-        return run
 
 
 def answers_used(run: Run) -> int:
@@ -125,8 +87,13 @@ def open_runs(
                 )
             name = str(variant).replace(" ", "-")
             folder = Path(out, setup.folder_name(name, seed)) if out else None
-            kind = partial(Run, labels=labels) if labels else RunWithoutAnswers
-            run = kind(loaded, variant.method, seed=seed, out=folder, variant=name, **settings)
+            options_of_run = {"seed": seed, "out": folder, "labels": labels, "variant": name, "answers": bool(labels)}
+            run = Run(loaded, variant.method, **options_of_run | settings)
+            if not labels and answers_used(run):
+                raise OdstError(
+                    f"{run.path} has learnt from people's answers. Choose another --out, or name their store as "
+                    "--labels."
+                )
             runs[str(variant)].append(run)
     return run.path.parent, runs
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
@@ -15,7 +15,7 @@ import pandas as pd
 from odstkit.data import corruptions
 from odstkit.data.task import Task
 from odstkit.errors import OdstError
-from odstkit.labels import Curated, Feedback, RunLabels
+from odstkit.labels import Answer, Curated, Feedback, RunLabels
 from odstkit.methods import MethodLike, name_of
 from odstkit.methods.settings import recipe_for
 from odstkit.progress import progress, say
@@ -38,6 +38,13 @@ ON_FINISH: list[Callable[[Run], object]] = []
 """Each is called at the end of `fit`."""
 
 
+class _NoAnswers(RunLabels):
+    """A label store that looks empty. The run's folder keeps its link to the real one."""
+
+    def history(self, among: Iterable[int] | None = None) -> list[Answer]:
+        return []
+
+
 class Run(SavedRun):
     """Round 0 is the base model. Any step may be called first: it computes what is missing and reuses the rest.
 
@@ -53,24 +60,26 @@ class Run(SavedRun):
         out: str | Path | None = None,
         labels: str | Path | None = None,
         variant: str | None = None,
+        answers: bool = True,
         **settings: Any,
     ) -> None:
         """`settings` override the task's recipe. `labels` attaches a label store other than the project's own.
 
         Without `out`, the folder is the one that holds this very run, or a new one beside those that differ. It is
-        named for the method, or for `variant`.
+        named for the method, or for `variant`. Without `answers`, the run learns from nobody's, as in a comparison.
         """
         name = name_of(method)
         request = setup.Request(task, name, recipe_for(name, task.defaults, settings, len(task.labelled)), seed)
         if out:
-            setup.prepare(folder := RunFolder(out), request)
+            folder = RunFolder(out)
+            setup.prepare(folder, request)
         else:
-            folder = siblings.folder_for(setup.default_folder(task, variant or name, seed), request, labels)
-        self._attach(folder)
+            folder = siblings.folder_for(setup.default_folder(task, variant or name, seed), request, labels, answers)
+        self._attach(folder, answers)
         self.task = task
         if labels:
             self.labels.attach(labels)
-        else:
+        elif answers:
             self.labels.remember()
 
     @classmethod
@@ -84,14 +93,15 @@ class Run(SavedRun):
     def of(cls, run: RunLike) -> Run:
         return run if isinstance(run, Run) else cls.open(run)
 
-    def _attach(self, folder: RunFolder) -> None:
+    def _attach(self, folder: RunFolder, answers: bool = True) -> None:
         self.folder, self.path = folder, folder.path
         self.info = folder.info()
-        self.labels = RunLabels(folder.path, lambda: self.task, self.notify)
+        self.labels = (RunLabels if answers else _NoAnswers)(folder.path, lambda: self.task, self.notify)
 
-    def reopened(self) -> Run:
+    def reopened(self, answers: bool = True) -> Run:
         """The same run, holding nothing on the device."""
-        run = Run.open(self.path)
+        run = Run.__new__(Run)
+        run._attach(RunFolder(self.path), answers)
         run.task = self.task
         return run
 
@@ -102,9 +112,10 @@ class Run(SavedRun):
         done = f"{len(self.metrics)} of {self.rounds + 1} models done"
         return f"<Run {self.method} on {self.info['task']}, seed {self.seed}: {done}, in {self.path}>"
 
-    def notify(self) -> None:
-        for listener in ON_CHANGE:
-            listener(self)
+    def notify(self, listeners: Sequence[Callable[[Run], object]] = ON_CHANGE) -> None:
+        """Call the listeners. They see people's answers, even if this object does not."""
+        for listener in listeners:
+            listener(self.reopened() if isinstance(self.labels, _NoAnswers) else self)
 
     # Training to the end
 
@@ -121,8 +132,7 @@ class Run(SavedRun):
                 self.acceptance(self.best)  # It is saved here so that predicting never needs the pool.
             finally:
                 self.notify()
-            for listener in ON_FINISH:
-                listener(self)
+            self.notify(ON_FINISH)
         return self
 
     def _train_to_the_end(self, callback: Callback | None) -> None:
