@@ -64,12 +64,11 @@ def check_not_input(out: str | Path | None, *sources: Any) -> None:
 
 def tell_skipped(skipped: tuple[Skipped, ...], out: str | Path | None) -> None:
     """Say how many files were skipped, and list them beside `out`."""
-    if skipped and out is None:
-        say(skipped_note(skipped))
-    elif skipped and out is not None:
-        listed = Path(out).with_suffix(".skipped.csv")
-        say(f"{skipped_note(skipped)} See {listed}.")
-        write_csv(listed, ["path", "reason"], skipped)
+    if skipped:
+        listed = None if out is None else Path(out).with_suffix(".skipped.csv")
+        say(skipped_note(skipped) + (f" See {listed}." if listed else ""))
+        if listed:
+            write_csv(listed, ["path", "reason"], skipped)
 
 
 def list_manifests(*names: str | Path, data: str | Path | None = None) -> list[dict[str, Any]]:

@@ -22,9 +22,10 @@ def picture_key(content: bytes | np.ndarray, decoded: Image.Image | None = None)
     JPEG and HEIF files are seldom decoded at full size, so their keys come from the compressed pixels. That of a
     scientific TIFF file comes from its values, whatever scale they are shown on.
     """
-    compressed = _compressed_pixels(content) if isinstance(content, bytes) else b""
-    if compressed:
-        return content_hash(compressed)
+    if isinstance(content, bytes):
+        compressed = _of_jpeg(content) if content.startswith(b"\xff\xd8\xff") else _of_heif(content)
+        if compressed:
+            return content_hash(compressed)
     image = decode(content) if decoded is None else decoded
     return content_hash(np.asarray(image.info.get(VALUES, image)))
 
@@ -35,13 +36,6 @@ def shows(content: bytes | np.ndarray, picture: int) -> bool:
         return picture_key(content) == picture
     except Exception:  # Codecs raise many kinds of error.
         return False
-
-
-def _compressed_pixels(content: bytes) -> bytes:
-    """The compressed pixels of a JPEG or HEIF file, and no bytes for any other kind of file."""
-    if content.startswith(b"\xff\xd8\xff"):
-        return _of_jpeg(content)
-    return _of_heif(content) if content[4:8] == b"ftyp" else b""
 
 
 def _of_jpeg(jpeg: bytes) -> bytes:
@@ -55,8 +49,8 @@ def _of_jpeg(jpeg: bytes) -> bytes:
 
 
 def _of_heif(heif: bytes) -> bytes:
-    """A HEIF file's coded images, without its Exif and XMP items. See ISO 14496-12, section 8.11."""
-    meta = dict(_boxes(dict(_boxes(heif)).get(b"meta", b"")[4:]))
+    """A HEIF file's coded images, or nothing for another kind of file. See ISO 14496-12, section 8.11."""
+    meta = dict(_boxes(dict(_boxes(heif)).get(b"meta", b"")[4:])) if heif[4:8] == b"ftyp" else {}
     if not (meta.get(b"iinf") and meta.get(b"iloc")):
         return b""
     coded = set()

@@ -128,9 +128,6 @@ class Images:
         """The scale that its TIFF files of more than 8 bits were read on. Images to compare need the same scale."""
         return widest(shard.meta.get("ranges", {}) for shard in self.shards)
 
-    def is_scaled_by(self, ranges: Ranges) -> bool:
-        return all(ranges[kind] == own for shard in self.shards for kind, own in shard.meta.get("ranges", {}).items())
-
     def reframed(self, framing: Framing) -> Images:
         """The images with this framing for those that are decoded on demand. Packed ones keep their own."""
         shards = tuple(each if each.has_pixels else replace(each, framing=framing) for each in self.shards)

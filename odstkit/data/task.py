@@ -52,7 +52,6 @@ class Task:
     origin: Mapping[str, Any] | None = None
     """How to build the task again, or None if it came from a program's memory."""
     copies: Rule = "near"
-    """What counts as a copy of a photo."""
     left_out: tuple[Copy, ...] = ()
 
     def __post_init__(self) -> None:

@@ -19,7 +19,7 @@ class ClassTable:
     """A store's classes under a project's names or, without one, under the names that were saved last."""
 
     def __init__(self, database: sqlite3.Connection, project: Project | None) -> None:
-        self.database, self.project = database, project
+        self.database = database
         self.stored = stored_classes(database)
         own = project.names_for(self.stored) if project else {}
         taken = project.classes if project else ()
@@ -38,13 +38,12 @@ class ClassTable:
             self.names[id] = name
         return [id for id, name in self.names.items() if name in wanted]
 
-    def record_project(self) -> None:
+    def record_project(self, project: Project) -> None:
         """Save the project's names, tokens and examples."""
-        assert self.project is not None
         known = {content for each in self.stored.values() for content in each.examples}
-        for name, hashes in self.project.kept_examples().items():
+        for name, hashes in project.kept_examples().items():
             ids = self.ids([name])
-            tokens = [token for token, each in self.project.tokens.items() if each == name and token not in known]
+            tokens = [token for token, each in project.tokens.items() if each == name and token not in known]
             new = [content for content in hashes if len(ids) == 1 or content not in known]
             self.database.executemany("UPDATE classes SET name = ? WHERE id = ?", [(name, id) for id in ids])
             rows = [(f"{content:016x}", ids[0]) for content in [*tokens, *new]]

@@ -104,7 +104,7 @@ class LabelStore:
 
     def _record(self, classes: ClassTable, project: Project) -> None:
         """Save the project's classes, key and source in the store."""
-        classes.record_project()
+        classes.record_project(project)
         database = classes.database
         migrations.fill_classes(database, classes.ids(project.classes))
         if project.key:

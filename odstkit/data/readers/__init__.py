@@ -43,9 +43,10 @@ def read_labelled(source: Any, framing: Framing) -> Images:
     if isinstance(source, str | PathLike):
         path, chosen = split_source(source)
         images = _read_path(path, chosen, framing)
-        if images.is_scaled_by(images.ranges):
+        ranges = images.ranges
+        if all(shard.decoding.ranges.items() <= ranges.items() for shard in images.shards):
             return images
-        return _read_path(path, chosen, replace(framing, ranges=images.ranges))  # Put all of its archives on one scale.
+        return _read_path(path, chosen, replace(framing, ranges=ranges))  # Put all of its archives on one scale.
     if hasattr(source, "iloc"):
         return read_frame(source if source.ndim == 2 else source.to_frame("path"), framing)
     if hasattr(source, "ndim"):
