@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from odstkit.api.merging import merge, unmerge
     from odstkit.api.results import export, grow, predict, report
     from odstkit.api.searching import find
+    from odstkit.api.self_training import self_train
     from odstkit.api.selfcheck import check
     from odstkit.api.sharing import share
     from odstkit.api.training import compare, label_store, resume, run
@@ -66,6 +67,7 @@ __all__ = [
     "report",
     "resume",
     "run",
+    "self_train",
     "share",
     "stages",
     "unmerge",
@@ -77,6 +79,7 @@ _HOMES = {
     "api.merging": ["merge", "unmerge"],
     "api.results": ["Result", "Run", "Search", "export", "grow", "predict", "report"],
     "api.searching": ["find"],
+    "api.self_training": ["self_train"],
     "api.selfcheck": ["check"],
     "api.sharing": ["share"],
     "api.training": ["compare", "label_store", "resume", "run"],

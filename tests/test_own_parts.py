@@ -15,9 +15,6 @@ from torch import nn
 import odstkit
 from odstkit import OdstError, Run
 from odstkit.methods import METHODS, user_methods
-from odstkit.selftrain import self_train
-from odstkit.selftrain.models import Models
-from odstkit.selftrain.steps import Steps
 from odstkit.training import checkpoint, loop
 
 SHORT = {"rounds": 1, "steps": 20}
@@ -165,13 +162,6 @@ def test_an_edited_part_is_refused_its_old_folder(task):
     Mine.student_loss = lambda self, logits, targets: F.cross_entropy(logits, targets)
     with pytest.raises(OdstError, match="code was edited"):
         Run(task, Mine, steps=2, out="mine")
-
-
-def test_the_algorithm_needs_no_folder_and_gives_what_a_run_does(task, usual, tmp_path):
-    rounds = list(self_train(Steps(Models(task, odstkit.Odst(usual.recipe)))))
-    assert [each.selection.index.tolist() for each in rounds] == [usual.select(n).index.tolist() for n in (0, 1)]
-    assert same_weights(rounds[1].teacher.models[0], usual.train(1))
-    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(("settings", "models"), [({}, 1), ({"purity": 0.8}, 3)], ids=["quota", "purity"])

@@ -46,7 +46,7 @@ def test_a_stream_covers_its_rows_and_never_draws_withheld_ones(task):
     drawn = np.concatenate(sampler.rows(0, 5))
     assert sorted(drawn) == sorted(set(range(720)) - {0, 5, 6, 300, 719})
     mixed = Sampler(Stream("both", rows=np.array([18 + 5, 18 + 7, 2])), data, 2, [0])
-    stored, labels = mixed.fetch(mixed.rows(0)[0])
+    stored, labels = mixed.fetch(mixed.rows(0)[0]), mixed.labels(mixed.rows(0)[0])
     assert labels.tolist() == [task.labelled.labels[2], -1]
     assert np.array_equal(stored, np.stack([task.labelled[2], task.pool[7]]))
 

@@ -138,7 +138,7 @@ class Images:
         return self._gather(rows, _thumbnails, object).tolist()
 
     def ids_at(self, rows: np.ndarray) -> list[str]:
-        return self._gather(rows, Shard.ids, object).tolist()
+        return self._gather(rows, lambda shard, local: shard.ids(local), object).tolist()
 
     @cached_property
     def ids(self) -> list[str]:
@@ -147,14 +147,14 @@ class Images:
 
     def hashes_at(self, rows: np.ndarray) -> np.ndarray:
         """uint64 content hashes, which depend on neither the name nor the size that an image is packed at."""
-        return self._gather(rows, Shard.hashes, np.uint64)
+        return self._gather(rows, lambda shard, local: shard.hashes(local), np.uint64)
 
     def hashes(self) -> np.ndarray:
         return self.hashes_at(np.arange(len(self)))
 
     def pictures_at(self, rows: np.ndarray) -> np.ndarray:
         """uint64 picture keys, which a new tag or date leaves alone. Shards before format 4 give content hashes."""
-        return self._gather(rows, Shard.pictures, np.uint64)
+        return self._gather(rows, lambda shard, local: shard.pictures(local), np.uint64)
 
     def pixel_keys(self, rows: np.ndarray) -> np.ndarray:
         """uint64 keys for what is computed from the images' pixels. They depend on content and framing alone."""

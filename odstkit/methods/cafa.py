@@ -47,7 +47,9 @@ class CafaPi(Consistency):
     discriminator_width: int = 1024
     discriminator_lr: float = 0.2
     """As a share of the network's."""
-    on_features, rule = {"hidden": 256}, "a sharing weight of at least the pool's mean"
+    needs_features = True
+    on_features = {"hidden": 256}
+    rule = "a sharing weight of at least the pool's mean"
     stored: Tensor
     class_weights: Tensor
     class_sums: Tensor

@@ -61,7 +61,7 @@ class Ds3l(Consistency):
 
     def look_ahead(self, model: Model, terms: dict[str, Tensor], inputs: Tensor, labels: Tensor) -> Tensor:
         """The labelled loss after a virtual step on `terms`, as a function of the weigher's parameters."""
-        weights = dict(model.named_parameters())
+        weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         slopes = torch.autograd.grad(
             terms["labelled"] + terms["pool"], list(weights.values()), create_graph=True, materialize_grads=True
         )

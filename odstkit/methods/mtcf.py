@@ -42,7 +42,8 @@ class Mtcf(MixMatch):
     domain_ratio: int = 1
     labelled_share: float = 0.5
     """Of the domain batch. With 0 it is drawn evenly from all images, as the authors draw it."""
-    distributable, rule = False, "Otsu's threshold on its in-distribution score"
+    distributable, needs_features = False, True
+    rule = "Otsu's threshold on its in-distribution score"
     target: Tensor
     latest: Tensor
     history: Tensor

@@ -63,6 +63,7 @@ class OpenSet(Method):
     strong_view: str = "randaugment"
     start_share: float = 0.2
     """The share of the steps before its last term begins."""
+    needs_features = True
     rule = "its one-vs-all head for the predicted class"
 
     def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:

@@ -1,4 +1,4 @@
-"""The ODST paper's algorithm, in memory. `odstkit.runs` wraps its steps to save and resume them."""
+"""The ODST paper's algorithm, in memory. `odstkit.self_train` runs it as it is, and a `Run` saves each step."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,8 @@ def self_train(steps: Steps, teacher: Teacher | None = None) -> Iterator[Round]:
         candidates = steps.score(teacher, calibration)  # B. Score the pool.
         answers = steps.answers(teacher)  # People's corrections, if there are any.
         selection = steps.select(candidates, answers)  # C. Take the surest images above each class's thresholds.
-        yield (finished := Round(teacher, candidates, answers, selection))
+        finished = Round(teacher, calibration, candidates, answers, selection)
+        yield finished
         if teacher.round == steps.rounds:
             return
         targets = steps.targets(finished)  # D. Soft labels: Eq. 2 outside the selection.

@@ -24,6 +24,7 @@ from odstkit.stages.scores import BLOCK, NOTHING, compact
 from odstkit.training import Callback, Device, Inputs, Method, Model, Recipe, Rows, TrainingSet, choose_device
 from odstkit.training.loop import Trainer
 from odstkit.training.neighbours import Neighbours
+from odstkit.training.own_module import Module
 from odstkit.training.scoring import logits_of, outputs_of
 
 
@@ -67,11 +68,12 @@ class Models:
         device: Device | None = None,
         backbone: str | None = None,
         second_backbone: str | None = None,
+        module: Module | None = None,
     ) -> None:
-        """`backbone` and `second_backbone` are the versions of pretrained models that must be used."""
+        """`backbone` and `second_backbone` pin the versions of pretrained models. `module` is a user's own model."""
         self.task, self.procedure, self.recipe, self.seed = task, procedure, procedure.recipe, seed
         device = device or choose_device(self.recipe.precision)
-        self.inputs = self.first_inputs = Inputs(task, self.recipe, device, backbone, procedure.network)
+        self.inputs = self.first_inputs = Inputs(task, self.recipe, device, backbone, procedure.network, module=module)
         if self.recipe.second_look:
             self.first_inputs = Inputs(task, self.recipe, device, backbone)
             self.inputs = Inputs(task, self.recipe.last_look, device, second_backbone, procedure.network, self._passed)

@@ -36,6 +36,7 @@ class Teacher(NamedTuple):
 
 class Round(NamedTuple):
     teacher: Teacher
+    calibration: Calibration
     candidates: Candidates
     answers: Feedback
     selection: Selection
@@ -94,8 +95,11 @@ class Steps:
         """The likely purity curves of cross-fitted scores. None under the paper's rule, or if the model is too weak."""
         if not self.recipe.purity:
             return None
-        held = self.source.held_out(candidates.pool, candidates.validation, self.models.folds.known, answers)
-        return checked_fit(held, self.task.classes).curves
+        return checked_fit(self.held_out(candidates, answers), self.task.classes).curves
+
+    def held_out(self, candidates: Candidates, answers: Feedback) -> HeldOut:
+        """The purity rule's cross-fitted scores, together with the labels and the answers."""
+        return self.source.held_out(candidates.pool, candidates.validation, self.models.folds.known, answers)
 
     def relevance(self, teacher: Teacher, pool: Scores) -> tuple[Relevance | None, str | None]:
         """A compared method's own view of the pool, and its rule in words."""

@@ -8,18 +8,21 @@ import torch
 
 from odstkit.compute.device import Device
 from odstkit.data import Images, Task
+from odstkit.data.live import live_shards
 from odstkit.data.originals import with_pixels
 from odstkit.embeddings import Embedder, Features, embedder_for
 from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.models import Network, build_model
 from odstkit.models.backbone import Backbone
 from odstkit.models.encoders import find_backbone
-from odstkit.models.model import Model, Standardise
+from odstkit.models.model import Model, Pixels, Standardise
 from odstkit.recipe import Recipe
 from odstkit.training.loader import INITIALISATION
-from odstkit.training.rows import Rows, TrainingSet
+from odstkit.training.own_module import Module, wrap_module
+from odstkit.training.rows import LiveRows, Rows, TrainingSet
 
 MEAN_OF = 20_000
+"""How many pool images the mean of a frozen backbone's features is taken over."""
 
 
 class Inputs:
@@ -31,10 +34,15 @@ class Inputs:
         backbone_version: str | None,
         network: Network | None = None,
         passed: Callable[[str], np.ndarray] | None = None,
+        module: Module | None = None,
     ) -> None:
-        """For a second look, `passed` gives the mask of a set's images that the first look passed on."""
+        """`module` is a user's own, which takes the place of the recipe's model.
+
+        For a second look, `passed` gives the mask of a set's images that the first look passed on.
+        """
         self.task, self.recipe, self.device = task, recipe, device
         self._version, self._network, self._passed = backbone_version, network, passed
+        self.module = module
         self._features: dict[str, Features] = {}
 
     @cached_property
@@ -47,7 +55,7 @@ class Inputs:
         return embedder_for(self.backbone, self.recipe.image_size, self.device)
 
     def looked_at(self, role: str) -> np.ndarray:
-        """The rows of a set that this encoder sees. It sees all the images whose labels are known to training."""
+        """The rows of a set that this encoder embeds. They include every labelled and validation image."""
         if self._passed is None or role in ("labelled", "validation"):
             return np.arange(len(self.task.sets[role]))
         return np.flatnonzero(self._passed(role))
@@ -61,6 +69,8 @@ class Inputs:
         return self._features[role]
 
     def rows(self, images: Images, what: str) -> Rows:
+        if live_shards(images):
+            return LiveRows(images, self.device)
         frozen = self.recipe.kind == "frozen"
         return Rows(self.embedder.embed(images, what) if frozen else with_pixels(images), self.device)
 
@@ -72,8 +82,9 @@ class Inputs:
         return self.pool if role == "pool" else self._rows_of(role)
 
     def _rows_of(self, role: str) -> Rows:
-        frozen = self.recipe.kind == "frozen"
-        return Rows(self.features(role) if frozen else with_pixels(self.task.sets[role]), self.device)
+        if self.recipe.kind == "frozen":
+            return Rows(self.features(role), self.device)
+        return self.rows(self.task.sets[role], role)
 
     def training_set(self, labelled: Images) -> TrainingSet:
         validation = self.task.validation
@@ -88,11 +99,17 @@ class Inputs:
         )
 
     def blank_model(self, recipe: Recipe, outputs: int, key: Sequence[int] = (0,)) -> Model:
+        """A newly initialised model, whose features are not centred yet. It serves to load weights into."""
         with self.device.own_randomness():
             self.device.reseed(*key, INITIALISATION)
-            return build_model(recipe, self.backbone, self.task.framing.size, outputs, self._network)
+            if self.module is None:
+                return build_model(recipe, self.backbone, self.task.framing.size, outputs, self._network)
+            live = isinstance(self.pool, LiveRows)
+            prepare = torch.nn.Identity() if live else Pixels(recipe.image_size or self.task.framing.size)
+            return wrap_module(self.module, prepare, self.pool[np.zeros(2, np.int64)], len(self.task.classes), outputs)
 
     def new_model(self, recipe: Recipe, outputs: int, key: Sequence[int]) -> Model:
+        """A model that is ready to train."""
         model = self.blank_model(recipe, outputs, key)
         if isinstance(model.prepare, Standardise):
             model.prepare.mean.copy_(self._pool_mean)

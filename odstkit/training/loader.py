@@ -11,16 +11,17 @@ from odstkit.compute.distributed import Process
 from odstkit.models.model import Model
 from odstkit.recipe import Training
 from odstkit.training.augment import Augment, augment, to_inputs
-from odstkit.training.rows import TrainingSet
+from odstkit.training.rows import LiveRows, TrainingSet
 from odstkit.training.streams import Batch, Part, Sampler, Stream
 
 INITIALISATION, ORDER, NOISE, AUGMENTATION = range(4)
 """Each use of randomness has its own stream of numbers, so that methods which share a seed see the same data."""
 VALUES_AT_ONCE = {"cpu": 3 << 20, "other": 48 << 20}
-"""Of one view: 1,024 CIFAR images, which a CPU keeps in its cache, or 16,384."""
+"""How many numbers of one view are made together: 1,024 CIFAR images, which fit a CPU's cache, or 16,384."""
 MOST_BATCHES = 64
 
 Block = tuple[np.ndarray, Tensor, Tensor, list[Tensor]]
+"""Several batches of one stream: their indices on the host and on the device, their labels and their views."""
 
 
 class BatchLoader:
@@ -36,7 +37,8 @@ class BatchLoader:
         process: Process,
         own_augment: Augment | None = None,
     ) -> None:
-        self.data, self.model, self.recipe, self.key, self.rank = data, model, recipe, key, process.rank
+        self.data, self.model, self.recipe = data, model, recipe
+        self.key, self.rank = key, process.rank
         self.augment = own_augment or (lambda images, view, random: augment(images, view, recipe.augment, random))
         samplers = {
             name: Sampler(stream, data, recipe.batch_size, [*key, ORDER, place], process)
@@ -45,12 +47,16 @@ class BatchLoader:
         self.samplers = {name: sampler for name, sampler in samplers.items() if sampler.size}
         values = recipe.batch_size * math.prod(data.pool.stored.shape)
         room = VALUES_AT_ONCE["cpu" if data.device.type == "cpu" else "other"]
-        self.at_once = max(1, min(MOST_BATCHES, room // values))
+        self.live = isinstance(data.pool, LiveRows)
+        self.at_once = 1 if self.live else max(1, min(MOST_BATCHES, room // values))
+        for stream in streams.values():
+            if isinstance(data.pool, LiveRows) and stream.source == "pool":
+                data.pool.check_views(stream.views)
         self._made: tuple[int, bool] | None = None
         self._blocks: dict[str, Block] = {}
 
     def batch(self, number: int, strong: bool = True) -> Batch:
-        """Also seeds torch for the step. Without `strong`, the strong view becomes the weak one."""
+        """The batch of this number. It also seeds torch for the step. Without `strong`, strong views become weak."""
         block, place = divmod(number, self.at_once)
         if self._made != (block, strong):
             self._blocks = {name: self._block(name, block, strong) for name in self.samplers}
@@ -69,11 +75,13 @@ class BatchLoader:
     def _block(self, name: str, block: int, strong: bool) -> Block:
         sampler = self.samplers[name]
         rows, following = np.split(sampler.rows(block * self.at_once, 2 * self.at_once), 2)
-        stored, labels = sampler.fetch(rows.ravel())
+        stored = None if self.live else sampler.fetch(rows.ravel())
         sampler.prefetch(following.ravel())
         key = [*self.key, AUGMENTATION, block, self.rank, *name.encode()]
         self.data.device.reseed(*key)  # A user's augmentation may draw from torch.
         random = np.random.default_rng(key)
-        views = [self.augment(stored, view, random) for view in self._views(name, strong)]
-        index = send(rows, self.data.device.name)
-        return rows, index, labels.view(rows.shape), [view.unflatten(0, rows.shape) for view in views]
+        views = []
+        for view in self._views(name, strong):
+            images = sampler.fetch(rows.ravel(), view) if stored is None else stored
+            views.append(self.augment(images, view, random).unflatten(0, rows.shape))
+        return rows, send(rows, self.data.device.name), sampler.labels(rows), views

@@ -153,7 +153,9 @@ class Trainer:
     @torch.no_grad()
     def _update_average(self, decay: float) -> None:
         torch._foreach_lerp_(list(self.average.parameters()), list(self.model.parameters()), 1 - decay)
-        torch._foreach_copy_(list(self.average.buffers()), list(self.model.buffers()))
+        buffers = list(self.model.buffers())
+        if buffers:
+            torch._foreach_copy_(list(self.average.buffers()), buffers)
 
     def _validate(self, step: int) -> dict[str, float]:
         logits = logits_of(self.average, self.data.validation)[:, : self.data.classes]

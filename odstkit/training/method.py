@@ -59,6 +59,8 @@ class Method(nn.Module):
     """True if the loss is a mean over images and nothing is remembered about them, so ranks can share a batch."""
     one_pass: bool = False
     """True if `loss` calls the model once, so that the call can be compiled."""
+    needs_features: bool = False
+    """True if it trains heads on the network's features, so that a module which gives only logits will not do."""
     on_features: Mapping[str, Any] = {}
     """Recipe defaults with a frozen backbone."""
     rule: str = "the method's own rule"

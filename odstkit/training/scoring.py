@@ -1,5 +1,6 @@
 """Step B: a model's logits on unaugmented rows, in eval mode."""
 
+import math
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from odstkit.compute.batching import fitting_batch
 from odstkit.compute.device import Device
 from odstkit.compute.distributed import SINGLE, Process
 from odstkit.errors import OdstError, is_out_of_memory
-from odstkit.models.model import Model, Pixels
+from odstkit.models.model import Model, Pixels, Standardise
 from odstkit.progress import progress, say
 from odstkit.storage.files import atomic, map_array, write_array, write_json
 from odstkit.training.rows import Rows
@@ -26,9 +27,10 @@ OodScore = Callable[[Tensor, Tensor], Tensor]
 
 def batch_size(model: Model, rows: Rows) -> int:
     """For passes without gradients. A CPU is fastest while a batch stays in its cache, and a GPU with a large one."""
-    if not isinstance(model.prepare, Pixels):
+    if isinstance(model.prepare, Standardise):
         return CHUNK
-    pixels, device = model.prepare.size**2, rows.device
+    device = rows.device
+    pixels = model.prepare.size**2 if isinstance(model.prepare, Pixels) else math.ceil(math.prod(rows.stored.shape) / 3)
     most = max(1, (1 << 17) // pixels) if device.type == "cpu" else max(256, (1 << 21) // pixels)
     first = rows[np.arange(1)]  # Now, since the rows may take their share of the memory first.
     with model.evaluating():

@@ -26,11 +26,11 @@ class Stream:
     source: Literal["labelled", "pool", "both", "negatives"]
     views: Sequence[str] = ("strong",)
     ratio: float = 1
-    """Its size, in units of the recipe's batch size."""
+    """The batch's size, in units of the recipe's batch size."""
     rows: np.ndarray | None = None
     """Draw only these indices; one that is listed twice is drawn twice as often."""
     without: np.ndarray | Sequence[int] = ()
-    """Never draw these."""
+    """Indices that are never drawn."""
 
     def __post_init__(self) -> None:
         if self.source not in SOURCES:
@@ -43,9 +43,9 @@ class Part:
 
     rows: np.ndarray
     index: Tensor
-    """`rows`, on the device."""
+    """The same as `rows`, on the device."""
     labels: Tensor
-    """-1 for every pool image."""
+    """Each image's class, or -1 for a pool image."""
     names: Sequence[str]
     views: list[Tensor]
 
@@ -64,7 +64,7 @@ class Sampler:
     def __init__(
         self, stream: Stream, data: TrainingSet, batch_size: int, key: Sequence[int], process: Process = SINGLE
     ) -> None:
-        if stream.source == "negatives":  # They are drawn like a pool of their own.
+        if stream.source == "negatives":  # Negatives are drawn like a pool of their own.
             data = replace(data, pool=data.negatives or data.pool, withheld=NOTHING)
             stream = stream if data.negatives else replace(stream, rows=NOTHING)
         self.stream, self.data, self.process = stream, data, process
@@ -87,16 +87,22 @@ class Sampler:
         drawn = drawn.reshape(batches, self.size)
         return np.take_along_axis(drawn, np.argsort(drawn >= self.first_pool_row, axis=1, kind="stable"), axis=1)
 
-    def fetch(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The stored rows and their labels, on the device."""
-        known, device = rows < self.first_pool_row, self.data.device.name
-        labels = np.full(len(rows), -1)
+    def fetch(self, rows: np.ndarray, view: str = "plain") -> Tensor:
+        """The images or features of these indices, on the device."""
+        known = rows < self.first_pool_row
+        parts = [self.data.labelled.view(rows[known], view)] if known.any() else []
+        if not known.all():
+            parts.append(self.data.pool.view(rows[~known] - self.first_pool_row, view))
+        if len(parts) == 1:
+            return parts[0]
+        places = np.argsort(np.argsort(~known, kind="stable"))
+        return torch.cat(parts).index_select(0, send(places, self.data.device.name))
+
+    def labels(self, rows: np.ndarray) -> Tensor:
+        """The labels of these indices, on the device, with -1 for a pool image."""
+        known, labels = rows < self.first_pool_row, np.full(rows.shape, -1)
         labels[known] = self.data.labels[rows[known]]
-        parts = [self.data.labelled[rows[known]]] if known.any() else []
-        parts += [] if known.all() else [self.data.pool[rows[~known] - self.first_pool_row]]
-        if len(parts) == 2:
-            parts = [torch.cat(parts).index_select(0, send(np.argsort(np.argsort(~known, kind="stable")), device))]
-        return parts[0], send(labels, device)
+        return send(labels, self.data.device.name)
 
     def prefetch(self, rows: np.ndarray) -> None:
         self.data.pool.prefetch(rows[rows >= self.first_pool_row] - self.first_pool_row)

@@ -31,6 +31,7 @@ def augment(images: Tensor, view: str, kind: str, random: Generator) -> Tensor:
 
 def to_inputs(rows: Tensor, view: str, model: Model, recipe: Training) -> Tensor:
     """The model's inputs for augmented rows, with the view's Gaussian noise."""
-    noise = recipe.noise * FEATURE_NOISE[view] if rows.ndim == 2 else PIXEL_NOISE if view == "noisy" else 0
+    pixel_noise = PIXEL_NOISE if view == "noisy" else 0
+    noise = recipe.noise * FEATURE_NOISE[view] if rows.ndim == 2 else pixel_noise
     inputs = model.prepare(rows)
     return inputs.add_(torch.randn_like(inputs), alpha=noise) if noise else inputs
