@@ -87,8 +87,16 @@ def open_runs(
                 )
             name = str(variant).replace(" ", "-")
             folder = Path(out, setup.folder_name(name, seed)) if out else None
-            options_of_run = {"seed": seed, "out": folder, "labels": labels, "variant": name, "answers": bool(labels)}
-            run = Run(loaded, variant.method, **options_of_run | settings)
+            run = Run(
+                loaded,
+                variant.method,
+                seed=seed,
+                out=folder,
+                labels=labels,
+                variant=name,
+                answers=bool(labels),
+                **settings,
+            )
             if not labels and answers_used(run):
                 raise OdstError(
                     f"{run.path} has learnt from people's answers. Choose another --out, or name their store as "
