@@ -17,7 +17,7 @@ def log_odds(logits: Tensor) -> Tensor:
     logits = logits.double()
     top, place = logits.max(dim=1, keepdim=True)
     rest = logits.scatter(1, place, -math.inf).logsumexp(dim=1, keepdim=True)
-    others = logits.log_softmax(dim=1).scatter(1, place, -1.0)  # The top class, where p may round to 1, comes below.
+    others = logits.log_softmax(dim=1).scatter(1, place, -1.0)  # The top class, whose p may round to 1, is set next.
     return (others - torch.log1p(-others.exp())).scatter(1, place, top - rest)
 
 
@@ -65,9 +65,8 @@ def fpr95(inside: Tensor, outside: Tensor) -> float:
 def auroc(inside: Tensor, outside: Tensor) -> float:
     """The chance that an in-distribution image outscores an out-of-distribution one. A tie counts half."""
     ranked = outside.sort().values
-    below = torch.searchsorted(ranked, inside.contiguous()) + torch.searchsorted(
-        ranked, inside.contiguous(), right=True
-    )
+    inside = inside.contiguous()
+    below = torch.searchsorted(ranked, inside) + torch.searchsorted(ranked, inside, right=True)
     return below.double().mean().item() / (2 * len(outside))
 
 
@@ -79,7 +78,8 @@ def selection_quality(index: np.ndarray, label: np.ndarray, truth: np.ndarray | 
     true = truth[index]
     if len(index) and not np.any(true == UNKNOWN):
         quality |= {"precision": float(np.mean(true == label)), "relevant_share": float(np.mean(true >= 0))}
-    if relevant := np.count_nonzero(truth >= 0):
+    relevant = np.count_nonzero(truth >= 0)
+    if relevant:
         quality["recall"] = float(np.sum(true == label) / relevant)
     return quality
 

@@ -34,7 +34,7 @@ class Phase(Validated):
     scale: Positive = 1
     shape: Literal["constant", "cosine", "one-cycle", "short-cosine", "inverse"] = "one-cycle"
     strong: bool = True
-    """False swaps the strong augmentation for the weak one."""
+    """With False, the phase uses the weak augmentation in place of the strong one."""
 
 
 Phases = Annotated[OneOrMore[Phase], must_be("at least one phase", bool)]
@@ -117,7 +117,7 @@ class Recipe(Training):
 
     @property
     def last_look(self) -> "Recipe":
-        """The recipe with the encoder that the selection is made on as its model."""
+        """The recipe whose model is the encoder that the selection is made on: the second, with a second look."""
         return replace(self, model=self.second_look, image_size=self.second_look_size) if self.second_look else self
 
     def phases(self, round: int) -> tuple[Phase, ...]:
@@ -156,10 +156,13 @@ CROSS_FITTING: dict[str, dict[str, Any]] = {
     },
     "finetuned": {"teacher_weight": 0.0},
 }
-"""What the purity rule changes in that."""
+"""The defaults that the purity rule puts on top of OPTIMISATION."""
 SECOND_LOOK: dict[str, Any] = {"noise": 1.2, "pool_weight": 2.0, "selected_share": 0.05}
-"""What a second look changes. Its heads learn from few pool images, so they overfit sooner, and many of those are
-relevant, so they weigh less as background. With a larger selected share, the students' selections shrink."""
+"""The defaults that a second look puts on top of those.
+
+Its heads learn from few pool images, so they overfit sooner, and many of those are relevant, so they weigh less as
+background. With a larger selected share, the students' selections shrink.
+"""
 
 
 def without_int8(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -176,7 +179,7 @@ def _say_int8_is_ignored() -> None:
 
 
 def flat(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A method's table, `fixmatch = {lr = 0.03}`, as the key `fixmatch.lr`."""
+    """The settings with each method's table, such as `fixmatch = {lr = 0.03}`, spelt out as `fixmatch.lr`."""
     found: dict[str, Any] = {}
     for name, value in settings.items():
         table = isinstance(value, Mapping) and "." not in name
@@ -190,11 +193,12 @@ def shared(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def matches(method: str, pattern: str) -> bool:
-    """A pattern is names with `|` between them, in which `*` stands for anything."""
+    """Whether a method's name fits a pattern: names with `|` between them, in which `*` stands for anything."""
     return any(fnmatchcase(method, each) for each in pattern.split("|"))
 
 
 def addressed_to(method: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that are addressed to this method, without their address."""
     keys = {name: name.rpartition(".") for name in flat(settings)}
     return {key: flat(settings)[name] for name, (pattern, _, key) in keys.items() if matches(method, pattern)}
 
@@ -207,27 +211,24 @@ def inherit(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[st
     defaults, settings = with_model_names(flat(defaults)), with_model_names(flat(settings))
     replaced = set(shared(settings))
     if build(Recipe, shared(defaults | settings)).kind != build(Recipe, shared(defaults)).kind:
-        kept = {"model", "augment", "precision", "learn_validation"} | (
-            set() if "model" in settings else {"image_size"}
-        )
+        kept = {"model", "augment", "precision", "learn_validation"}
+        if "model" not in settings:
+            kept.add("image_size")
         replaced |= {each.name for each in fields(Training)} - kept | {"student_schedules"}
     merged = {name: value for name, value in defaults.items() if name.rpartition(".")[2] not in replaced}
     return {name: value for name, value in merged.items() if name not in settings} | settings
 
 
 def with_model_names(settings: dict[str, Any]) -> dict[str, Any]:
-    """An `odstkit.Encoder` becomes its name and size. A path is made absolute, so that its run opens from anywhere."""
+    """Replace an `odstkit.Encoder` by its name and size, and make a model's path absolute, in place."""
     for key, model in list(settings.items()):
         if key.endswith(("model", "second_look")):
             size = key + "_size" if key.endswith("second_look") else key.removesuffix("model") + "image_size"
             if getattr(model, "image_size", None) and not settings.get(size):
                 settings[size] = model.image_size
             name = settings[key] = getattr(model, "model_name", model)
-            if (
-                isinstance(name, str | Path)
-                and name not in (*SCRATCH_MODELS, "none", "")
-                and Path(name).expanduser().exists()
-            ):
+            may_be_path = isinstance(name, str | Path) and name not in (*SCRATCH_MODELS, "none", "")
+            if may_be_path and Path(name).expanduser().exists():
                 settings[key] = str(Path(name).expanduser().absolute())
     return settings
 

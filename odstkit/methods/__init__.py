@@ -59,7 +59,7 @@ METHODS: dict[str, type[Procedure]] = {
 
 
 def name_of(method: MethodLike) -> str:
-    """For a method that a user asked for. Their own is imported now, and never because a run folder names it."""
+    """The name of a method that a user asked for. Only this imports a user's code: a run folder never does."""
     if isinstance(method, str) and ":" not in method:
         if method not in METHODS:
             raise unknown("method", method, [*METHODS, "or module:Class for your own"])
@@ -68,5 +68,6 @@ def name_of(method: MethodLike) -> str:
 
 
 def find_method(name: str) -> type[Procedure]:
+    """The procedure of a built-in method, or of a user's that `name_of` has registered."""
     found = user_methods.find(name) if ":" in name else METHODS[name_of(name)]
     return found if issubclass(found, Procedure) else trained_once(found)

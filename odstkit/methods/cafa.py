@@ -26,12 +26,13 @@ from odstkit.stages import Scores
 from odstkit.training import Batch, Model, Recipe, Relevance, Stream, TrainingSet, batches
 
 CALIBRATE_AFTER = 100
+"""The step after which class weights correct the pool's targets."""
 SHORTEST_PERIOD = 50
 """Steps over which a class's weight is averaged, or a pass over the labelled images if that takes longer."""
 
 
-def _from_before_class_sums(method: "CafaPi", state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    """Early runs saved none, and always ruled out the lightest class."""
+def _add_class_sums(method: "CafaPi", state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Load a state from before `class_sums` was saved. Such a run always ruled out the lightest class."""
     if prefix + "class_sums" not in state:
         state[prefix + "class_sums"], method.zero_lightest = method.class_sums, True
 
@@ -46,7 +47,7 @@ class CafaPi(Consistency):
     """Weight each pool image's loss. In the authors' code those weights cancel."""
     discriminator_width: int = 1024
     discriminator_lr: float = 0.2
-    """As a share of the network's."""
+    """The discriminators' learning rate, as a share of the network's."""
     needs_features = True
     on_features = {"hidden": 256}
     rule = "a sharing weight of at least the pool's mean"
@@ -57,11 +58,12 @@ class CafaPi(Consistency):
     def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         self.adversary, self.judge = (discriminator(model.width, self.discriminator_width) for _ in range(2))
-        self.first, self.period = len(data.labelled), max(SHORTEST_PERIOD, len(data.labelled) // recipe.batch_size)
-        self.register_buffer("stored", torch.full([self.first + len(data.pool)], float(not self.detect)))
+        self.first_pool = len(data.labelled)
+        self.period = max(SHORTEST_PERIOD, len(data.labelled) // recipe.batch_size)
+        self.register_buffer("stored", torch.full([self.first_pool + len(data.pool)], float(not self.detect)))
         self.register_buffer("class_weights", torch.ones(data.classes))
         self.register_buffer("class_sums", torch.zeros(data.classes, 2))  # The weights of this period, and their count.
-        self.register_load_state_dict_pre_hook(_from_before_class_sums)
+        self.register_load_state_dict_pre_hook(_add_class_sums)
 
     @classmethod
     def check(cls, recipe: Recipe) -> None:
@@ -78,13 +80,16 @@ class CafaPi(Consistency):
         return squared_error(target, logits)
 
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
-        known, [inputs], (first, second) = batch["known"], batch["known"].views, batch["pool"].views
-        sizes, index = [len(inputs), len(first)], torch.cat([known.index, self.first + batch["pool"].index])
+        known = batch["known"]
+        [inputs], (first, second) = known.views, batch["pool"].views
+        sizes = [len(inputs), len(first)]
+        index = torch.cat([known.index, self.first_pool + batch["pool"].index])
         features, logits = model.both(torch.cat([inputs, first]))
         with model.quiet():
             other = model.together(inputs, second)[1]
         terms = {"labelled": F.cross_entropy(logits[: len(inputs)], known.labels)}
-        own, weights, gamma = logits[len(inputs) :].detach(), torch.ones_like(other[:, 0]), ramp(step, 0.8 * self.steps)
+        own, weights = logits[len(inputs) :].detach(), torch.ones_like(other[:, 0])
+        gamma = ramp(step, 0.8 * self.steps)
         if self.adapt:
             sides = self.adversary(reverse(features, math.tanh(step / self.steps))).split(sizes)
             earlier = self.stored[index].split(sizes)
@@ -94,7 +99,8 @@ class CafaPi(Consistency):
             pool_like = [side.detach().float().sigmoid() for side in sides]
             shifts = prediction_shift(model, torch.cat([inputs, first])).split(sizes)
             shared = labelled_weights(pool_like[0], shifts[0]), pool_weights(pool_like[1], shifts[1])
-            self.stored[index], weights = torch.cat(shared), shared[1] if self.weigh_pool else weights
+            self.stored[index] = torch.cat(shared)
+            weights = shared[1] if self.weigh_pool else weights
             self.class_sums.index_add_(0, known.labels, F.pad(shared[0][:, None], (0, 1), value=1))
             mixed = self._mixed_loss(features.detach(), partners(known.labels, own.softmax(dim=1)))
             terms["similarity"] = gamma * (side_loss(sides[0], 0) + side_loss(sides[1], 1) + mixed)
@@ -123,9 +129,8 @@ class CafaPi(Consistency):
         found = []
         with progress("Weighing the pool", len(data.pool), "images") as bar:
             for inputs in batches(model, data.pool):
-                found.append(
-                    torch.stack([self.judge(model.both(inputs)[0]).sigmoid(), prediction_shift(model, inputs)])
-                )
+                pool_like = self.judge(model.both(inputs)[0]).sigmoid()
+                found.append(torch.stack([pool_like, prediction_shift(model, inputs)]))
                 bar.update(len(inputs))
         score = pool_weights(*torch.cat(found, dim=1)).cpu().numpy()
         return Relevance(score, score >= 1)

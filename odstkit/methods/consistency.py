@@ -15,6 +15,7 @@ from odstkit.training import Method, Model, Recipe, Relevance, Rows, Stream, Tra
 
 
 def ramp(step: int, length: float) -> float:
+    """The sigmoid ramp-up of Laine and Aila: from near 0 at the start to 1 after `length` steps."""
     return math.exp(-5 * (1 - min(step / length, 1)) ** 2) if length else 1.0
 
 
@@ -31,7 +32,7 @@ def pseudo_label_loss(target: Tensor, logits: Tensor, threshold: float) -> Tenso
 
 @torch.no_grad()
 def guess(model: Model, known: Tensor, *pool: Tensor) -> Tensor:
-    """Probabilities for pool inputs, from a quiet pass beside the labelled ones."""
+    """Probabilities for pool inputs, from a pass beside the labelled ones that leaves batch norm's statistics alone."""
     with model.quiet():
         return torch.cat(model.together(known, *pool)[1:]).softmax(dim=1)
 
@@ -49,6 +50,7 @@ def inlier_scores(score: Callable[[Model, Tensor], Tensor], model: Model, rows: 
 
 
 def confident(pool: Scores, threshold: float) -> Relevance:
+    """Take the pool images whose confidence reaches `threshold` to be relevant."""
     confidence = np.concatenate([expit(score).astype(np.float32) for _, _, score in pool.blocks()])
     return Relevance(confidence, confidence >= threshold)
 

@@ -18,7 +18,7 @@ from odstkit.training import Batch, Model, Recipe, Relevance, TrainingSet, send
 
 
 class PoolByIndex(TorchFunctionMode):
-    """In this block, max-pooling gathers the largest entries. MPS's own has no second derivative."""
+    """A block in which max-pooling is done by indexing, since MPS's own has no second derivative."""
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is not F.max_pool2d:
@@ -28,7 +28,7 @@ class PoolByIndex(TorchFunctionMode):
 
 
 class Ds3l(Consistency):
-    """The weights are a small network of the prediction, so nothing is stored for each image."""
+    """An image's weight is a small network's output on its prediction, so nothing is stored for each image."""
 
     weight: float = 10.0
     ramp_share: float = 1.0
@@ -41,7 +41,7 @@ class Ds3l(Consistency):
         self.weigher = nn.Sequential(
             nn.Linear(data.classes, 100), nn.ReLU(), nn.Linear(100, 1), nn.Sigmoid(), nn.Flatten(0)
         )
-        self.half_range = data.device.precision == "float16"
+        self.in_float16 = data.device.precision == "float16"
         self.pooling = PoolByIndex if data.device.type == "mps" else nullcontext
         self.adam = torch.optim.Adam(self.weigher.parameters(), self.weigher_lr)
 
@@ -62,12 +62,11 @@ class Ds3l(Consistency):
     def look_ahead(self, model: Model, terms: dict[str, Tensor], inputs: Tensor, labels: Tensor) -> Tensor:
         """The labelled loss after a virtual step on `terms`, as a function of the weigher's parameters."""
         weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        slopes = torch.autograd.grad(
+        gradients = torch.autograd.grad(
             terms["labelled"] + terms["pool"], list(weights.values()), create_graph=True, materialize_grads=True
         )
-        moved = {
-            name: old - self.virtual_lr * slope for (name, old), slope in zip(weights.items(), slopes, strict=True)
-        }
+        pairs = zip(weights.items(), gradients, strict=True)
+        moved = {name: weight - self.virtual_lr * gradient for (name, weight), gradient in pairs}
         with model.quiet():
             return F.cross_entropy(functional_call(model, moved, inputs)[: len(labels)], labels)
 
@@ -75,7 +74,7 @@ class Ds3l(Consistency):
         [inputs], (first, second), labels = batch["known"].views, batch["pool"].views, batch["known"].labels
         target = guess(model, inputs, first)
         # In float16 these unscaled gradients would underflow, and fused attention has no second derivative.
-        with model.exact() if self.half_range else nullcontext(), sdpa_kernel(SDPBackend.MATH), self.pooling():
+        with model.exact() if self.in_float16 else nullcontext(), sdpa_kernel(SDPBackend.MATH), self.pooling():
             known, pool = model.together(inputs, second)  # The virtual and the real step share this pass.
             labelled, gaps = F.cross_entropy(known, labels), squared_error(target, pool)
             virtual = self.objective(labelled, gaps, self.weigh(target), step)

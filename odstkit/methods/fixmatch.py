@@ -13,7 +13,7 @@ class FixMatch(Method):
     threshold: float = 0.95
     ratio: int = 1
     view: str = "weak"
-    """Of the labelled images."""
+    """The view of the labelled images."""
     strong_view: str = "randaugment"
     rule = "a fixed threshold on its confidence"
     distributable = one_pass = True

@@ -12,7 +12,7 @@ ALIGNED_BATCHES = 128
 
 
 def open_targets(closed: Tensor, odds: Tensor) -> Tensor:
-    """(N, K + 1): q_k = p_k o_k, and what those leave of 1 as the chance of an outlier."""
+    """The open head's targets (N, K + 1): q_k = p_k o_k, and what those leave of 1 as the chance of an outlier."""
     return torch.cat([closed * odds.sigmoid(), (closed * (-odds).sigmoid()).sum(dim=1, keepdim=True)], dim=1)
 
 
@@ -49,7 +49,7 @@ class IoMatch(OpenSet):
         model.detector = Heads(model.width, model.head.out_features)
 
     def inlier_score(self, model: Model, inputs: Tensor) -> Tensor:
-        """The log-odds of its target against the outliers, 1 - S over S. Its training takes an inlier from 0 on."""
+        """The log-odds that an image is of any class, (1 - S) / S. Training counts it as an inlier from 0 on."""
         logits, detected = self.outputs(model, inputs)
         closed, odds = logits.log_softmax(dim=1), detected[:, : self.classes]
         return (closed + F.logsigmoid(odds)).logsumexp(dim=1) - (closed + F.logsigmoid(-odds)).logsumexp(dim=1)

@@ -13,7 +13,7 @@ def sharpen(probabilities: Tensor) -> Tensor:
 
 
 def mixing_share(alpha: float = 0.75) -> float:
-    """From Beta(alpha, alpha), folded onto the upper half. It is drawn on the host."""
+    """Draw MixUp's share on the host, from Beta(alpha, alpha) folded onto its upper half."""
     share = float(torch.distributions.Beta(alpha, alpha).sample())
     return max(share, 1 - share)
 

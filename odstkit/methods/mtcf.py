@@ -16,11 +16,12 @@ from odstkit.stages import Scores
 from odstkit.training import Batch, Model, Recipe, Relevance, Stream, TrainingSet
 
 HISTORY = 10
+"""How many rounds an image's in-distribution score is averaged over."""
 BINS = 256
 
 
 def otsu(values: np.ndarray) -> float:
-    """The inner edge of 256 equal bins that parts the values best: the lowest on ties. Equal values all pass."""
+    """Otsu's threshold: the lowest edge of 256 equal bins that parts the values best. Equal values all pass."""
     low, high = float(values.min()), float(values.max())
     if low == high:
         return low
@@ -36,12 +37,12 @@ class Mtcf(MixMatch):
     unvisited: Literal["keep", "zero"] = "keep"
     """What an image that a round did not draw records: its previous score, or 0 as in the authors' code."""
     warmup_passes: int | None = None
-    """Passes over all images, on top of `steps`. Without it, `warmup_share` of the steps go to the warm-up."""
+    """The warm-up's passes over all images, on top of `steps`. Without it, it takes `warmup_share` of the steps."""
     warmup_share: float = 0.25
     round_steps: int | None = None
     domain_ratio: int = 1
     labelled_share: float = 0.5
-    """Of the domain batch. With 0 it is drawn evenly from all images, as the authors draw it."""
+    """The labelled images' share of the domain batch. With 0, all images are drawn evenly, as the authors do."""
     distributable, needs_features = False, True
     rule = "Otsu's threshold on its in-distribution score"
     target: Tensor
@@ -51,41 +52,41 @@ class Mtcf(MixMatch):
 
     def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
-        self.first, count = len(data.labelled), len(data.labelled) + len(data.pool)
+        self.first_pool, count = len(data.labelled), len(data.labelled) + len(data.pool)
         drawn = len(data.pool) if self.labelled_share else count
         if self.warmup_passes is None:
             self.warmup_round_length = int(self.warmup_share * self.steps) // HISTORY
             self.warmup_steps = HISTORY * self.warmup_round_length
             self.steps -= self.warmup_steps
         else:
-            self.warmup_round_length = math.ceil(
-                drawn / (self.domain_ratio * (1 - self.labelled_share) * recipe.batch_size)
-            )
+            per_step = self.domain_ratio * (1 - self.labelled_share) * recipe.batch_size
+            self.warmup_round_length = math.ceil(drawn / per_step)
             self.warmup_steps = self.warmup_passes * self.warmup_round_length
         self.round_length = self.round_steps or max(1, self.warmup_round_length)
-        self.head, share = nn.Linear(model.width, 1), self.labelled_share or self.first / count
+        self.head = nn.Linear(model.width, 1)
+        share = self.labelled_share or self.first_pool / count
         nn.init.constant_(self.head.bias, math.log(share / (1 - share)))
-        self.register_buffer("target", (torch.arange(count) < self.first).float())
+        self.register_buffer("target", (torch.arange(count) < self.first_pool).float())
         self.register_buffer("latest", torch.zeros(count))
         self.register_buffer("history", torch.zeros(HISTORY, len(data.pool)))
         self.register_buffer("updates", torch.zeros((), dtype=torch.long))
-        self.register_load_state_dict_post_hook(lambda module, _: module.choose())
+        self.register_load_state_dict_post_hook(lambda module, _: module.update_streams())
         self._mixmatch = self.streams
-        self.choose()
+        self.update_streams()
 
     @classmethod
     def state_bytes(cls, recipe: Recipe, classes: int) -> int:
         return 4 * (HISTORY + 2)
 
-    def choose(self) -> None:
+    def update_streams(self) -> None:
         """Point MixMatch at the images that pass, once the warm-up is over."""
         share, ratio = self.labelled_share, self.domain_ratio
         self.streams = {
-            "domain": Stream("both", [self.view], ratio * (1 - share), without=range(self.first if share else 0)),
+            "domain": Stream("both", [self.view], ratio * (1 - share), without=range(self.first_pool if share else 0)),
             "domain_labelled": Stream("labelled", [self.view], ratio * share),
         }
         if int(self.updates) * self.warmup_round_length >= self.warmup_steps:
-            passing = replace(self._mixmatch["pool"], rows=np.flatnonzero(self._view().selected))
+            passing = replace(self._mixmatch["pool"], rows=np.flatnonzero(self._relevance().selected))
             self.streams = {**self.streams, **self._mixmatch, "pool": passing}
 
     def param_groups(self) -> list[dict[str, Any]]:
@@ -107,19 +108,20 @@ class Mtcf(MixMatch):
 
     def on_round(self, model: Model, data: TrainingSet, step: int) -> None:
         if step == 0:  # A short warm-up leaves most images with no score, or with an untrained head's.
-            self.latest[self.first :] = torch.from_numpy(inlier_scores(self.inlier_score, model, data.pool)).sigmoid()
-            self.history[:] = self.latest[self.first :]
-        self.history[int(self.updates) % HISTORY] = self.latest[self.first :]
+            scores = inlier_scores(self.inlier_score, model, data.pool)
+            self.latest[self.first_pool :] = torch.from_numpy(scores).sigmoid()
+            self.history[:] = self.latest[self.first_pool :]
+        self.history[int(self.updates) % HISTORY] = self.latest[self.first_pool :]
         self.updates += 1
         if self.updates >= HISTORY:
-            self.target[self.first :] = self.history.mean(dim=0)
+            self.target[self.first_pool :] = self.history.mean(dim=0)
         if self.unvisited == "zero":
             self.latest.zero_()
-        self.choose()
+        self.update_streams()
 
-    def _view(self) -> Relevance:
-        score = self.target[self.first :].cpu().numpy()
+    def _relevance(self) -> Relevance:
+        score = self.target[self.first_pool :].cpu().numpy()
         return Relevance(score, score >= np.float64(otsu(score)))
 
     def relevance(self, model: Model, data: TrainingSet, pool: Scores) -> Relevance:
-        return self._view()
+        return self._relevance()

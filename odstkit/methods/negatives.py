@@ -6,16 +6,16 @@ from torch import Tensor
 from odstkit.training import Stream, TrainingSet
 
 NEGATIVES = Stream("negatives", ratio=1 / 16)
-"""Known negatives have a share of every batch. Drawn at the pool's rate, they would hardly ever come up."""
+"""Known negatives get a share of every batch. Drawn at the pool's rate, they would hardly ever come up."""
 
 
 def negatives_weight(data: TrainingSet) -> float:
-    """Each counts as much as a labelled image, until together they weigh a tenth of the labelled set."""
+    """The weight of the negatives' loss. Each counts as a labelled image, up to a tenth of the labelled set in all."""
     return min(0.1, len(data.excluded) / len(data.labelled))
 
 
 def without_classes(probabilities: Tensor, excluded: Tensor) -> Tensor:
-    """No excluded class keeps more than 1/K, and the others share the surplus. With all excluded, that is uniform."""
+    """Targets in which no excluded class has more than 1/K. With every class excluded, they are uniform."""
     capped = torch.where(excluded, probabilities.clamp(max=1 / excluded.shape[1]), probabilities)
     allowed = (~excluded).sum(dim=1, keepdim=True)
     shared = capped + ~excluded * (1 - capped.sum(dim=1, keepdim=True)) / allowed.clamp(min=1)

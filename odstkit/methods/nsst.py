@@ -16,13 +16,13 @@ class NoisyStudent(Method):
 
     distributable = one_pass = True
     student_loss = staticmethod(F.cross_entropy)
-    """In a run, its procedure's `student_loss` takes this place."""
+    """The loss of one part of a batch. `Models` replaces it with the procedure's `student_loss`."""
 
     def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         assert data.targets is not None
         self.targets, self.one_hot = data.targets, np.eye(data.classes, dtype=np.float32)[data.labels]
-        labelled, share = len(data.labelled), recipe.min_labelled_share
+        labelled, share = len(data.labelled), recipe.min_labelled_share  # Labelled images repeat to fill that share.
         repeats = max(1, math.ceil(share / (1 - share) * len(data.selected) / labelled - 1e-9))
         known = np.concatenate([np.tile(np.arange(labelled), repeats), labelled + data.selected])
         self.epoch_size = labelled + len(data.selected)
@@ -44,6 +44,7 @@ class NoisyStudent(Method):
         return terms
 
     def targets_of(self, rows: np.ndarray, source: str) -> np.ndarray:
+        """The one-hot targets of the labelled images among `rows`, which come first, and then the pool's soft ones."""
         first = len(self.one_hot) if source == "both" else 0
         return np.concatenate([self.one_hot[rows[rows < first]], self.targets[rows[rows >= first] - first]])
 

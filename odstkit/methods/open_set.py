@@ -17,7 +17,7 @@ from odstkit.training import Method, Model, Recipe, Relevance, Rows, TrainingSet
 
 
 class OneVsAll(nn.Linear):
-    """Two logits a class, for outside and for inside it. Gives their difference, which is what their softmax reads."""
+    """A head with two logits for each class, outside and inside. It gives their difference, the class's log-odds."""
 
     def __init__(self, width: int, classes: int, bias: bool = False) -> None:
         super().__init__(width, 2 * classes, bias)
@@ -38,7 +38,7 @@ def other_class_losses(odds: Tensor, labels: Tensor) -> Tensor:
 
 
 def one_vs_all_loss(odds: Tensor, labels: Tensor) -> Tensor:
-    """Of the wrong heads, only the hardest counts."""
+    """The loss of the image's own class, plus that of the hardest wrong class."""
     return own_class_loss(odds, labels) + other_class_losses(odds, labels).amax(dim=1).mean()
 
 
@@ -52,14 +52,14 @@ def disagreement(first: Tensor, second: Tensor) -> Tensor:
 
 
 class OpenSet(Method):
-    """Its heads are part of the model, as `model.detector`, so they are averaged and kept along with its weights."""
+    """A method with a detector of outliers. That is `model.detector`, so it is averaged and saved with the model."""
 
     weight: float = 1.0
-    """Of the classifier's term on the pool."""
+    """The weight of the classifier's term on the pool."""
     threshold: float = 0.95
     ratio: int = 1
     view: str = "weak"
-    """Of the labelled images."""
+    """The view of the labelled images."""
     strong_view: str = "randaugment"
     start_share: float = 0.2
     """The share of the steps before its last term begins."""
@@ -102,7 +102,7 @@ class OpenSet(Method):
         return logits.split(sizes), detected.split(sizes)
 
     def flipped(self, inputs: Tensor) -> Tensor:
-        """The authors' lightest view, from the plain one: half of the photos are mirrored."""
+        """Mirror half of the photos at random. On the plain view, that gives the authors' lightest augmentation."""
         if inputs.ndim == 2 or self.recipe.augment != "photos":
             return inputs
         return torch.where(torch.rand(len(inputs), 1, 1, 1, device=inputs.device) < 0.5, inputs.flip(3), inputs)

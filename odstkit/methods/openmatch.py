@@ -18,15 +18,15 @@ class OpenMatch(OpenSet):
     start_share: float = 0.2
     """The share of the steps before the first scan for inliers, and so before FixMatch's term."""
     round_steps: int | None = None
-    """Steps from one scan to the next. Without it, a fifth of them all."""
+    """The steps from one scan for inliers to the next. By default they are a fifth of all steps."""
     inliers: Tensor
 
     def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         self.round_length = self.round_steps or max(1, self.steps // ROUNDS)
         self.register_buffer("inliers", torch.zeros(len(data.pool), dtype=torch.bool))
-        self.register_load_state_dict_post_hook(lambda module, _: module.choose())
-        self.choose()
+        self.register_load_state_dict_post_hook(lambda module, _: module.update_streams())
+        self.update_streams()
 
     @classmethod
     def add_heads(cls, model: Model, recipe: Recipe) -> None:
@@ -36,7 +36,7 @@ class OpenMatch(OpenSet):
     def state_bytes(cls, recipe: Recipe, classes: int) -> int:
         return 1
 
-    def choose(self) -> None:
+    def update_streams(self) -> None:
         """Point FixMatch at the inliers. While there are none, the loop leaves their stream out."""
         rows = self.inliers.nonzero()[:, 0].cpu().numpy()
         self.streams = {
@@ -47,10 +47,8 @@ class OpenMatch(OpenSet):
 
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
         (plain, augmented), labels = batch["known"].views, batch["known"].labels.repeat(2)
-        known, inliers = (
-            torch.cat([self.flipped(plain), augmented]),
-            batch["inliers"].views if "inliers" in batch else [],
-        )
+        known = torch.cat([self.flipped(plain), augmented])
+        inliers = batch["inliers"].views if "inliers" in batch else []
         logits, odds = self.together(model, known, torch.cat(batch["pool"].views), *inliers)
         terms = {
             "labelled": F.cross_entropy(logits[0], labels),
@@ -65,4 +63,4 @@ class OpenMatch(OpenSet):
     def on_round(self, model: Model, data: TrainingSet, step: int) -> None:
         if self.start_share * self.steps <= step < self.steps:
             self.inliers.copy_(torch.from_numpy(self.inlier_scores(model, data.pool) > 0))
-            self.choose()
+            self.update_streams()

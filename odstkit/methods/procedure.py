@@ -29,7 +29,7 @@ class Outline(NamedTuple):
     replaced: Sequence[str] = ()
     """The parts that a user's subclass overrides."""
     detects: bool = False
-    """Whether its method trains a detector of outliers."""
+    """Whether the procedure's method trains a detector of outliers."""
 
 
 class Procedure:
@@ -37,10 +37,11 @@ class Procedure:
 
     base: type[Method]
     student: type[Method] | None = None
-    """None for a procedure without rounds."""
+    """The method of each later round's model, or None for a procedure without rounds."""
     with_background: type[Method] | None = None
-    """Takes the place of both where there is a single class."""
+    """The method that takes the place of both `base` and `student` if there is a single class."""
     ood_threshold: bool = False
+    """Whether it is a + method, which also sets a threshold on known outliers."""
     sees_outliers: bool = True
     """Whether its models learn that most of the pool is of no class."""
 
@@ -62,7 +63,7 @@ class Procedure:
         return Outline(*facts, replaced, issubclass(cls.base, OpenSet))
 
     def with_heads(self, model: Model) -> Model:
-        """A new model, with any further heads that the method trains."""
+        """Add to a new model any further heads that the method trains."""
         if issubclass(self.base, OpenSet):
             self.base.add_heads(model, self.recipe)
         return model
@@ -94,7 +95,7 @@ class Procedure:
 
 
 class SelfTraining(Procedure):
-    """One of the ODST paper's six. They share base models, and select by quota or by purity."""
+    """The base of the ODST paper's six procedures, which share base models and select by quota or by purity."""
 
 
 def standard_rule(recipe: Recipe) -> QuotaRule:

@@ -11,7 +11,8 @@ from odstkit.training import Batch, Model, Relevance, TrainingSet
 class PseudoLabel(Consistency):
     weight: float = 0.3
     threshold: float = 0.95
-    pool_views, rule = 1, "a fixed threshold on its confidence"
+    pool_views = 1
+    rule = "a fixed threshold on its confidence"
     distributable = one_pass = True
 
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:

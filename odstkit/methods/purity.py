@@ -18,6 +18,7 @@ from odstkit.stages.selection import OOD_THRESHOLD
 from odstkit.training import Batch, Method, Model, Recipe, Stream, TrainingSet, send
 
 MOST_FOR_NEGATIVES = 0.5
+"""The largest weight that known negatives gain from counting as labelled images."""
 
 
 class Background(Method):
@@ -73,7 +74,7 @@ class PurityRule(QuotaRule):
         return f"odstkit's purity rule, target {self.recipe.purity:g}"
 
     def select(self, found: Candidates) -> Selection:
-        """The unseen images meet the purity by themselves, so confirmed ones add to it and never lower the bar."""
+        """Cut where the unanswered images meet the purity by themselves, so confirmed ones never lower the bar."""
         assert self.recipe.purity is not None
         pool, outside = found.pool, self.ood_threshold(found)
         cut = found.curves.cut(self.recipe.purity) if found.curves else math.inf
@@ -83,11 +84,13 @@ class PurityRule(QuotaRule):
 
     def acceptance(self, selection: Selection, scores: Callable[[bool], HeldOut], names: Sequence[str]) -> Acceptance:
         assert self.recipe.purity is not None
-        if (curves := checked_fit(held := scores(False), names).curves) is None:
+        held = scores(False)
+        curves = checked_fit(held, names).curves
+        if curves is None:
             return Acceptance(np.full(len(names), np.inf), by_folds=True)
         found = by_purity(curves, held, scores(True), self.recipe.purity)
         return replace(found, cut=np.maximum(found.cut, selection.ood_threshold))
 
     def reported(self, rows: list[dict[str, Any]], validation_images: int) -> int:
-        """The last round that was better than the one before it to be reported."""
+        """The last round that improved on the round which would have been reported before it."""
         return max(row["round"] for row in rows if row["improves"])

@@ -15,28 +15,28 @@ from odstkit.training import Recipe, Relevance
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """All that a rule may choose by. The pool's true labels are not among it."""
+    """All that a rule may choose by. The pool's true labels are not included."""
 
     round: int
     pool: Scores
     validation: Scores
-    """Of held-out labelled images, whose classes are `labels`."""
+    """The scores of held-out labelled images, whose classes are `labels`."""
     labels: np.ndarray
     quota: int
-    """How many images a class the paper would take in this round."""
+    """How many images of each class the paper would take in this round."""
     outliers: Scores | None = None
-    """Of the OOD-validation set, for a + method."""
+    """The scores of the OOD-validation set, for a + method."""
     barred: np.ndarray = field(default_factory=lambda: NOTHING)
     """Pool rows that people have already decided."""
     curves: Curves | None = None
-    """With the setting `purity`, unless the model is too weak."""
+    """The purity curves, if `purity` is set and the model is not too weak."""
     relevance: Relevance | None = None
     """A compared method's own view of the pool."""
     held_out: bool = True
     """False if the task has no validation set, so that `validation` are images that the model has learnt."""
 
     def in_thresholds(self, alpha: float) -> np.ndarray:
-        """Images that a model has learnt score far above the pool's relevant ones, so they set no threshold."""
+        """Each class's threshold. Without held-out images there is none, since learnt ones score far too high."""
         if not self.held_out:
             return np.full(self.pool.classes, -np.inf)
         return stages.in_thresholds(self.validation.log_odds(), torch.tensor(self.labels), alpha).numpy()
@@ -63,11 +63,11 @@ class QuotaRule:
         return stages.ood_thresholds(found.outliers.log_odds(), self.recipe.alpha).numpy()
 
     def acceptance(self, selection: Selection, scores: Callable[[bool], HeldOut], names: Sequence[str]) -> Acceptance:
-        """Which new images the round accepts. `scores(alone)` gives the round's, with neighbours or alone."""
+        """Which new images the round accepts. `scores(alone)` gives its held-out scores, with neighbours or without."""
         return Acceptance(selection.cut)
 
     def reported(self, rows: list[dict[str, Any]], validation_images: int) -> int:
-        """From the rows of metrics.csv: the round with the best validation accuracy, and the later one on a tie."""
+        """The round to report, from rows of metrics.csv: the most accurate on validation, or the later on a tie."""
         if self.recipe.report == "latest":
             return latest_as_accurate(rows, validation_images)
         return max(rows, key=lambda row: (row["validation_accuracy"] or 0, row["round"]))["round"]
@@ -82,7 +82,7 @@ def latest_as_accurate(rows: list[dict[str, Any]], validation_images: int) -> in
 
 
 class OwnRule(QuotaRule):
-    """A compared method's view of the pool, or a user's `select`. `describe` gives its words, or None for no rule."""
+    """The rule of a compared method, or of a user's `select`. `describe` gives it in words, or None for no rule."""
 
     name = "own"
 
@@ -98,12 +98,12 @@ class OwnRule(QuotaRule):
         return self._describe() is not None
 
     def select(self, found: Candidates) -> Selection:
-        """Labels and confidences are those of the method's model, uncalibrated."""
+        """Select what the method takes to be relevant, with its model's labels and uncalibrated confidences."""
         view = found.relevance
         rows = NOTHING if view is None else np.setdiff1d(np.flatnonzero(view.selected), found.barred)
         labels = None if view is None or view.label is None else view.label[rows]
         return select_rows(replace(found.pool, temperature=1), rows, labels)
 
     def acceptance(self, selection: Selection, scores: Callable[[bool], HeldOut], names: Sequence[str]) -> Acceptance:
-        """The rule may not apply to a new image. So the model gets a cut that as many pool images pass."""
+        """Accept from the score that as many pool images reach as were selected. The rule may not suit new images."""
         return Acceptance(cut_for_counts(scores(True).pool, selection.counts))

@@ -26,28 +26,23 @@ def short(name: str) -> str:
 
 
 def recipe_for(name: str, defaults: Mapping[str, Any], settings: Mapping[str, Any], labelled: int) -> Recipe:
-    """A method that trains once gets the steps of a whole ODST run, unless `<method>.steps` says otherwise."""
+    """A method's recipe. One that trains once gets a whole ODST run's steps, unless `<method>.steps` is set."""
     procedure, stated = find_method(name), inherit(defaults, settings)
-    known = [*METHODS, *map(short, user_methods.GIVEN)]
-    for key in stated.keys() - shared(stated).keys():
-        for pattern in key.rpartition(".")[0].split("|"):
-            if not any(matches(each, pattern) for each in known):
-                raise unknown(f"method in the setting {key!r}:", pattern, known)
+    _check_addresses(stated)
     # A user's variant of a built-in method starts from that method's settings, so that the two compare fairly.
     parent = next((each for base in procedure.__mro__ for each in METHODS if METHODS[each] is base), short(name))
-    mine, declared = addressed_to(parent, stated) | addressed_to(short(name), stated), procedure.settings()
-    for key in mine.keys() - {*declared, *RECIPE_FIELDS}:
-        raise unknown(f"setting of {name}:", key, [*declared, *RECIPE_FIELDS])
-    for key in mine.keys() & TASK_WIDE:
-        raise OdstError(f"All methods of a task share its {key}. Give {key}=... without a method's name.")
+    mine = addressed_to(parent, stated) | addressed_to(short(name), stated)
+    declared = procedure.settings()
+    for key in mine:
+        if key not in (*declared, *RECIPE_FIELDS):
+            raise unknown(f"setting of {name}:", key, [*declared, *RECIPE_FIELDS])
+        if key in TASK_WIDE:
+            raise OdstError(f"All methods of a task share its {key}. Give {key}=... without a method's name.")
     options = {
         key: convert(mine.pop(key), hint, key) if key in mine else default for key, (hint, default) in declared.items()
     }
-    for key, value in options.items() if name in METHODS else ():
-        if type(value) in (int, float) and not (value > 0 or (value == 0 and key in MAY_BE_ZERO)):
-            raise OdstError(f"The setting {name}.{key} must be {'0 or more' if key in MAY_BE_ZERO else 'above 0'}.")
-        if key.endswith("_share") and value > (0.99 if key in ("warmup_share", "labelled_share") else 1):
-            raise OdstError(f"The setting {name}.{key} is a share, so it cannot be {value}.")
+    if name in METHODS:
+        _check_ranges(name, options)
     recipe = resolve(shared(stated) | mine, {})
     if not procedure.outline().self_training:
         frozen = procedure.base.on_features if recipe.kind == "frozen" else {}
@@ -59,7 +54,25 @@ def recipe_for(name: str, defaults: Mapping[str, Any], settings: Mapping[str, An
     return recipe
 
 
+def _check_addresses(settings: Mapping[str, Any]) -> None:
+    """Refuse a setting that is addressed to an unknown method."""
+    known = [*METHODS, *map(short, user_methods.GIVEN)]
+    for key in settings.keys() - shared(settings).keys():
+        for pattern in key.rpartition(".")[0].split("|"):
+            if not any(matches(each, pattern) for each in known):
+                raise unknown(f"method in the setting {key!r}:", pattern, known)
+
+
+def _check_ranges(name: str, options: Mapping[str, Any]) -> None:
+    for key, value in options.items():
+        if type(value) in (int, float) and not (value > 0 or (value == 0 and key in MAY_BE_ZERO)):
+            raise OdstError(f"The setting {name}.{key} must be {'0 or more' if key in MAY_BE_ZERO else 'above 0'}.")
+        if key.endswith("_share") and value > (0.99 if key in ("warmup_share", "labelled_share") else 1):
+            raise OdstError(f"The setting {name}.{key} is a share, so it cannot be {value}.")
+
+
 def check_compatible(task: Task, name: str, recipe: Recipe) -> None:
+    """Refuse a method or a recipe that cannot work on this task."""
     procedure = find_method(name)
     if len(task.classes) == 1 and not (recipe.purity and (procedure.with_background or procedure.base.background)):
         who = name if recipe.purity or not procedure.outline().self_training else "The paper's rule"
@@ -70,7 +83,8 @@ def check_compatible(task: Task, name: str, recipe: Recipe) -> None:
     _check_second_look(name, recipe)
     if recipe.learn_validation and procedure.student:
         raise OdstError(f"{name} sets its thresholds on held-out images. Use --set learn_validation=false.")
-    if procedure.ood_threshold and 0 < (outliers := len(task.ood_validation or ())) < (recipe.ood_validation_size or 0):
+    outliers = len(task.ood_validation or ())
+    if procedure.ood_threshold and 0 < outliers < (recipe.ood_validation_size or 0):
         raise OdstError(f"ood_validation_size is above the {outliers:,} images of that set. Lower it.")
     if launched().world_size > 1 and recipe.kind != "frozen" and not procedure.base.distributable:
         reason = "it works on whole batches, in stages, or with a state for each image"

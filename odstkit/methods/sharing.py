@@ -8,7 +8,7 @@ from odstkit.models.model import Model, Pixels
 
 PIXEL_STEP = 0.0014
 VALUES_AT_ONCE = 128 * 3 * 32 * 32
-"""Inputs whose gradient is taken together: 128 CIFAR images, for which a ResNet-50 keeps about 3 GB of activations."""
+"""How many input values get their gradient together: 128 CIFAR images, or about 3 GB in a ResNet-50."""
 
 
 def scale(values: Tensor) -> Tensor:
@@ -40,16 +40,16 @@ def _shift(model: Model, inputs: Tensor) -> Tensor:
     size = PIXEL_STEP / (model.prepare.std if isinstance(model.prepare, Pixels) else 0.25)
     with model.evaluating(), model.exact():
         with torch.enable_grad():
-            logits = model(probe := inputs.detach().requires_grad_())
-            [slope] = torch.autograd.grad(F.cross_entropy(logits, logits.argmax(dim=1)), probe)
+            probe = inputs.detach().requires_grad_()
+            logits = model(probe)
+            [gradient] = torch.autograd.grad(F.cross_entropy(logits, logits.argmax(dim=1)), probe)
         with torch.no_grad():
-            return (
-                model(inputs - size * slope.sign()).softmax(dim=1).amax(dim=1) - logits.softmax(dim=1).amax(dim=1)
-            ).abs()
+            moved = model(inputs - size * gradient.sign())
+            return (moved.softmax(dim=1).amax(dim=1) - logits.softmax(dim=1).amax(dim=1)).abs()
 
 
 def partners(labels: Tensor, probabilities: Tensor) -> Tensor:
-    """For each labelled image in turn, the surest unused pool image of its class; the rest are paired in order."""
+    """Pair each labelled image with the surest unused pool image of its class. The rest are paired in order."""
     confidence, predicted = probabilities.max(dim=1)
     place = torch.arange(len(predicted), device=labels.device)
     surer = (confidence > confidence[:, None]) | ((confidence == confidence[:, None]) & (place < place[:, None]))
@@ -62,7 +62,7 @@ def partners(labels: Tensor, probabilities: Tensor) -> Tensor:
 
 
 def reverse(features: Tensor, strength: float) -> Tensor:
-    """The same values, with the gradient times -strength."""
+    """Gradient reversal: the same values, with their gradient multiplied by -strength."""
     return features.detach() - strength * (features - features.detach())
 
 

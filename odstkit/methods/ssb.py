@@ -21,7 +21,7 @@ def hidden_layers(width: int, hidden: int) -> nn.Sequential:
 
 
 class DeepHead(nn.Linear):
-    """Takes the place of a model's linear head, so that the classifier has layers which the detector does not share."""
+    """A classifier head with hidden layers, which the detector does not share. It replaces the linear head."""
 
     def __init__(self, hidden: nn.Module, width: int, classes: int) -> None:
         super().__init__(width, classes)
@@ -49,8 +49,8 @@ class Ssb(OpenSet):
         super().__init__(model, data, recipe)
         self.round_length = int(self.start_share * self.steps)
         self.register_buffer("detecting", torch.tensor(not self.round_length))
-        self.register_load_state_dict_post_hook(lambda module, _: module.choose())
-        self.choose()
+        self.register_load_state_dict_post_hook(lambda module, _: module.update_streams())
+        self.update_streams()
 
     @classmethod
     def add_heads(cls, model: Model, recipe: Recipe) -> None:
@@ -58,7 +58,7 @@ class Ssb(OpenSet):
         model.head = DeepHead(hidden_layers(width, hidden), hidden, classes)
         model.detector = nn.Sequential(hidden_layers(width, hidden), OneVsAll(hidden, classes, bias=True))
 
-    def choose(self) -> None:
+    def update_streams(self) -> None:
         further = [self.strong_view] * 2 if self.detecting else []
         self.streams = {
             "known": Stream("labelled", ["plain", self.view, *further]),
@@ -88,4 +88,4 @@ class Ssb(OpenSet):
 
     def on_round(self, model: Model, data: TrainingSet, step: int) -> None:
         self.detecting.fill_(True)
-        self.choose()
+        self.update_streams()

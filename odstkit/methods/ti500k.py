@@ -19,7 +19,7 @@ SIDES: tuple[Literal["labelled", "pool"], ...] = ("labelled", "pool")
 
 
 class Selector(Method):
-    """K + 1 classes. The data's pool is the background set."""
+    """A classifier of K + 1 classes, which learns the training set's pool as the background class."""
 
     background = one_pass = True
     weights: Tensor
@@ -44,9 +44,9 @@ def keep(selector: Scores, per_class: int, barred: np.ndarray = NOTHING) -> np.n
 
 class Ti500k(Method):
     per_class: int | None = None
-    """As many as there are labelled images, unless given."""
+    """How many images of each class are kept. By default it is the number of labelled images."""
     background_ids: str | None = None
-    """A file with a pool id a line, such as those of other keywords. Without it, the selection is keyword-free."""
+    """A file that lists the background's pool ids, one a line. Without it, the background is drawn at random."""
     background_size: int = 1_000_000
     test_distance: float = 0.0
     """Pool images within this L2 distance of a test image, on the 0..255 scale at 32x32, are dropped."""
@@ -62,14 +62,14 @@ class Ti500k(Method):
         self.steps = self.steps and max(1, self.steps - 2 * (self.steps // 3))
 
     def prepare(self, helpers: Helpers, data: TrainingSet) -> None:
-        everything, stage = len(data.pool), replace(self.recipe, steps=self.helper_steps, options={})
+        everything = len(data.pool)
+        stage = replace(self.recipe, steps=self.helper_steps, options={})
         chosen = shuffled(np.arange(min(self.background_size, everything)), everything, key=0)
         chosen = helpers.listed(self.background_ids) if self.background_ids else chosen
         own = build(Recipe, asdict(stage) | self.selector | {"options": {"view": self.selector_view}})
         others = np.delete(np.arange(everything), chosen)
-        self.scores = helpers.score(
-            "selector", helpers.train("selector", Selector, own, replace(data, withheld=others))
-        )
+        selector = helpers.train("selector", Selector, own, replace(data, withheld=others))
+        self.scores = helpers.score("selector", selector)
         barred = helpers.near_test(self.test_distance) if self.test_distance else NOTHING
         self.kept = np.sort(keep(self.scores, self.per_class or len(data.labelled), barred))
         labels = logits_of(helpers.train("labeller", Plain, stage, data), data.pool, self.kept).argmax(dim=1)

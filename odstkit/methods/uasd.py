@@ -38,15 +38,15 @@ class Averages(nn.Module):
 class Uasd(Consistency):
     window: int | None = None
     start_share: float = 0.2
-    pool_views, rule = 1, "its mean past confidence, against that of the validation images"
+    pool_views = 1
+    rule = "its mean past confidence, against that of the validation images"
     threshold: Tensor
 
     def __init__(self, model: Model, data: TrainingSet, recipe: Recipe) -> None:
         super().__init__(model, data, recipe)
         self.round_length = math.ceil(len(data.pool) / (self.ratio * recipe.batch_size))
-        self.pool, self.validation = (
-            Averages(len(rows), data.classes, self.window) for rows in (data.pool, data.validation)
-        )
+        self.pool = Averages(len(data.pool), data.classes, self.window)
+        self.validation = Averages(len(data.validation), data.classes, self.window)
         self.register_buffer("threshold", torch.tensor(0.9))
 
     @classmethod

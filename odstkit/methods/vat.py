@@ -9,14 +9,14 @@ from odstkit.training import Batch, Model
 
 
 def unit(vectors: Tensor) -> Tensor:
-    """Each image's at length 1, or 0 if it is 0. Dividing by the largest entry first prevents underflow."""
+    """Scale each image's vector to length 1, or leave it 0. Dividing by its largest entry first prevents underflow."""
     flat = vectors.flatten(1)
     flat = flat / flat.abs().amax(dim=1, keepdim=True).clamp(min=torch.finfo(flat.dtype).tiny)
     return F.normalize(flat).view(vectors.shape)
 
 
 def divergence(model: Model, known: Tensor, pool: Tensor, log_target: Tensor) -> Tensor:
-    """The mean KL(target || p(pool)), from a quiet pass."""
+    """The mean KL(target || p(pool)), from a pass that leaves batch norm's statistics alone."""
     with model.quiet():
         found = model.together(known, pool)[1].log_softmax(dim=1)
     return F.kl_div(found, log_target, reduction="batchmean", log_target=True)
@@ -26,7 +26,8 @@ class Vat(Consistency):
     weight: float = 0.3
     eps: float = 6.0
     xi: float = 1e-6
-    pool_views, distributable = 1, True
+    pool_views = 1
+    distributable = True
 
     def perturbation(self, model: Model, known: Tensor, pool: Tensor, log_target: Tensor) -> Tensor:
         probe = unit(torch.randn_like(pool)).requires_grad_()

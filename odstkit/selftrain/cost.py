@@ -21,34 +21,38 @@ from odstkit.training import Device, TrainingSet, logits_of
 from odstkit.training.loop import Trainer
 
 SAMPLE = 128
+"""How many labelled and how many pool images the timings use."""
 
 
 def time_text(seconds: float) -> str:
-    unit, length = next(
-        pair for pair in (("days", 86400), ("hours", 3600), ("minutes", 60), ("s", 0)) if seconds >= 2 * pair[1]
-    )
-    return f"{max(1, seconds / (length or 1)):,.0f} {unit}"
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{max(1, seconds):,.0f} s"
 
 
 @dataclass(frozen=True, repr=False)
 class Cost:
     seconds: dict[str, float]
-    """For embedding, training and scoring."""
+    """The seconds that embedding, training and scoring each take."""
     disk: int
 
     def __repr__(self) -> str:
-        if not (parts := [f"{name} {time_text(each)}" for name, each in self.seconds.items() if each]):
+        parts = [f"{name} {time_text(each)}" for name, each in self.seconds.items() if each]
+        if not parts:
             return "This is already done."
         total = time_text(sum(self.seconds.values()))
         return f"About {total} here ({', '.join(parts)}), and {size_text(self.disk)} of disk."
 
 
 def _unembedded(models: Models, rounds: list[int]) -> list[tuple[Embedder, int]]:
-    """Each encoder, and how many images it has yet to embed. A second look's are a guess until round 0 is scored."""
+    """Each encoder, and how many images it has yet to embed. For a second look, that number is a guess."""
     task, recipe, found = models.task, models.recipe, []
-    if recipe.kind == "frozen" and isinstance(first := models.first_inputs.embedder, Embedder):
+    first = models.first_inputs.embedder if recipe.kind == "frozen" else None
+    second = models.inputs.embedder if recipe.second_look and 0 in rounds else None
+    if isinstance(first, Embedder):
         found.append((first, sum(len(first.missing(images)) for images in task.sets.values())))
-    if recipe.second_look and 0 in rounds and isinstance(second := models.inputs.embedder, Embedder):
+    if isinstance(second, Embedder):
         missing = {role: len(second.missing(images)) for role, images in task.sets.items()}
         filtered = len(task.pool) - shortlist_size(len(task.pool), recipe.second_look_share)
         found.append((second, max(0, missing.pop("pool") - filtered) + sum(missing.values())))
@@ -62,10 +66,9 @@ def _passes(recipe: Recipe) -> int:
 
 def disk_need(models: Models, rounds: list[int]) -> tuple[int, int]:
     """The bytes that scoring these rounds adds to the run's folder, and to the cache."""
-    inputs, recipe, pool, classes = models.inputs, models.recipe, len(models.task.pool), len(models.task.classes)
-    weights = sum(
-        value.nbytes for value in models.with_heads(inputs.blank_model(recipe, classes)).state_dict().values()
-    )
+    recipe, pool, classes = models.recipe, len(models.task.pool), len(models.task.classes)
+    model = models.with_heads(models.inputs.blank_model(recipe, classes))
+    weights = sum(value.nbytes for value in model.state_dict().values())
     scores = pool * (classes + bool(recipe.purity)) * (2 if classes >= COMPACT_FROM else 4)
     a_round = scores * _passes(recipe) + weights * recipe.models_a_round
     # Scores exist twice while their chunks are joined. A checkpoint holds five sets of weights, and is written anew.
@@ -76,6 +79,7 @@ def disk_need(models: Models, rounds: list[int]) -> tuple[int, int]:
 
 
 def check_disk(models: Models, rounds: list[int], out: Path) -> None:
+    """Refuse to start if the run's folder or the cache lacks the room for these rounds."""
     cache_root().mkdir(parents=True, exist_ok=True)
     needs = dict(zip((out, cache_root()), disk_need(models, rounds), strict=True))
     for folder in needs:
@@ -84,7 +88,7 @@ def check_disk(models: Models, rounds: list[int], out: Path) -> None:
 
 
 def _seconds(device: Device, work: Callable[[], object]) -> float:
-    """The median of up to ten calls, after one that warms up."""
+    """The median time of up to ten calls of `work`, after one that warms up."""
     times: list[float] = []
     while len(times) < 2 or (sum(times) < 1 and len(times) <= 10):
         start = time.perf_counter()
@@ -96,20 +100,23 @@ def _seconds(device: Device, work: Callable[[], object]) -> float:
 
 def estimate_cost(models: Models, training: list[int], scoring: list[int]) -> Cost:
     """The cost of training the rounds in `training`, and of scoring the pool in those of `scoring`."""
-    task, recipe, inputs, seconds = models.task, replace(models.recipe, compile=False), models.first_inputs, {}
+    task, inputs = models.task, models.first_inputs
+    recipe = replace(models.recipe, compile=False)
     pool, known = (each.subset(np.arange(min(SAMPLE, len(each)))) for each in (task.pool, task.labelled))
-    timed, seconds["embedding"] = partial(_seconds, inputs.device), 0.0
+    timed = partial(_seconds, inputs.device)
+    seconds = {"embedding": 0.0}
     for embedder, todo in _unembedded(models, scoring):
         few = pool.take(np.arange(min(embedder.batch, len(pool))))
         seconds["embedding"] += todo * timed(partial(embedder.forward, few)) / len(few)
-    rows, labels, base = inputs.rows(known, "sample"), known.labels.astype(np.int64), models.spec(0).method
+    rows, labels = inputs.rows(known, "sample"), known.labels.astype(np.int64)
+    base = models.spec(0).method
     data = TrainingSet(rows, labels, rows, labels, inputs.rows(pool, "sample"), len(task.classes), inputs.device)
     model = models.with_heads(inputs.blank_model(recipe, len(task.classes) + base.background))
     with inputs.device.own_randomness():
         method = base(model, data, replace(recipe, steps=30))  # A student's step costs the same.
-        if not hasattr(method, "streams"):  # They would come from `prepare`, which trains other models.
+        if not hasattr(method, "streams"):  # Its `prepare` would set them, but that trains other models.
             method = Plain(model, data, method.recipe)
-        method.round_length = 0  # In so few steps, its rounds would come far more often than they will.
+        method.round_length = 0  # In so few steps, `on_round` would run far more often than in the real training.
         trainer = Trainer(model, method, data, recipe.schedule, (0,), augment=models.procedure.augment)
         steps = count(1 - method.warmup_steps)
         a_step = timed(lambda: trainer.step(next(steps)))

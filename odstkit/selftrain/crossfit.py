@@ -15,7 +15,7 @@ from odstkit.recipe import CROSS_FITTING, SECOND_LOOK, Recipe
 
 
 class Folds:
-    """Folds count from 1. Under the paper's rule, only heads on frozen features are cross-fitted, for the estimate."""
+    """The fold of each image, counted from 1. The paper's rule cross-fits only frozen heads, for its estimate."""
 
     def __init__(self, task: Task, recipe: Recipe) -> None:
         self.task, self.frozen = task, recipe.kind == "frozen"
@@ -37,7 +37,7 @@ class Folds:
         return 1 + np.argsort(order)[place] % self.recipe.folds
 
     def of(self, role: str, rows: np.ndarray) -> np.ndarray:
-        """The fold of some rows of a set. Outside "known" it goes by content, so that exact copies share a fold."""
+        """The fold of some rows of a set. It goes by content, except in "known", so that exact copies share a fold."""
         if role == "known":
             return self._of_known[rows]
         return 1 + (self.task.sets[role].hashes_at(rows) % np.uint64(self.recipe.folds)).astype(np.int64)

@@ -18,13 +18,15 @@ def estimate(
     random: np.random.Generator,
     validation: HeldOut | None = None,
 ) -> Estimate:
-    """The purity rule selects on `held`'s scores, and the paper's rule on `validation`'s."""
+    """Estimate from `held`'s scores. `validation` has the scores that were selected on, if those are others."""
     whole, weakness = checked_fit(held, names)
     if whole is None:
         return Estimate(warnings=[str(weakness)], too_weak=True)
-    judged, everything = validation or held, np.arange(len(names))
+    judged = validation or held
+    everything = np.arange(len(names))
     curves = [whole, *(class_curves(whole, label, random) for label in range(len(names)))]
-    passing, counts, right = judged.passing(selection.cut), [], []
+    passing = judged.passing(selection.cut)
+    counts, right = [], []
     for classes, each in zip([everything, *everything], curves, strict=True):
         score = selection.score[np.isin(selection.label, classes)]
         confirmed, score = int(np.isinf(score).sum()), score[np.isfinite(score)]
@@ -36,10 +38,10 @@ def estimate(
             right.append(confirmed + right_by_curve(each, score, random))
     found = summarise(selection, names, counts, right)
 
-    all_confirmed = len(selection) and np.isinf(selection.score).all()
-    if all_confirmed:
+    if len(selection) and np.isinf(selection.score).all():  # People confirmed every image.
         return found
-    if not validation and (empty := diagnostics.next_to_nothing(held, len(selection), names)):
+    empty = None if validation else diagnostics.next_to_nothing(held, len(selection), names)
+    if empty:
         unknown: dict[str, Any] = dict.fromkeys(("purity", "purity_low", "purity_high"))
         return replace(found, **unknown, classes=[row | unknown for row in found.classes], warnings=[empty])
     warnings = [

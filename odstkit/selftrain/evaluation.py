@@ -1,4 +1,4 @@
-"""A round's measures. The test set and the pool's truth serve only these, and choose nothing."""
+"""A round's measures. The test set and the pool's truth are used only here, and choose nothing."""
 
 import math
 from collections.abc import Callable
@@ -19,13 +19,12 @@ from odstkit.training import Inputs, Method, Model, Recipe, Relevance, logits_of
 
 def metrics_row(round: int, *parts: dict[str, Any]) -> dict[str, Any]:
     """A row of metrics.csv, with None for what cannot be known."""
-    return {"round": round} | {
-        name: None if value != value else value for part in parts for name, value in part.items()
-    }
+    row = {name: value for part in parts for name, value in part.items()}
+    return {"round": round} | {name: None if value != value else value for name, value in row.items()}  # NaN != NaN.
 
 
 def classifier_measures(task: Task, score: Callable[[str], Scores], recipe: Recipe) -> dict[str, float]:
-    """`score` gives the model's calibrated scores for one of the task's sets. NaN is what cannot be known."""
+    """Accuracy, calibration and OOD detection, or NaN where unknown. `score` gives a set's calibrated scores."""
 
     def on(role: str, measure: Callable[[torch.Tensor, torch.Tensor], float]) -> float:
         if role not in task.sets or len(task.classes) == 1:
@@ -63,17 +62,19 @@ def detector_measures(method: Method, model: Model, inputs: Inputs) -> dict[str,
 def selection_measures(
     selection: Selection | None, view: Relevance | None, truth: np.ndarray | None
 ) -> dict[str, float]:
-    """`relevance_auroc` is how well a compared method's own score ranks relevant images above outliers."""
+    """The selection's size and quality, and how well a compared method's own score ranks the relevant images."""
     found = dict.fromkeys(("selected", "precision", "recall", "relevant_share", "relevance_auroc"), math.nan)
     if selection is not None:
         found |= {"selected": len(selection)} | metrics.selection_quality(selection.index, selection.label, truth)
-    if view and truth is not None and all(map(np.any, sides := (truth >= 0, truth == metrics.OUTLIER))):
-        found["relevance_auroc"] = metrics.auroc(*(torch.from_numpy(view.score[side]) for side in sides))
+    if view and truth is not None:
+        relevant, outliers = view.score[truth >= 0], view.score[truth == metrics.OUTLIER]
+        if len(relevant) and len(outliers):
+            found["relevance_auroc"] = metrics.auroc(torch.from_numpy(relevant), torch.from_numpy(outliers))
     return found
 
 
 def provenance(rule: str, answers: Feedback, log: dict[str, Any]) -> dict[str, Any]:
-    """What went into the round: its rule, its answers, and the training whose `log` is given."""
+    """The columns that say what went into a round: its rule, its answers, and its training from `log`."""
     trained = {"steps": log["rows"][-1]["step"], "images_seen": log["rows"][-1]["images"]}
     return {"rule": rule, "ood_labels": len(answers.ood), "reviewed": len(answers.seen)} | trained
 

@@ -16,36 +16,38 @@ from odstkit.models.model import Model, Standardise
 from odstkit.stages import Curves, HeldOut, Scores
 from odstkit.stages.evidence import Evidence
 
-FEWEST, TIMES_RELEVANT = 1000, 2.5
-"""The second look learns what an outlier is from the images that are passed on. Among few, or among mostly relevant
-ones, it would rank the outliers first. So these many are passed on at least, and these many times the relevant ones."""
+FEWEST, PASSED_PER_RELEVANT = 1000, 2.5
+"""At least this many images are passed on, and at least this many for each relevant one.
+
+The second look learns from them what an outlier is. Among few, or mostly relevant ones, it would rank outliers first.
+"""
 
 
 def shortlist_size(pool: int, share: float, relevant: float = 0) -> int:
-    return min(pool, max(FEWEST, round(share * pool), round(TIMES_RELEVANT * relevant)))
+    return min(pool, max(FEWEST, round(share * pool), round(PASSED_PER_RELEVANT * relevant)))
 
 
 @dataclass(frozen=True, eq=False)
 class FirstLook:
     weights: Mapping[str, np.ndarray]
-    """Of the head for new images: the mean of the cross-fitted ones."""
+    """The weights of the head for new images, which is the mean of the cross-fitted heads."""
     cut: float
     """The score from which that head passes an image on."""
     passed: Mapping[str, np.ndarray]
-    """A mask for each of the task's sets, and for the "known" images."""
+    """A mask of the images that are passed on, for each of the task's sets and for the "known" images."""
 
     @classmethod
     def of(cls, heads: Sequence[Model], held: HeldOut, sets: Mapping[str, Features], share: float) -> "FirstLook":
-        """`held` is cross-fitted. Its known images are the labelled and then the validation ones."""
+        """Set the cut from the cross-fitted `held`, whose known images are the labelled, then the validation ones."""
         states = [head.state_dict() for head in heads]
         weights = {name: torch.stack([each[name] for each in states]).mean(dim=0).cpu().numpy() for name in states[0]}
-        pool, known, look, evidence = held.pool, held.known, cls(weights, -np.inf, {}), Evidence.of(held)
+        pool, known = held.pool, held.known
+        look, evidence = cls(weights, -np.inf, {}), Evidence.of(held)
         count = shortlist_size(len(pool), share, Curves.of(evidence).right / held.right.mean() if evidence else 0)
         scores = {role: _top(look.scores(features)) for role, features in sets.items()}
         held_scores = _top(pool)
-        cut, held_cut = (
-            np.sort(each)[-count] if count < len(pool) else -np.inf for each in (scores["pool"], held_scores)
-        )
+        cut = np.sort(scores["pool"])[-count] if count < len(pool) else -np.inf
+        held_cut = np.sort(held_scores)[-count] if count < len(pool) else -np.inf
         passed = {role: each >= cut for role, each in scores.items()}
         passed |= {"pool": held_scores >= held_cut, "known": _top(known) >= held_cut}
         passed["labelled"], passed["validation"] = np.split(passed["known"], [len(sets["labelled"])])
@@ -67,13 +69,13 @@ class FirstLook:
         return _top(self.scores(features)) >= self.cut
 
     def merged(self, second: np.ndarray, looked_at: np.ndarray, features: Features, rows: np.ndarray) -> np.ndarray:
-        """Outputs for `rows`: the `second` look's for those in the mask `looked_at`, and this one's for the others."""
+        """The outputs for `rows`: the `second` look's where the mask `looked_at` is set, and this look's elsewhere."""
         found, first = np.zeros((len(rows), second.shape[1]), np.float32), self.scores(features, rows[~looked_at])
         found[looked_at], found[~looked_at, : first.classes] = second, first.logits[:, : first.classes]
         return found
 
     def arrays(self) -> dict[str, Any]:
-        """A set's name may not be fit for a file, so its mask goes by its number."""
+        """The arrays to save. A set's mask goes by its number, since its name may not suit a file."""
         masks = {f"passed-{number}": mask for number, mask in enumerate(self.passed.values())}
         return {**self.weights, **masks, "cut": self.cut, "roles": np.array(list(self.passed))}
 

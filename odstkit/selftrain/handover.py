@@ -13,9 +13,10 @@ from odstkit.methods.rules import latest_as_accurate
 from odstkit.stages import HeldOut
 from odstkit.stages.scores import FILTERED
 
-CLEARLY = 0.03
+MARGIN = 0.03
 """A round that has learnt newer answers is passed over only if its merit is lower by this much."""
-SHALLOWEST = 10
+MIN_DEPTH = 10
+"""The lowest `depth` that a ranking's merit is measured at."""
 
 
 def ranking_merit(held: HeldOut, confirmed: tuple[np.ndarray, np.ndarray], depth: float) -> float:
@@ -41,7 +42,7 @@ def improves(
     newer_answers: bool,
     validation_images: int,
 ) -> bool:
-    """`new` and `old` are rows of metrics.csv. `rankings` gives a round's held-out scores of each kind."""
+    """Whether the round of the metrics row `new` beats `old`'s. `rankings` gives a round's held-out scores."""
     if new["too_weak"] and not old.get("too_weak"):
         return False
     if old.get("too_weak") and not new["too_weak"]:
@@ -50,8 +51,8 @@ def improves(
         return False
     if new["too_weak"]:
         return True
-    depth = max(SHALLOWEST, new["estimated_relevant"] - len(confirmed[0]))
+    depth = max(MIN_DEPTH, new["estimated_relevant"] - len(confirmed[0]))
     now, before = (
         np.mean([ranking_merit(held, confirmed, depth) for held in rankings(row["round"])]) for row in (new, old)
     )
-    return bool(now > before - (CLEARLY if newer_answers else 0))
+    return bool(now > before - (MARGIN if newer_answers else 0))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -29,14 +29,14 @@ from odstkit.training.scoring import logits_of, outputs_of
 
 
 class ModelSpec(NamedTuple):
-    """Which model it is, and how it trains. Fold 0 is a round's main model."""
+    """Names one of a run's models, and says how it trains. Fold 0 is a round's main model."""
 
     round: int
     fold: int
     method: type[Method]
     recipe: Recipe
     helper: str = ""
-    """The name of a model that only prepares a compared method's."""
+    """The name of a helper model, which a compared method trains before its own. It is empty for any other."""
 
     @property
     def name(self) -> str:
@@ -49,12 +49,14 @@ class ModelSpec(NamedTuple):
 
 
 class ScoreSpec(NamedTuple):
+    """Names the scores of one round's models on one of the task's sets."""
+
     round: int
     role: str
     cross_fitted: bool = False
     helper: str = ""
     alone: bool = False
-    """Whether cross-fitted scores leave out the neighbours, as the score of a new image must."""
+    """Whether cross-fitted scores leave out each image's neighbours, as the score of a new image must."""
 
 
 class Models:
@@ -71,7 +73,8 @@ class Models:
         module: Module | None = None,
     ) -> None:
         """`backbone` and `second_backbone` pin the versions of pretrained models. `module` is a user's own model."""
-        self.task, self.procedure, self.recipe, self.seed = task, procedure, procedure.recipe, seed
+        self.task, self.seed = task, seed
+        self.procedure, self.recipe = procedure, procedure.recipe
         device = device or choose_device(self.recipe.precision)
         self.inputs = self.first_inputs = Inputs(task, self.recipe, device, backbone, procedure.network, module=module)
         if self.recipe.second_look:
@@ -87,15 +90,9 @@ class Models:
 
     def look_first(self) -> FirstLook:
         """Cross-fit linear heads with a background output on the first encoder, whatever the method."""
-        plain: dict[str, Any] = {
-            "second_look": None,
-            "second_look_size": None,
-            "hidden": 0,
-            "options": {},
-            "purity": 0.9,
-        }
-        plain |= {name: CROSS_FITTING["frozen"][name] for name in SECOND_LOOK}
-        first = Models(self.task, Oe(replace(self.folds.recipe, **plain)), self.seed, self.inputs.device)
+        recipe = replace(self.folds.recipe, second_look=None, second_look_size=None, hidden=0, options={}, purity=0.9)
+        recipe = replace(recipe, **{name: CROSS_FITTING["frozen"][name] for name in SECOND_LOOK})
+        first = Models(self.task, Oe(recipe), self.seed, self.inputs.device)
         first.inputs = self.first_inputs
         heads = []
         for fold in range(1, 1 + first.recipe.folds):
@@ -136,7 +133,8 @@ class Models:
         model = self.with_heads(self.inputs.new_model(spec.recipe, data.classes + spec.method.background, key), key)
         if parent is not None and spec.recipe.warm_start:
             model.load_state_dict(parent.state_dict())
-        method, phases = self.new_method(spec, model, data, key), spec.recipe.phases(spec.round)
+        method = self.new_method(spec, model, data, key)
+        phases = spec.recipe.phases(spec.round)
         callback = self.callback and partial(self.callback, spec.name)
         return Trainer(model, method, data, phases, key, folder, process, self.procedure.augment, callback)
 
@@ -179,7 +177,7 @@ class Models:
         return score(np.arange(count))
 
     def scorer(self, spec: ScoreSpec, models: list[Model]) -> tuple[int, Callable[[np.ndarray], np.ndarray]]:
-        """The size of the set, and a function from some of its rows to their outputs."""
+        """The size of a set, and a function that gives the models' outputs for some of its rows."""
         role, classes = spec.role, len(self.task.classes)
         rows = self.inputs.rows(self.folds.known, "known images") if role == "known" else self.inputs.rows_of(role)
         smoothed = spec.cross_fitted and not spec.alone and self.folds.recipe.smooths
@@ -212,7 +210,7 @@ class Models:
         return Neighbours(self.inputs.pool, self.folds.recipe.neighbours, self.inputs.looked_at("pool"))
 
     def nearest(self, role: str, rows: Rows, neighbours: Neighbours) -> np.ndarray:
-        """Each image's nearest pool images. They are the same in every round."""
+        """Each image's nearest pool images, which are the same in every round."""
         seen = np.arange(len(rows)) if role == "known" else self.inputs.looked_at(role)
         found = np.zeros((len(rows), neighbours.count), np.int32)
         for block in np.array_split(seen, len(seen) // 50_000 + 1):

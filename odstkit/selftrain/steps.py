@@ -19,11 +19,13 @@ from odstkit.stages import NOTHING, Calibration, Curves, HeldOut, Scores, Select
 from odstkit.stages.purity import chance_at, top_of
 from odstkit.training import Model, Relevance, TrainingSet
 
-SURE = 0.8
-"""Fold models learn as many pool images as are this likely to be right. Each look-alike outlier that they learnt would
-lift others of its kind, in every fold."""
+FOLD_MIN_CHANCE = 0.8
+"""Fold models learn as many pool images as have at least this chance of being right.
+
+It is high because each look-alike outlier that they learnt would lift others of its kind, in every fold.
+"""
 SHORTLIST = 3
-"""Each picks its own from this many times as many."""
+"""Each fold model picks the pool images that it learns from a shortlist of this many times as many."""
 
 
 class Teacher(NamedTuple):
@@ -31,7 +33,7 @@ class Teacher(NamedTuple):
     models: list[Model]
     """The round's model, and under the purity rule its fold models after it."""
     answers: Feedback
-    """Those that they learnt from."""
+    """The answers that the models were trained on."""
 
 
 class Round(NamedTuple):
@@ -43,32 +45,35 @@ class Round(NamedTuple):
 
 
 class Steps:
+    """Computes each step in memory. `runs.SavedSteps` overrides the steps to save their results."""
+
     def __init__(self, models: Models, store: LabelStore | None = None) -> None:
-        self.models, self.task, self.procedure, self.recipe = models, models.task, models.procedure, models.recipe
+        self.models, self.task = models, models.task
+        self.procedure, self.recipe = models.procedure, models.recipe
         self.source = AnswerSource(self.task, self.recipe, models.seed, self.procedure.ood_threshold, store)
         self.rounds = self.recipe.rounds if self.procedure.student else 0
         self.folds = range(self.recipe.models_a_round)
         """Fold 0 is a round's main model."""
 
     def train_base(self, folds: Sequence[int] | None = None) -> Teacher:
-        """Eq. 1 for ODST, and the labels alone for NSST."""
+        """Train round 0's models, or only those of some `folds`: by Eq. 1 for ODST, and on the labels for NSST."""
         models = [self.models.fit(self.models.spec(0, fold), self.base_set(fold)) for fold in folds or self.folds]
         return Teacher(0, models, Feedback((), self.task.classes))
 
     def calibrate(self, teacher: Teacher) -> Calibration:
+        """Step A: find the temperature on the validation set."""
         if not self.task.held_out:
             return stages.uncalibrated()
         scores = self.models.scores(ScoreSpec(teacher.round, "validation"), teacher.models[:1])
-        found = stages.calibrate(
-            torch.tensor(scores.logits[:, : scores.classes]), torch.tensor(self.task.validation.labels)
-        )
+        logits = torch.tensor(scores.logits[:, : scores.classes])
+        found = stages.calibrate(logits, torch.tensor(self.task.validation.labels))
         if found.on_edge:
             fallback = f"so T = {found.temperature:.2f} is a fallback"
             say(f"Round {teacher.round}: ECE is lowest at the edge of the grid, {fallback}.")
         return found
 
     def score(self, teacher: Teacher, calibration: Calibration) -> Candidates:
-        """Score all that the rule selects on. For the purity rule, the fold models do so, uncalibrated."""
+        """Step B: score the sets that the rule selects on. The purity rule takes its fold models' raw scores."""
 
         def scores(role: str) -> Scores:
             if self.recipe.purity:
@@ -103,8 +108,10 @@ class Steps:
 
     def relevance(self, teacher: Teacher, pool: Scores) -> tuple[Relevance | None, str | None]:
         """A compared method's own view of the pool, and its rule in words."""
-        method = self.models.trained_method(teacher.models[0], data := self.base_set())
-        if (view := method.relevance(teacher.models[0], data, replace(pool, temperature=1))) is None:
+        data = self.base_set()
+        method = self.models.trained_method(teacher.models[0], data)
+        view = method.relevance(teacher.models[0], data, replace(pool, temperature=1))
+        if view is None:
             return None, None
         arrays = [np.asarray(torch.as_tensor(part).cpu()) for part in view if part is not None]
         if any(array.shape != (len(pool),) for array in arrays) or arrays[1].dtype != bool:
@@ -118,12 +125,10 @@ class Steps:
         return answers
 
     def select(self, candidates: Candidates, answers: Feedback) -> Selection:
-        """Whatever the rule chooses, images that people rejected stay out, and those that they confirmed come in."""
+        """Step C: apply the rule. Images that people rejected then stay out, and those they confirmed come in."""
         pool, barred = candidates.pool, answers.barred_under(candidates.pool)
-        outliers, curves = (
-            self.source.outliers(pool, candidates.outliers, answers),
-            self.fit_purity(candidates, answers),
-        )
+        outliers = self.source.outliers(pool, candidates.outliers, answers)
+        curves = self.fit_purity(candidates, answers)
         chosen = self.procedure.select(replace(candidates, outliers=outliers, barred=barred, curves=curves))
         if not isinstance(chosen, Selection):
             chosen = select_rows(pool, np.setdiff1d(_as_rows(np.asarray(chosen), len(pool)), barred))
@@ -132,6 +137,7 @@ class Steps:
         return chosen.subset(~np.isin(chosen.index, barred)).plus(*answers.confirmed)
 
     def targets(self, finished: Round) -> Targets:
+        """Step D: the student's soft labels for the pool."""
         pool, selection = finished.candidates.pool, finished.selection
         if self.recipe.purity and self.recipe.train_on == "quota":
             pool, selection = self._filled_quota(finished)
@@ -140,7 +146,7 @@ class Steps:
         return Targets(teacher, selection, self.recipe.teacher_weight, self.procedure.targets)
 
     def _filled_quota(self, finished: Round) -> tuple[Scores, Selection]:
-        """The scores of the round's own model, and each class's quota by them. It serves for training alone."""
+        """For `train_on = "quota"`: the main model's scores, and each class's quota of the best by them."""
         teacher, no_threshold = finished.teacher, np.full(len(self.task.classes), -np.inf)
         pool = self.models.scores(ScoreSpec(teacher.round, "pool"), teacher.models[:1])
         barred = finished.answers.barred_under(pool)
@@ -153,25 +159,25 @@ class Steps:
         models = []
         for fold in folds or self.folds:
             parent = previous.teacher.models[fold]
-            own = replace(targets, selection=self._sure(previous, parent, shortlist)) if fold else targets
+            own = replace(targets, selection=self._fold_selection(previous, parent, shortlist)) if fold else targets
             data = self.student_set(round, own, answers, fold)
             models.append(self.models.fit(self.models.spec(round, fold), data, parent))
         return Teacher(round, models, answers)
 
     def _shortlist(self, previous: Round, answers: Feedback) -> np.ndarray:
         """The unanswered pool rows from which fold models pick what to learn, the most confident first."""
-        pool = previous.candidates.pool
-        if (curves := self.fit_purity(previous.candidates, answers)) is None:
+        pool, curves = previous.candidates.pool, self.fit_purity(previous.candidates, answers)
+        if curves is None:
             return NOTHING
         barred, curve = answers.barred_under(pool), curves.unseen_curve
-        sure = sum(int(np.sum(chance_at(curve, score) >= SURE)) for _, _, score in pool.blocks(barred))
+        sure = sum(int(np.sum(chance_at(curve, score) >= FOLD_MIN_CHANCE)) for _, _, score in pool.blocks(barred))
         return top_of(pool, SHORTLIST * sure, barred)[0] if sure else NOTHING
 
-    def _sure(self, previous: Round, parent: Model, shortlist: np.ndarray) -> Selection:
-        """What a fold model learns from the pool.
+    def _fold_selection(self, previous: Round, parent: Model, shortlist: np.ndarray) -> Selection:
+        """The pool images that a fold model learns: the best of the shortlist, as its own `parent` ranks them.
 
-        The other folds' models have learnt its held-out labelled images, and favour their look-alikes. Learning those
-        would make the held-out images score too well. So its own parent ranks the shortlist again.
+        The other folds' models have learnt its held-out labelled images, and favour their look-alikes. Learning by
+        their ranking would make the held-out images score too well.
         """
         pool, count = previous.candidates.pool, len(shortlist) // SHORTLIST
         if not (count and self.models.folds.splits_labels):
@@ -189,11 +195,10 @@ class Steps:
 
     def student_set(self, round: int, targets: Targets, answers: Feedback, fold: int = 0) -> TrainingSet:
         selected = stages.balance(targets.selection, np.random.default_rng([self.models.seed, round]))
-        outliers = (
-            self.task.ood_validation if learns_outliers(self.task, self.recipe, self.source.ood_threshold) else None
-        )
-        inputs, own_fold = self.models.inputs, self._own_fold(fold)
-        data = with_teacher(inputs, self._labelled(fold), own_fold, targets, selected, answers, outliers)
+        learns = learns_outliers(self.task, self.recipe, self.source.ood_threshold)
+        outliers = self.task.ood_validation if learns else None
+        labelled, held_out = self._labelled(fold), self._own_fold(fold)
+        data = with_teacher(self.models.inputs, labelled, held_out, targets, selected, answers, outliers)
         return self._without_filtered(data)
 
     def _labelled(self, fold: int) -> Images:
@@ -205,17 +210,18 @@ class Steps:
         return self.models.folds.pool_rows(fold) if fold else NOTHING
 
     def _without_filtered(self, data: TrainingSet) -> TrainingSet:
-        """The pool images that a first look filtered out have no second embedding to learn from."""
-        if (first_look := self.models.first_look) is None:
+        """Withhold the pool images that a first look filtered out, which have no second embedding."""
+        first_look = self.models.first_look
+        if first_look is None:
             return data
         return replace(data, withheld=np.union1d(data.withheld, np.flatnonzero(~first_look.passed["pool"])))
 
 
 def _as_rows(chosen: np.ndarray, size: int) -> np.ndarray:
+    """The pool rows that a user's `select` gave, as rows or as a mask."""
     if chosen.dtype == bool and chosen.shape == (size,):
         return np.flatnonzero(chosen)
-    if chosen.ndim != 1 or (
-        len(chosen) and (chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= size)
-    ):
+    are_rows = not chosen.size or (chosen.dtype.kind in "iu" and 0 <= chosen.min() <= chosen.max() < size)
+    if chosen.ndim != 1 or not are_rows:
         raise OdstError(f"select() must give a Selection, rows from 0 to {size - 1}, or a mask of {size} images.")
     return chosen.astype(np.int64)

@@ -11,7 +11,7 @@ from odstkit.training import Inputs, Recipe, TrainingSet
 
 
 def learns_outliers(task: Task, recipe: Recipe, ood_threshold: bool) -> bool:
-    """Whether students learn the task's OOD-validation set. A manifest's is kept for the + methods alone."""
+    """Whether students learn the task's OOD-validation set. By default a manifest's serves only the + methods."""
     wanted = "manifest" not in (task.origin or {}) if recipe.learn_outliers is None else recipe.learn_outliers
     return wanted and not ood_threshold and task.ood_validation is not None
 
@@ -25,8 +25,10 @@ def with_teacher(
     answers: Feedback,
     outliers: Images | None,
 ) -> TrainingSet:
-    """For a model that must not see the pool rows `held_out`. `outliers` are known negatives from outside the pool."""
-    pool, (rows, labels), (negatives, excluded) = inputs.task.pool, answers.confirmed, answers.negatives
+    """A student's training set, without the pool rows `held_out`. `outliers` are negatives from outside the pool."""
+    pool = inputs.task.pool
+    rows, labels = answers.confirmed
+    negatives, excluded = answers.negatives
     usable = ~np.isin(rows, held_out)
     confirmed = replace(pool.subset(rows[usable]), labels=labels[usable], classes=labelled.classes)
     usable = ~np.isin(negatives, held_out)

@@ -21,9 +21,9 @@ class Acceptance:
     cut: np.ndarray
     """For each class, the score from which an image is accepted. Infinity accepts none."""
     by_folds: bool = False
-    """Whether that score is the mean of the fold models', and not the round's own model's."""
+    """Whether that score is the mean of the fold models' scores, and not the main model's."""
     curve: np.ndarray = field(default_factory=lambda: NO_CURVE)
-    """The chance that an image is right, by that score."""
+    """The purity curve: the chance that an image with a given score is right."""
 
     @property
     def confidence(self) -> np.ndarray:
@@ -32,12 +32,13 @@ class Acceptance:
 
 
 def by_purity(curves: Curves, held: HeldOut, alone: HeldOut, purity: float) -> Acceptance:
-    """For new images that are mixed as the pool was before anything was answered or taken out.
+    """The cut at which new images meet the purity, if they are mixed as the pool was before any answer.
 
-    The `curves` are of `held`'s scores, by which answers were drawn. A new image has no neighbours, and is scored as
-    in `alone`. So each pool image counts at that score, with its answer if it has one, and otherwise with its chance.
+    The `curves` belong to `held`'s scores. A new image has no neighbours, and is scored as in `alone`. So each pool
+    image counts at that score, with its answer if it has one, and otherwise with its chance of being right.
     """
-    evidence, pairs, right, images = curves.evidence, np.zeros((BINS, BINS)), np.zeros(BINS), np.zeros(BINS)
+    evidence = curves.evidence
+    pairs, right, images = np.zeros((BINS, BINS)), np.zeros(BINS), np.zeros(BINS)
 
     def placed(fitted: Scores, new: Scores, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's bin by both scores, and whether they give it the same class."""

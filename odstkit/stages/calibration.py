@@ -8,6 +8,7 @@ from torch import Tensor
 from odstkit.metrics import accuracy, ece
 
 GRID = torch.linspace(-3, 1, 201, dtype=torch.float64).exp()
+"""The temperatures that are tried."""
 
 
 @dataclass(frozen=True)
@@ -16,11 +17,11 @@ class Calibration:
     ece_before: float
     ece_after: float
     on_edge: bool
-    """ECE was lowest at an end of the grid, so the temperature is the fallback's."""
+    """Whether ECE was lowest at an end of the grid, so that the temperature is a fallback."""
 
 
 def uncalibrated() -> Calibration:
-    """For a single class, or a task with no held-out images."""
+    """A temperature of 1, for a single class or a task with no held-out images."""
     return Calibration(1.0, 0.0, 0.0, False)
 
 

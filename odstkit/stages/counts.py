@@ -1,4 +1,4 @@
-"""Draws of how many relevant images a pool holds, and of how many of a selection are right. Each has a purity curve."""
+"""Posterior draws, one for each purity curve, of the pool's relevant images and of a selection's right ones."""
 
 from dataclasses import replace
 
@@ -11,9 +11,9 @@ from odstkit.stages.scores import FILTERED
 CLASS_SHIFT = 0.6
 """How far a class's curve may lie from the pool's, in standard deviations of the right images' scores."""
 DRIFT = 0.1
-"""The standard deviation that the log of a count has on top, as pool images never score quite like labelled ones."""
+"""Extra noise on the log of a count, as a standard deviation. Pool images never score quite like labelled ones."""
 FLOOR = 0.15
-"""The lowest-scoring share of the right images. Among them, deep in the outliers, the curve fits too badly to count."""
+"""The share of right images with the lowest scores. The curve fits too badly among them to count them."""
 
 
 def class_curves(whole: Curves, label: int, random: np.random.Generator) -> Curves:
@@ -25,7 +25,7 @@ def class_curves(whole: Curves, label: int, random: np.random.Generator) -> Curv
 
 
 def unseen_relevant(curves: Curves, held: HeldOut, classes: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """The relevant images of these `classes` that nobody has answered.
+    """Draws of how many relevant images of these `classes` nobody has answered.
 
     The curve counts those above a floor. The labelled images show which share lies under it, or in a wrong class.
     """
@@ -41,11 +41,11 @@ def unseen_relevant(curves: Curves, held: HeldOut, classes: np.ndarray, random: 
 
 
 def right_by_curve(curves: Curves, score: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """How many unseen images with these scores are right."""
+    """Draws of how many unanswered images with these scores are right."""
     images = np.bincount(curves.evidence.bins(score[score > FILTERED]), minlength=BINS)
     return random.binomial(len(score), curves.unseen_chances @ images / max(1, len(score)))
 
 
 def share_draws(hits: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """The chance behind a row of hits and misses, under Jeffreys' prior."""
+    """Draws of the hit rate behind an array of hits and misses, under Jeffreys' prior."""
     return random.beta(hits.sum() + 0.5, np.sum(~hits) + 0.5, DRAWS).clip(min=1e-3)

@@ -26,24 +26,26 @@ WIDEST = 0.3
 
 
 class PurityFit(NamedTuple):
-    """The likely purity curves, or else the reason why nothing can be vouched for."""
+    """The likely purity curves, or else the reason why none can be fitted."""
 
     curves: Curves | None
     weakness: str | None
 
 
 def checked_fit(held: HeldOut, names: Sequence[str]) -> PurityFit:
-    known, needed = len(held.labels) + held.answered.right.sum(), min(FEWEST_A_CLASS * len(names), ENOUGH_IN_ALL)
+    """Fit the purity curves, unless the labelled images are too few or the model is too weak."""
+    known = len(held.labels) + held.answered.right.sum()
+    needed = min(FEWEST_A_CLASS * len(names), ENOUGH_IN_ALL)
     if known < needed:
-        return PurityFit(
-            None, f"{known} labelled images are too few to vouch for any other: it takes {needed}. {SEARCH}"
-        )
-    if (evidence := Evidence.of(held)) is None:
+        too_few = f"{known} labelled images are too few to vouch for any other: it takes {needed}."
+        return PurityFit(None, f"{too_few} {SEARCH}")
+    evidence = Evidence.of(held)
+    if evidence is None:
         right = f"{len(held.right_scores)} were classified rightly when held out, and it takes {FEWEST_RIGHT}"
-        return PurityFit(
-            None, f"The labelled images are too few to vouch for any other: {right}. {SEARCH}{_confusion(held, names)}"
-        )
-    reason = weakness(held, curves := Curves.of(evidence), names)
+        too_few = f"The labelled images are too few to vouch for any other: {right}."
+        return PurityFit(None, f"{too_few} {SEARCH}{_confusion(held, names)}")
+    curves = Curves.of(evidence)
+    reason = weakness(held, curves, names)
     return PurityFit(None if reason else curves, reason)
 
 
@@ -78,7 +80,7 @@ def _confusion(held: HeldOut, names: Sequence[str]) -> str:
 
 
 def next_to_nothing(held: HeldOut, selected: int, names: Sequence[str]) -> str | None:
-    """So few images at the very top may well be outliers that look the part. After a search, few are to be left."""
+    """A warning if so few images are selected that they may be look-alike outliers. A search's finds count too."""
     if selected + held.from_pool.drawn.sum() > min(25, len(held.pool) / 1000):
         return None
     return (
@@ -89,6 +91,7 @@ def next_to_nothing(held: HeldOut, selected: int, names: Sequence[str]) -> str |
 
 
 def no_plateau(held: HeldOut, curves: Curves) -> str | None:
+    """A warning if the purity curve stays low even at the highest scores."""
     if _purity_at_the_top(held, curves) >= 0.6:
         return None
     return (
@@ -99,7 +102,7 @@ def no_plateau(held: HeldOut, curves: Curves) -> str | None:
 
 
 def mostly_relevant(estimate: Estimate, pool: int) -> str | None:
-    """A pool that scores like the labelled images is either all relevant, or beyond the model. No score says which."""
+    """A warning if most of the pool seems relevant, which is also how it looks to a model that is too weak."""
     if estimate.relevant is None or estimate.relevant <= pool / 2:
         return None
     return (
@@ -109,7 +112,7 @@ def mostly_relevant(estimate: Estimate, pool: int) -> str | None:
 
 
 def thin_evidence(estimate: Estimate, passing: int) -> str | None:
-    """`passing` held-out images would have been selected rightly."""
+    """A warning if the purity rests on few held-out images. `passing` of them would have been selected rightly."""
     if estimate.purity is None or estimate.purity_low is None:
         return None
     if passing >= FEW_PASSING and estimate.purity - estimate.purity_low <= WIDEST:
@@ -121,6 +124,7 @@ def thin_evidence(estimate: Estimate, passing: int) -> str | None:
 
 
 def quota_too_high(estimate: Estimate, quota: int) -> str | None:
+    """A warning if a class's quota exceeds the relevant images that the pool seems to hold."""
     if estimate.relevant is None:
         return None
     # One class's count is less sure than the total, so by itself it must fall short even at its interval's end.
@@ -137,6 +141,7 @@ def quota_too_high(estimate: Estimate, quota: int) -> str | None:
 
 
 def filtered_too_many(held: HeldOut) -> str | None:
+    """A warning if the first look filters out many of the held-out labelled images."""
     if held.known.passed is None or held.known.passed.mean() >= 0.7:
         return None
     return (

@@ -15,12 +15,15 @@ COLUMNS = ["class", "selected", *(figure + end for figure in FIGURES for end in 
 
 @dataclass(frozen=True)
 class Estimate:
-    """None where the data cannot tell. Each interval holds 90% of the time, if the estimate's assumption does."""
+    """A selection's estimated purity, and the pool's estimated number of relevant images.
+
+    A figure is None where the data cannot tell. Each interval holds 90% of the time, if the estimate's assumption does.
+    """
 
     relevant: float | None = None
     low: float | None = None
     high: float | None = None
-    """The interval of `relevant`."""
+    """`low` and `high` are the interval of `relevant`."""
     purity: float | None = None
     warnings: list[str] = field(default_factory=list)
     purity_low: float | None = None
@@ -35,7 +38,7 @@ class Estimate:
         return pd.DataFrame(self.classes, columns=COLUMNS).astype(dict.fromkeys(COLUMNS[2:], float))
 
     def measures(self) -> dict[str, Any]:
-        """Its columns of metrics.csv."""
+        """The estimate's columns of metrics.csv."""
         interval = {"purity_low": self.purity_low, "purity_high": self.purity_high, "too_weak": int(self.too_weak)}
         return {"estimated_relevant": self.relevant, "estimated_purity": self.purity} | interval
 
@@ -65,7 +68,7 @@ class Estimate:
 def summarise(
     selection: Selection, names: Sequence[str], counts: Sequence[np.ndarray], right: Sequence[np.ndarray]
 ) -> Estimate:
-    """From draws of the relevant and of the rightly selected images: first of all classes together, then of each."""
+    """An estimate from draws of the relevant and the rightly selected images, for all classes and then for each."""
     sizes = [len(selection), *selection.counts.tolist()]
     whole, *each = (_figures(*parts) for parts in zip(sizes, counts, right, strict=True))
     return Estimate(

@@ -16,10 +16,11 @@ from odstkit.stages.scores import FILTERED, NOTHING, Scores
 BINS, REACH = 400, 6.0
 """Scores are counted in bins that reach this many standard deviations from the right images' median."""
 STRETCH = 16
-"""The bins that make one stretch of the ranking, in which picked answers bound the number of right images."""
+"""How many bins make one stretch of the ranking. Picked answers bound the number of right images in each."""
 FEWEST_LEFT = 0.25
 """However many mistakes were picked out of a stretch, this share of those that a curve expects may remain."""
 FEWEST_RIGHT = 10
+"""The fewest images that must be known to be right for any estimate."""
 ODD = 0.03
 """The share of labelled images that may score like any pool image: odd photos, and wrong labels."""
 TRUSTED = 150
@@ -42,9 +43,9 @@ class HeldOut(NamedTuple):
     known: Scores
     labels: np.ndarray
     answered: Judged = Judged()
-    """About pool images."""
+    """People's answers about pool images."""
     from_pool: Judged = Judged()
-    """About labelled images that were taken out of the pool, such as a search's finds."""
+    """The answers about labelled images that were taken out of the pool, such as a search's finds."""
 
     @property
     def predicted(self) -> np.ndarray:
@@ -56,12 +57,12 @@ class HeldOut(NamedTuple):
 
     @property
     def right(self) -> np.ndarray:
-        """One that a first look filtered out is not right. So the count allows for the pool's that it filtered."""
+        """Which labelled images are classified rightly. One that a first look filtered out counts as wrong."""
         return (self.predicted == self.labels) & (self.score > FILTERED)
 
     @property
     def right_scores(self) -> np.ndarray:
-        """Of the labelled images that are right, and then of the confirmed ones that are."""
+        """The scores of the labelled images that are classified rightly, and then those of the confirmed ones."""
         confirmed = self.pool.top(self.answered.rows[self.answered.right])[1]
         return np.append(self.score[self.right], confirmed[confirmed > FILTERED])
 
@@ -86,7 +87,7 @@ class Evidence:
 
     @classmethod
     def of(cls, held: HeldOut) -> Evidence | None:
-        """None if too few images are known to be right to say anything."""
+        """Count the images by class and score. Gives None if too few are known to be right."""
         typical = held.score[held.right] if held.right.sum() >= FEWEST_RIGHT else held.right_scores
         if len(typical) < FEWEST_RIGHT or not typical.std() > 0:
             return None
@@ -101,7 +102,7 @@ class Evidence:
         _, right, drawn = map(np.concatenate, zip(held.answered, held.from_pool, strict=True))
         kinds = (drawn & right, drawn & ~right, ~drawn & right, ~drawn & ~right)
         sample = held.right
-        sample[held.from_pool.rows[held.from_pool.drawn]] = False  # They were found by their scores.
+        sample[held.from_pool.rows[held.from_pool.drawn]] = False  # Images found by score are no fair sample.
         return cls(
             edges,
             np.sum([counts(*block[1:]) for block in held.pool.blocks(held.answered.rows)], axis=0),
@@ -119,7 +120,7 @@ class Evidence:
 
     @property
     def population(self) -> np.ndarray:
-        """For each bin, the pool as it was before any image was answered or taken out.
+        """How many images each bin held before any was answered or taken out of the pool.
 
         One more image is spread like the labelled ones, so that no pool is quite empty at the top.
         """
@@ -147,29 +148,28 @@ class Evidence:
         return [each.sum(axis=0).reshape(-1, STRETCH) for each in (self.picked_right, self.picked_wrong, self.unseen)]
 
     def log_likelihood(self, chances: np.ndarray) -> np.ndarray:
-        """How well each curve explains all this. `chances` is (curves, bins): the share of a bin that is right."""
+        """How well each curve explains the counts. `chances` (curves, bins) is the share of each bin that is right."""
         return self._of_labelled(chances) + self._of_drawn(chances) + self._of_picked(chances)
 
     def _of_labelled(self, chances: np.ndarray) -> np.ndarray:
-        """A labelled image falls into a bin in proportion to the right pool images there."""
+        """The log-likelihood of the labelled images, which fall into bins in proportion to the right pool images."""
         labelled, population = self.labelled.sum(axis=0), self.population
         seen = labelled > 0
-        density = (1 - ODD) * chances[:, seen] / (chances @ population + 1e-12)[:, None] + ODD / max(
-            1, population.sum()
-        )
+        odd = ODD / max(1, population.sum())
+        density = (1 - ODD) * chances[:, seen] / (chances @ population + 1e-12)[:, None] + odd
         return np.log(density) @ labelled[seen] * min(1, TRUSTED / max(1, labelled.sum()))
 
     def _of_drawn(self, chances: np.ndarray) -> np.ndarray:
-        """An image that was drawn by chance or by its score is a fair sample of its bin."""
+        """The log-likelihood of the drawn answers. An image drawn by chance or by score is a fair sample of its bin."""
         right, wrong = self.drawn_right.sum(axis=0), self.drawn_wrong.sum(axis=0)
         hits = np.log(chances[:, right > 0].clip(min=1e-3)) @ right[right > 0]
         return hits + np.log1p(-chances[:, wrong > 0]) @ wrong[wrong > 0]
 
     def _of_picked(self, chances: np.ndarray) -> np.ndarray:
-        """Picked answers are no sample. They put a least and a most on the right images of their stretch.
+        """The log-likelihood of the picked answers, which only bound the number of right images in their stretch.
 
-        A person is taken to have picked an unknown share of its mistakes, so any number up to all is as likely.
-        Without that, a few flags would fit best with a selection that is mostly wrong.
+        A person is taken to have picked an unknown share of its mistakes, so any number up to all is as likely. Without
+        that, a few flags would fit best with a selection that is mostly wrong.
         """
         right, wrong, unseen = self._stretches
         found = np.zeros(len(chances))

@@ -19,6 +19,7 @@ from odstkit.stages.evidence import BINS, REACH, Evidence
 from odstkit.stages.scores import NOTHING, Scores
 
 DRAWS = 1000
+"""How many curves are drawn from the posterior."""
 LOG_SLOPE, MIDDLE = (1.25, 0.22), (-0.4, 0.7)
 """The centre and scale of two Student's t priors, in standard deviations of the right images' scores."""
 CEILINGS = np.array([0.3, 0.48, 0.6, 0.7, 0.78, 0.85, 0.9, 0.94, 0.97, 0.99, 0.998])
@@ -46,7 +47,7 @@ def chance_at(curve: np.ndarray, score: np.ndarray) -> np.ndarray:
 
 
 def confidence_at(curve: np.ndarray, score: np.ndarray) -> np.ndarray:
-    """That chance. Without a curve it is the model's own, which takes the image to be of one of the classes."""
+    """The chance that an image is right, by the curve. Without a curve it is the model's own confidence."""
     return np.where(score == np.inf, 1, chance_at(curve, score)) if curve.size else expit(score)
 
 
@@ -62,6 +63,7 @@ class Curves:
 
     @classmethod
     def of(cls, evidence: Evidence) -> Curves:
+        """Weigh a grid of curves by the prior and the evidence, and draw from them."""
         tilts = len(TILTS) if evidence.drawn_wrong.any() else 1
         axes = np.linspace(-0.2, 3, 17), np.linspace(1 - REACH, REACH - 2, 91), range(len(CEILINGS)), range(tilts)
         log_slope, middle, level, tilt = (axis.ravel() for axis in np.meshgrid(*axes))
@@ -81,7 +83,7 @@ class Curves:
 
     @cached_property
     def chances(self) -> np.ndarray:
-        """(curves, bins), for images like the pool's. The lowest bin holds all that scores lower, and gets none."""
+        """The chance (curves, bins) that an image is right. The lowest bin holds all lower scores, and gets 0."""
         plateau = expit(logit(self.ceiling)[:, None] + self.tilt[:, None] * POSITIONS.clip(min=-1))
         found = plateau * expit(self.slope[:, None] * (POSITIONS - self.middle[:, None]))
         found[:, 0] = 0
@@ -89,7 +91,7 @@ class Curves:
 
     @cached_property
     def unseen_chances(self) -> np.ndarray:
-        """The same for the pool's unseen images. Of the kind that people picked out, fewer remain."""
+        """The `chances` for the unanswered images, among which fewer remain of the kind that people picked out."""
         evidence = self.evidence
         picked, unseen = (evidence.picked_right + evidence.picked_wrong).sum(axis=0), evidence.unseen.sum(axis=0)
         surplus = evidence.picked_right.sum() - self.chances.mean(axis=0) @ picked
@@ -101,11 +103,12 @@ class Curves:
 
     @property
     def curve(self) -> np.ndarray:
-        """Their mean, for the pool as it was before any answer."""
+        """The mean curve, for the pool as it was before any answer."""
         return np.stack([self.evidence.scores, self.chances.mean(axis=0)])
 
     @property
     def unseen_curve(self) -> np.ndarray:
+        """The mean curve for the unanswered images."""
         return np.stack([self.evidence.scores, self.unseen_chances.mean(axis=0)])
 
     @property
@@ -137,7 +140,7 @@ def lowest_pure_bin(chances: np.ndarray, images: np.ndarray, purity: float, agre
 
 
 def top_of(pool: Scores, most: int, barred: np.ndarray = NOTHING) -> list[np.ndarray]:
-    """Rows, predicted classes and scores of the `most` confident pool images, in that order."""
+    """The rows, predicted classes and scores of the `most` most confident pool images, the best first."""
 
     def best(blocks: list[list[np.ndarray]]) -> list[np.ndarray]:
         whole = [np.concatenate(parts) for parts in zip(*blocks, strict=True)]

@@ -13,6 +13,7 @@ from odstkit.metrics import log_odds, top_score
 BLOCK = 50_000
 NOTHING = np.empty(0, np.int64)
 COMPACT_FROM = 17
+"""From this many classes on, a pool's logits are stored in float16."""
 FILTERED = -1000.0
 """The score of an image that a first look did not pass on to the second."""
 
@@ -30,13 +31,13 @@ def compact(logits: np.ndarray, classes: int) -> np.ndarray:
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores:
     logits: np.ndarray
-    """(N, K), perhaps mapped from disk. A model with a background output has it as one more, last, column."""
+    """The logits (N, K), perhaps mapped from disk. A background output is one more, last, column."""
     classes: int
     temperature: float = 1.0
     own: np.ndarray | None = None
-    """(N,): a user's OOD score, which then takes the place of the log-odds."""
+    """A user's OOD score (N,), which takes the place of the log-odds."""
     passed: np.ndarray | None = None
-    """(N,): with a second look, the images that the first passed on. No other is a candidate for anything."""
+    """With a second look, a mask (N,) of the images that the first look passed on. Only those are candidates."""
 
     @classmethod
     def of(
@@ -47,7 +48,7 @@ class Scores:
         own_score: bool = False,
         passed: np.ndarray | None = None,
     ) -> "Scores":
-        """From a model's outputs as they are stored. With `own_score`, their last column is the user's OOD score."""
+        """Scores from a model's stored outputs. With `own_score`, their last column is the user's OOD score."""
         if own_score:
             return cls(outputs[:, :-1], classes, temperature, outputs[:, -1], passed)
         return cls(outputs, classes, temperature, None, passed)
@@ -83,7 +84,7 @@ class Scores:
         return label.numpy(), found if self.passed is None else np.where(self.passed[rows], found, FILTERED)
 
     def blocks(self, barred: np.ndarray = NOTHING) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """(rows, predicted class, score), without the rows in `barred`, or those that were filtered."""
+        """Yield (rows, predicted class, score) in blocks, without the `barred` rows and those that were filtered."""
         for start in range(0, len(self), BLOCK):
             label, score = self.top(slice(start, start + BLOCK))
             rows = np.arange(start, start + len(score))

@@ -17,12 +17,16 @@ QUOTA, IN_THRESHOLD, OOD_THRESHOLD = "quota", "in-distribution threshold", "OOD 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection:
-    """Chosen pool rows, class by class and the most confident first. From `accepted` on, an entry is a class."""
+    """Chosen pool rows, by class and the most confident first.
+
+    `index`, `label` and `score` have an entry for each image, and the arrays from `accepted` to `stopped_by` one for
+    each class.
+    """
 
     index: np.ndarray
     label: np.ndarray
     score: np.ndarray
-    """Infinite for an image that a person confirmed."""
+    """Each image's score, which is infinite if a person confirmed it."""
     quota: int
     accepted: np.ndarray
     """How many images passed the threshold, inside the quota or not."""
@@ -47,7 +51,7 @@ class Selection:
 
     @property
     def cut(self) -> np.ndarray:
-        """Each class's bar in effect: its threshold, or the lowest selected score if the quota stopped it."""
+        """Each class's effective cut: its threshold, or its lowest selected score if the quota stopped it."""
         lowest = np.full(len(self.accepted), np.inf)
         np.minimum.at(lowest, self.label, self.score)
         return np.where(self.stopped_by == QUOTA, lowest, self.threshold)
@@ -74,7 +78,7 @@ class Selection:
 
 
 def quota(labelled: int, classes: int, round: int, factor: float = 5) -> int:
-    """k = 5 N r / K images a class for the student of round r."""
+    """How many images of each class the student of round r gets: k = 5 N r / K."""
     return max(1, int(factor * labelled * round / classes + 1e-9))
 
 
@@ -148,7 +152,7 @@ class Ranking:
 
     @classmethod
     def of(cls, scores: Scores, barred: np.ndarray = NOTHING, scratch: Path | None = None) -> Ranking:
-        """Sorted in a nameless file under `scratch`, of 16 bytes an image, which goes when the ranking does."""
+        """Sort the pool in a temporary file under `scratch`. It takes 16 bytes an image while the ranking lives."""
         counts = sum(np.bincount(label, minlength=scores.classes) for _, label, _ in scores.blocks(barred))
         ends = np.append(0, np.cumsum(counts))
         with TemporaryFile(dir=scratch) as file:

@@ -18,17 +18,17 @@ def soft_targets(teacher: np.ndarray, selected: np.ndarray, teacher_weight: floa
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """`targets[rows]` is (len(rows), K). They are worked out on demand, so a pool needs only its logits on disk."""
+    """The pool's soft labels. `targets[rows]` is (len(rows), K), and is computed from the logits on demand."""
 
     scores: Scores
     selection: Selection
     teacher_weight: float = 0.5
     rule: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
-    """Takes the place of `soft_targets`."""
+    """A function that takes the place of `soft_targets`."""
 
     @cached_property
     def _selected(self) -> np.ndarray:
-        return np.append(np.sort(self.selection.index), -1)  # The last entry answers for rows past the highest.
+        return np.append(np.sort(self.selection.index), -1)  # A search past the highest row finds the -1.
 
     @cached_property
     def _labels(self) -> np.ndarray:
@@ -50,11 +50,10 @@ class Targets:
 
 
 def balance(selection: Selection, random: np.random.Generator) -> np.ndarray:
-    """The selected rows, with those of a short class repeated at random up to the quota. For training only."""
+    """The selected rows for training, with those of a class that fell short repeated at random up to the quota."""
     parts = [selection.index]
     for label, count in enumerate(selection.counts):
         if 0 < count < selection.quota:
-            parts.append(
-                np.resize(random.permutation(selection.index[selection.label == label]), selection.quota - count)
-            )
+            rows = random.permutation(selection.index[selection.label == label])
+            parts.append(np.resize(rows, selection.quota - count))
     return np.concatenate(parts)

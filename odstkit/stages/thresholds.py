@@ -20,12 +20,12 @@ def in_thresholds(scores: Tensor, labels: Tensor, alpha: float) -> Tensor:
 
 
 def ood_thresholds(scores: Tensor, alpha: float) -> Tensor:
-    """For each class, just above the `alpha`-quantile of all outliers' scores (M, K), so at most 1 - alpha pass."""
+    """For each class, the score just above the `alpha`-quantile of the outliers' (M, K). At most 1 - alpha pass."""
     rank = max(1, math.ceil(round(alpha * len(scores), 9)))
     quantile = scores.double().kthvalue(rank, dim=0).values
     return quantile.nextafter(torch.full_like(quantile, math.inf))
 
 
 def ood_labels_needed(alpha: float) -> int:
-    """Enough outliers for four to lie above the quantile, as with the paper's 2,000 at alpha 0.998."""
+    """How many outliers it takes for four to lie above the quantile, as with the paper's 2,000 at alpha 0.998."""
     return math.ceil(round(4 / (1 - alpha), 6))

@@ -1,4 +1,4 @@
-"""Functions that are told how training goes."""
+"""Callbacks, which the loop calls as training goes on."""
 
 from collections.abc import Callable
 from functools import lru_cache

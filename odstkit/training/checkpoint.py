@@ -1,4 +1,4 @@
-"""Saved tensors. Writing never harms the previous file, and loading never runs code."""
+"""Save and load tensors. Writing never harms the previous file, and loading never runs code."""
 
 import io
 import pickle
@@ -14,7 +14,7 @@ from odstkit.storage.files import atomic
 
 def save(state: dict[str, Any], path: Path) -> None:
     content = io.BytesIO()
-    torch.save(state, content)  # Written by Python, a full disk is an ordinary OSError.
+    torch.save(state, content)  # If Python writes the file, a full disk is an ordinary OSError.
     with atomic(path) as draft:
         draft.write_bytes(content.getbuffer())
 

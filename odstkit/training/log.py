@@ -12,6 +12,7 @@ from odstkit.errors import OdstError
 from odstkit.storage.files import write_json
 
 EXPLOSION = 1000
+"""Training has diverged if the loss grows to this many times its first value."""
 MOST_ROWS = 2000
 
 
@@ -24,10 +25,10 @@ class Log:
         self.count = self.images = 0
         self.limit = math.inf
         self.device: dict[str, Any] = {}
-        """Where and how the latest steps ran."""
+        """The device, precision and fast path of the latest steps."""
         self._started, self._written = time.monotonic(), 0.0
         self._recent: list[dict[str, Tensor]] = []
-        """The terms of each step of this interval. They are read only if the loss goes wrong."""
+        """The terms of each step of this interval. They are read back only if the loss goes wrong."""
 
     def add(self, terms: dict[str, Tensor], images: int) -> None:
         self._recent.append({name: term.detach().float() for name, term in terms.items()})
@@ -37,23 +38,26 @@ class Log:
         self.images += images
 
     def close_interval(self, step: int, **more: float) -> dict[str, float]:
+        """Add a row with the mean losses since the last one, and with `more` measures. Raises if training diverged."""
         means = {name: float(total) / self.count for name, total in self.sums.items()}
         loss = sum(means.values())
         if not abs(loss) < self.limit or not all(map(math.isfinite, more.values())):
             raise self._failure(step, loss)
-        self.limit = min(self.limit, EXPLOSION * (1 + abs(loss))) if not self.rows else self.limit
+        if not self.rows:
+            self.limit = EXPLOSION * (1 + abs(loss))
         seconds = time.monotonic() - self._started
         self.rows.append({"step": step, "loss": loss, **means, **more, "images": self.images, "seconds": seconds})
         self.sums, self.count, self._recent = {}, 0, []
         if self.path and (step == self.steps or time.monotonic() - self._written > 1):
             facts = {"steps": self.steps, "warmup_steps": self.warmup, "device": self.device}
-            with suppress(*() if step == self.steps else [PermissionError]):  # On Windows, a viewer may hold the file.
+            tolerated = [] if step == self.steps else [PermissionError]  # On Windows, a viewer may hold the file.
+            with suppress(*tolerated):
                 write_json(self.path, facts | {"rows": self.rows})
             self._written = time.monotonic()
         return self.rows[-1]
 
     def _failure(self, step: int, loss: float) -> OdstError:
-        """Name the cause by the first step that went wrong. Weights that diverge spoil every term, or swell the sum."""
+        """The error for a loss gone wrong. The first bad step tells a single NaN term from weights that diverged."""
         lower = f"say with --set lr={min(self.lr / 10, 0.05):g}, or try --set precision=float32."
         for at, terms in enumerate(self._recent, step - len(self._recent) + 1):
             undefined = [name for name, term in terms.items() if term.isnan()]

@@ -31,7 +31,9 @@ from odstkit.training.scoring import logits_of
 from odstkit.training.streams import Batch
 
 SAVE_SECONDS = 3.0
+"""The shortest time between two checkpoints."""
 STEPS_A_CHECK = 50
+"""The fewest steps between two checks of the validation accuracy."""
 
 
 class Objective(nn.Module):
@@ -77,7 +79,8 @@ class Trainer:
         augment: Augment | None = None,
         callback: Callable[[dict[str, float], Model], object] | None = None,
     ) -> None:
-        self.data, self.key, self.folder, self.process = data, key, folder, process
+        self.data, self.key = data, key
+        self.folder, self.process = folder, process
         self.augment, self.callback = augment, callback
         self._out = folder if process.rank == 0 else None
         self.recipe, self.device = method.recipe, data.device
@@ -113,12 +116,14 @@ class Trainer:
                     bar.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
                     if self.callback:
                         self.callback(dict(row), self.model)
-                if (now := time.monotonic()) >= due and self._out:
+                now = time.monotonic()
+                if now >= due and self._out:
                     self.save(step, self._out / "checkpoint.pt")
-                    due = now + SAVE_SECONDS * max(1, 15 * (time.monotonic() - now))  # Saving stays near 2%.
+                    due = now + SAVE_SECONDS * max(1, 15 * (time.monotonic() - now))  # About 2% of the time.
                 bar.update()
         if self._out:
-            if state := self.method.state_dict():
+            state = self.method.state_dict()
+            if state:
                 checkpoint.save(state, self._out / "method.pt")
             checkpoint.save(self.best["weights"], self._out / "model.pt")
             (self._out / "checkpoint.pt").unlink(missing_ok=True)
@@ -179,12 +184,12 @@ class Trainer:
         return self.load(self.folder / "checkpoint.pt") + 1
 
     def load(self, path: Path) -> int:
-        """Take over a checkpoint, from whichever device. Returns its step."""
+        """Load a checkpoint, which may come from any device, and return its step."""
         state = checkpoint.load(path)
         for name, part in self._parts().items():
             if part is self.optimizer:
                 load_optimizer(part, state[name])
-            elif part is not self.scaler or state[name]:  # It is empty if training began in another precision.
+            elif part is not self.scaler or state[name]:  # A scaler's is empty outside float16.
                 part.load_state_dict(state[name])
         self.best, self.loader = state["best"], self._loader()
         return state["step"]

@@ -16,13 +16,13 @@ from odstkit.training.streams import Batch, Stream
 
 
 class Relevance(NamedTuple):
-    """A method's own view of the pool. Each array has an entry a pool image."""
+    """A method's own judgement of the pool. Each array has an entry for each pool image."""
 
     score: np.ndarray
-    """Higher is more relevant."""
+    """A higher score means a more relevant image."""
     selected: np.ndarray
     label: np.ndarray | None = None
-    """The model's prediction, unless given."""
+    """Each image's class. If it is not given, the model's prediction is used."""
 
 
 class Helpers(Protocol):
@@ -41,17 +41,20 @@ def declared_settings(subclass: type, base: type) -> dict[str, Any]:
 
 
 class Method(nn.Module):
-    """A method keeps all of its state in its state dict, so that the loop's checkpoint resumes it exactly.
+    """One model's batches and loss. All of its state belongs in its state dict, so that it resumes exactly.
 
     A subclass's class attributes that have an annotation and a default are its settings.
     """
 
     streams: Mapping[str, Stream]
-    """Read at the start, on resuming, and after each `on_round`. A stream with nothing to draw is left out."""
+    """The batches of each step. They are read at the start, on resuming, and after each `on_round`.
+
+    A stream with nothing to draw is left out.
+    """
     round_length: int = 0
-    """Steps between calls of `on_round`; 0 for none."""
+    """The steps between calls of `on_round`, or 0 for no calls."""
     warmup_steps: int = 0
-    """Steps numbered 0 and below, before the schedule and the weight average start."""
+    """How many steps, numbered 0 and below, come before the schedule and the weight average start."""
     warmup_round_length: int = 0
     background: bool = False
     """Whether the model gets one more output, for images of no class."""
@@ -62,7 +65,7 @@ class Method(nn.Module):
     needs_features: bool = False
     """True if it trains heads on the network's features, so that a module which gives only logits will not do."""
     on_features: Mapping[str, Any] = {}
-    """Recipe defaults with a frozen backbone."""
+    """The recipe's defaults for this method on a frozen backbone."""
     rule: str = "the method's own rule"
     """What `relevance` selects by, in words."""
 
@@ -91,7 +94,7 @@ class Method(nn.Module):
         """Train any helper models, before this model trains."""
 
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
-        """Named terms of one number each, which the loop sums and logs. A single tensor will do too."""
+        """The step's loss as named terms of one number each, which the loop sums and logs, or as a single tensor."""
         raise NotImplementedError
 
     def param_groups(self) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Features averaged with their nearest pool images', which steadies the score of an odd-looking image."""
+"""Average an image's features with its nearest pool images', which steadies the score of an odd-looking one."""
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ class Neighbours:
         self.count = min(count, len(self.rows) - 1)
 
     def of(self, features: Tensor, own_rows: np.ndarray | None = None) -> Tensor:
-        """(N, count) places in the reference. A pool image, whose row is in `own_rows`, is not its own neighbour."""
+        """Each image's nearest reference images, as (N, count). `own_rows` keeps a pool image from finding itself."""
         own = np.full(len(features), -1) if own_rows is None else own_rows
         found = [features.new_empty((0, self.count), dtype=torch.long)]
         for start in range(0, len(features), 512):

@@ -11,6 +11,7 @@ from odstkit.models.model import Model
 from odstkit.training.method import Method
 
 IMPLEMENTATION = ("fused", "foreach", "capturable")
+"""The keys of a parameter group that choose a kernel, and so belong to the device."""
 
 
 def make_optimizer(model: Model, method: Method, device: Device) -> torch.optim.Optimizer:
@@ -33,7 +34,7 @@ def make_optimizer(model: Model, method: Method, device: Device) -> torch.optim.
 
 
 def load_optimizer(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
-    """The checkpoint may come from a device with another implementation and another layout."""
+    """Load an optimiser's state, which may come from a device with other kernels and another layout."""
     pairs = zip(state["param_groups"], optimizer.param_groups, strict=True)
     groups = [saved | {key: own[key] for key in IMPLEMENTATION if key in own} for saved, own in pairs]
     optimizer.load_state_dict(state | {"param_groups": groups})
@@ -41,8 +42,10 @@ def load_optimizer(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> N
 
 
 def _fit_state(optimizer: torch.optim.Optimizer) -> None:
-    """Fused kernels need each parameter's state in its layout. SGD's must also exist from the start: it is left unset
-    if float16's loss scaler skips the first step, as it often does, or if a parameter gets its first gradient late.
+    """Give each parameter's state that parameter's layout, as fused kernels need, and create SGD's momentum.
+
+    SGD would leave it unset if float16's loss scaler skips the first step, or if a parameter's first gradient comes
+    late.
     """
     for group in optimizer.param_groups:
         for weight in (weight for weight in group["params"] if weight.requires_grad):

@@ -8,6 +8,7 @@ from itertools import accumulate
 from odstkit.recipe import Phase
 
 WARM_SHARE = 0.2
+"""The share of a one-cycle phase in which the learning rate rises."""
 
 
 class Schedule:
@@ -27,9 +28,9 @@ class Schedule:
         done = (step - 1 - start) / (self.ends[number] - start)
         if phase.shape == "constant":
             return phase, phase.scale
-        if phase.shape == "short-cosine":  # FixMatch's.
+        if phase.shape == "short-cosine":  # FixMatch's schedule.
             return phase, phase.scale * math.cos(7 * math.pi * done / 16)
-        if phase.shape == "inverse":  # CAFA's.
+        if phase.shape == "inverse":  # CAFA's schedule.
             return phase, phase.scale * (1 + 10 * min(1, done / 0.2)) ** -0.75
         if phase.shape == "one-cycle":
             if done < WARM_SHARE:

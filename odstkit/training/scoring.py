@@ -21,18 +21,18 @@ from odstkit.storage.files import atomic, map_array, write_array, write_json
 from odstkit.training.rows import Rows
 
 CHUNK = 8192
-"""Images that are scored and saved together; eight times as many on CUDA."""
+"""How many images are scored and saved together. On CUDA it is eight times as many."""
 OodScore = Callable[[Tensor, Tensor], Tensor]
 
 
 def batch_size(model: Model, rows: Rows) -> int:
-    """For passes without gradients. A CPU is fastest while a batch stays in its cache, and a GPU with a large one."""
+    """The batch size for scoring. A CPU is fastest while a batch fits its cache, and a GPU with a large batch."""
     if isinstance(model.prepare, Standardise):
         return CHUNK
     device = rows.device
     pixels = model.prepare.size**2 if isinstance(model.prepare, Pixels) else math.ceil(math.prod(rows.stored.shape) / 3)
     most = max(1, (1 << 17) // pixels) if device.type == "cpu" else max(256, (1 << 21) // pixels)
-    first = rows[np.arange(1)]  # Now, since the rows may take their share of the memory first.
+    first = rows[np.arange(1)]  # Read before measuring the free memory, of which the rows may take a share.
     with model.evaluating():
         return fitting_batch(device, most, lambda: model(model.prepare(first)))
 
@@ -61,7 +61,7 @@ def outputs_of(model: Model, inputs: Tensor, ood_score: OodScore | None = None) 
 
 @torch.no_grad()
 def logits_of(model: Model, rows: Rows, index: np.ndarray | None = None, ood_score: OodScore | None = None) -> Tensor:
-    """(N, K) float32 on the CPU. The model's mode and statistics are left as they were."""
+    """The logits (N, K) of some or all rows, in float32 on the CPU. The model's mode and statistics are kept."""
     index = np.arange(len(rows)) if index is None else index
     if not len(index):
         return torch.empty(0, model.head.out_features + bool(ood_score))
@@ -79,7 +79,7 @@ def logits_of(model: Model, rows: Rows, index: np.ndarray | None = None, ood_sco
 
 
 class ScoreFile:
-    """A `.npy` file with a row an image, written in chunks. Any rank may write its share, and a kill loses one."""
+    """A `.npy` file with a row for each image. Ranks write it in chunks, so an interruption loses at most one each."""
 
     def __init__(self, path: Path, count: int, device: Device) -> None:
         self.path, self.count, self.parts = path, count, path.with_suffix(".chunks")
@@ -93,7 +93,8 @@ class ScoreFile:
         """Save `score(rows)` for this rank's missing chunks."""
         mine = self.spans[process.rank :: process.world_size]
         todo = [span for span in mine if not self._part(span).exists()]
-        total, left, began = *(sum(end - start for start, end in spans) for spans in (mine, todo)), time.monotonic()
+        total, left = (sum(end - start for start, end in spans) for spans in (mine, todo))
+        began = time.monotonic()
         with progress(what, total, "images", total - left) as bar:
             for span in todo:
                 found = score(np.arange(*span))

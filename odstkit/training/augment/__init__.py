@@ -14,11 +14,12 @@ from odstkit.training.augment import policies
 FEATURE_NOISE = {"plain": 0, "weak": 0.25, "noisy": 0.5, "strong": 1, "randaugment": 1}
 """For each view, the share of the recipe's `noise` that a frozen backbone's features get in place of augmentation."""
 PIXEL_NOISE = 0.15
+"""The standard deviation of the noise on normalised pixels in the view "noisy"."""
 Augment = Callable[[Tensor, str, Generator], Tensor]
 
 
 def augment(images: Tensor, view: str, kind: str, random: Generator) -> Tensor:
-    """uint8 (N, H, W, 3) in and out; features pass through. `kind` is the recipe's `augment`."""
+    """One view of uint8 images (N, H, W, 3). Features pass through unchanged. `kind` is the recipe's `augment`."""
     if view not in FEATURE_NOISE:
         raise unknown("view", view, FEATURE_NOISE)
     if view == "plain" or kind == "none" or images.ndim == 2:

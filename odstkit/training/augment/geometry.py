@@ -35,7 +35,7 @@ def matrices(names: np.ndarray, magnitude: np.ndarray, size: int) -> np.ndarray:
 
 
 def affine(images: Tensor, matrix: np.ndarray) -> Tensor:
-    """Nearest-neighbour, with grey where the input ends."""
+    """Map each image by its `matrix`, to the nearest pixel, with grey where the input ends."""
     centres = torch.arange(images.shape[1], device=images.device) + 0.5
     a, b, c = send(matrix, images.device)[..., None, None].unbind(dim=2)
     return _look_up(images, a * centres + (b * centres[:, None] + c + 0.5), GREY)
@@ -52,7 +52,7 @@ def cutout(images: Tensor, centre: np.ndarray, side: np.ndarray | int) -> Tensor
 
 
 def warp(images: Tensor, matrix: np.ndarray, field: np.ndarray, gamma: np.ndarray) -> Tensor:
-    """On black, by `matrix` (N, 2, 3) and a coarse `field` (N, 2, h, w), both in half-widths; then a gamma.
+    """Warp images on black by `matrix` (N, 2, 3) and a coarse `field` (N, 2, h, w), in half-widths, and apply `gamma`.
 
     It takes the nearest pixel. Interpolating would blur every training image, and hide how a pen differs from print.
     """
@@ -78,8 +78,6 @@ def _look_up(images: Tensor, places: Tensor, border: int) -> Tensor:
     count, size = images.shape[:2]
     x, y = places.round_().clamp_(0, size + 1).unbind(dim=1)
     framed = F.pad(images, (0, 0, 1, 1, 1, 1), value=border).view(-1, 3)
-    index = (
-        x.add(y, alpha=size + 2).int()
-        + (size + 2) ** 2 * torch.arange(count, device=x.device, dtype=torch.int32)[:, None, None]
-    )
+    starts = (size + 2) ** 2 * torch.arange(count, device=x.device, dtype=torch.int32)
+    index = x.add(y, alpha=size + 2).int() + starts[:, None, None]
     return framed.index_select(0, index.flatten()).view_as(images)

@@ -22,13 +22,15 @@ RANDAUGMENT = {
 
 
 def apply(images: Tensor, names: np.ndarray, magnitude: np.ndarray) -> Tensor:
-    """One named operation an image, in place. An empty name leaves that image alone."""
-    if len(moved := np.flatnonzero(np.isin(names, geometry.OPERATIONS))):
+    """Apply one named operation to each image, in place. An empty name leaves that image alone."""
+    moved = np.flatnonzero(np.isin(names, geometry.OPERATIONS))
+    if len(moved):
         chosen = send(moved, images.device)
         matrix = geometry.matrices(names[moved], magnitude[moved], images.shape[1])
         images[chosen] = geometry.affine(images.index_select(0, chosen), matrix)
     for name, operation in tone.OPERATIONS.items():
-        if len(rows := np.flatnonzero(names == name)):
+        rows = np.flatnonzero(names == name)
+        if len(rows):
             chosen, amount = send(rows, images.device), send(magnitude[rows].astype(np.float32), images.device)
             images[chosen] = operation(images.index_select(0, chosen), amount)
     return images
@@ -46,9 +48,8 @@ def cifar10_policy(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return unsigned.get(name, share * largest.get(name, 150 / 331 * size))
 
     policy = AutoAugment(AutoAugmentPolicy.CIFAR10).policies
-    table = np.array(
-        [[(name, chance, magnitude(name, level)) for name, chance, level in pair] for pair in policy], object
-    )
+    rows = [[(name, chance, magnitude(name, level)) for name, chance, level in pair] for pair in policy]
+    table = np.array(rows, object)
     return table[..., 0].astype(str), table[..., 1].astype(float), table[..., 2].astype(float)
 
 
@@ -62,13 +63,14 @@ def autoaugment(images: Tensor, random: Generator) -> Tensor:
 
 
 def weak(images: Tensor, random: Generator, flip: bool) -> Tensor:
-    """A crop from a border of an eighth of the side, which is 4 pixels on CIFAR, and perhaps a flip."""
+    """Shift each image by up to an eighth of its side, which is 4 pixels on CIFAR, and perhaps flip it."""
     border = round(images.shape[1] / 8)
     shift = random.integers(-border, border + 1, (len(images), 2))
     return geometry.crop_and_flip(images, shift, random.random(len(images)) < 0.5 * flip)
 
 
 def strong(images: Tensor, random: Generator, flip: bool) -> Tensor:
+    """The ODST paper's augmentation: the weak one, then AutoAugment, then Cutout."""
     size = images.shape[1]
     images = autoaugment(weak(images, random, flip), random)
     return geometry.cutout(images, random.integers(size, size=(len(images), 2)), size // 2)
@@ -77,11 +79,9 @@ def strong(images: Tensor, random: Generator, flip: bool) -> Tensor:
 def randaugment(images: Tensor, random: Generator, flip: bool) -> Tensor:
     """FixMatch's strong view: three operations of RandAugment (Cubuk et al., 2020), then a grey square."""
     count, size = images.shape[:2]
-    images, names, (low, high) = (
-        weak(images, random, flip),
-        np.array(list(RANDAUGMENT)),
-        np.array([*RANDAUGMENT.values()]).T,
-    )
+    images = weak(images, random, flip)
+    names = np.array(list(RANDAUGMENT))
+    low, high = np.array([*RANDAUGMENT.values()]).T
     for chosen in random.integers(len(names), size=(3, count)):
         magnitude = random.uniform(low[chosen], high[chosen])
         magnitude = np.where(np.char.startswith(names[chosen], "Translate"), magnitude * size, magnitude)
