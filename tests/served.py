@@ -40,13 +40,15 @@ def ids_on(grid):
     return grid.locator(".odst-tile").evaluate_all("tiles => tiles.map(tile => tile.title)")
 
 
-def mark_and_confirm(grid, wanted):
-    """Simulated: one click on each image whose id is `wanted`, and Enter."""
+def mark_and_confirm(grid, wanted, rest=None):
+    """Simulated: one click on each image whose id is `wanted`, perhaps a key for the `rest`, and Enter."""
     status = grid.locator(".odst-status")
     before = status.text_content()
     for place, id in enumerate(ids_on(grid)):
         if wanted(id):
             grid.locator(".odst-tile").nth(place).click()
+    if rest:
+        grid.press(rest)
     grid.page.wait_for_timeout(300)
     grid.press("Enter")
     status.filter(has_not_text=before).wait_for()

@@ -280,7 +280,7 @@ def test_plots_flags_and_the_monitor_through_run_all_a_reload_and_a_restart(lab)
         expect(page.get_by_text("The class <b>x</b> has 11,")).to_be_visible()
 
         gallery = page.locator(".odst:has(.odst-tile)").first
-        flags = gallery.locator("[data-mark=mistake]")
+        flags = gallery.locator("[data-mark=no]")
         gallery.locator(".odst-tile").nth(1).dblclick()
         expect(gallery.locator(".odst-detail")).to_be_visible()
         assert not lab.store.labels()
@@ -289,7 +289,7 @@ def test_plots_flags_and_the_monitor_through_run_all_a_reload_and_a_restart(lab)
         expect(gallery.locator(".odst-detail")).to_be_visible()
         press(page, "f", "Escape")
         expect(flags).to_have_count(0)
-        for key, count in (("f", 1), ("f", 0), ("z", 1), ("z", 0), (" ", 1)):
+        for key, count in (("f", 1), ("f", 0), ("z", 1), ("z", 0), ("x", 1)):
             press(page, key)
             expect(flags).to_have_count(count)
         assert [label[1:4] for label in lab.store.labels()] == [(keys_of(gallery)[1], "flag", "mistake")]

@@ -121,7 +121,7 @@ def test_a_first_click_double_clicks_a_large_upload_and_a_run_beside_the_search(
             for key in ("k", "b", "l", "Enter"):
                 page.keyboard.press(key)
             expect(grid.locator(".odst-badge").first).to_have_text("✓ red + blue")
-            grid.locator(".odst-tile").nth(1).dblclick()
+            grid.locator(".odst-tile").nth(1).click()
             double_click(page, "Confirm page")
             expect(grid).to_contain_text("Saved: 20 answers")
             assert search.progress.confirmed[["red", "blue"]].tolist() == [2, 1]
@@ -155,7 +155,7 @@ def test_a_first_click_double_clicks_a_large_upload_and_a_run_beside_the_search(
             page.goto(address)
             page.get_by_role("button", name="Review").click()
             expect(page.get_by_text("Review of odst-0")).to_be_visible(timeout=60_000)
-            mark_and_confirm(grid_of(page), lambda id: colour(id) is None)
+            mark_and_confirm(grid_of(page), colour, rest="Shift+X")
             double_click(page, "Write the report")
             with browser.expect_page() as opened:
                 page.get_by_role("link", name="Open the report").click()

@@ -21,6 +21,14 @@ def press(screen, command, **more):
     assert not grid.error
 
 
+def mark_all(screen, rows=None):
+    """Marks as clicks leave them, with the class that each tile is shown as."""
+    grid = screen.marking.grid
+    names = {tile["key"]: tile["proposal"] for tile in grid.page["tiles"]}
+    keys = map(str, grid.rows if rows is None else rows)
+    grid.marks = grid.marks | {key: {"answer": "relevant", "name": names[key]} for key in keys}
+
+
 def click(widget, label):
     todo = [widget]
     while not (isinstance(found := todo.pop(), Button) and found.description == label):
@@ -48,8 +56,7 @@ def test_marks_mean_the_proposal_and_the_rest_not_that_class_and_undo_takes_a_pa
     first, search = screen.marking.page, screen.search
     assert colours(screen) == ["red"] * 5 + ["blue"] * 5
     assert "&lt;b&gt;blue" in screen.overview.value
-    screen.marking.grid.marks = {str(first[0]): {"answer": "relevant"}}
-    press(screen, "invert")
+    mark_all(screen, first[1:])
     press(screen, "confirm")
     assert search.progress[["confirmed", "answers"]].values.tolist() == [[4, 5], [5, 5]]
     assert search.state.feedback.verdicts[first[0]].rejected == {"red"}
@@ -66,7 +73,7 @@ def test_aiming_more_like_random_draws_and_correcting_the_confirmed(screen):
     press(screen, "like", key=str(screen.marking.page[0]))
     assert set(colours(screen)) == {"red"}
     assert "most like" in screen.marking.grid.notice
-    press(screen, "invert")
+    mark_all(screen)
     press(screen, "confirm")
     screen.mode = "confirmed"
     screen.marking.confirm({screen.marking.page[0]: {"answer": "ood"}})
@@ -90,7 +97,7 @@ def test_classes_change_on_the_screen_or_elsewhere_and_new_photos_join(screen):
     screen.name = "green"
     assert set(colours(screen)) == {"=green"}
     assert len(screen.marking.reference.rows) == 3
-    press(screen, "invert")
+    mark_all(screen)
     Search.open(search.path).rename("green", "lime")
     press(screen, "confirm")
     assert search.progress.confirmed["lime"] == 10
@@ -113,7 +120,7 @@ def test_classes_change_on_the_screen_or_elsewhere_and_new_photos_join(screen):
 def test_marks_wait_with_their_class_when_the_aim_or_the_classes_change(screen):
     screen.name = "red"
     rows = screen.marking.page
-    press(screen, "invert")
+    mark_all(screen)
     screen.name = "<b>blue"
     assert "not saved yet: 10." in screen.marking.grid.notice
     screen.editor.chosen.value, screen.editor.new_name.value = "red", "warm"

@@ -114,7 +114,7 @@ def test_the_gallery_pages_through_everything_and_keeps_flags_apart(run):
         assert sorted(shown) == sorted(wanted)
         assert first in (None, shown[0])
     row = gallery.page[0]
-    press(gallery.grid, "mark", {row: {"answer": "mistake"}})
+    press(gallery.grid, "mark", {row: {"answer": "no"}})
     assert gallery.flagged.tolist() == [row]
     assert gallery.grid.tiles[0].wrong
     assert not run.labels.labels("random")
@@ -151,7 +151,7 @@ def test_review_offers_both_sides_of_the_cut_and_an_audit_ends_in_a_result(run):
     review = widgets.Review(run, page_size=10)
     page = review.page
     assert np.isin(page, run.select(run.best).index).sum() == 5
-    press(review.grid, "confirm", {page[0]: {"answer": "ood"}, page[1]: {"answer": "relevant", "name": "blue"}})
+    review.confirm({page[0]: {"answer": "ood"}, page[1]: {"answer": "relevant", "name": "blue"}})
     confirmed = dict(zip(*review.feedback.confirmed, strict=True))
     assert review.feedback.rejected.tolist() == [page[0]]
     assert len(confirmed) == 9
@@ -159,10 +159,10 @@ def test_review_offers_both_sides_of_the_cut_and_an_audit_ends_in_a_result(run):
     assert not np.isin(review.page, page).any()
 
     auditor = widgets.Auditor(run, 15, page_size=10)
-    press(auditor.grid, "confirm", {auditor.page[0]: {"answer": "ood"}})
+    auditor.confirm({auditor.page[0]: {"answer": "no"}})
     assert auditor.result is None
     assert not np.isin(auditor.audit.rows, page).any()
-    press(widgets.Auditor(run, 15).grid, "confirm")
+    widgets.Auditor(run, 15).confirm()
     assert auditor.result["right"][0] == 14
     assert not len(Feedback.of(run.labels.history(), run.task).ood)
 

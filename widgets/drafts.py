@@ -9,13 +9,9 @@ from odstkit.errors import OdstError
 from odstkit.labels.subject import Subject
 from odstkit.storage.files import check_format, read_json, write_json
 
-from .grid import Mark, Marks
+from .marks import Mark, Marks, names_in
 
 FORMAT = 1
-
-
-def names_in(mark: Mark) -> list[str]:
-    return [name for name in (mark.get("name"), *mark.get("also", ())) if name]
 
 
 class Draft:

@@ -16,7 +16,7 @@ from odstkit.figures.whatif import WhatIf
 from odstkit.stages import quota
 
 from .controls import Bound, dropdown, row_of, save_buttons, watch
-from .grid import Controls, Grid
+from .grid import Controls, Grid, Page
 from .plot import Plot
 
 ALPHAS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.92, 0.94, 0.95, 0.96, 0.97, 0.98, 0.985, 0.99, 0.995, 0.998, 0.999)
@@ -62,30 +62,17 @@ class ThresholdExplorer(ipywidgets.VBox):
         kept, left = self.what_if.around_cut(label, outcome.selected[label], BESIDE_THE_CUT)
         self._histograms.show(outcome, label)
         self._plot.show(self._histograms.figure)
-        self.above.show(
-            kept.rows,
-            ranked_tiles(self.run.task, self.run.labels, kept),
-            Controls(),
-            {},
-            "Just above the cut: the last selected",
-        )
-        self.below.show(
-            left.rows,
-            ranked_tiles(self.run.task, self.run.labels, left),
-            Controls(),
-            {},
-            "Just below it: the first left out",
-        )
+        for grid, ranked, heading in (
+            (self.above, kept, "Just above the cut: the last selected"),
+            (self.below, left, "Just below it: the first left out"),
+        ):
+            grid.show(Page(ranked.rows, ranked_tiles(self.run.task, self.run.labels, ranked), {}, heading), Controls())
         precision = "" if outcome.precision is None else f", of which {outcome.precision:.1%} are right by the truth"
         confirmed = len(self.run.feedback(self.round).confirmed[0])
-        total = (
-            f" With the {confirmed:,} confirmed, that makes {outcome.selected.sum() + confirmed:,}."
-            if confirmed
-            else ""
-        )
+        total = f" With the {confirmed:,} confirmed, that makes {outcome.selected.sum() + confirmed:,}."
         self._summary.value = escape(
-            f"The paper's rule selects {outcome.selected.sum():,} images{precision}.{total} The class {self.name} has "
-            f"{outcome.selected[label]:,}, and is stopped by the {outcome.stopped_by[label]}."
+            f"The paper's rule selects {outcome.selected.sum():,} images{precision}.{total if confirmed else ''} "
+            f"The class {self.name} has {outcome.selected[label]:,}, and is stopped by the {outcome.stopped_by[label]}."
         )
 
     @property

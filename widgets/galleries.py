@@ -26,6 +26,7 @@ from odstkit.result import Result, ResultLike
 from odstkit.runs import RunResult
 
 from .controls import ALL, Bound, dropdown, relabel, row_of, save_buttons, watch
+from .marks import NO
 from .pager import Pager
 
 VIEWS = {
@@ -125,7 +126,8 @@ class SelectionGallery(ipywidgets.VBox):
         self._pager.turn(number)
 
     def flag(self, rows: Iterable[int], flagged: bool = True) -> None:
-        self._pager.flag(rows, flagged)
+        """Mark these pool rows as not of the class shown, or take their marks off."""
+        self._pager.mark(dict.fromkeys(map(int, rows), {"answer": NO.answer} if flagged else None))
 
     def figure(self) -> Figure:
         """The page on show. `odstkit.figures.gallery` has every class."""

@@ -15,6 +15,7 @@ function render({ model, el }) {
   const error = element("div", "odst-error", root);
   error.role = "alert";
   const bar = element("div", "odst-bar", root);
+  const legend = element("div", "odst-legend", root);
   const grid = element("div", "odst-tiles", root);
   grid.role = "listbox";
   const footer = element("div", "odst-footer", root);
@@ -24,10 +25,12 @@ function render({ model, el }) {
   const picker = element("input", "odst-picker");
 
   let page = { tiles: [] }, nodes = [], shownAt = 0;
-  let cursor = 0, anchor = 0, sent = null, pending = new Set(), connected = true, adding = false;
+  let cursor = 0, anchor = 0, sent = null, pending = new Set(), connected = true, adding = false, clickMarked = false;
 
   const showTiles = keepTiles(model, grid);
   const marks = () => page.marks ?? model.get("marks");
+  const yes = () => page.choices[0].answer, no = () => page.choices[1].answer;
+  const canMark = () => connected && (!sent || page.saving === "mark");
   const range = () => page.tiles.slice(Math.min(cursor, anchor), Math.max(cursor, anchor) + 1).map((tile) => tile.key);
 
   function send(command, more = {}) {
@@ -69,7 +72,7 @@ function render({ model, el }) {
   }
 
   function mark(keys, value) {
-    if (!keys.length || !connected || (sent && page.saving !== "mark")) return;
+    if (!keys.length || !canMark()) return;
     const each = (valueOf) => Object.fromEntries(keys.map((key) => [key, valueOf(key)]));
     const given = each((key) => withClass(key, value));
     if (page.saving === "confirm") {
@@ -80,20 +83,22 @@ function render({ model, el }) {
     send(page.saving === "mark" ? "mark" : "confirm", { marks: given });
   }
 
-  // A flag is saved at once, so its key must take it back too.
-  function choose(answer) {
-    const again = page.saving === "mark" && range().every((key) => marks()[key]?.answer === answer);
+  // Gives the chosen tiles this answer, or takes it off if they all have it.
+  function toggle(answer) {
+    const again = page.saving !== "answer" && range().every((key) => marks()[key]?.answer === answer);
     mark(range(), again ? null : { answer });
   }
 
-  function toggle() {
-    if (!page.click) return zoom();
-    const current = marks()[page.tiles[anchor]?.key];
-    if (anchor !== cursor && current) { // A range takes after its first image.
-      const asProposed = current.name === page.tiles[anchor].proposal && !current.also;
-      return mark(range(), asProposed ? { answer: current.answer } : current);
-    }
-    mark(range(), current ? null : { answer: page.click });
+  // Like `toggle`, but a range whose first tile was given a class by hand gets that class too.
+  function click(answer) {
+    const tile = page.tiles[anchor], first = marks()[tile.key];
+    const byHand = first?.answer === answer && (first.name !== tile.proposal || first.also?.length);
+    if (anchor !== cursor && byHand) mark(range(), first);
+    else toggle(answer);
+  }
+
+  function markRest(answer) {
+    mark(page.tiles.map((tile) => tile.key).filter((key) => !marks()[key]), { answer });
   }
 
   const zoom = () => page.tiles[cursor] && send("zoom", { key: page.tiles[cursor].key });
@@ -130,12 +135,21 @@ function render({ model, el }) {
   function drawBar() {
     bar.replaceChildren();
     for (const { name, key, label } of page.commands) button(label, key, () => command(name), PAGING.includes(name));
-    for (const { answer, key, label } of page.choices) button(label, key, () => choose(answer));
-    if (page.classes.length > 1 && page.saving === "confirm") button("+ Also of a class", "k", () => askClass(true));
-    if (page.classes.length) bar.append(picker);
+    for (const { answer, keys, label } of page.choices) button(label, keys[0], () => toggle(answer));
+    if (page.choices.length && page.saving !== "answer") {
+      button("Rest ✓", "⇧R", () => markRest(yes()));
+      button("Rest ✗", "⇧X", () => markRest(no()));
+      if (page.classes.length > 1) button("+ Also of a class", "k", () => askClass(true));
+    }
+    if (page.classes.length > 1) bar.append(picker);
+    legend.replaceChildren();
+    for (const [action, meaning] of page.legend) {
+      const part = element("span", "", legend);
+      part.append(element("b", "", null, `${action}: `), `${meaning}. `);
+    }
     picker.placeholder = "class name (c)";
-    const keys = ["arrows move", page.click && "click or space marks", page.click && "shift extends, a takes all"];
-    keys.push(page.classes.length && "0–9 give a class", "v zooms", "+ − resize", "Esc gives the keys back");
+    const keys = ["the same mark again takes it off", "arrows move", "space clicks", "shift extends, a takes all"];
+    keys.push(page.classes.length > 1 && "0–9 give a class", "v or a double click opens", "+ − resize", "Esc gives the keys back");
     hint.replaceChildren();
     if (!page.commands.length) return;
     element("span", "odst-with-keys", hint, keys.filter(Boolean).join(" · "));
@@ -145,10 +159,11 @@ function render({ model, el }) {
   function drawPage(shown = model.get("page")) {
     const before = page.tiles.map((tile) => tile.key).join();
     page = shown;
-    if (!page.tiles) page = { tiles: [], commands: [], choices: [], classes: [] };
+    if (!page.tiles) page = { tiles: [], commands: [], choices: [], classes: [], legend: [] };
     if (before !== page.tiles.map((tile) => tile.key).join()) [cursor, anchor] = [0, 0];
     shownAt = performance.now();
     nodes = showTiles(page);
+    grid.classList.toggle("odst-marking", page.choices.length > 0);
     grid.classList.toggle("odst-single", page.saving === "answer");
     drawBar();
     paint();
@@ -162,7 +177,7 @@ function render({ model, el }) {
       node.dataset.mark = value?.answer ?? (tile.wrong ? "wrong" : "");
       const unnamed = value?.answer === "relevant" && page.classes.length > 1 ? "class?" : "";
       const names = [value?.name ?? unnamed, ...(value?.also ?? [])].join(" + ");
-      node.children[1].textContent = value ? `${symbol} ${names}`.trim() : tile.wrong ? "✗" : "";
+      node.children[1].textContent = value ? `${symbol} ${names}`.trim() : "";
       node.ariaSelected = chosen.has(tile.key);
       node.classList.toggle("odst-pending", pending.has(tile.key));
     });
@@ -222,22 +237,32 @@ function render({ model, el }) {
     if (key in MOVES) return () => move(MOVES[key], event.shiftKey);
     if (event.repeat) return () => {}; // A held key must not label page after page.
     const named = page.commands.find((each) => each.key === key);
-    const choice = page.choices.find((each) => each.key === key);
+    const choice = page.choices.find((each) => each.keys.includes(key));
     const name = /^\d$/.test(key) ? page.classes[Number(key)] : undefined;
     if (named) return () => command(named.name);
-    if (choice) return () => choose(choice.answer);
+    if (choice) return () => (event.shiftKey ? markRest : toggle)(choice.answer);
     if (name !== undefined) return () => mark(range(), { answer: "relevant", name });
     return {
-      " ": toggle,
+      " ": () => (page.choices.length ? click(yes()) : zoom()),
       a: () => { [anchor, cursor] = [0, nodes.length - 1]; paint(); },
       c: () => askClass(false),
-      k: () => askClass(page.saving === "confirm"),
+      k: () => askClass(page.saving !== "answer"),
       v: zoomed ? closeDetail : zoom,
       "+": () => resize(1.25),
       "=": () => resize(1.25),
       "-": () => resize(0.8),
       Escape: zoomed ? closeDetail : giveKeysBack,
     }[key];
+  }
+
+  // Puts the cursor on the tile under the pointer. Returns false if there is none.
+  function moveTo(event) {
+    const place = nodes.indexOf(event.target.closest(".odst-tile"));
+    if (place < 0) return false;
+    cursor = place;
+    if (!event.shiftKey) anchor = place;
+    paint();
+    return true;
   }
 
   root.addEventListener("keydown", (event) => {
@@ -255,17 +280,23 @@ function render({ model, el }) {
     root.focus({ preventScroll: true });
   });
   grid.addEventListener("click", (event) => {
-    const place = nodes.indexOf(event.target.closest(".odst-tile"));
-    if (place < 0) return;
-    cursor = place;
-    if (!event.shiftKey) anchor = place;
-    paint();
-    if (event.target.matches(".odst-zoom") || !page.click || page.saving === "answer") zoom();
-    else if (!isRepeat(event)) toggle();
-    else if (page.saving === "mark" && event.detail === 2) { // In a gallery, a double click only opens the image.
-      send("undo", { marks: {} });
+    if (!moveTo(event)) return;
+    if (event.target.matches(".odst-zoom") || !page.choices.length) zoom();
+    else if (!isRepeat(event)) {
+      clickMarked = canMark();
+      click(event.target.matches(".odst-no") ? no() : yes());
+    } else if (event.detail === 2 && page.saving !== "answer" && !event.target.matches(".odst-no")) {
+      // A double click only opens the image, so the mark of its first click is taken back.
+      if (clickMarked && page.saving === "mark") send("undo", { marks: {} });
+      else if (clickMarked) undoMark();
       zoom();
     }
+  });
+  grid.addEventListener("contextmenu", (event) => {
+    if (!page.choices.length || !moveTo(event)) return;
+    event.preventDefault();
+    event.stopPropagation(); // Or JupyterLab would open its menu.
+    click(no());
   });
   detail.addEventListener("click", (event) => isRepeat(event) || closeDetail());
   picker.addEventListener("blur", () => (adding = false));

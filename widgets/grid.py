@@ -1,10 +1,10 @@
 """The image grid: a page of tiles in one binary buffer, and commands that name images, never places on the page."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
-from itertools import accumulate
-from typing import Any, Literal
+from itertools import accumulate, zip_longest
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import traitlets
@@ -14,19 +14,11 @@ from odstkit.data.originals import picture
 from odstkit.errors import OdstError
 from odstkit.figures.sheets import Tile
 
+from .marks import NO, NONE, Choice, Mark, Marks, Rule
 from .views import View, explain, source
 
-Mark = Mapping[str, Any]
-"""An "answer", perhaps a class "name", and perhaps a list of further classes under "also"."""
-Marks = Mapping[int, Mark | None]
-
-
-@dataclass(frozen=True)
-class Choice:
-    answer: str
-    key: str
-    label: str
-    symbol: str
+Saving = Literal["confirm", "answer", "mark"]
+"""When marks are saved: as the page is confirmed, as the one answer of a page of one image, or each at once."""
 
 
 @dataclass(frozen=True)
@@ -36,15 +28,32 @@ class Command:
     label: str
 
 
+UNDO = Command("undo", "z", "Undo")
+
+
 @dataclass(frozen=True)
 class Controls:
+    """A grid's buttons and keys. Without `choices` it takes no marks, and a click opens the image."""
+
     commands: Sequence[Command] = ()
     choices: Sequence[Choice] = ()
     classes: Sequence[str] = ()
-    click: str | None = None
-    """The answer that a click gives. Without one, a click zooms."""
-    saving: Literal["confirm", "answer", "mark"] = "confirm"
-    """Marks reach the kernel when the page is confirmed, as the page's one answer, or one by one."""
+    legend: Sequence[tuple[str, str]] = ()
+    saving: Saving = "confirm"
+
+    @classmethod
+    def of(cls, rule: Rule, classes: Sequence[str], commands: Sequence[Command], saving: Saving) -> "Controls":
+        return cls(commands, rule.choices(classes), classes, rule.legend(single=saving == "answer"), saving)
+
+
+class Page(NamedTuple):
+    """A page of a grid: its pool rows, their tiles and marks, its heading, and the class that a mark gives each."""
+
+    rows: np.ndarray
+    tiles: Sequence[Tile]
+    marks: Marks
+    status: str
+    proposals: Sequence[str | None] = ()
 
 
 class Grid(View):
@@ -53,7 +62,7 @@ class Grid(View):
     page, marks, detail = (traitlets.Dict().tag(sync=True) for _ in range(3))
     ahead = traitlets.Dict().tag(sync=True)
     """The next page, with its marks and status, so that the browser can turn to it without waiting."""
-    next_page: Callable[[], tuple[np.ndarray, Sequence[Tile], Marks, str] | None] | None = None
+    next_page: Callable[[], Page | None] | None = None
     history = traitlets.List().tag(sync=True)
     """For each marking that undo can take back, the marks that it replaced."""
     status, notice, error, handled = (traitlets.Unicode().tag(sync=True) for _ in range(4))
@@ -70,45 +79,34 @@ class Grid(View):
         """The row that the cursor was on at the last command."""
         self.on_msg(self._receive)
 
-    def show(
-        self,
-        rows: np.ndarray,
-        tiles: Sequence[Tile],
-        controls: Controls,
-        marks: Marks,
-        status: str,
-        notice: str = "",
-        proposals: Sequence[str | None] = (),
-    ) -> None:
-        """`status` is the heading above the tiles, and `notice` a line that stands out below it.
-
-        `proposals` has the class that marking a tile gives it.
-        """
-        page = asdict(controls) | self._described(rows, tiles)
-        for tile, name in zip(page["tiles"], proposals, strict=False):
-            tile["proposal"] = name
+    def show(self, page: Page, controls: Controls, notice: str = "") -> None:
+        """Show a page, with a `notice` that stands out below its heading."""
         with self.hold_sync():
-            self.detail = self.detail if np.array_equal(rows, self.rows) else {}
-            self.rows, self.tiles, self.page, self.status = rows, tiles, page, status
-            self.marks, self.notice = {str(row): mark for row, mark in marks.items()}, notice
-            self.ahead = {}
+            if not np.array_equal(page.rows, self.rows):
+                self.detail = {}
+            self.rows, self.tiles = page.rows, page.tiles
+            self.page, self.status = asdict(controls) | self._described(page), page.status
+            self.marks = {str(row): mark for row, mark in page.marks.items()}
+            self.notice, self.ahead = notice, {}
 
-    def _described(self, rows: np.ndarray, tiles: Sequence[Tile]) -> dict[str, Any]:
-        described = zip(rows.tolist(), self.images.ids_at(rows), tiles, strict=True)
+    def _described(self, page: Page) -> dict[str, Any]:
+        """The page's tiles as the browser takes them, with all their pictures in one buffer."""
+        described = zip_longest(page.rows.tolist(), self.images.ids_at(page.rows), page.tiles, page.proposals)
         return {
             "tiles": [
-                {"key": str(row), "id": id, "caption": tile.caption, "wrong": tile.wrong} for row, id, tile in described
+                {"key": str(row), "id": id, "caption": tile.caption, "wrong": tile.wrong, "proposal": proposal}
+                for row, id, tile, proposal in described
             ],
-            "offsets": [0, *accumulate(len(tile.picture) for tile in tiles)],
-            "pictures": b"".join(tile.picture for tile in tiles),
+            "offsets": [0, *accumulate(len(tile.picture) for tile in page.tiles)],
+            "pictures": b"".join(tile.picture for tile in page.tiles),
         }
 
     def _send_ahead(self) -> None:
         with suppress(OdstError, OSError):  # Turning to that page shows the error.
-            if not self.ahead and self.next_page and (found := self.next_page()):
-                rows, tiles, marks, status = found
-                keyed = {str(row): mark for row, mark in marks.items()}
-                self.ahead = self._described(rows, tiles) | {"marks": keyed, "status": status}
+            page = self.next_page() if self.next_page and not self.ahead else None
+            if page:
+                marks = {str(row): mark for row, mark in page.marks.items()}
+                self.ahead = self._described(page) | {"marks": marks, "status": page.status}
 
     @property
     def marked(self) -> dict[int, Mark]:
@@ -118,9 +116,11 @@ class Grid(View):
         """The tiles as they look now, for a figure."""
         found, marked = [], self.marked
         for row, tile in zip(self.rows.tolist(), self.tiles, strict=True):
-            if mark := marked.get(row):
-                words = {"ood": "outlier", "mistake": "flagged"}.get(mark["answer"], mark["answer"])
-                tile = Tile(tile.picture, str(mark.get("name") or words), mark["answer"] in ("ood", "no", "mistake"))
+            mark = marked.get(row)
+            if mark:
+                answer, name = mark["answer"], mark.get("name") or ""
+                words = {NO.answer: f"not {name}", NONE.answer: "outlier"}.get(answer, name or answer)
+                tile = Tile(tile.picture, words, wrong=answer in (NO.answer, NONE.answer))
             found.append(tile)
         return found
 

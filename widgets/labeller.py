@@ -13,14 +13,14 @@ from odstkit.runs.run import Run
 from odstkit.stages import ood_labels_needed
 
 from .marking import Marking, next_step
+from .marks import RANDOM
 
 
 class OodLabeller(Marking):
     """Pool images drawn at random, with no model's score in sight. Mark the few relevant ones, and confirm the page."""
 
-    drawn, click = "random", "relevant"
+    drawn, rule = "random", RANDOM
     title = "Random pool images"
-    instruction = "Mark the relevant images, then confirm: all unmarked ones are saved as out-of-distribution."
 
     def __init__(
         self,

@@ -51,7 +51,7 @@ class TrainingMonitor(ipywidgets.VBox):
         self.job = Job(self.run.path)
         self._curves, self._plot, self._panel = TrainingPlot(self.run.rounds), Plot(), Panel()
         self._panel.on_msg(self._receive)
-        self._problem, self._drawing, self.answered_rows = "", threading.Lock(), threading.Event()
+        self._problem, self._drawing, self._closed = "", threading.Lock(), threading.Event()
         super().__init__([self._panel, self._plot])
         if start and not self.job.unfinished:
             self.start()
@@ -141,8 +141,8 @@ class TrainingMonitor(ipywidgets.VBox):
 
     def close(self) -> None:
         """Stops watching. Training goes on."""
-        if hasattr(self, "answered_rows"):
-            self.answered_rows.set()
+        if hasattr(self, "_closed"):
+            self._closed.set()
         super().close()
 
     def _receive(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
@@ -170,5 +170,5 @@ class TrainingMonitor(ipywidgets.VBox):
         return ""
 
     def _poll(self) -> None:
-        while not self.answered_rows.wait(POLL_SECONDS):
+        while not self._closed.wait(POLL_SECONDS):
             self._attempt(self.refresh)

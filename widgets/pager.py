@@ -1,34 +1,41 @@
-"""A grid that pages through ranked images, and takes flags."""
+"""A grid that pages through ranked images, and takes marks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from odstkit.figures.browse import Order, RankedImages
 from odstkit.figures.galleries import ranked_tiles
-from odstkit.figures.sheets import Tile
 from odstkit.labels import Feedback, Shown
+from odstkit.labels.verdict import Verdict
 from odstkit.result import Result
 
-from .grid import Choice, Command, Controls, Grid, Marks, check_page_size
+from .grid import UNDO, Command, Controls, Grid, Page, check_page_size
+from .marks import GALLERY, NO, NONE, UNSURE, YES, Mark, Marks, answers_for
 
-BROWSING = Controls(
-    commands=(Command("previous", "p", "‹ Previous"), Command("next", "n", "Next ›"), Command("undo", "z", "Undo")),
-    choices=(Choice("mistake", "f", "⚑ Flag a mistake", "⚑"),),
-    click="mistake",
-    saving="mark",
-)
+COMMANDS = (Command("previous", "p", "‹ Previous"), Command("next", "n", "Next ›"), UNDO)
+
+
+def _mark_of(said: Verdict, shown_as: str, classes: Sequence[str]) -> Mark | None:
+    """The mark that shows what is said about an image."""
+    if len(said.rejected) == len(classes) > 1:
+        return {"answer": NONE.answer}
+    if said.names:
+        return {"answer": YES.answer, "name": said.names[0], "also": said.names[1:]}
+    if shown_as in said.barred:
+        return {"answer": NO.answer, "name": shown_as}
+    return {"answer": UNSURE.answer} if said.unsure else None
 
 
 class Pager:
-    """A click flags an image, and another takes the flag back."""
+    """The pages of a gallery. A mark is saved at once, and a "no" is saved as a flag."""
 
     def __init__(
         self, result: Result, page_size: int, named: bool = False, on_change: Callable[[], None] = lambda: None
     ) -> None:
         check_page_size(page_size)
         self.page_size, self.named, self.number, self._on_change = page_size, named, 0, on_change
-        self._flags: list[tuple[Result, int, str]] = []
+        self._saved: list[tuple[Result, int, str]] = []
         """For undo: the result whose store was written, the action, and what it was."""
         self.grid = Grid(result.pool, self._command, 64 if result.framing.size <= 64 else 112)
         self.grid.next_page = self._next_page
@@ -40,8 +47,8 @@ class Pager:
 
     def turn(self, number: int, notice: str = "") -> None:
         self.number = max(0, min(number, (len(self.ranked) - 1) // self.page_size))
-        rows, found, marks, status = self._page(self.number)
-        self.grid.show(rows, found, BROWSING, marks, status, notice)
+        controls = Controls.of(GALLERY, self.result.classes, COMMANDS, "mark")
+        self.grid.show(self._page(self.number), controls, notice)
 
     @property
     def span(self) -> str:
@@ -51,42 +58,57 @@ class Pager:
         start, count = number * self.page_size, len(self.ranked)
         return f"{start + 1:,} to {min(start + self.page_size, count):,} of {count:,}" if count else "No"
 
-    def _page(self, number: int) -> tuple[np.ndarray, list[Tile], Marks, str]:
-        page = self.ranked.page(number * self.page_size, self.page_size, self.order)
-        answers = Feedback.about_rows(self.result.labels, self.result.pool, page.rows, self.result.classes)
-        marks = {row: {"answer": "mistake"} for row in answers.flagged.tolist()}
-        status = f"{self._span(number)} images {self.what}. ✗ is a known mistake, and ⚑ a flag."
-        return page.rows, ranked_tiles(self.result, self.result.labels, page, self.named, self.by_truth), marks, status
+    def _page(self, number: int) -> Page:
+        result, page = self.result, self.ranked.page(number * self.page_size, self.page_size, self.order)
+        names = [result.classes[label] for label in page.label]
+        answers = Feedback.about_rows(result.labels, result.pool, page.rows, result.classes)
+        marked_here = answers.only("flag").verdicts
+        marks = {
+            row: _mark_of(answers.verdicts[row], name, result.classes)
+            for row, name in zip(page.rows.tolist(), names, strict=True)
+            if row in marked_here and row in answers.verdicts
+        }
+        found = ranked_tiles(result, result.labels, page, self.named, self.by_truth)
+        status = f"{self._span(number)} images {self.what}."
+        if any(tile.wrong and row not in marks for row, tile in zip(page.rows.tolist(), found, strict=True)):
+            status += " A dashed frame is a known mistake."
+        return Page(page.rows, found, marks, status, names)
 
-    def _next_page(self) -> tuple[np.ndarray, list[Tile], Marks, str] | None:
+    def _next_page(self) -> Page | None:
         return self._page(self.number + 1) if (self.number + 1) * self.page_size < len(self.ranked) else None
 
-    def flag(self, rows: Iterable[int], flagged: bool = True) -> None:
-        index, pool = np.array(list(rows), np.int64), self.result.pool
-        listed = np.isin(self.ranked.rows, index)
-        shown = dict(zip(self.ranked.rows[listed].tolist(), self.ranked.label[listed].tolist(), strict=True))
-        labels = []
-        for row, image in zip(index.tolist(), Shown.of(pool, index), strict=True):
-            shown_as = self.result.classes[shown[row]] if flagged and row in shown else None
-            labels.append(image.answer("flag", "mistake" if flagged else "withdrawn", shown_as))
-        which = labels[0].label.id if len(labels) == 1 else f"{len(labels):,} images"
-        what = f"{'flagging' if flagged else 'unflagging'} {which}"
-        self._flags.append((self.result, self.result.labels.add(labels), what))
+    def mark(self, marks: Marks) -> None:
+        """Save these marks. None takes back what was said about that image in a gallery."""
+        rows, classes = np.array(list(marks), np.int64), self.result.classes
+        listed = np.isin(self.ranked.rows, rows)
+        labels = dict(zip(self.ranked.rows[listed].tolist(), self.ranked.label[listed].tolist(), strict=True))
+        answers = []
+        for (row, mark), image in zip(marks.items(), Shown.of(self.result.pool, rows), strict=True):
+            shown_as = classes[labels[row]] if row in labels else None
+            if mark is None:
+                answers.append(image.answer("flag", "withdrawn"))
+            elif mark["answer"] == NO.answer:
+                answers.append(image.answer("flag", "mistake", shown_as))
+            else:
+                answers += answers_for(mark, image, "flag", shown_as, classes)
+        which = answers[0].label.id if len(rows) == 1 else f"{len(rows):,} images"
+        what = f"{'marking' if any(marks.values()) else 'unmarking'} {which}"
+        self._saved.append((self.result, self.result.labels.add(answers), what))
         self._on_change()
         self.turn(self.number)
 
     def undo(self) -> None:
-        if not self._flags:
-            return self.turn(self.number, "Nothing is left to undo. To take an earlier flag back, click its image.")
-        result, action, what = self._flags[-1]
+        if not self._saved:
+            return self.turn(self.number, "Nothing is left to undo. To take an earlier mark off, give it again.")
+        result, action, what = self._saved[-1]
         result.labels.undo(action)
-        self._flags.pop()
+        self._saved.pop()
         self._on_change()
         self.turn(self.number, f"Undone: {what}.")
 
     def _command(self, name: str, marks: Marks) -> None:
         if name == "mark":
-            self.flag(marks, any(marks.values()))
+            self.mark(marks)
         elif name == "undo":
             self.undo()
         else:

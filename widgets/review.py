@@ -12,10 +12,8 @@ from odstkit.runs import RunResult
 from odstkit.runs.run import Run
 from odstkit.runs.siblings import later_sibling
 
-from .grid import Marks
 from .marking import Marking, next_step
-
-JUDGE = "Click the images of no class, correct any wrong class, then confirm: the rest are saved as shown."
+from .marks import CHECK, Marks
 
 
 def superseded(run: Run, round: int) -> str:
@@ -29,14 +27,14 @@ def superseded(run: Run, round: int) -> str:
 class Review(Marking):
     """The candidates nearest the cut, whose labels help most. A new run, or a further round, learns from them."""
 
-    drawn, click, instruction = "review", "ood", JUDGE
+    drawn, rule = "review", CHECK
 
     def __init__(self, run: RunLike, round: int | None = None, *, goal: int = 100, page_size: int = 40) -> None:
         self.run, self.goal = as_run(run), goal
         self.round = self.run.best if round is None else round
         self.title = f"Review of {self.run.path.name}, round {self.round},"
         self.goal_reached = f"The goal is reached. {next_step('Run again to learn from these answers.')}"
-        super().__init__(self.run.task, self.run.labels, page_size, single=False)
+        super().__init__(self.run.task, self.run.labels, page_size)
 
     @property
     def feedback(self) -> Feedback:
@@ -62,14 +60,14 @@ class Review(Marking):
 
     def _progress(self) -> tuple[int, int, str]:
         feedback = self.feedback.only("review")
-        words = f"Saved: {len(feedback.confirmed[0]):,} confirmed and {len(feedback.rejected):,} rejected."
+        words = f"Saved: {len(feedback.confirmed[0]):,} confirmed and {len(feedback.negatives[0]):,} rejected."
         return len(feedback.seen), self.goal, words
 
 
 class Auditor(Marking):
     """A uniform random sample of a run's or a search's selection, of a size that is fixed beforehand."""
 
-    drawn, click, instruction = "audit", "ood", JUDGE
+    drawn, rule = "audit", CHECK
 
     def __init__(self, run: ResultLike, size: int | None = 100, *, page_size: int = 50) -> None:
         self.run = Result.of(run)
@@ -78,7 +76,7 @@ class Auditor(Marking):
         self.goal_reached = f"The audit is complete, and its result is in the report of {name}."
         pairs = zip(self.audit.rows.tolist(), self.audit.label, strict=True)
         self._predicted = {row: self.run.classes[label] for row, label in pairs}
-        super().__init__(self.audit.run, self.run.labels, page_size, single=False)
+        super().__init__(self.audit.run, self.run.labels, page_size)
 
     @property
     def result(self) -> pd.DataFrame | None:

@@ -7,11 +7,12 @@ import numpy as np
 from odstkit.api.results import Search
 from odstkit.curate import SearchResult
 from odstkit.curate.paging import Mode
-from odstkit.labels import Answer, Shown
+from odstkit.labels import Answer
 
-from .drafts import Draft, names_in
-from .grid import Choice, Command, Mark, Marks
-from .marking import CHOICES, Marking
+from .drafts import Draft
+from .grid import Command
+from .marking import Marking
+from .marks import CONFIRMED, RANDOM, SEARCH, Mark, Marks, names_in
 
 MODES = [
     ("The likeliest, to collect them", "collect"),
@@ -20,16 +21,6 @@ MODES = [
     ("The confirmed, to correct them", "confirmed"),
     ("Conflicts between people", "conflicts"),
 ]
-MARK = "Click each image that is as proposed, then confirm: the rest are saved as not of the proposed class."
-YES, NO = Choice("relevant", "r", "✓ Yes", "✓"), Choice("no", "x", "✗ Not this class", "✗ not")
-NONE, UNSURE = Choice("ood", "o", "✗ None of the classes", "✗"), CHOICES[2]
-INSTRUCTIONS = {
-    "collect": MARK,
-    "teach": MARK,
-    "conflicts": f"Two people disagree about these. {MARK}",
-    "random": "Mark the relevant images, check their classes, then confirm: the rest are saved as of no class.",
-    "confirmed": "Click each image that is not as shown, or give it its class, then confirm: the rest stay.",
-}
 
 
 def _renamed(mark: Mark, names: Mapping[str | None, str | None]) -> Mark:
@@ -40,24 +31,25 @@ def _renamed(mark: Mark, names: Mapping[str | None, str | None]) -> Mark:
 
 class SearchPage(Marking):
     title, goal_reached = "Search", "More looking is unlikely to pay. Export the result below."
-    more_commands = (Command("invert", "i", "Invert marks"), Command("like", "l", "More like this one"))
+    more_commands = (Command("like", "l", "More like this one"),)
     task: SearchResult
-    drawn, click, instruction = "review", "relevant", MARK
+    drawn, rule = "review", SEARCH
 
     def __init__(self, search: Search, page_size: int, on_show: Callable[[], None]) -> None:
         self.search, self._on_show = search, on_show
         self._name: str | None = None
         self._mode: Mode = "collect"
         self._proposals: dict[int, tuple[str, float]] = {}
-        super().__init__(SearchResult(search), search.labels, page_size, single=False)
+        super().__init__(SearchResult(search), search.labels, page_size)
         self.grid.tile_size = 64 if self.task.framing.size <= 64 else 120
         self.progress.layout.display = "none"
 
     def aim(self, name: str | None, mode: Mode) -> None:
         """Marks that are not confirmed wait until their images come again."""
-        self._name, self._mode, self.instruction = name, mode, INSTRUCTIONS[mode]
+        self._name, self._mode = name, mode
+        self.instruction = "Two people disagree about these." if mode == "conflicts" else ""
         self.drawn = "random" if mode == "random" else "review"
-        self.click = "no" if mode == "confirmed" else "relevant"
+        self.rule = {"random": RANDOM, "confirmed": CONFIRMED}.get(mode, SEARCH)
         self._saved, self.grid.history = [], []
         self._show(np.empty(0, np.int64), self.grid.marked)  # What stays on show if there is nothing to search by.
         self.refresh()
@@ -81,8 +73,6 @@ class SearchPage(Marking):
             self._show_examples()
 
     def _show(self, rows: np.ndarray, marks: Marks, notice: str = "") -> None:
-        several = len(self.task.classes) > 1
-        self.choices = (YES, NONE, UNSURE) if self._mode == "random" else (YES, NO, *[NONE] * several, UNSURE)
         super()._show(rows, marks, notice)
         self._on_show()
 
@@ -92,14 +82,6 @@ class SearchPage(Marking):
 
     def _likeliest(self, row: int) -> str:
         return self._proposals[row][0]
-
-    def _unmarked(self, row: int) -> Mark:
-        """It answers only the question that the page asked."""
-        return {"answer": {"random": "ood", "confirmed": "relevant"}.get(self._mode, "no")}
-
-    def _answers(self, row: int, shown: Shown, given: Mark | None) -> list[Answer]:
-        """On a page of conflicts, an unmarked tile is a decision too."""
-        return super()._answers(row, shown, given or (self._unmarked(row) if self._mode == "conflicts" else None))
 
     def _caption(self, row: int) -> str:
         name, probability = self._proposals[row]
@@ -116,12 +98,6 @@ class SearchPage(Marking):
         ]
         return sum(model.done for model in class_models), len(class_models), f"Saved: {state.answered:,} answers."
 
-    def invert(self) -> None:
-        marks, rows = self.marks, self.page.tolist()
-        self.grid.history = [*self.grid.history, {str(row): marks.get(row) for row in rows}]
-        clicked = {row: {"answer": self.click, "name": self._likeliest(row)} for row in rows if row not in marks}
-        self.grid.marks = self.grid.marks | {str(row): clicked.get(row) for row in rows}
-
     def more_like(self, row: int) -> None:
         """Show the images that are most like this one. The present page's marks wait until its images come again."""
         [id] = self.task.pool.ids_at(np.array([row]))
@@ -131,9 +107,7 @@ class SearchPage(Marking):
             self._show(self._next_rows(self.page_size, id), self.grid.marked, f"The images most like {id}.")
 
     def _command(self, name: str, marks: Marks) -> None:
-        if name == "invert":
-            self.invert()
-        elif name == "like" and self.grid.cursor is not None:
+        if name == "like" and self.grid.cursor is not None:
             self.more_like(self.grid.cursor)
         else:
             super()._command(name, marks)

@@ -12,7 +12,8 @@ function tileNode(tile, url) {
   node.dataset.key = tile.key;
   Object.assign(element("img", "", node), { src: url, alt: tile.id, draggable: false });
   element("span", "odst-badge", node);
-  element("span", "odst-zoom", node, "⤢").title = "Zoom";
+  element("span", "odst-zoom", node, "⤢").title = "Open";
+  element("span", "odst-no", node, "✗").title = "No, as with a right click";
   if (tile.caption) element("span", "odst-caption", node, tile.caption);
   return node;
 }

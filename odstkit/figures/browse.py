@@ -1,7 +1,7 @@
 """Which images a gallery shows. The widgets, the static figures and the report all page through these."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -58,8 +58,16 @@ def class_number(owner: Run | Result, name: str | int) -> int:
 
 
 def exported_images(result: Result, label: int, with_flagged: bool = True) -> RankedImages:
-    """A class's images as an export holds them. Flagged ones are added by default, so that a flag can be taken back."""
-    curated = Curated.of(result.selection, result.answers.without("flag")) if with_flagged else result.curated
+    """A class's images as an export holds them. Those that were rejected in a gallery are added by default, so that
+    the mark can be taken off there.
+    """
+    answers = result.answers
+    kept = tuple(
+        (row, each)
+        for row, each in answers.answers
+        if each.label.drawn != "flag" or each.label.answer not in ("mistake", "ood")
+    )
+    curated = Curated.of(result.selection, replace(answers, answers=kept)) if with_flagged else result.curated
     mine = curated.selection.subset(curated.selection.label == label)
     return RankedImages(mine.index, mine.label, mine.score, mine.curve)
 

@@ -67,13 +67,13 @@ def review_order(ranking: Ranking, selection: Selection, feedback: Feedback, cou
     """
     sides: tuple[list[tuple[float, int]], ...] = ([], [])
     seen = np.union1d(feedback.settled, feedback.unnamed)
-    reach = count + len(seen)
+    reach = count + len(feedback)
     for label, (rows, scores) in enumerate(zip(ranking.rows, ranking.scores, strict=True)):
         cut = selection.cut[label]
         place = int(np.searchsorted(scores, cut))
         level = cut if np.isfinite(cut) else max((each[-1] for each in ranking.scores if len(each)), default=0)
         for side, span in zip(sides, (slice(place, place + reach), slice(max(0, place - reach), place)), strict=True):
-            unseen = ~np.isin(rows[span], seen)
+            unseen = ~np.isin(rows[span], seen) & ~feedback.overrules(rows[span], np.full(len(rows[span]), label))
             side.extend(zip(np.abs(scores[span][unseen] - level).tolist(), rows[span][unseen].tolist(), strict=True))
     turns = zip_longest(*map(sorted, sides))
     return np.array([*feedback.unnamed, *(entry[1] for pair in turns for entry in pair if entry)][:count], np.int64)
