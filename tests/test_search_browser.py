@@ -145,7 +145,7 @@ def test_a_first_click_double_clicks_a_large_upload_and_a_run_beside_the_search(
             assert len(search.classes) == 4
             for label, outcome in (
                 ("Look for new photos", "Photos added: 0"),
-                ("Audit the selection", "nothing to audit"),
+                ("Audit", "nothing to audit"),
             ):
                 double_click(page, label)
                 expect_outcome(page, outcome)

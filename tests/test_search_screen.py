@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import answer, encoded, photo
 from odstkit.widgets.button import Button
-from odstkit.widgets.page import VIEWS, page_for
+from odstkit.widgets.page import page_for
 from PIL import Image
 from searching import colour
 
@@ -111,8 +111,9 @@ def test_classes_change_on_the_screen_or_elsewhere_and_new_photos_join(screen):
     click(screen, "Look for new photos")
     assert "Photos added: 1." in screen.actions.value
     assert len(screen.marking.grid.images) == 301
-    click(screen, "Audit the selection")
+    screen.choice.value = "Audit"
     assert "✓ Every selected image was confirmed" in screen.actions.value
+    screen.choice.value = "Search"
     click(editor, "Undo the last change")
     assert search.classes == ("red", "<b>blue")
 
@@ -166,14 +167,32 @@ def test_one_image_at_a_time_is_its_original(find):
     assert Image.open(io.BytesIO(screen.marking.grid.tiles[0].picture)).size == (900, 700)
 
 
-def test_the_page_of_a_run_has_every_view_and_exports(start, no_model):
-    page = page_for(start().path).children[-1].children[0]
+def views_of(page):
+    """Choose each of the page's views, the first one last, and give their types."""
     shown = []
-    for name in reversed(VIEWS):
+    for name in reversed(page.choice.options):
         page.choice.value = name
         shown += [type(view).__name__ for view in page.children[-1].children]
-        assert (page.results.layout.display == "none") == (name == "Search")  # Never two buttons called Export.
-    assert shown == ["Curator", "Auditor", "OodLabeller", "Review", "SelectionGallery"]
+    return shown[::-1]
+
+
+def test_the_page_of_a_search_opens_before_its_pool_is_embedded(find, empty_cache, monkeypatch):
+    empty_cache()
+    monkeypatch.setattr("odstkit.curate.background.Embedding.elsewhere", lambda self: None)
+    page = page_for(find(wait=False).path).children[-1].children[0]
+    assert "100 of 300 images are" in page.overview.value
+    assert page.choice.options == ("Search", "Gallery", "Audit")
+    assert views_of(page) == ["VBox", "SelectionGallery"]  # An audit needs the whole pool.
+
+
+def test_the_page_of_a_run_has_every_view_grows_and_exports(start, no_model):
+    page = page_for(start().path).children[-1].children[0]
+    assert views_of(page) == ["SelectionGallery", "Auditor", "Review", "OodLabeller"]
+    click(page, "Open as a search")
+    assert isinstance(page.children[-1], widgets.Curator)
+    click(page, "‹ Back to the run")
+    click(page, "Look for new photos")
+    assert "Photos added: 0." in page.actions.value
     click(page, "Export")
     assert "✓ Exported" in page.actions.value
     assert Path("exports/birds/odst-0/selection.csv").exists()
@@ -183,4 +202,4 @@ def test_the_page_of_a_run_has_every_view_and_exports(start, no_model):
     click(page, "Learn from the answers")
     assert "✓ Round" in page.actions.value
     assert len(page.run.metrics) == 2
-    assert "not a run folder" in page_for("roll").children[1].value
+    assert "neither a search nor a run" in page_for("roll").children[1].value

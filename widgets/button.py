@@ -26,7 +26,10 @@ class Button(View):
 
 
 class Timer(Button):
-    """Presses itself every few seconds while it is `active`. Colab would drop what a thread in the kernel sent."""
+    """A hidden button that presses itself every few seconds while it is `active`.
+
+    A thread in the kernel would not do, since Colab drops what it sends.
+    """
 
     _esm = source("timer.js")
 

@@ -10,8 +10,8 @@ import ipywidgets
 from odstkit.api.results import Search
 from odstkit.errors import OdstError
 
-from .actions import Actions, text_field
-from .controls import row_of
+from .actions import Actions
+from .controls import row_of, text_field
 from .upload import Upload
 
 
@@ -31,6 +31,7 @@ class ClassEditor(ipywidgets.VBox):
         super().__init__([hint, row_of(adding), row_of([*changing, *removing]), self.actions])
 
     def offer(self, names: Sequence[str]) -> None:
+        """Fill the two dropdowns with these classes."""
         for control, place in ((self.chosen, -1), (self.into, 0)):
             control.options, control.value = names, names[place]
 

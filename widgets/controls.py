@@ -44,6 +44,7 @@ class Bound:
 
 
 def _place(description: str, options: Sequence[Any], value: Any) -> int:
+    """The index of `value` among a dropdown's options."""
     values = [option[1] if isinstance(option, tuple) else option for option in options]
     if value not in values:
         raise unknown(description.lower(), str(value), map(str, values))
@@ -54,6 +55,11 @@ def dropdown(description: str, options: Sequence[Any], value: Any) -> ipywidgets
     control = ipywidgets.Dropdown(options=options, description=description, style={"description_width": "initial"})
     control.index = _place(description, options, value)
     return control
+
+
+def text_field(description: str, width: str = "18em", **options: Any) -> ipywidgets.Text:
+    style = {"description_width": "initial"}
+    return ipywidgets.Text(description=description, style=style, layout={"width": width}, **options)
 
 
 def row_of(controls: Iterable[ipywidgets.Widget]) -> ipywidgets.HBox:
@@ -74,7 +80,7 @@ def relabel(control: ipywidgets.Dropdown, options: list[tuple[str, Any]]) -> Non
 def watch(controls: Iterable[ipywidgets.Widget], grid: Grid, draw: Callable[[], None]) -> Lock:
     """Draw now and whenever a control changes. An error then shows in `grid`.
 
-    A change is passed over while the returned lock is held, as it is during drawing.
+    A change is ignored while the returned lock is held, as it is during drawing.
     """
     drawing = Lock()
 
@@ -97,8 +103,8 @@ def save_buttons(figure: Callable[[], Figure]) -> ipywidgets.HBox:
         try:
             drawn = figure()
             stem = file_name(drawn.title.replace(":", ","))
-            names = numbered(stem, " ({})")
-            path = next(path for name in names if not (path := Path("figures", f"{name}.{ending}")).exists())
+            paths = (Path("figures", f"{name}.{ending}") for name in numbered(stem, " ({})"))
+            path = next(path for path in paths if not path.exists())
             with atomic(path) as draft:
                 drawn.savefig(draft)
             note.value = escape(f"Saved as {path}")

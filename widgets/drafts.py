@@ -1,4 +1,4 @@
-"""Marks on a page that is not yet confirmed. They are no answers, but they outlast a restart of the kernel."""
+"""Marks on a page that is not yet confirmed. They are not answers yet, but they outlast a restart of the kernel."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -34,7 +34,9 @@ class Draft:
         return {row: self._waiting.pop(key) for row, key in pairs if key in self._waiting}
 
     def save(self, marks: Marks) -> None:
-        if kept := self._waiting | dict(zip(self._keys(list(marks)), marks.values(), strict=True)):
+        """Write these marks, and those that still wait for their images."""
+        kept = self._waiting | dict(zip(self._keys(list(marks)), marks.values(), strict=True))
+        if kept:
             write_json(self.path, {"format": FORMAT, "marks": kept})
         else:
             self.path.unlink(missing_ok=True)

@@ -24,7 +24,7 @@ BESIDE_THE_CUT = 12
 
 
 class ThresholdExplorer(ipywidgets.VBox):
-    """The paper's rule at any `alpha` and `quota`. `outcome` and `selected` follow; the run itself never changes."""
+    """Shows what the paper's rule selects at any `alpha` and `quota`, in `outcome` and `selected`. Saves nothing."""
 
     name, alpha, quota, use_ood = (Bound() for _ in range(4))
 
@@ -44,16 +44,8 @@ class ThresholdExplorer(ipywidgets.VBox):
         self.controls["use_ood"].disabled = self.what_if.outliers is None
         self._histograms, self._plot, self._summary = ThresholdPlot(self.what_if), Plot(), ipywidgets.HTML()
         self.above, self.below = Grid(run.task.pool), Grid(run.task.pool)
-        super().__init__(
-            [
-                row_of(self.controls.values()),
-                self._summary,
-                self._plot,
-                self.above,
-                self.below,
-                save_buttons(self.figure),
-            ]
-        )
+        controls = row_of(self.controls.values())
+        super().__init__([controls, self._summary, self._plot, self.above, self.below, save_buttons(self.figure)])
         watch(self.controls.values(), self.above, self._draw)
 
     def _draw(self) -> None:

@@ -1,4 +1,4 @@
-"""Browse what runs selected, and flag mistakes."""
+"""Browse what a run or a search selected, and mark it."""
 
 from collections.abc import Iterable, Sequence
 
@@ -42,6 +42,7 @@ def _rounds(results: Sequence[Result]) -> list[int]:
 
 
 def _names(results: Sequence[Result]) -> list[str]:
+    """Names that tell the results apart."""
     runs = [result.run for result in results if isinstance(result, RunResult)]
     return run_names(runs) if len(runs) == len(results) else [result.path.name for result in results]
 
@@ -80,7 +81,7 @@ class SelectionGallery(ipywidgets.VBox):
         }
         is_useful = {"run": len(results) > 1, "round": first.rounds, "accepted": first.rounds}
         is_useful["truth"] = first.truth is not None
-        self._classes, self._pager = first.classes, Pager(first, page_size, on_change=self._after_flag)
+        self._classes, self._pager = first.classes, Pager(first, page_size, on_change=self._after_mark)
         self.grid = self._pager.grid
         shown = [control for key, control in self.controls.items() if is_useful.get(key, True)]
         super().__init__([row_of(shown), self.grid, save_buttons(self.figure)])
@@ -91,7 +92,7 @@ class SelectionGallery(ipywidgets.VBox):
         result = self.run.result()
         return result.result(max(each for each in result.rounds if each <= self.round)) if result.rounds else result
 
-    def _after_flag(self) -> None:
+    def _after_mark(self) -> None:
         with self._drawing:
             self._show_counts(self._result())
 
@@ -177,10 +178,11 @@ class ComparisonGallery(ipywidgets.VBox):
 
     def _draw(self) -> None:
         counts, names = self.view == "counts", run_names(self.runs)
-        self._show_bars(False)  # So that an error is seen.
+        self._show_bars(False)  # An error is shown in a grid, which must be visible.
         if counts:
             self._bars.value = self.figure().png()
-            return self._show_bars(True)
+            self._show_bars(True)
+            return
         for mine, (pager, run) in enumerate(zip(self._pagers, self.runs, strict=True)):
             round = min(self.round, run.rounds)
             if self.view == "only":
@@ -204,7 +206,6 @@ class ComparisonGallery(ipywidgets.VBox):
         return exclusive_images(first, second, *where).rows, exclusive_images(second, first, *where).rows
 
     def figure(self) -> Figure:
-        """What is on show."""
         if self.view == "counts":
             return figures.class_bars(self.runs, self.round, self.name)
         names = panel_titles(self.runs, [min(self.round, run.rounds) for run in self.runs])

@@ -23,6 +23,8 @@ Saving = Literal["confirm", "answer", "mark"]
 
 @dataclass(frozen=True)
 class Command:
+    """A button and its key, which send `name` to the kernel."""
+
     name: str
     key: str
     label: str
@@ -57,6 +59,8 @@ class Page(NamedTuple):
 
 
 class Grid(View):
+    """Shows a page of `images`, and passes each command from the browser to `on_command`, with the marks."""
+
     _esm = source("connection.js", "tiles.js", "grid.js")
 
     page, marks, detail = (traitlets.Dict().tag(sync=True) for _ in range(3))
@@ -64,7 +68,7 @@ class Grid(View):
     """The next page, with its marks and status, so that the browser can turn to it without waiting."""
     next_page: Callable[[], Page | None] | None = None
     history = traitlets.List().tag(sync=True)
-    """For each marking that undo can take back, the marks that it replaced."""
+    """For each step that undo can take back, the marks that it replaced."""
     status, notice, error, handled = (traitlets.Unicode().tag(sync=True) for _ in range(4))
     tile_size = traitlets.Int(56).tag(sync=True)
 
@@ -113,7 +117,7 @@ class Grid(View):
         return {int(key): mark for key, mark in self.marks.items() if mark}
 
     def marked_tiles(self) -> list[Tile]:
-        """The tiles as they look now, for a figure."""
+        """The tiles with their marks as captions, for a figure."""
         found, marked = [], self.marked
         for row, tile in zip(self.rows.tolist(), self.tiles, strict=True):
             mark = marked.get(row)
@@ -125,18 +129,17 @@ class Grid(View):
         return found
 
     def zoom(self, row: int) -> None:
+        """Open the original of a tile."""
         content, origin = picture(self.images, row)
-        [id], caption = self.images.ids_at(np.array([row])), self.tiles[self.rows.tolist().index(row)].caption
+        [id] = self.images.ids_at(np.array([row]))
+        caption = self.tiles[self.rows.tolist().index(row)].caption
         lines = [line for line in dict.fromkeys([id, caption, origin]) if line]
-        self.detail = {
-            "picture": content,
-            "lines": lines,
-            "asked": self.handled,
-        }  # The same image again is a change too.
+        # The message's token makes this a change even if the image is the same.
+        self.detail = {"picture": content, "lines": lines, "asked": self.handled}
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """Show an error here, since ipywidgets would hide it in a log."""
+        """Show any error of the block in the grid, since ipywidgets would hide it in a log."""
         with self.hold_sync():
             try:
                 self.error = ""
@@ -153,7 +156,7 @@ class Grid(View):
             self.cursor = int(message["key"]) if "key" in message else None
             if message["command"] == "zoom" and not stale:
                 self.zoom(int(message["key"]))
-            elif self._on_command and (message["command"] == "mark" or not stale):  # Else it meant an earlier page.
+            elif self._on_command and (message["command"] == "mark" or not stale):  # Only a mark outlasts its page.
                 self._on_command(message["command"], {int(key): mark for key, mark in message["marks"].items()})
 
 

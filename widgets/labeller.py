@@ -32,7 +32,7 @@ class OodLabeller(Marking):
         labels: str | Path | None = None,
         seed: int = 0,
     ) -> None:
-        """Given a run, it takes the run's task, alpha and label store. Two people labelling at once want two seeds."""
+        """A run gives its task, alpha and label store. Two people who label at once should use different seeds."""
         task = source.task if isinstance(source, Run) else source
         if labels:
             store = LabelStore(labels, Project.of(task))
@@ -63,7 +63,7 @@ class OodLabeller(Marking):
         return self._draws.next(count)
 
     def _likeliest(self, row: int) -> str | None:
-        """It shows only once the image is marked, so it has no say in what is relevant."""
+        """The run's likeliest class. It shows only once the image is marked, so it cannot sway what is relevant."""
         if self._scores is None:
             return super()._likeliest(row)
         return self.task.classes[self._scores.top(np.array([row]))[0][0]]
@@ -71,9 +71,6 @@ class OodLabeller(Marking):
     def _progress(self) -> tuple[int, int, str]:
         counts = self.counts
         goal = "enough for" if counts["ood"] >= self.needed else f"of the {self.needed:,} needed for"
-        words = f"{counts['ood']:,} out-of-distribution, {goal} alpha {self.alpha:g}"
-        return (
-            counts["ood"],
-            self.needed,
-            f"Saved: {words}; {counts['relevant']:,} relevant; {counts['unsure']:,} unsure.",
-        )
+        outliers = f"{counts['ood']:,} out-of-distribution, {goal} alpha {self.alpha:g}"
+        words = f"Saved: {outliers}; {counts['relevant']:,} relevant; {counts['unsure']:,} unsure."
+        return counts["ood"], self.needed, words

@@ -27,13 +27,15 @@ LOG_LINES = 5
 
 
 class WaitInterrupted(KeyboardInterrupt):
+    """An interrupt that a notebook shows as one line, with no traceback."""
+
     def _render_traceback_(self) -> list[str]:
-        return [
-            "Stopped waiting. The monitor shows whether training goes on. Once it has finished, run this cell again."
-        ]
+        return ["Stopped waiting. The monitor shows whether training goes on. Run this cell again when it has ended."]
 
 
 class Panel(View):
+    """The monitor's buttons and text."""
+
     _esm = source("connection.js", "monitor.js")
 
     state, text, error, handled = (traitlets.Unicode().tag(sync=True) for _ in range(4))
@@ -43,7 +45,7 @@ class Panel(View):
 
 
 class TrainingMonitor(ipywidgets.VBox):
-    """The kernel stays free, and training outlives it: a new monitor on the same run finds the process again."""
+    """Trains a run in a process that outlives the kernel. A new monitor on the same run finds that process again."""
 
     def __init__(self, run: RunLike, *, start: bool = False) -> None:
         """`start` starts the run, unless its last process was stopped, failed or died. Then Resume goes on with it."""
@@ -51,7 +53,8 @@ class TrainingMonitor(ipywidgets.VBox):
         self.job = Job(self.run.path)
         self._curves, self._plot, self._panel = TrainingPlot(self.run.rounds), Plot(), Panel()
         self._panel.on_msg(self._receive)
-        self._problem, self._drawing, self._closed = "", threading.Lock(), threading.Event()
+        self._problem = ""
+        self._drawing, self._closed = threading.Lock(), threading.Event()
         super().__init__([self._panel, self._plot])
         if start and not self.job.unfinished:
             self.start()
@@ -101,7 +104,8 @@ class TrainingMonitor(ipywidgets.VBox):
         finally:
             self._panel.waiting = False
         self._send_news()
-        if trouble := self._trouble(self.state):
+        trouble = self._trouble(self.state)
+        if trouble:
             raise OdstError(trouble)
 
     def result(self) -> Run:
@@ -116,13 +120,14 @@ class TrainingMonitor(ipywidgets.VBox):
         return f"On {self.run.info['task']}, {method_title(self.run.method)} {verb} {state}."
 
     def _trouble(self, state: str) -> str:
+        """Why training ended, if it failed or died."""
         if state == "died":
             end = "\n".join(self.job.log_lines()[-LOG_LINES:]) or "(nothing)"
             return (
                 "The training process died: it was killed, perhaps for lack of memory. Resume goes on from its last "
                 f"checkpoint. Its log ends with:\n{end}"
             )
-        return self.job.error or "" if state == "failed" else ""
+        return (self.job.error or "") if state == "failed" else ""
 
     def refresh(self) -> None:
         with self._drawing:
@@ -140,7 +145,7 @@ class TrainingMonitor(ipywidgets.VBox):
         return figures.training(self.run)
 
     def close(self) -> None:
-        """Stops watching. Training goes on."""
+        """Stop watching. Training goes on."""
         if hasattr(self, "_closed"):
             self._closed.set()
         super().close()
@@ -155,13 +160,13 @@ class TrainingMonitor(ipywidgets.VBox):
         self._send_news()
 
     def _send_news(self) -> None:
-        """From the kernel's main thread, and whether or not the other thread has sent the same."""
+        """Refresh, and send the state from the kernel's main thread, even if the polling thread has sent the same."""
         self._attempt(self.refresh)
         self._panel.send_state(["state", "text", "error", "polls"])
         self._plot.send_state("figure")
 
     def _attempt(self, action: Callable[[], None]) -> str:
-        """Show what goes wrong, since ipywidgets would hide it in a log, and return it."""
+        """Do `action`. Show and return its error, if any, since ipywidgets would hide that in a log."""
         try:
             action()
         except Exception as error:

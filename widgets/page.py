@@ -1,48 +1,40 @@
-"""What `odstkit curate` serves: a search's screen, or all that a person does with a run."""
+"""What `odstkit curate` serves: the page of a run or of a search."""
 
 from collections.abc import Callable
-from functools import partial
 from html import escape
 from pathlib import Path
+from typing import Any
 
 import ipywidgets
 
+from odstkit.api.results import Search
 from odstkit.curate.folder import is_search
 from odstkit.errors import OdstError
+from odstkit.result import Result
 from odstkit.runs.jobs import Job
 from odstkit.runs.run import Run
 
-from .actions import Actions, handing_on
+from .actions import Actions
+from .button import Button
 from .controls import row_of
 from .curator import Curator
-from .galleries import SelectionGallery
 from .labeller import OodLabeller
-from .review import Auditor, Review
-
-VIEWS: dict[str, Callable[[Run], ipywidgets.Widget]] = {
-    "Gallery": SelectionGallery,
-    "Review": Review,
-    "OOD labeller": OodLabeller,
-    "Audit": partial(Auditor, size=None),
-    "Search": Curator,
-}
+from .result_page import ResultPage, Views
+from .review import Review
 
 
-class RunPage(ipywidgets.VBox):
-    """Each view is made anew when it is chosen, so that it shows the answers that were given in the others."""
+class RunPage(ResultPage):
+    """A run's page adds the review and the labeller, and buttons to train on their answers or go on as a search."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.actions, self._view = run, Actions(), ipywidgets.VBox()
-        self.choice = ipywidgets.ToggleButtons(options=list(VIEWS))
-        self.choice.observe(lambda _: self.actions.do(self._open), "value")
-        self.results = row_of(
-            [self.actions.button("Learn from the answers", self._learn), *handing_on(self.actions, run)]
-        )
-        super().__init__([self.choice, self.results, self.actions, self._view])
-        self.actions.do(self._open)
+        self.run = run
+        super().__init__(run, [("Learn from the answers", self._learn), ("Open as a search", self._as_search)])
+
+    def views(self) -> Views:
+        return {**super().views(), "Review": lambda: Review(self.run), "OOD labeller": lambda: OodLabeller(self.run)}
 
     def _learn(self) -> str:
-        """One more round, in a process that outlasts the page."""
+        """Train one more round, in a process that outlasts the page."""
         run, job, rounds = self.run, Job(self.run.path), len(self.run.metrics)
         if not run.outline.student:
             return f"{run.method} has no rounds that could learn from answers. An export applies them all the same."
@@ -58,21 +50,31 @@ class RunPage(ipywidgets.VBox):
         count = len(run.curated().selection)
         return f"✓ Round {run.best} is reported, with {count:,} images. Check them under “Audit”, or export."
 
-    def _open(self) -> None:
-        view, self._view.children = VIEWS[self.choice.value], []
-        self.results.layout.display = "none" if view is Curator else None  # A search has an export of its own.
-        if view is Curator:
-            self.actions.say("Opening the run as a search. The first time, this can take a few minutes…")
-        self._view.children = [view(self.run)]
+    def _as_search(self) -> None:
+        """Put the search's page in the place of this one, since it has a selection and an export of its own."""
+        self.actions.say("Opening the run as a search. The first time, this can take a few minutes…")
+        own: tuple[ipywidgets.Widget, ...] = self.children  # type: ignore[has-type]
+
+        def go_back() -> None:
+            self.children = own
+            self.actions.do(self._open)
+
+        self.children = (row_of([Button("‹ Back to the run", go_back)]), Curator(self.run))
+
+
+PAGES: dict[str, Callable[[Any], ResultPage]] = {"run": RunPage, "search": Curator}
+"""The pages of the kinds of result that have views of their own."""
 
 
 def page_for(folder: str | Path) -> ipywidgets.Widget:
-    """An error is shown as its message, since the page has no code to show it beside."""
+    """The page of the result in this folder. If that cannot be opened, the page shows the error's message."""
     heading = ipywidgets.HTML(f"<h2 style='margin: 4px 8px'>{escape(Path(folder).name)}</h2>")
     notes, body = Actions(), ipywidgets.VBox()
 
     def fill() -> None:
-        body.children = [Curator(folder) if is_search(folder) else RunPage(Run.open(folder))]
+        # A search's page opens while its pool is still being embedded, which `Result.of(folder)` would wait for.
+        result = Result.of(Search.open(folder, wait=False) if is_search(folder) else folder)
+        body.children = [PAGES.get(result.kind, ResultPage)(result.engine)]
 
     notes.do(fill)
     return ipywidgets.VBox([heading, notes, body])

@@ -36,11 +36,12 @@ class Pager:
         check_page_size(page_size)
         self.page_size, self.named, self.number, self._on_change = page_size, named, 0, on_change
         self._saved: list[tuple[Result, int, str]] = []
-        """For undo: the result whose store was written, the action, and what it was."""
+        """What undo can take back: the result whose store was written, the action's number, and its description."""
         self.grid = Grid(result.pool, self._command, 64 if result.framing.size <= 64 else 112)
         self.grid.next_page = self._next_page
 
     def open(self, result: Result, ranked: RankedImages, order: Order, what: str, by_truth: bool = True) -> None:
+        """Show the first page of these images. `what` describes them in the heading."""
         self.result, self.ranked, self.order, self.what, self.by_truth = result, ranked, order, what, by_truth
         self.grid.images = result.pool
         self.turn(0)

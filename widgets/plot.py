@@ -1,4 +1,4 @@
-"""A Plotly figure whose data is in the model. Plotly's own widget sends changes that a new view never gets."""
+"""A Plotly figure that survives a reload. Plotly's own widget sends only changes, which a new view never gets."""
 
 import gzip
 import json
@@ -13,7 +13,7 @@ from .views import View, source
 class Plot(View):
     _esm = source("plot.js")
     library = traitlets.Bytes(gzip.compress(get_plotlyjs().encode(), 1)).tag(sync=True)
-    """Packed, since a reloaded page waits only four seconds for the state of all its widgets."""
+    """Plotly's script. It is compressed, since a reloaded page waits only four seconds for its widgets."""
     figure = traitlets.Dict().tag(sync=True)
 
     def show(self, figure: go.Figure) -> None:

@@ -17,7 +17,7 @@ from .marks import CHECK, Marks
 
 
 def superseded(run: Run, round: int) -> str:
-    """Says so if a later run or round has taken the place of this one."""
+    """A warning if a later run or round has taken the place of this one."""
     later = later_sibling(run.path)
     if later:
         return f"This is about {run.path.name}, and {later.name} is newer. Run this cell again for that."
@@ -42,7 +42,7 @@ class Review(Marking):
         return Feedback.of(self.store.history(), self.task)
 
     def _next_rows(self, count: int) -> np.ndarray:
-        """Those on which two people disagree come first."""
+        """The images on which two people disagree, and then those nearest the cut."""
         near_cut = review_order(self.run.ranking(self.round), self.run.select(self.round), self.feedback, count)
         return np.array(list(dict.fromkeys([*disputed_rows(self.store, self.task.pool), *near_cut]))[:count], np.int64)
 
@@ -53,7 +53,7 @@ class Review(Marking):
         predicted = self.run.score(self.round).top(rows)[0]
         self._predicted = {row: self.run.classes[label] for row, label in zip(rows.tolist(), predicted, strict=True)}
         self._predicted |= {row: each.label for row, each in disputed_rows(self.store, self.task.pool).items()}
-        super()._show(rows[np.argsort(predicted, kind="stable")], marks, notice)  # Like beside like is quicker.
+        super()._show(rows[np.argsort(predicted, kind="stable")], marks, notice)  # Grouped by class.
 
     def _proposal(self, row: int) -> str:
         return self._predicted[row]

@@ -24,13 +24,15 @@ MODES = [
 
 
 def _renamed(mark: Mark, names: Mapping[str | None, str | None]) -> Mark:
-    """A class that is no longer sought keeps its name."""
+    """The mark with its classes under their new `names`. A class that is no longer sought keeps its name."""
     renamed = [names.get(name) or name for name in names_in(mark)]
     return {**mark, "name": renamed[0], "also": renamed[1:]} if renamed else mark
 
 
 class SearchPage(Marking):
-    title, goal_reached = "Search", "More looking is unlikely to pay. Export the result below."
+    """The images of a search that a person marks. `on_show` is called after each page is shown."""
+
+    title, goal_reached = "Search", "More looking is unlikely to pay. Press “Export” above."
     more_commands = (Command("like", "l", "More like this one"),)
     task: SearchResult
     drawn, rule = "review", SEARCH
@@ -45,7 +47,7 @@ class SearchPage(Marking):
         self.progress.layout.display = "none"
 
     def aim(self, name: str | None, mode: Mode) -> None:
-        """Marks that are not confirmed wait until their images come again."""
+        """Choose the class and the kind of page. Marks that are not confirmed wait until their images come again."""
         self._name, self._mode = name, mode
         self.instruction = "Two people disagree about these." if mode == "conflicts" else ""
         self.drawn = "random" if mode == "random" else "review"
@@ -62,7 +64,7 @@ class SearchPage(Marking):
         return page["row"].to_numpy()
 
     def _follow(self) -> None:
-        """Rows and class names mean something else once the pool or the classes have changed."""
+        """If the pool or the classes have changed, carry the unconfirmed marks over to the new rows and names."""
         now, was = SearchResult(self.search), self.task
         if now.pool is not was.pool or now.sought != was.sought:
             names = {name: now.sought.tokens.get(token) for token, name in was.sought.tokens.items()}
@@ -77,7 +79,7 @@ class SearchPage(Marking):
         self._on_show()
 
     def _proposal(self, row: int) -> str | None:
-        """Random draws have none, so that no model has a say in their answers."""
+        """The class that an image is shown as. Random draws have none, so that no model sways them."""
         return None if self._mode == "random" else self._proposals[row][0]
 
     def _likeliest(self, row: int) -> str:
@@ -88,15 +90,14 @@ class SearchPage(Marking):
         return {"random": "", "confirmed": name}.get(self._mode, f"{name}? {probability:.0%}")
 
     def _save(self, answers: list[Answer]) -> int:
-        """Under the classes as the page shows them, even if they have been changed since."""
+        """Save under the classes as the page shows them, even if they have been changed since."""
         return self.task.labels.add(answers)
 
     def _progress(self) -> tuple[int, int, str]:
         state = self.search.state
-        class_models = [
-            model for name, model in zip(state.classes, state.class_models, strict=True) if self._name in (None, name)
-        ]
-        return sum(model.done for model in class_models), len(class_models), f"Saved: {state.answered:,} answers."
+        pairs = zip(state.classes, state.class_models, strict=True)
+        done = [model.done for name, model in pairs if self._name in (None, name)]
+        return sum(done), len(done), f"Saved: {state.answered:,} answers."
 
     def more_like(self, row: int) -> None:
         """Show the images that are most like this one. The present page's marks wait until its images come again."""

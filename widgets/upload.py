@@ -27,12 +27,14 @@ class Upload(View):
 
     def clear(self) -> None:
         self._files: list[tuple[str, int, bytearray]] = []
-        """Each one's name and size, and what has arrived of it."""
+        """Each chosen file's name and size, and the bytes that have arrived of it."""
         self.status = ""
 
     @property
     def _problem(self) -> str:
-        wanted, arrived = sum(size for _, size, _ in self._files), sum(len(data) for _, _, data in self._files)
+        """Why the files cannot be used yet, if they cannot."""
+        wanted = sum(size for _, size, _ in self._files)
+        arrived = sum(len(data) for _, _, data in self._files)
         if wanted > MOST_BYTES:
             return f"These files have {size_text(wanted)}, and the most is {size_text(MOST_BYTES)}. Choose fewer."
         return f"Wait: {arrived / wanted:.0%} of the photos has arrived." if arrived < wanted else ""

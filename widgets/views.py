@@ -12,18 +12,19 @@ from odstkit.remedies import as_python, on_page
 
 
 def source(*names: str) -> str:
-    """Files of this folder, joined, since a widget's script cannot import another."""
+    """The text of these files of this folder, joined, since a widget's script cannot import another."""
     return "\n".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
 
 
 def explain(error: Exception) -> str:
+    """An error's message, with its remedy in Python unless this is the page without code."""
     if not isinstance(error, OdstError):
         return f"{type(error).__name__}: {error}"
     return str(error) if on_page() else as_python(str(error))
 
 
 class View(anywidget.AnyWidget):
-    """All that it shows is in its traits, so a reloaded page or a second tab shows the same."""
+    """A widget that keeps all that it shows in its traits, so a reloaded page or a second tab shows the same."""
 
     _css = source("views.css")
     comm_id = traitlets.Unicode().tag(sync=True)

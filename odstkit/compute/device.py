@@ -15,6 +15,7 @@ from odstkit.compute import fast_paths, probes
 from odstkit.compute.hardware import cpu_name, device_name, unused_gpu
 from odstkit.errors import Damaged
 from odstkit.progress import say
+from odstkit.remedies import on_page
 from odstkit.storage.files import cache_root, digest, read_json, write_json
 
 M = TypeVar("M", bound=nn.Module)
@@ -85,8 +86,8 @@ class Device:
         return f"Device: {self.describe()}, in {self.precision}. {unused_gpu() if self.type == 'cpu' else ''}".strip()
 
     def announce(self, again: bool = False) -> None:
-        """Print the summary, unless this process has done so and `again` is false."""
-        if again or self not in _ANNOUNCED:
+        """Print the summary, once a process unless `again` is true. The page without code has no place for it."""
+        if again or not (self in _ANNOUNCED or on_page()):
             _ANNOUNCED.add(self)
             say(self.summary())
 

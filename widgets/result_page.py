@@ -1,0 +1,62 @@
+"""The page of any result: a choice of views, and buttons for new photos, the report and the export."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import ipywidgets
+from markupsafe import Markup
+
+from odstkit.api.results import export, report
+from odstkit.remedies import on_page
+from odstkit.result import Engine
+
+from .actions import Actions
+from .controls import row_of, text_field
+from .galleries import SelectionGallery
+from .review import Auditor
+
+Views = Mapping[str, Callable[[], ipywidgets.Widget]]
+"""Functions that make a view, by the name on its tab."""
+
+
+class ResultPage(ipywidgets.VBox):
+    """The gallery, the audit and the buttons that every result has. A kind of result adds its own in a subclass.
+
+    A view is made anew each time it is chosen, so that it shows the answers that were given in the others.
+    """
+
+    def __init__(self, engine: Engine, buttons: Sequence[tuple[str, Callable[[], str | None]]] = ()) -> None:
+        self.engine, self.actions, self._view = engine, Actions(), ipywidgets.VBox()
+        self.choice = ipywidgets.ToggleButtons(options=list(self.views()), style={"button_width": "auto"})
+        self.choice.observe(lambda _: self.actions.do(self._open), "value")
+        self._folder = text_field("to", width="15em", placeholder="its own folder, under exports/")
+        common = [("Look for new photos", self._grow), ("Write the report", self._report), ("Export", self._export)]
+        self.choice.layout.flex = "1 0 auto"
+        bar = row_of([self.choice, *(self.actions.button(*each) for each in (*buttons, *common)), self._folder])
+        super().__init__([bar, self.actions, self._view])
+        self.actions.do(self._open)
+
+    def views(self) -> Views:
+        """The page's views. It opens on the first."""
+        return {"Gallery": lambda: SelectionGallery(self.engine), "Audit": lambda: Auditor(self.engine, size=None)}
+
+    def _open(self) -> None:
+        self._view.children = []  # If the view cannot be made, only its error shows.
+        self._view.children = [self.views()[self.choice.value]()]
+
+    def _grow(self) -> str:
+        growth = self.engine.result().grow()
+        self._open()
+        return str(growth)
+
+    def _report(self) -> str:
+        path = report(self.engine)
+        if on_page() and path.parent == Path(os.environ["ODSTKIT_PAGE"]):
+            return Markup('✓ <a href="report" target="_blank" style="text-decoration: underline">Open the report</a>')
+        return f"✓ The report is {path}."
+
+    def _export(self) -> str:
+        self.actions.say("Exporting. With the model, this can take a minute or two…")
+        path = export(self.engine, self._folder.value.strip() or None)
+        return f"✓ Exported to {path}. Open report.html there first."
