@@ -11,6 +11,7 @@ from odstkit.data import Task
 from odstkit.errors import OdstError
 from odstkit.methods import MethodLike, name_of
 from odstkit.methods.settings import RECIPE_FIELDS, TASK_WIDE, short
+from odstkit.methods.user_methods import GIVEN
 from odstkit.recipe import addressed_to
 from odstkit.runs import setup, siblings
 from odstkit.runs.loading import load_task
@@ -89,7 +90,7 @@ def open_runs(
             folder = Path(out, setup.folder_name(name, seed)) if out else None
             run = Run(
                 loaded,
-                variant.method,
+                GIVEN.get(variant.method, variant.method),  # By name, a notebook's class would be looked up again.
                 seed=seed,
                 out=folder,
                 labels=labels,
