@@ -81,9 +81,10 @@ class LiveShard:
             both_tensors = isinstance(images, Tensor) and isinstance(labels, Tensor)
             source = TensorDataset(images, labels) if both_tensors else StackDataset(images, labels)
         source = TensorDataset(source) if isinstance(source, Tensor) else source
-        if isinstance(source, str | IterableDataset) or not hasattr(source, "__getitem__"):
+        indexed = hasattr(source, "__getitem__") and hasattr(source, "__len__")
+        if isinstance(source, str | IterableDataset) or not indexed:
             raise OdstError(
-                f"The {self.role} set is a {type(source).__name__}. Give a dataset that can be indexed, a tensor of "
+                f"The {self.role} set is a {type(source).__name__}. Give a dataset with a length, a tensor of "
                 "images, or a pair (images, labels). For files, give a task from odstkit.load_task."
             )
         if not len(source):
