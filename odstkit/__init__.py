@@ -3,76 +3,49 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from odstkit.errors import OdstError
-from odstkit.version import __version__
+from odstkit.errors import OdstError as OdstError
+from odstkit.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from odstkit import figures, stages
-    from odstkit.api.cache_survey import cache_usage
-    from odstkit.api.datasets import download, duplicates, inspect, list_manifests, read_images
-    from odstkit.api.encoding import Encoder, embed
-    from odstkit.api.merging import merge, unmerge
-    from odstkit.api.results import export, grow, predict, report
-    from odstkit.api.searching import find
-    from odstkit.api.self_training import self_train
-    from odstkit.api.selfcheck import check
-    from odstkit.api.sharing import share
-    from odstkit.api.training import compare, label_store, resume, run
-    from odstkit.curate.search import Search
-    from odstkit.data.task import Task
-    from odstkit.labels.audit import Audit
-    from odstkit.labels.store import LabelStore
-    from odstkit.methods.nsst import Nsst
-    from odstkit.methods.odst import Odst
-    from odstkit.result import Result
-    from odstkit.runs.loading import load_task
-    from odstkit.runs.run import Run
-    from odstkit.training.callbacks import TensorBoard
-    from odstkit.training.method import Method, Relevance
-    from odstkit.training.streams import Stream
+    from odstkit import figures as figures
+    from odstkit import stages as stages
+    from odstkit.api.cache_survey import cache_usage as cache_usage
+    from odstkit.api.datasets import download as download
+    from odstkit.api.datasets import duplicates as duplicates
+    from odstkit.api.datasets import inspect as inspect
+    from odstkit.api.datasets import list_manifests as list_manifests
+    from odstkit.api.datasets import read_images as read_images
+    from odstkit.api.encoding import Encoder as Encoder
+    from odstkit.api.encoding import embed as embed
+    from odstkit.api.merging import merge as merge
+    from odstkit.api.merging import unmerge as unmerge
+    from odstkit.api.results import export as export
+    from odstkit.api.results import grow as grow
+    from odstkit.api.results import predict as predict
+    from odstkit.api.results import report as report
+    from odstkit.api.searching import find as find
+    from odstkit.api.self_training import self_train as self_train
+    from odstkit.api.selfcheck import check as check
+    from odstkit.api.sharing import share as share
+    from odstkit.api.training import compare as compare
+    from odstkit.api.training import label_store as label_store
+    from odstkit.api.training import resume as resume
+    from odstkit.api.training import run as run
+    from odstkit.curate.search import Search as Search
+    from odstkit.data.task import Task as Task
+    from odstkit.labels.audit import Audit as Audit
+    from odstkit.labels.store import LabelStore as LabelStore
+    from odstkit.methods.nsst import Nsst as Nsst
+    from odstkit.methods.odst import Odst as Odst
+    from odstkit.result import Result as Result
+    from odstkit.runs.loading import load_task as load_task
+    from odstkit.runs.run import Run as Run
+    from odstkit.training.callbacks import TensorBoard as TensorBoard
+    from odstkit.training.method import Method as Method
+    from odstkit.training.method import Relevance as Relevance
+    from odstkit.training.streams import Stream as Stream
 
-__all__ = [
-    "Audit",
-    "Encoder",
-    "LabelStore",
-    "Method",
-    "Nsst",
-    "Odst",
-    "OdstError",
-    "Relevance",
-    "Result",
-    "Run",
-    "Search",
-    "Stream",
-    "Task",
-    "TensorBoard",
-    "__version__",
-    "cache_usage",
-    "check",
-    "compare",
-    "download",
-    "duplicates",
-    "embed",
-    "export",
-    "figures",
-    "find",
-    "grow",
-    "inspect",
-    "label_store",
-    "list_manifests",
-    "load_task",
-    "merge",
-    "predict",
-    "read_images",
-    "report",
-    "resume",
-    "run",
-    "self_train",
-    "share",
-    "stages",
-    "unmerge",
-]
-_HOMES = {
+_EXPORTS = {
     "api.cache_survey": ["cache_usage"],
     "api.datasets": ["download", "duplicates", "inspect", "list_manifests", "read_images"],
     "api.encoding": ["Encoder", "embed"],
@@ -91,18 +64,23 @@ _HOMES = {
     "training.callbacks": ["TensorBoard"],
     "training.method": ["Method", "Relevance", "Stream"],
 }
-"""The public names, by the module that defines them."""
+"""The public names, by the module that they are loaded from. The imports above repeat them for type checkers.
+
+`Result`, `Run` and `Search` come through api.results, which registers both kinds of result and keeps reports current.
+"""
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+if not TYPE_CHECKING:  # Type checkers cannot read a computed list.
+    __all__ = ["OdstError", "__version__", "figures", "stages", *_MODULE_OF]
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `odstkit --help` does not wait for torch."""
     if name in ("figures", "stages", "widgets"):
         return import_module(f"odstkit.{name}")
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"odstkit.{home}"), name)
+    if name in _MODULE_OF:
+        return getattr(import_module(f"odstkit.{_MODULE_OF[name]}"), name)
     raise AttributeError(f"module 'odstkit' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return globals()["__all__"]

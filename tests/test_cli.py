@@ -1,4 +1,7 @@
+import ast
+import inspect
 import json
+import re
 import subprocess
 import sys
 
@@ -7,8 +10,8 @@ import pytest
 from helpers import pictures
 
 import odstkit
-from odstkit.cli import main
-from odstkit.cli.arguments import settings_of, sweep_of
+from odstkit.cli import commands, main
+from odstkit.cli.arguments import parser, settings_of, sweep_of
 
 
 @pytest.mark.parametrize(
@@ -32,7 +35,7 @@ from odstkit.cli.arguments import settings_of, sweep_of
         (["compare", "TINY", "--methods", "oe", "--sweep", "pi.weight=1,2"], "for none of these methods"),
         (["download", "tiny-images"], "withdrew"),
         (["download", "cifar11"], "Did you mean 'cifar10"),
-        (["report", "."], "not a run folder"),
+        (["report", "."], "neither a search nor a run"),
         (["inspect", "missing"], "does not exist"),
     ],
 )
@@ -96,5 +99,15 @@ assert not sys.modules.keys() & {{"matplotlib", "plotly", "IPython", "ipywidgets
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
-def test_every_public_name_exists():
+def test_every_public_name_exists_and_is_known_to_type_checkers():
     assert all(hasattr(odstkit, name) for name in odstkit.__all__)
+    tree = ast.parse(inspect.getsource(odstkit))
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and "odstkit" in node.module]
+    assert {alias.name for node in imports for alias in node.names} == set(odstkit.__all__)
+
+
+def test_help_lists_find_and_run_first_and_every_command_has_its_function():
+    names = re.findall(r"^    (\w+)", parser().format_help(), re.MULTILINE)
+    assert names[:2] == ["find", "run"]
+    functions = inspect.getmembers(commands, lambda value: inspect.getmodule(value) is commands)
+    assert set(names) == {name for name, _ in functions if not name.startswith("_")}

@@ -195,7 +195,7 @@ def test_what_a_kill_left_in_packing_is_removed(empty_cache, photos):
 
 def test_only_a_lack_of_memory_is_called_that(monkeypatch, capsys):
     def fail(message):
-        monkeypatch.setattr("odstkit.cli.execute", lambda args: (_ for _ in ()).throw(RuntimeError(message)))
+        monkeypatch.setattr("odstkit.cli.commands.report", lambda args: (_ for _ in ()).throw(RuntimeError(message)))
         return main(["report", "."])
 
     assert fail("DefaultCPUAllocator: can't allocate memory") == 1

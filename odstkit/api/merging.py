@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from odstkit.curate.classes import Classes, Part
 from odstkit.curate.folder import SearchFolder, SearchLabels, is_search
-from odstkit.curate.search import Search, SearchLike
+from odstkit.curate.search import SearchLike
 from odstkit.errors import OdstError, some
 from odstkit.labels.link import LinkedLabels
 from odstkit.labels.merging import check_same_project, merge_store, unmerge_store
@@ -35,14 +35,13 @@ MERGE_LIST = TypeAdapter(list[Merge])
 
 
 def folder_and_labels(result: SearchLike | RunLike) -> tuple[Path, LinkedLabels]:
-    """A search's pool is not read for this."""
-    if isinstance(result, Search):
+    """The folder and the label store of a run or a search. Unlike `Result.of`, this reads no images."""
+    if not isinstance(result, str | Path):
         return result.path, result.labels
-    if isinstance(result, str | Path) and is_search(result):
+    if is_search(result):
         folder = SearchFolder(result)
         return folder.path, SearchLabels(folder)
-    run = Run.of(result)
-    return run.path, run.labels
+    return folder_and_labels(Run.open(result))
 
 
 def merge(copy: SearchLike | RunLike, into: SearchLike | RunLike) -> pd.DataFrame:
@@ -50,7 +49,8 @@ def merge(copy: SearchLike | RunLike, into: SearchLike | RunLike) -> pd.DataFram
 
     Returns the conflicts: each image's id, the class as `label`, and who said `yes` and `no`.
     """
-    (their_path, theirs), (path, ours) = folder_and_labels(copy), folder_and_labels(into)
+    their_path, theirs = folder_and_labels(copy)
+    path, ours = folder_and_labels(into)
     check_same_project(theirs, ours)
     before = after = Classes()
     if is_search(their_path) and is_search(path):
@@ -64,8 +64,7 @@ def merge(copy: SearchLike | RunLike, into: SearchLike | RunLike) -> pd.DataFram
         _save_merges(path, [*_merges(path), Merge(number, before.parts, after.parts)])
     new = [name for name in after.names if name not in before.names]
     say(f"New answers: {count:,}." + (f" New classes: {some(new)}." if new else ""))
-    if conflicts := describe_conflicts(ours):
-        say(conflicts)
+    say_conflicts(ours)
     return pd.DataFrame([each[:4] for each in ours.conflicts()], columns=["id", "label", "yes", "no"])
 
 
@@ -77,14 +76,14 @@ def unmerge(result: SearchLike | RunLike) -> None:
         raise OdstError(f"Nothing has been merged into {path}, so there is nothing to take back.")
     last = merges.pop()
     if last.before != last.after:
-        SearchFolder(path).edit(lambda record: replace(record, classes=_without(record.classes, last)))
+        SearchFolder(path).edit(lambda record: replace(record, classes=_before_merge(record.classes, last)))
         labels.claim()
     say(f"Answers taken back: {unmerge_store(labels, last.number):,}.")
     _save_merges(path, merges)
 
 
-def _without(classes: Classes, merge: Merge) -> Classes:
-    """A part that was changed after the merge, or that such a part has joined, stays."""
+def _before_merge(classes: Classes, merge: Merge) -> Classes:
+    """Undo a merge's changes to the classes. A part stays if it was edited since, or an edited part has joined it."""
     before = {part.token: part for part in merge.before}
     joined = {part.into for part in classes.parts if part not in merge.after}
     parts = [
@@ -94,16 +93,19 @@ def _without(classes: Classes, merge: Merge) -> Classes:
     return replace(classes, parts=tuple(filter(None, parts))).checked()
 
 
-def describe_conflicts(labels: LabelStore) -> str:
+def say_conflicts(labels: LabelStore) -> None:
+    """List the images on which two people disagree, if there are any."""
     conflicts = labels.conflicts()
     if not conflicts:
-        return ""
+        return
     lines = [
         f"  {each.id} as {each.label}: {each.yes or 'one'} said yes, and {each.no or 'another'} no"
         for each in conflicts[:CONFLICTS_SHOWN]
     ]
+    if len(conflicts) > CONFLICTS_SHOWN:
+        lines.append("  ...")
     advice = 'Answer them again to settle them. A search shows them under "Conflicts", and a review offers them first.'
-    return "\n".join([f"Conflicts: {len(conflicts):,}. {advice}", *lines, *["  ..."][: len(conflicts) - len(lines)]])
+    say("\n".join([f"Conflicts: {len(conflicts):,}. {advice}", *lines]))
 
 
 def _copy_new(source: Path, target: Path, *patterns: str) -> None:

@@ -1,4 +1,4 @@
-"""The command line's grammar."""
+"""The command line's arguments and help texts."""
 
 import argparse
 import os
@@ -17,27 +17,20 @@ SOURCES = {
     "ood_validation": "images of none of the classes, for the + methods",
     "ood_test": "images of none of the classes, for FPR95",
 }
-FLAGS = (
-    *SOURCES,
-    "answers",
-    "callback",
-    "data",
-    "labels",
-    "manifest",
-    "method",
-    "methods",
-    "name",
-    "out",
-    "seed",
-    "seeds",
-    "sweep",
-    "task",
-)
+NOT_SETTINGS = {"answers", "callback", "data", "labels", "manifest", "method", "methods", "name", "out", "seed"}
+NOT_SETTINGS |= {"seeds", "sweep", "task", *SOURCES}
+"""Names that --set refuses, because they are arguments of `odstkit.run` or `odstkit.compare`."""
+POSITIONALS = {
+    "dir": "the folder of a run or a search",
+    "run": "the folder of a run",
+    "copy": "the folder of the shared copy",
+    "pool": "the unlabelled images to look through: a folder, an archive, a table, Parquet or NumPy",
+    "path": "images: a folder, an archive, a table, Parquet or NumPy",
+}
 METHOD = "odst (default), nsst, oe, plain, fixmatch, cafa-pi and more; or module:Class for your own"
-EMBEDDING = "model, image_size or precision"
 LIKE = "example photos: an image, a folder of one class, or a folder a class"
-SEARCHING = "model, image_size, precision, text_model or purity"
-ACCEPT = "as strictly as the run selected (default), or so that 95%% of the validation images pass"
+ACCEPT = "as strictly as the pool's images were selected (default), or so that 95%% of the relevant ones pass"
+REPEATABLE: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
 
 class Parser(argparse.ArgumentParser):
@@ -50,92 +43,95 @@ def parser() -> Parser:
     main.add_argument("--version", action="version", version=odstkit.__version__)
     commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, text: str, *positional: str) -> argparse.ArgumentParser:
-        each = commands.add_parser(name, help=text, description=text.capitalize() + ".", allow_abbrev=False)
-        for argument in positional:
-            each.add_argument(argument, metavar=argument.upper())
+    def command(name: str, text: str, *positionals: str) -> argparse.ArgumentParser:
+        each = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.", allow_abbrev=False)
+        for argument in positionals:
+            each.add_argument(argument, metavar=argument.upper(), help=POSITIONALS[argument])
         return each
 
-    run = command("run", "train one method on a task, and write its report")
+    find = command("find", "start a search: give an example photo or words, then mark what it finds", "pool")
+    find.add_argument("--like", **REPEATABLE, metavar="[NAME=]PATH", help=LIKE)
+    find.add_argument("--text", **REPEATABLE, metavar="NAME=WORDS", help="a class in words")
+    find.add_argument("--out", metavar="DIR", help="default: searches/<pool>-<class>")
+    find.add_argument("--labels", metavar="FILE", help="the label store (default: the project's, in labels/)")
+    find.add_argument(
+        "--set", **REPEATABLE, metavar="KEY=VALUE", help="model, image_size, precision, text_model, purity"
+    )
+    run = command("run", "start a run: give labelled images, and it trains and picks out more of them by itself")
     run.add_argument("--method", default="odst", help=METHOD)
-    compare = command("compare", "tabulate several methods over several seeds")
+    curate = command("curate", "open a run or a search in the browser, to mark images and export them", "dir")
+
+    export = command("export", "copy out the images that a run or a search found, with its model", "dir")
+    export.add_argument("--out", metavar="DIR", help="default: a folder of its own under exports/")
+    export.add_argument("--format", default="folders", metavar="A,B", help="further files, such as scores")
+    export.add_argument("--embeddings", action="store_true", help="also the pool's embeddings")
+    export.add_argument("--training-set", action="store_true", help="with labelled and rejected images, in splits")
+    export.add_argument("--onnx", action=argparse.BooleanOptionalAction, help="default: where it is possible")
+    predict = command("predict", "classify or reject new images with the model of a run or a search", "dir", "path")
+    predict.add_argument("--out", required=True, metavar="FILE", help="a CSV file with a row for each image")
+    predict.add_argument("--embeddings", metavar="FILE", help="the new images', if the model learnt from such a file")
+    for each in (predict, export):
+        each.add_argument("--accept", choices=("selection", "recall"), default="selection", help=ACCEPT)
+        each.add_argument("--round", type=int, help="a run's round (default: the reported one)")
+    command("report", "write the report.html of a run or a search", "dir")
+    command("grow", "take in the photos that were added to the pool of a run or a search", "dir")
+
+    resume = command("resume", "finish an interrupted run, or give a run more rounds", "run")
+    resume.add_argument("--rounds", type=int, metavar="N", help="how many in all")
+    resume.add_argument("--model", metavar="DIR", help="the new place of a local encoder that has moved")
+    resume.add_argument("--second-look", metavar="DIR", help="the new place of the second look's encoder")
+    for role in SOURCES:
+        resume.add_argument("--" + role.replace("_", "-"), metavar="PATH", help="its new place, if it has moved")
+    compare = command("compare", "run several methods with several seeds, and print one table")
     compare.add_argument("--methods", required=True, help="names with commas between them")
     compare.add_argument("--seeds", type=int, default=3, metavar="N", help="how many, from --seed up (default: 3)")
-    compare.add_argument("--sweep", nargs="+", action="extend", default=[], metavar="KEY=A,B", help="settings to vary")
+    compare.add_argument("--sweep", **REPEATABLE, metavar="KEY=A,B", help="settings to vary")
     for each, out in ((run, "runs/<task>/<method>-<seed>"), (compare, "runs/<task>")):
-        each.add_argument("manifest", nargs="?", metavar="MANIFEST", help="a built-in name or a file (default: digits)")
+        each.add_argument("manifest", nargs="?", metavar="MANIFEST", help="a task's name or file (default: digits)")
         each.add_argument("--out", metavar="DIR", help=f"default: {out}")
         each.add_argument("--seed", type=int, default=0, metavar="N")
         each.add_argument("--labels", metavar="FILE", help="the label store (default: the project's; none to compare)")
-        each.add_argument("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="recipe settings")
+        each.add_argument("--set", **REPEATABLE, metavar="KEY=VALUE", help="recipe settings, such as rounds=2")
         for role, text in SOURCES.items():
             each.add_argument("--" + role.replace("_", "-"), metavar="PATH", help=text)
+    for each in (run, compare, resume):
+        each.add_argument("--tensorboard", metavar="DIR", help="also log the training curves there")
+    for each in (resume, predict, export):
+        each.add_argument("--method", help="a method of your own, if the run asks for it again")
 
-    find = command("find", "start a live search from a few photos or words, or go on with it", "pool")
-    find.add_argument("--like", nargs="+", action="extend", default=[], metavar="[NAME=]PATH", help=LIKE)
-    find.add_argument("--text", nargs="+", action="extend", default=[], metavar="NAME=WORDS", help="a class in words")
-    find.add_argument("--out", metavar="DIR", help="default: searches/<pool>-<class>")
-    find.add_argument("--labels", metavar="FILE", help="the label store (default: the project's, in labels/)")
-    find.add_argument("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help=SEARCHING)
-    curate = command("curate", "serve a search or a run as a page with no code", "dir")
-    command("grow", "embed and score the new photos in the pool of a search or a run", "dir")
+    share = command("share", "copy a run or a search with its answers and images, so that it opens elsewhere", "dir")
+    share.add_argument("--out", required=True, metavar="DIR")
+    share.add_argument("--no-images", dest="images", action="store_false", help="for somebody who has the same images")
+    merge = command("merge", "bring a shared copy's answers and classes into a run or a search", "copy")
+    merge.add_argument("--into", required=True, metavar="DIR", help=POSITIONALS["dir"])
+    command("unmerge", "take back the last merge into a run or a search", "dir")
+    labels = command("labels", "count the answers of a run or a search, or import or export them as CSV", "dir")
+    labels.add_argument("--import", dest="source", metavar="FILE")
+    labels.add_argument("--export", dest="target", metavar="FILE")
+    labels.add_argument("--attach", metavar="FILE", help="use this label store from now on")
+    labels.add_argument("--recover", action="store_true", help="rebuild a lost store from the copy in the folder")
 
+    inspect = command("inspect", "count the images and classes in a folder or file, and list what is skipped", "path")
+    inspect.add_argument("--json", action="store_true")
+    duplicates = command("duplicates", "find the images that duplicate those of another source", "path")
+    duplicates.add_argument("--against", required=True, metavar="PATH")
+    duplicates.add_argument("--out", required=True, metavar="FILE")
+    duplicates.add_argument("--close", action="store_true", help="also list the close pairs that are no duplicates")
+    embed = command("embed", "save the embeddings of a source's images", "path")
+    embed.add_argument("--out", required=True, metavar="FILE", help="an .npz, with the arrays ids and embeddings")
+    embed.add_argument("--set", **REPEATABLE, metavar="KEY=VALUE", help="model, image_size or precision")
     manifests = command("manifests", "list the built-in tasks, the data that each needs, and how to get it")
     manifests.add_argument("names", nargs="*", metavar="MANIFEST")
     download = command("download", "fetch public datasets, and check them")
     download.add_argument("names", nargs="+", metavar="NAME", help="a dataset, a manifest, or lpips")
     for each in (run, compare, manifests, download):
         each.add_argument("--data", metavar="DIR", help="the folder of datasets (default: ODSTKIT_DATA, or ./data)")
-    duplicates = command("duplicates", "find the images that duplicate those of another source", "path")
-    duplicates.add_argument("--against", required=True, metavar="PATH")
-    duplicates.add_argument("--out", required=True, metavar="FILE")
-    duplicates.add_argument("--close", action="store_true", help="also list the close pairs that are no duplicates")
 
-    resume = command("resume", "finish or extend a run from its folder", "run")
-    resume.add_argument("--rounds", type=int, metavar="N")
-    resume.add_argument("--model", metavar="DIR", help="the new place of a local backbone that has moved")
-    resume.add_argument("--second-look", metavar="DIR", help="the same for a second look's")
-    for role in SOURCES:
-        resume.add_argument("--" + role.replace("_", "-"), metavar="PATH", help="its new place, if it has moved")
-    for each in (run, compare, resume):
-        each.add_argument("--tensorboard", metavar="DIR", help="also log the training curves there")
-    command("report", "write the report.html of a run or a search", "run")
-    command("inspect", "say what a source holds, and what is skipped", "path").add_argument(
-        "--json", action="store_true"
-    )
-    predict = command("predict", "classify new images, or reject them", "run", "path")
-    export = command("export", "write the selected originals and a model", "run")
-    predict.add_argument("--out", required=True, metavar="FILE")
-    export.add_argument("--out", metavar="DIR", help="default: a folder of its own under exports/")
-    for each in (predict, export):
-        each.add_argument("--accept", choices=("selection", "recall"), default="selection", help=ACCEPT)
-        each.add_argument("--round", type=int, help="default: the reported round")
-    for each in (resume, predict, export):
-        each.add_argument("--method", help="a method of your own, if the run asks for it again")
-    predict.add_argument("--embeddings", metavar="FILE", help="the new images', if the run learnt from such a file")
-    export.add_argument("--format", default="folders", metavar="A,B", help="further files, such as scores")
-    export.add_argument("--embeddings", action="store_true", help="also the pool's embeddings")
-    export.add_argument("--training-set", action="store_true", help="with labelled and rejected images, in splits")
-    export.add_argument("--onnx", action=argparse.BooleanOptionalAction, help="default: where it is possible")
-    share = command("share", "copy a search or a run with its answers and images, so that it opens elsewhere", "dir")
-    share.add_argument("--out", required=True, metavar="DIR")
-    share.add_argument("--no-images", dest="images", action="store_false", help="for somebody who has the same images")
-    merge = command("merge", "bring in the answers and classes of a shared copy", "copy")
-    merge.add_argument("--into", required=True, metavar="DIR")
-    command("unmerge", "take back the last merge", "dir")
-    embed = command("embed", "save the embeddings of a source's images", "path")
-    embed.add_argument("--out", required=True, metavar="FILE", help="an .npz, with the arrays ids and embeddings")
-    embed.add_argument("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help=EMBEDDING)
     cache = command("cache", "show what takes the cache's space")
     cache.add_argument("--trim", action="store_true", help="remove what is quick to rebuild")
     cache.add_argument("--all", action="store_true", help="with --trim: also what is slow to, such as embeddings")
     check = command("check", "test and time this machine's device")
     check.add_argument("--out", metavar="FILE", help="also save the results as JSON, for a bug report")
-    labels = command("labels", "count a run's stored labels, or move them to or from a table", "run")
-    labels.add_argument("--import", dest="source", metavar="FILE")
-    labels.add_argument("--export", dest="target", metavar="FILE")
-    labels.add_argument("--attach", metavar="FILE", help="use this label store from now on")
-    labels.add_argument("--recover", action="store_true", help="rebuild a lost store from the run's own copy")
     lab = command("lab", "put the notebooks in a folder, and open them")
     lab.add_argument("folder", nargs="?", default="odstkit-lab", metavar="DIR", help="default: odstkit-lab")
     for each in (lab, curate):
@@ -145,21 +141,24 @@ def parser() -> Parser:
 
 
 def _pair(flag: str, pair: str) -> tuple[str, str]:
+    """Split KEY=VALUE. Hyphens in the setting's name become underscores, but those in a method's prefix stay."""
     key, equals, text = (part.strip() for part in pair.partition("="))
     if not equals:
         raise OdstError(f"{flag} takes KEY=VALUE, and {pair!r} has no '='. A manifest's name goes before {flag}.")
-    if key in FLAGS:
+    if key in NOT_SETTINGS:
         raise OdstError(f"{key!r} is no recipe setting. See: odstkit run --help")
     method, dot, name = key.rpartition(".")
     return method + dot + name.replace("-", "_"), text
 
 
 def _value(text: str) -> Any:
-    """Parse a value as TOML, and take it as text if that fails."""
+    """Parse a value as TOML, or else take it as text. Python's True, False, None and .5 are understood too."""
     try:
         return tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")["value"]
     except tomllib.TOMLDecodeError:
-        return float(text) if text.replace(".", "", 1).isdecimal() else "none" if text == "None" else text
+        if text.replace(".", "", 1).isdecimal():
+            return float(text)
+        return "none" if text == "None" else text
 
 
 def settings_of(pairs: Sequence[str]) -> dict[str, Any]:
@@ -171,7 +170,7 @@ def sweep_of(pairs: Sequence[str]) -> dict[str, list[Any]]:
     return {key: [_value(part.strip()) for part in text.split(",") if part.strip()] for key, text in texts.items()}
 
 
-def named(text: str) -> tuple[str | None, str]:
-    """NAME=VALUE, or a value alone. A name may begin with '=', and a file's own name may hold one."""
+def name_and_value(text: str) -> tuple[str | None, str]:
+    """Split NAME=VALUE, where the name is optional. A name may begin with '=', and an existing path is never split."""
     name, equals, value = text[1:].partition("=")
     return (text[0] + name, value) if equals and not os.path.exists(text) else (None, text)  # noqa: PTH110 (any length)
