@@ -29,8 +29,8 @@ def find(
     `{name: words}`. Calling it again keeps the answers and the classes, and gives the named ones these examples or
     words. The settings are model, image_size, precision, text_model and purity.
 
-    `out` is by default under searches/. `labels` attaches a label store other than the project's own. Without `wait`,
-    the pool is embedded in another process, and the search begins with the images that are ready.
+    `out` defaults to a folder under searches/. `labels` attaches a label store other than the project's own. With
+    `wait=False`, the pool is embedded in another process, and the search begins with the images that are ready.
     """
     if not exchange.is_run(pool):
         folder, inputs = start(pool, like, text, out, labels, settings)

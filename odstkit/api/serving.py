@@ -28,8 +28,8 @@ from odstkit.widgets.page import page_for
 os.chdir(os.environ["ODSTKIT_PAGE_CWD"])
 page_for(os.environ["ODSTKIT_PAGE"])
 """
-"""Paths reach it through the environment, and so are never code."""
-POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob: ws:; frame-ancestors 'none'"
+"""The served notebook's one cell. Paths reach it through the environment, so that none is run as code."""
+CONTENT_POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob: ws:; frame-ancestors 'none'"
 """The page loads nothing from elsewhere, although Voilà's template asks for icons."""
 LOADING = b"`Executing ${cell_index} of ${cell_count}`", b"`Reading the images. This takes a moment...`"
 """What Voilà says while the page loads, and what is said instead."""
@@ -40,15 +40,17 @@ LONGEST_SOCKET_FOLDER = 36
 
 
 def socket_folder() -> str | None:
-    """Where the kernels' sockets can lie, on which other users cannot listen in. None if they must use TCP."""
-    for folder in () if os.name == "nt" else map(os.path.realpath, (tempfile.gettempdir(), "/tmp")):
+    """A folder for the kernels' Unix sockets, which other users cannot listen to. None if they must use TCP."""
+    if os.name == "nt":
+        return None
+    for folder in map(os.path.realpath, (tempfile.gettempdir(), "/tmp")):
         if len(os.fsencode(folder)) <= LONGEST_SOCKET_FOLDER and os.access(folder, os.W_OK):
             return folder
     return None
 
 
 def open_in_browser(page: Path) -> None:
-    """Under WSL the browser is Windows', which knows the file by another path."""
+    """Open a local file. Under WSL the browser runs in Windows, so it is given the file's Windows path."""
     if "microsoft" in platform.release().lower() and shutil.which("wslpath") and shutil.which("explorer.exe"):
         path = subprocess.run(["wslpath", "-w", page], capture_output=True, text=True).stdout.strip()
         subprocess.run(["explorer.exe", path])  # Its status is 1 even when it succeeds.
@@ -57,14 +59,15 @@ def open_in_browser(page: Path) -> None:
 
 
 def serve(folder: str | Path, port: int | None = None, browser: bool = True) -> None:
-    """It runs until it is interrupted. Without a `port`, it takes the first free one from 8866."""
+    """Serve the page until interrupted. Without a `port`, the first free one from 8866 is used."""
     from jupyter_server.base.handlers import JupyterHandler
     from tornado.web import HTTPError, OutputTransform, RequestHandler, authenticated
     from traitlets.config import Config
     from voila.app import Voila
 
-    path, token = Path(folder).expanduser().absolute(), secrets.token_hex(24)
-    if is_search(path):
+    path = Path(folder).expanduser().absolute()
+    token = secrets.token_hex(24)
+    if is_search(path):  # Reading the record reports damage here, and not later in the browser.
         SearchFolder(path).record()
     elif (path / "run.json").exists():
         RunFolder(path).info()
@@ -84,45 +87,45 @@ def serve(folder: str | Path, port: int | None = None, browser: bool = True) -> 
         def get(self) -> None:
             if not (path / "report.html").is_file():
                 raise HTTPError(404)
-            self.set_header("Content-Security-Policy", f"sandbox; {POLICY}")
+            self.set_header("Content-Security-Policy", f"sandbox; {CONTENT_POLICY}")
             self.finish((path / "report.html").read_bytes())
 
-    class PlainWords(OutputTransform):
+    class LoadingText(OutputTransform):
         def transform_chunk(self, chunk: bytes, finishing: bool) -> bytes:
             return chunk.replace(*LOADING)
 
     class Page(Voila):
         def init_handlers(self) -> list[object]:
-            """A request without the token is sent to log in, and Jupyter's form for that gives advice for Jupyter."""
+            """Add the report, and replace Jupyter's login form, where a request without the token ends up."""
             return [("/login", Refusal), ("/report", Report), *super().init_handlers()]
 
         def launch_browser(self) -> None:
-            """Voilà calls this once it listens. Its own would leave the token out."""
-            self.app.add_transform(PlainWords)
+            """Print and open the address with its token. Voilà calls this once it listens."""
+            self.app.add_transform(LoadingText)
             address = f"http://{HOST}:{self.port}/?token={token}"
             say(f"Open {address}\nEvery confirmed page is saved at once. Press Ctrl+C here to stop.")
             if browser:  # Through a private file, since other users of this machine can read a command line.
-                write_text(start := Path(home, "open.html"), f'<meta http-equiv="refresh" content="0;url={address}">')
+                start = Path(home, "open.html")
+                write_text(start, f'<meta http-equiv="refresh" content="0;url={address}">')
                 Thread(target=open_in_browser, args=[start], daemon=True).start()
 
         def load_config_file(self, *_args: object, **_options: object) -> None:
-            """A file in the working folder must not run code, or open the page to other machines."""
+            """Load nothing: a file in the working folder must not run code, or open the page to other machines."""
 
         def exit(self, _status: object = 0) -> None:
             raise OdstError(f"The port {self.port} is taken, or not allowed. Choose another with --port.")
 
     with tempfile.TemporaryDirectory() as home:
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(PROGRAM)])
-        notebook.metadata = {
-            "title": "odstkit",
-            "kernelspec": {"name": "python3", "display_name": "Python 3"},
-        }
+        notebook.metadata = {"title": "odstkit", "kernelspec": {"name": "python3", "display_name": "Python 3"}}
         nbformat.write(notebook, Path(home, "page.ipynb"))
         config = Config()
         config.Voila.update(ip=HOST, port=port or PORT, port_retries=0 if port else 50, token=token, auto_token=False)
         config.Voila.update(open_browser=True, log_level="ERROR")
-        config.Voila.tornado_settings = {"headers": {"Content-Security-Policy": POLICY}, "allow_remote_access": False}
-        if sockets := socket_folder():
+        headers = {"Content-Security-Policy": CONTENT_POLICY}
+        config.Voila.tornado_settings = {"headers": headers, "allow_remote_access": False}
+        sockets = socket_folder()
+        if sockets:
             config.Voila.connection_dir_root, config.KernelManager.transport = sockets, "ipc"
         logging.getLogger("tornado").setLevel(logging.ERROR)
         config.VoilaConfiguration.update(file_allowlist=[], show_tracebacks=True, kernel_spec_manager_class=ThisPython)

@@ -2,7 +2,7 @@
 
 import shutil
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -23,10 +23,10 @@ from odstkit.runs.portable import PLACE, move_paths
 from odstkit.runs.run import Run, RunLike
 from odstkit.storage.files import atomic, check_space, read_json, write_json
 
-OWN_FILES = ("images", "encoders", "labels", "search", "labelled", "pool.npz", "report.html", MERGES, PLACE)
-"""At the top of a result's folder: what a copy gets anew, or does without."""
+NOT_COPIED = ("images", "encoders", "labels", "search", "labelled", "pool.npz", "report.html", MERGES, PLACE)
+"""The entries of a result's folder that a shared copy makes anew or does not need."""
 Copies = dict[Path, Path]
-"""Files, and their places in the shared folder."""
+"""Maps each file to copy to its path inside the shared folder."""
 
 
 def share(result: SearchLike | RunLike, out: str | Path, *, images: bool = True) -> Path:
@@ -40,17 +40,19 @@ def share(result: SearchLike | RunLike, out: str | Path, *, images: bool = True)
         raise OdstError(
             f"{target} is not empty. Choose a new folder with --out. To update a shared copy, merge into it."
         )
-    sources, encoders = _parts_of_search(Search.of(path)) if is_search(path) else _parts_of_run(Run.open(path))
-    copies, moves = dict(_own_files(path)), {}
+    sources, encoders = _search_inputs(Search.open(path)) if is_search(path) else _run_inputs(Run.open(path))
+    copies = {file: place for file, place in _files_below(path, Path()).items() if _is_copied(place)}
+    moves = {}
     for number, encoder in enumerate(dict.fromkeys(encoders)):
         if Path(encoder).is_absolute():
             home = Path("encoders", str(number), Path(encoder).name)
             copies |= _files_below(Path(encoder), home)
             moves[encoder] = str(target / home)
-    for role, (source, found) in sources.items() if images else ():
-        files, home = _image_files(source, found, Path("images", role))
-        copies |= files
-        moves[source] = str(target / home)
+    if images:
+        for role, (source, found) in sources.items():
+            files, home = _image_files(source, found, Path("images", role))
+            copies |= files
+            moves[source] = str(target / home)
 
     labels.claim()
     labels.remember()
@@ -63,13 +65,13 @@ def share(result: SearchLike | RunLike, out: str | Path, *, images: bool = True)
                 bar.update()
         move_paths(draft, dict(sorted(moves.items(), key=lambda move: -len(move[0]))))
         _copy_store(labels, draft, target)
-        _forget_cache(draft, target, images)
+        _point_at_own_images(draft, target, images)
         write_json(draft / PLACE, {"at": str(target)})
     return target
 
 
-def _parts_of_search(search: Search) -> tuple[Mapping[str, tuple[str, Images]], list[str]]:
-    """Each source with its images, and the encoders."""
+def _search_inputs(search: Search) -> tuple[Mapping[str, tuple[str, Images]], list[str]]:
+    """The path and the images of a search's pool, and the name or path of its encoder."""
     place, source = search.record.pool, search.inputs.source
     if place is None or source is None:
         raise OdstError(
@@ -79,8 +81,8 @@ def _parts_of_search(search: Search) -> tuple[Mapping[str, tuple[str, Images]], 
     return {"pool": (place.absolute, search.pool)}, [search.settings.model]
 
 
-def _parts_of_run(run: Run) -> tuple[Mapping[str, tuple[str, Images]], list[str]]:
-    """A manifest's images are left out, since they are drawn again from the datasets."""
+def _run_inputs(run: Run) -> tuple[Mapping[str, tuple[str, Images]], list[str]]:
+    """A run's sources by role, and its encoders. A manifest's images are left out, since they can be drawn again."""
     if not run.task.origin:
         raise OdstError(f"The images of {run.path} came from a program's memory. To share a run, run it on files.")
     sources = run.task.origin.get("sources", {})
@@ -88,11 +90,9 @@ def _parts_of_run(run: Run) -> tuple[Mapping[str, tuple[str, Images]], list[str]
     return found, [name for name in (run.recipe.model, run.recipe.second_look) if name]
 
 
-def _own_files(folder: Path) -> Iterator[tuple[Path, Path]]:
-    for file, place in _files_below(folder, Path()).items():
-        is_passing = place.name.startswith((".", "job.")) and not place.name.startswith(".embeddings")
-        if place.parts[0] not in OWN_FILES and not is_passing:
-            yield file, place
+def _is_copied(place: Path) -> bool:
+    is_temporary = place.name.startswith((".", "job.")) and not place.name.startswith(".embeddings")
+    return place.parts[0] not in NOT_COPIED and not is_temporary
 
 
 def _files_below(path: Path, home: Path) -> Copies:
@@ -102,13 +102,13 @@ def _files_below(path: Path, home: Path) -> Copies:
 
 
 def _image_files(source: str, images: Images, home: Path) -> tuple[Copies, Path]:
-    """The files that a source's images are read from, and its new name. No other file of its folder goes along."""
-    path, files = split_source(source)[0], set[Path]()
+    """The files that a source's images are read from, and the source's new path. Other files there are left out."""
+    path = split_source(source)[0]
+    files = {path} if path.is_file() else set()
     for shard, _, rows in images.by_shard(np.arange(len(images))):
         container = Path(shard.meta["origin"]["path"] if shard.meta.get("origin") else shard.meta["pixels"])
         files |= {container / file_of(name) for name in shard.names(rows)} if container.is_dir() else {container}
     root = path if path.is_dir() else path.parent
-    files |= {path} if path.is_file() else set()
     outside = sorted(file for file in files if not file.is_relative_to(root))
     if outside:
         raise OdstError(f"{source} names images outside its own folder, such as {outside[0]}. Share with --no-images.")
@@ -124,8 +124,8 @@ def _copy_store(labels: LinkedLabels, draft: Path, target: Path) -> None:
     write_json(draft / LINK, asdict(Link(name.as_posix(), str(target / name), id=labels.summary().id)))
 
 
-def _forget_cache(draft: Path, target: Path, images: bool) -> None:
-    """The copy reads its own images, also on this machine."""
+def _point_at_own_images(draft: Path, target: Path, images: bool) -> None:
+    """Drop the copy's links to the original and to this machine's cache, so that it reads its own images."""
     if is_search(draft):
         record = read_json(draft / "search.json")
         place = asdict(Place.of(record["pool"]["absolute"], target))

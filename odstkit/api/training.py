@@ -31,12 +31,12 @@ MOST_CLASSES_SHOWN = 20
 
 
 def label_store(task: Task) -> LabelStore:
-    """The task's store in the working folder's labels/, which runs under runs/ use."""
+    """The task's label store, in the working folder's labels/. The runs under runs/ use the same one."""
     return project_store(task)
 
 
 def on_every_rank(work: Callable[[], T]) -> T:
-    """Under torchrun, only rank 0 carries out the work. The others share its jobs, and get its result."""
+    """Call `work`. Under torchrun only rank 0 does; the other ranks help with its steps, and return its result."""
     opened = lru_cache(1)(Run.open)
     return main_or_worker(work, lambda folder, step, *arguments: getattr(opened(folder).steps, step)(*arguments))
 
@@ -68,17 +68,17 @@ def run(
             search = Search.of(cast(Search | str, task))
             given = {key: value for key, value in options.items() if value is not None}
             made = Run(search.as_task(**given), name, seed=seed, out=out, labels=labels or search.labels.path)
-            return finish(made, callback)
-        manifest = cast(str | Path | None, task)
-        loaded, settings = (
-            (task, options) if isinstance(task, Task) else (load_task(manifest, seed=seed, **options), {})
-        )
-        return finish(Run(loaded, name, seed=seed, out=out, labels=labels, **settings), callback)
+        elif isinstance(task, Task):
+            made = Run(task, name, seed=seed, out=out, labels=labels, **options)
+        else:
+            made = Run(load_task(task, seed=seed, **options), name, seed=seed, out=out, labels=labels)
+        return finish(made, callback)
 
     return on_every_rank(work)
 
 
 def finish(run: Run, callback: Callback | None, *further_warnings: str) -> Run:
+    """Train what is left of a run, write its report, and print its outcome."""
     if run.finished:
         say(f"{run.path} is already finished.")
     with run.folder.locked():
@@ -159,7 +159,7 @@ def compare(
     with each column's mean and, under `<column>_std`, its standard deviation over the seeds. `folder` is the first
     seed's run.
 
-    Nobody's answers are used, unless `labels` names their store. `answers` then counts the images that they are about.
+    Nobody's answers are used, unless `labels` names their store. `answers` then counts the answered images.
     """
     variants = comparison.variants(methods.split(",") if isinstance(methods, str) else methods, sweep or {})
     numbers = range(seeds) if isinstance(seeds, int) else seeds
@@ -170,18 +170,16 @@ def compare(
         root, runs = comparison.open_runs(task, variants, numbers, out, labels, options)
         for variant, found in runs.items():
             for place, each in enumerate(found):
-                say(
-                    f"{variant.removeprefix('__main__:')}, seed {each.seed}"
-                    + (": already finished" if each.finished else "")
-                )
+                state = ": already finished" if each.finished else ""
+                say(f"{variant.removeprefix('__main__:')}, seed {each.seed}{state}")
                 if each.pending or not (each.path / "report.html").exists():
                     write_first_report(each.fit(callback).reopened())
                 for warning in notices.notices(each):
                     say(f"Warning: {warning}")
-                found[place] = each.reopened(answers=bool(labels))  # Lets go of its pool on the device.
+                found[place] = each.reopened(answers=bool(labels))  # Frees the device's copy of the pool.
         table = summarise(runs)
-        page = write_comparison(runs, table, root / f"{comparison.name_for(runs)}.html")
-        write_text(root / "compare.html", page.read_text(encoding="utf-8"))
+        page = root / f"{comparison.name_for(runs)}.html"
+        write_text(root / "compare.html", write_comparison(runs, table, page))
         for path in (page.with_suffix(".csv"), root / "compare.csv"):
             write_csv(path, list(table), table.itertuples(index=False))
         announce(page)

@@ -7,13 +7,13 @@ ENDINGS = frozenset(f".{ending}" for ending in f"{RAW} mov mp4 aae dop on1 pp3 x
 
 
 class Companions:
-    """Lists each folder once."""
+    """Finds the companion files of photos, listing each folder only once."""
 
     def __init__(self) -> None:
         self._folders: dict[Path, dict[str, list[Path]]] = {}
 
     def of(self, photo: Path) -> dict[str, Path]:
-        """Each one by what follows the photo's stem in its name, such as ".CR2" or ".jpg.xmp"."""
+        """A photo's companions, keyed by what follows its stem in their names, such as ".CR2" or ".jpg.xmp"."""
         if photo.parent not in self._folders:
             self._folders[photo.parent] = _by_stem(photo.parent)
         found = {file.name[len(photo.stem) :]: file for file in self._folders[photo.parent].get(photo.stem, ())}

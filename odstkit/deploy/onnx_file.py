@@ -1,4 +1,4 @@
-"""A standalone model as ONNX, for programs without PyTorch. It is kept only if it gives the same answers."""
+"""Write a standalone model as ONNX, for programs without PyTorch. It is kept only if it gives the same answers."""
 
 import logging
 import os
@@ -33,16 +33,17 @@ def write_onnx(program: ExportedProgram, samples: list[Tensor], path: Path) -> f
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):  # About torch's own internals.
+        with warnings.catch_warnings(action="ignore"):  # The warnings are about torch's internals.
             names = {"input_names": ["images"], "output_names": ["probabilities", "accepted"]}
             exported = torch.onnx.export(program, (), verbose=False, **names)  # type: ignore[arg-type]
             assert exported is not None
-            ClearMetadataAndDocStringPass()(exported.model)  # It has paths on the user's disk.
+            ClearMetadataAndDocStringPass()(exported.model)  # The metadata names the user's paths.
             exported.save(path, external_data=False)
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     except Exception as error:  # The exporter and the runtime each have errors of their own.
         raise OdstError(f"This model cannot be written as ONNX ({first_line(error)}).") from None
-    module, batches = program.module(), [torch.stack([samples[0]] * 3), *(sample[None] for sample in samples[1:])]
+    module = program.module()
+    batches = [torch.stack([samples[0]] * 3), *(sample[None] for sample in samples[1:])]
     pairs = ((session.run(None, {"images": batch.numpy()})[0], module(batch)[0].numpy()) for batch in batches)
     difference = float(np.max([np.abs(theirs - ours).max() for theirs, ours in pairs]))
     if not difference <= TOLERANCE:

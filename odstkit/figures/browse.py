@@ -23,13 +23,13 @@ Runs = RunLike | Sequence[RunLike]
 
 @dataclass(frozen=True, eq=False)
 class RankedImages:
-    """Pool rows with the most confident first, and the class and score that a run gave each."""
+    """Pool rows, most confident first, with the class and the score of each."""
 
     rows: np.ndarray
     label: np.ndarray
     score: np.ndarray
     curve: np.ndarray
-    """The round's purity curve."""
+    """The purity curve, which turns a score into a confidence."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -39,7 +39,7 @@ class RankedImages:
         return confidence_at(self.curve, self.score)
 
     def page(self, start: int, count: int, order: Order = "most confident") -> "RankedImages":
-        """`count` images from the place `start` on. The cost does not grow with the list."""
+        """The `count` images from position `start` on, in `order`. The cost does not grow with the list."""
         if order not in ORDERS:
             raise unknown("order", order, ORDERS)
         places = np.arange(start, min(start + count, len(self)))
@@ -73,7 +73,7 @@ def exported_images(result: Result, label: int, with_flagged: bool = True) -> Ra
 
 
 def class_images(run: Run, round: int, label: int | None, accepted: bool = False) -> RankedImages:
-    """A class's selection or, with `accepted`, all of its images above the threshold. None is every class."""
+    """A class's selection or, with `accepted`, all of its images above the threshold. None means all classes."""
     if label is None:
         each = [class_images(run, round, label, accepted) for label in range(len(run.classes))]
         rows, labels, score = map(np.concatenate, zip(*((one.rows, one.label, one.score) for one in each), strict=True))
@@ -89,7 +89,7 @@ def class_images(run: Run, round: int, label: int | None, accepted: bool = False
 
 
 def exclusive_images(run: Run, other: Run, round: int, label: int | None = None) -> RankedImages:
-    """What `run` selected in a round and `other` did not. A run with fewer rounds stays at its last."""
+    """The images that `run` selected in a round and `other` did not. A run with fewer rounds uses its last."""
     if run.info["fingerprint"]["pool"]["content"] != other.info["fingerprint"]["pool"]["content"]:
         raise OdstError("These two runs have different pools. Compare runs on the same task and split.")
     mine, theirs = (each.select(min(round, each.rounds)) for each in (run, other))
@@ -108,7 +108,7 @@ def mistakes(subject: Subject, store: LabelStore, ranked: RankedImages, by_truth
 
 
 def run_names(runs: list[Run]) -> list[str]:
-    """The methods' names, or the folders' where those would repeat."""
+    """A distinct name for each run: its method's, or its folder's if two runs share a method."""
     for names in ([method_title(run.method) for run in runs], [run.path.name for run in runs]):
         if len(set(names)) == len(names):
             return names
@@ -116,15 +116,16 @@ def run_names(runs: list[Run]) -> list[str]:
 
 
 def panel_titles(runs: list[Run], rounds: list[int]) -> list[str]:
-    ends = [
-        f", round {n}" if run.rounds else "" if run.rule.selects else ": no selection"
-        for run, n in zip(runs, rounds, strict=True)
-    ]
-    return [name + end for name, end in zip(run_names(runs), ends, strict=True)]
+    def title(name: str, run: Run, round: int) -> str:
+        if run.rounds:
+            return f"{name}, round {round}"
+        return name if run.rule.selects else f"{name}: no selection"
+
+    return list(map(title, run_names(runs), runs, rounds))
 
 
 def rounds_of(runs: list[Run], round: int | None) -> list[int]:
-    """Each run's reported round, or `round`. A run with fewer stays at its last."""
+    """Each run's reported round, or `round` if that is given. A run with fewer rounds uses its last."""
     return [run.best if round is None else min(round, run.rounds) for run in runs]
 
 

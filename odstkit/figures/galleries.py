@@ -27,8 +27,8 @@ from odstkit.labels.subject import Subject
 from odstkit.runs.run import Run, RunLike
 
 MOST_CLASSES = 20
-"""A static gallery shows the first of a task's classes. The widgets and the report show them all."""
-FIRST = {
+"""A static gallery shows at most this many of a task's classes. The widgets and the report show them all."""
+ORDER_TEXTS = {
     "random": "in random order",
     "most confident": "most confident first",
     "nearest the threshold": "nearest the threshold first",
@@ -38,12 +38,12 @@ HEADINGS = {
     "only": "Images that only one run selected",
     "selected": "Selected images",
 }
-ACROSS = 16
+MOST_COLUMNS = 16
 """With more tiles across, a figure is shrunk to fit a page, and its captions cannot be read."""
 
 
 def _caption(score: float, confidence: float, estimated: bool) -> str:
-    """A model's own confidence is often too near 100% to tell images apart, and is then written as 1 less the rest."""
+    """A tile's confidence as text. A model's own is often too near 100% to tell images apart, and then reads 1-3e-5."""
     if score == np.inf:
         return "confirmed"
     if estimated or confidence < 0.999:
@@ -52,26 +52,25 @@ def _caption(score: float, confidence: float, estimated: bool) -> str:
 
 
 def _columns(columns: int | None, panels: int) -> int:
-    return columns or max(3, min(10, ACROSS // panels))
+    return columns or max(3, min(10, MOST_COLUMNS // panels))
 
 
 def ranked_tiles(
     subject: Subject, store: LabelStore, ranked: RankedImages, named: bool = False, by_truth: bool = True
 ) -> list[Tile]:
-    """Tiles whose captions give the confidence, or a person's confirmation, and if `named` the class."""
+    """A tile for each image, captioned with its confidence or "confirmed". With `named`, the class comes first."""
     pairs = zip(ranked.score, ranked.confidence, strict=True)
     captions = [_caption(score, confidence, estimated=bool(ranked.curve.size)) for score, confidence in pairs]
     if named:
         captions = [
             f"{subject.classes[label]}\n{caption}" for label, caption in zip(ranked.label, captions, strict=True)
         ]
-    return list(
-        map(Tile, tiles(subject.pool, ranked.rows), captions, mistakes(subject, store, ranked, by_truth).tolist())
-    )
+    wrong = mistakes(subject, store, ranked, by_truth).tolist()
+    return list(map(Tile, tiles(subject.pool, ranked.rows), captions, wrong))
 
 
 def samples(images: Images, columns: int = 16, rows: int = 4) -> Figure:
-    """Random images of a set: a row a class if it is labelled."""
+    """Random images of a set. A labelled set gets one row for each class."""
     order = np.random.default_rng(0).permutation(len(images))
     names = images.classes[:MOST_CLASSES]
     if not names:
@@ -88,12 +87,13 @@ def gallery(
     accepted: bool = False,
     name: str | int | None = None,
 ) -> Figure:
-    """What each run selects: a row a class, or four rows of the class `name`.
+    """The images that each run selects: one row for each class, or four rows of the class `name`.
 
-    With `accepted`, from all images above the threshold (Figures 1 and 6).
+    With `accepted`, they are drawn from all images above the threshold (Figures 1 and 6).
     """
     runs = as_list(runs)
-    rounds, names = rounds_of(runs, round), runs[0].classes[:MOST_CLASSES] if name is None else ()
+    rounds = rounds_of(runs, round)
+    names = runs[0].classes[:MOST_CLASSES] if name is None else ()
     across = _columns(columns, len(runs))
 
     def panel(run: Run, round: int) -> list[Sequence[Tile]]:
@@ -106,8 +106,10 @@ def gallery(
 
     panels = list(map(panel, runs, rounds))
     what = HEADINGS["above" if accepted else "selected"]
-    title, note = gallery_title(what, runs[0].info["task"], name, order), "Captions are confidences: 1−3e-5 is 99.997%."
-    return contact_sheet(panels, panel_titles(runs, rounds), names, title, note)
+    title = gallery_title(what, runs[0].info["task"], name, order)
+    return contact_sheet(
+        panels, panel_titles(runs, rounds), names, title, "Captions are confidences: 1−3e-5 is 99.997%."
+    )
 
 
 def comparison(
@@ -124,7 +126,8 @@ def comparison(
     runs = as_list([first, second])
     rounds = range(max(run.rounds for run in runs) + 1) if round is None else [round]
     columns = _columns(columns, len(rounds))
-    label, panels = None if name is None else class_number(runs[0], name), []
+    label = None if name is None else class_number(runs[0], name)
+    panels = []
     for number in rounds:
         panel: list[Sequence[Tile]] = []
         for run, other in (runs, runs[::-1]):
@@ -140,4 +143,4 @@ def comparison(
 
 def gallery_title(what: str, task: str, name: str | int | None, order: Order) -> str:
     of_class = "" if name is None else f", class {name}"
-    return f"{what} on {task}{of_class}, {FIRST[order]}"
+    return f"{what} on {task}{of_class}, {ORDER_TEXTS[order]}"

@@ -1,5 +1,6 @@
-"""Plotly figures for the widgets. Transparent with grey text, so they suit a light theme and a dark one."""
+"""Plotly figures for the widgets. They are transparent with grey text, to suit light and dark themes."""
 
+from functools import partial
 from html import escape
 
 import numpy as np
@@ -16,7 +17,7 @@ COLOURS = (SKY, ORANGE, GREEN, PINK, BLUE)
 DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 
 
-def text(name: str) -> str:
+def _escaped(name: str) -> str:
     """Escape a class name, in which Plotly would otherwise read tags and dollar signs."""
     return escape(name, quote=False).replace("$", "&#36;")
 
@@ -25,7 +26,7 @@ def _two_panels(widths: list[float], height: int) -> go.Figure:
     figure = make_subplots(1, 2, column_widths=widths, horizontal_spacing=0.09)
     figure.update_layout(
         template="none",
-        uirevision=True,  # A zoom outlasts new data.
+        uirevision=True,  # Keeps the zoom when the data change.
         height=height,
         margin={"l": 60, "r": 10, "t": 10, "b": 45},
         paper_bgcolor="rgba(0,0,0,0)",
@@ -39,31 +40,26 @@ def _two_panels(widths: list[float], height: int) -> go.Figure:
 
 
 class ThresholdPlot:
-    """A class's histograms with both thresholds, beside Figure 8's bars."""
+    """A class's score histograms with both thresholds, beside bars of each class's accepted images (Figure 8)."""
 
     def __init__(self, what_if: WhatIf) -> None:
-        self.what_if, self.figure, self._label = what_if, _two_panels([0.62, 0.38], 340), -1
-        names = list(what_if.histograms(0)[1])
-        for number, name in enumerate(names):
-            line = {"shape": "hvh", "color": COLOURS[number - 1], "dash": DASHES[number - 1], "width": 2}
-            look = (
-                {"line": line} if number else {"line": {"shape": "hvh", "width": 0, "color": GREY}, "fill": "tozeroy"}
-            )
-            self.figure.add_scatter(name=name, mode="lines", row=1, col=1, **look)
+        self.what_if = what_if
+        self.figure = _two_panels([0.62, 0.38], 340)
+        self._label = -1
+        add_line = partial(self.figure.add_scatter, mode="lines", row=1, col=1)
+        pool, *others = what_if.histograms(0)[1]
+        add_line(name=pool, line={"shape": "hvh", "width": 0, "color": GREY}, fill="tozeroy")
+        for name, colour, dash in zip(others, COLOURS, DASHES, strict=False):
+            add_line(name=name, line={"shape": "hvh", "color": colour, "dash": dash, "width": 2})
         for name, dash in zip(LINES, DASHES, strict=False):
-            self.figure.add_scatter(
-                name=name, mode="lines", line={"color": LINES[name], "dash": dash, "width": 3}, row=1, col=1
-            )
-        classes = list(map(text, what_if.run.classes))
+            add_line(name=name, line={"color": LINES[name], "dash": dash, "width": 3})
+        classes = list(map(_escaped, what_if.run.classes))
         self.figure.add_bar(name="all accepted", marker_color=BLUE, row=1, col=2)
         hatched = {"color": ORANGE, "pattern": {"shape": "/", "fillmode": "overlay"}}
-        self.figure.add_bar(
-            name="known to be relevant", showlegend=what_if.run.task.truth is not None, marker=hatched, row=1, col=2
-        )
+        has_truth = what_if.run.task.truth is not None
+        self.figure.add_bar(name="known to be relevant", showlegend=has_truth, marker=hatched, row=1, col=2)
         self.figure.update_yaxes(type="log", dtick=1, title="Images")
-        self.figure.update_layout(
-            xaxis2={"tickmode": "array", "tickvals": list(range(len(classes))), "ticktext": classes}
-        )
+        self.figure.layout.xaxis2.update(tickmode="array", tickvals=list(range(len(classes))), ticktext=classes)
         most = max(len(scores) for scores in what_if.ranking.scores)
         self.figure.update_layout(yaxis2={"title": "Above the threshold", "range": [-0.15, np.log10(most + 10)]})
 
@@ -75,9 +71,10 @@ class ThresholdPlot:
                 edges, counts = self.what_if.histograms(label)
                 for trace, values in zip(histograms, counts.values(), strict=True):
                     trace.x, trace.y = ((edges[1:] + edges[:-1]) / 2).tolist(), np.maximum(values, 0.5).tolist()
-                self._label, self._top = label, 1.5 * max(2, *(int(values.max()) for values in counts.values()))
+                self._label = label
+                self._top = 1.5 * max(2, *(int(values.max()) for values in counts.values()))
                 self.figure.layout.yaxis.range = [-0.15, np.log10(self._top)]
-                self.figure.layout.xaxis.title = f"{score_name(run)} for the class {text(run.classes[label])}"
+                self.figure.layout.xaxis.title = f"{score_name(run)} for the class {_escaped(run.classes[label])}"
             levels = self.what_if.levels(outcome, label)
             for trace, level in zip((inside, outside, cut_line), levels, strict=True):
                 trace.x, trace.y = ([float(level)] * 2, [0.5, self._top]) if np.isfinite(level) else ([], [])

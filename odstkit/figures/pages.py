@@ -9,7 +9,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from odstkit.figures import plots
 from odstkit.figures.style import data_url
-from odstkit.storage.files import write_text
 
 COUNTS = {
     "round": "Round",
@@ -31,22 +30,20 @@ def _templates() -> Environment:
     return pages
 
 
-def render(template: str, path: Path, **values: Any) -> Path:
-    write_text(path, fill(template, **values))
-    return path
-
-
 def title_of(column: str) -> str:
     kind, _, name = column.partition("_")
     return (plots.TITLES | COUNTS).get(column) or (f"FPR95 {name}" if kind == "fpr95" else column.capitalize())
 
 
 def cell(column: str, value: float) -> str:
+    """Format a value of metrics.csv for a table. Shares are in percent."""
     if pd.isna(value):
         return ""
     if column == "round":
         return f"{value:.3g}"
-    return f"{value:,.0f}" if column in COUNTS else f"{value:.2f}" if column == "temperature" else f"{100 * value:.1f}"
+    if column in COUNTS:
+        return f"{value:,.0f}"
+    return f"{value:.2f}" if column == "temperature" else f"{100 * value:.1f}"
 
 
 def shown_columns(columns: list[str]) -> list[str]:
@@ -54,7 +51,7 @@ def shown_columns(columns: list[str]) -> list[str]:
 
 
 def column_groups(columns: list[str]) -> dict[str, list[str]]:
-    """Those of `columns` that a table shows, in order and by subject."""
+    """Group the columns that a table shows by subject, in order. Other columns are left out."""
     each = [name for name in columns if name.startswith("fpr95_")]
     groups = {
         "The classifier": ["round", "validation_accuracy", "test_accuracy", "corruption_accuracy", "ece"],

@@ -9,7 +9,7 @@ from odstkit.data.duplicates import BORDERLINE, DISTINCT, DUPLICATE, SURE, UNDEC
 from odstkit.data.originals import tiles
 from odstkit.data.readers import read_source
 from odstkit.figures.sheets import Tile, contact_sheet
-from odstkit.figures.style import BLUE, GREY, ORANGE, Figure, log_scale, panels_of, styled
+from odstkit.figures.style import BLUE, GREY, HATCHED, Figure, log_scale, panels_of, styled
 
 
 @styled
@@ -20,9 +20,7 @@ def duplicate_distances(path: Any, against: Any) -> Figure:
         counts += [np.histogram(part, edges)[0] for part in (pairs.distance, pairs.distance[pairs.verdict != DISTINCT])]
     figure, [axes] = panels_of(1, 5.2, 3)
     axes.stairs(counts[0], edges, fill=True, color=BLUE, label="all close pairs")
-    axes.stairs(
-        counts[1], edges, fill=True, facecolor=ORANGE, hatch="///", edgecolor="white", label="duplicate or undecided"
-    )
+    axes.stairs(counts[1], edges, fill=True, label="duplicate or undecided", **HATCHED)
     axes.axvline(SURE, color=GREY, linestyle="--", label="sure by distance alone")
     axes.set(xlabel="L2 distance to the nearest neighbour", ylabel="Images", ylim=(0.7, max(10, 2 * counts.max())))
     log_scale(axes)

@@ -9,25 +9,19 @@ from matplotlib.ticker import MaxNLocator
 from scipy.stats import beta
 
 from odstkit import metrics
-from odstkit.figures.browse import (
-    Runs,
-    as_list,
-    class_number,
-    panel_titles,
-    rounds_of,
-    run_names,
-    score_name,
-)
+from odstkit.figures.browse import Runs, as_list, class_number, panel_titles, rounds_of, run_names, score_name
 from odstkit.figures.sheets import CELL, Sheet
 from odstkit.figures.style import (
     BLUE,
     COLOURS,
     DASHES,
     GREY,
+    HATCHED,
     MARKERS,
     ORANGE,
     RED,
     Figure,
+    legend_below,
     log_scale,
     panels_of,
     styled,
@@ -55,18 +49,22 @@ TITLES = {
     "relevance_auroc": "Pool AUROC",
     "corruption_accuracy": "Corrupted accuracy",
 }
-"""Of the columns that are shares."""
+"""The titles of the columns of metrics.csv that hold shares, which are shown in percent."""
 LINES = {"in-distribution threshold": "#9467bd", "OOD threshold": "#a0522d", "cut": RED}
 """The colour of each vertical line in a class's histogram. Each has its own dashes too."""
 
 
-def _named(run: Run, round: int) -> str:
+def _line_style(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number % 7], "linestyle": DASHES[number % 4]}
+
+
+def _run_title(run: Run, round: int) -> str:
     return f"{method_title(run.method)}, round {round}" if run.rounds else method_title(run.method)
 
 
 @styled
 def curves(runs: Runs, columns: tuple[str, ...] = ("validation_accuracy", "test_accuracy", "fpr95")) -> Figure:
-    """Columns of metrics.csv against the round. Those that no run knows are left out."""
+    """Plot columns of metrics.csv against the round. A column that is empty in every run is left out."""
     runs = as_list(runs)
     tables = [run.metrics for run in runs]
     known = [name for name in columns if any(table[name].notna().any() for table in tables)] or ["selected"]
@@ -80,7 +78,7 @@ def curves(runs: Runs, columns: tuple[str, ...] = ("validation_accuracy", "test_
         low, high = axes.get_ylim()
         axes.set_ylim(max(low, -0.02 * high), min(high, 100 + (100 - low) / 30) if unit else high)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=min(4, len(runs)))
+    legend_below(figure, min(4, len(runs)))
     return figure
 
 
@@ -91,7 +89,7 @@ def reliability(run: RunLike, round: int | None = None) -> Figure:
     role = "test" if run.task.test else "validation"
     round = run.best if round is None else round
     scores, labels = run.score(round, role), torch.tensor(run.task.sets[role].labels)
-    figure, panels = panels_of(2, 3.3, 3, f"{_named(run, round)}: before and after calibration", sharey=True)
+    figure, panels = panels_of(2, 3.3, 3, f"{_run_title(run, round)}: before and after calibration", sharey=True)
     for axes, temperature in zip(panels, (1, scores.temperature), strict=True):
         logits = torch.tensor(scores.logits[:, : scores.classes]) / temperature
         count, confidence, right = (part.numpy() for part in metrics.reliability(logits, labels))
@@ -109,11 +107,11 @@ def reliability(run: RunLike, round: int | None = None) -> Figure:
 
 @styled
 def temperatures(run: RunLike, round: int = 0) -> Figure:
-    """Step A's search: the validation ECE at each temperature."""
+    """The validation ECE at each temperature, from which calibration (step A) chooses."""
     run = Run.of(run)
     scores = run.score(round, "validation")
     errors = ece_curve(torch.tensor(scores.logits[:, : scores.classes]), torch.tensor(run.task.validation.labels))
-    figure, [axes] = panels_of(1, 4.6, title=f"{_named(run, round)}: the search for a temperature")
+    figure, [axes] = panels_of(1, 4.6, title=f"{_run_title(run, round)}: the search for a temperature")
     axes.plot(GRID, 100 * errors, color=BLUE)
     how = "chosen" if run.task.held_out else "nothing is held out, so it stays"
     axes.axvline(scores.temperature, color=GREY, linestyle="--", label=f"{how}: T = {scores.temperature:.2f}")
@@ -127,21 +125,20 @@ def _bars(axes: Axes, classes: tuple[str, ...], accepted: np.ndarray, relevant: 
     places, width = np.arange(len(classes)), 0.8 if relevant is None else 0.4
     axes.bar(places - 0.4 + width / 2, accepted, width, color=BLUE, label="all accepted")
     if relevant is not None:
-        axes.bar(
-            places + 0.2, relevant, width, color=ORANGE, hatch="///", edgecolor="white", label="known to be relevant"
-        )
+        axes.bar(places + 0.2, relevant, width, label="known to be relevant", **HATCHED)
     axes.set_ylim(0.7, max(10, 1.5 * accepted.max(), axes.get_ylim()[1]))
     log_scale(axes)
-    upright = sum(map(len, classes)) > 30
-    axes.set_xticks(
-        places, [name[:20] for name in classes], rotation=90 if upright else 0, fontsize=9 if len(classes) < 30 else 5
-    )
+    rotation = 90 if sum(map(len, classes)) > 30 else 0
+    axes.set_xticks(places, [name[:20] for name in classes], rotation=rotation, fontsize=9 if len(classes) < 30 else 5)
 
 
 def _accepted_relevant(run: Run, round: int) -> np.ndarray | None:
+    """For each class, how many images above its threshold are truly relevant. None if the pool has no truth."""
     truth, selection, classes = run.task.truth, run.select(round), len(run.classes)
-    if truth is None or run.rule.name == "own":
-        return None if truth is None else np.bincount(selection.label[truth[selection.index] >= 0], minlength=classes)
+    if truth is None:
+        return None
+    if run.rule.name == "own":
+        return np.bincount(selection.label[truth[selection.index] >= 0], minlength=classes)
     blocks = run.score(round).blocks(run.feedback(round).barred_under(run.score(round)))
     found = (label[(score >= selection.threshold[label]) & (truth[rows] >= 0)] for rows, label, score in blocks)
     return np.sum([np.bincount(label, minlength=classes) for label in found], axis=0)
@@ -153,7 +150,8 @@ def class_bars(runs: Runs, round: int | None = None, name: str | int | None = No
     runs = as_list(runs)
     first = 0 if name is None else class_number(runs[0], name)
     shown = slice(first, None if name is None else first + 1)
-    classes, which = runs[0].classes[shown], "by class" if name is None else f"class {name}"
+    classes = runs[0].classes[shown]
+    which = "by class" if name is None else f"class {name}"
     heading = f"Images above the threshold on {runs[0].info['task']}, {which}"
     figure, panels = panels_of(len(runs), max(3.6, min(9, 0.3 * len(classes))), 3, heading, sharey=True)
     rounds = rounds_of(runs, round)
@@ -163,27 +161,27 @@ def class_bars(runs: Runs, round: int | None = None, name: str | int | None = No
         axes.set_title(title)
     figure.name_after(panel_titles(runs, rounds))
     panels[0].set_ylabel("Images above the threshold")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    legend_below(figure, 2)
     return figure
 
 
 @styled
 def outcome_figure(what_if: WhatIf, outcome: Outcome, label: int, sheet: Sheet | None = None) -> Figure:
-    """A class's histograms beside Figure 8's bars, and perhaps a `sheet` of images below them."""
-    run, below = what_if.run, CELL * sheet.size[1] * 1.2 if sheet else 0
+    """A class's score histograms beside each class's accepted images (Figure 8), above an optional `sheet`."""
+    run = what_if.run
+    below = CELL * sheet.size[1] * 1.2 if sheet else 0
     ood = "with" if outcome.use_ood else "without"
     settings = f"alpha {outcome.alpha:g}, quota {outcome.quota:,}, {ood} the OOD threshold"
-    figure = Figure(9, 3.4 + below, f"{_named(run, what_if.round)}, class {run.classes[label]}: {settings}")
+    figure = Figure(9, 3.4 + below, f"{_run_title(run, what_if.round)}, class {run.classes[label]}: {settings}")
     grid = figure.add_gridspec(2, 2, width_ratios=(3, 2), height_ratios=(2.6, below or 0.001))
     left, right = figure.add_subplot(grid[0, 0]), figure.add_subplot(grid[0, 1])
     if sheet:
         sheet.draw(figure.add_subplot(grid[1, :]))
     edges, counts = what_if.histograms(label)
-    for number, (name, values) in enumerate(counts.items()):
-        style: dict[str, Any] = (
-            {"fill": True, "color": "#cccccc"} if number == 0 else {"color": COLOURS[number - 1], "linewidth": 1.4}
-        )
-        left.stairs(values, edges, label=name, linestyle=DASHES[max(0, number - 1)], **style)
+    pool, *others = counts
+    left.stairs(counts[pool], edges, label=pool, fill=True, color="#cccccc")
+    for name, colour, dashes in zip(others, COLOURS, DASHES, strict=False):
+        left.stairs(counts[name], edges, label=name, linestyle=dashes, color=colour, linewidth=1.4)
     for (name, colour), level, dashes in zip(LINES.items(), what_if.levels(outcome, label), DASHES, strict=False):
         if np.isfinite(level):
             left.axvline(level, color=colour, linestyle=dashes, linewidth=1.6, label=name)
@@ -218,17 +216,16 @@ def confidences(runs: Runs, round: int | None = None) -> Figure:
         for number, (role, score) in enumerate(zip(roles, scores, strict=True)):
             label = role.replace("ood_", "OOD ").replace(":", ": ")
             shares = np.linspace(0, 1, 201)
-            look: dict[str, Any] = {"color": COLOURS[number % 7], "linestyle": DASHES[number % 4]}
-            axes.plot(np.quantile(score, shares), 100 * (1 - shares), label=label, **look)
+            axes.plot(np.quantile(score, shares), 100 * (1 - shares), label=label, **_line_style(number))
         axes.axvline(np.quantile(scores[0], 0.05), color=GREY, linewidth=1, label=f"keeps 95% of {roles[0]}")
         axes.set(title=name, xlabel=score_name(run))
     panels[0].set_ylabel("Share of the set above it (%)")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=min(5, 2 * len(runs) + 1))
+    legend_below(figure, min(5, 2 * len(runs) + 1))
     return figure
 
 
 def training_history(run: Run) -> dict[int, list[dict[str, float]]]:
-    """Each round's logged rows so far."""
+    """The rows that each round's training has logged so far."""
     paths = {round: run.folder.round(round) / "training.json" for round in range(run.rounds + 1)}
     return {round: read_json(path)["rows"] for round, path in paths.items() if path.exists()}
 
@@ -238,21 +235,13 @@ def training(run: RunLike) -> Figure:
     """Each model's loss and validation accuracy against the step."""
     run = Run.of(run)
     figure, panels = panels_of(2, 3.8, 2.8, f"Training of {method_title(run.method)} on {run.info['task']}")
-    for axes, column, title in zip(
-        panels, ("loss", "validation_accuracy"), ("Loss", "Validation accuracy"), strict=True
-    ):
+    first = "base" if run.rounds else method_title(run.method)
+    measures = [("loss", "Loss", ""), ("validation_accuracy", "Validation accuracy", ".")]
+    for axes, (column, title, marker) in zip(panels, measures, strict=True):
         for round, rows in training_history(run).items():
             points = [(row["step"], row[column]) for row in rows if column in row]
-            look: dict[str, Any] = {
-                "color": COLOURS[round % 7],
-                "linestyle": DASHES[round % 4],
-                "marker": "" if column == "loss" else ".",
-            }
-            axes.plot(
-                *zip(*points, strict=True),
-                label=f"student {round}" if round else "base" if run.rounds else method_title(run.method),
-                **look,
-            )
+            label = f"student {round}" if round else first
+            axes.plot(*zip(*points, strict=True), label=label, marker=marker, **_line_style(round))
         axes.set(title=title, xlabel="Step")
     if panels[0].lines:
         panels[0].legend()
@@ -264,9 +253,10 @@ def purity(run: RunLike, round: int | None = None) -> Figure:
     """The estimated purity of the most confident n pool images, beside the true one where the dataset knows it."""
     run = Run.of(run)
     number = (run.best if round is None else round) if run.rule.cross_fitted else 0
-    figure, [axes] = panels_of(1, 4.8, 3, f"{_named(run, number)}: purity of the best images")
+    figure, [axes] = panels_of(1, 4.8, 3, f"{_run_title(run, number)}: purity of the best images")
     held = run.held_out(number)
-    if run.estimate(number).relevant is not None and (curves := checked_fit(held, run.classes).curves):
+    curves = None if run.estimate(number).relevant is None else checked_fit(held, run.classes).curves
+    if curves:
         rows, label, score = top_of(held.pool, max(100, int(2 * curves.right)))
         taken = np.arange(1, len(rows) + 1)
         axes.plot(taken, 100 * np.cumsum(chance_at(curves.curve, score)) / taken, color=BLUE, label="estimated")

@@ -18,7 +18,7 @@ END = "<!--/details-->"
 
 
 def run_details(result: RunResult, for_owner: bool) -> str:
-    """They name paths, so an export has none of them. Plots are slow, so unchanged ones come from the last report."""
+    """The sections as HTML, reused from the last report if unchanged. They name paths, so an export gets none."""
     if not for_owner:
         return ""
     run, path = result.run, result.path / "report.html"
@@ -38,14 +38,8 @@ def _drawn(run: Run, corrupted: dict[str, list[float]]) -> str:
         run=run,
         calibrated=run.select(run.best).curve.size > 0,
         rounds=(list(rounds), rounds.to_numpy().tolist()),
-        stops=None if run.rule.name == "own" else stops_table(run, run.best),
-        corrupted=[
-            [
-                f"{name} (not in the mean)" if name in EXTRA else name,
-                *(cell("accuracy", each) for each in [*found, sum(found) / len(found)]),
-            ]
-            for name, found in corrupted.items()
-        ],
+        stops=None if run.rule.name == "own" else _stops_table(run, run.best),
+        corrupted=[_corruption_row(name, accuracies) for name, accuracies in corrupted.items()],
         plots={
             "curves": plots.curves(run, curves) if run.rounds else plots.training(run),
             "bars": plots.class_bars(run) if run.rule.selects else None,
@@ -59,7 +53,12 @@ def _drawn(run: Run, corrupted: dict[str, list[float]]) -> str:
     )
 
 
-def stops_table(run: Run, round: int) -> tuple[list[str], list[list[str]]]:
+def _corruption_row(name: str, accuracies: list[float]) -> list[str]:
+    title = f"{name} (not in the mean)" if name in EXTRA else name
+    return [title, *(cell("accuracy", each) for each in [*accuracies, sum(accuracies) / len(accuracies)])]
+
+
+def _stops_table(run: Run, round: int) -> tuple[list[str], list[list[str]]]:
     """The header and rows of the table that says what stopped each class's selection."""
     selection = run.select(round)
     confirmed = np.bincount(selection.label[np.isinf(selection.score)], minlength=len(run.classes))
@@ -69,15 +68,14 @@ def stops_table(run: Run, round: int) -> tuple[list[str], list[list[str]]]:
             return "none reaches it" if score > 0 else ""
         return f"{confidence_at(selection.curve, np.array(score)):.4f}"
 
+    threshold = "Purity threshold" if run.recipe.purity else "In-distribution threshold"
     columns = {
         "Class": run.classes,
         "Above the threshold": [f"{count:,}" for count in selection.accepted],
         "Quota": [f"{selection.quota:,}" if selection.quota else ""] * len(run.classes),
         "Confirmed by answers": [f"{count:,}" if confirmed.any() else "" for count in confirmed],
         "Selected in all": [f"{count:,}" for count in selection.counts],
-        "Purity threshold" if run.recipe.purity else "In-distribution threshold": list(
-            map(level, selection.in_threshold)
-        ),
+        threshold: list(map(level, selection.in_threshold)),
         "OOD threshold": list(map(level, selection.ood_threshold)),
         "Stopped by": selection.stopped_by.tolist(),
     }

@@ -43,19 +43,25 @@ class Sheet:
     @property
     def _row_height(self) -> float:
         captions = [tile.caption for panel in self.panels for row in panel for tile in row]
-        return 1.66 if any("\n" in caption for caption in captions) else 1.42 if any(captions) else 1.08
+        if any("\n" in caption for caption in captions):
+            return 1.66
+        return 1.42 if any(captions) else 1.08
 
     @property
-    def _corner(self) -> tuple[float, float]:
-        return 0.3 + 0.15 * max((len(name[:20]) for name in self.row_names), default=-1), 0.7 if self.titles else 0.1
+    def _left(self) -> float:
+        return 0.3 + 0.15 * max((len(name[:20]) for name in self.row_names), default=-1)
+
+    @property
+    def _top(self) -> float:
+        return 0.7 if self.titles else 0.1
 
     @property
     def size(self) -> tuple[float, float]:
-        (left, top), rows = self._corner, max([1, *map(len, self.panels)])
-        return left + len(self.panels) * self._panel_width - 0.3, top + self._row_height * rows
+        rows = max([1, *map(len, self.panels)])
+        return self._left + len(self.panels) * self._panel_width - 0.3, self._top + self._row_height * rows
 
     def draw(self, axes: Axes) -> None:
-        (left, top), step = self._corner, self._row_height
+        left, top, step = self._left, self._top, self._row_height
         for number, name in enumerate(self.row_names):
             axes.text(left - 0.15, top + step * number + 0.5, name[:20], ha="right", va="center", fontsize=9)
         for place, panel in enumerate(self.panels):

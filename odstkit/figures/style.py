@@ -19,6 +19,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#c
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, "#d55e00", "#000000")
 MARKERS = "osD^vP*"
 DASHES = ("-", "--", ":", "-.")
+HATCHED: dict[str, Any] = {"facecolor": ORANGE, "hatch": "///", "edgecolor": "white"}
 STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -31,7 +32,7 @@ STYLE: Any = {
 
 
 class Figure(PlainFigure):
-    """Shows itself in a notebook. `savefig("name.pdf")` or `.png` saves it for a paper."""
+    """A matplotlib figure that shows itself in a notebook. `savefig` writes it as PDF or PNG in the same style."""
 
     def __init__(self, width: float = 4.6, height: float = 3.0, title: str = "") -> None:
         """A title adds to the height, and is wrapped to the width."""
@@ -42,7 +43,7 @@ class Figure(PlainFigure):
             self.suptitle("\n".join(lines), fontsize=10, fontweight="bold", parse_math=False)
 
     def name_after(self, panels: Iterable[str]) -> None:
-        """Put the panels' titles in front of `title`, which names a saved figure's file. A long name loses its end."""
+        """Put the panels' titles in front of `title`, so that they stay in a saved file's name if that is cut short."""
         self.title = " - ".join(filter(None, [" and ".join(each.partition(":")[0] for each in panels), self.title]))
 
     def savefig(self, *args: Any, **options: Any) -> None:
@@ -71,15 +72,20 @@ def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
 
 def log_scale(axes: Axes, axis: str = "y") -> None:
     getattr(axes, f"set_{axis}scale")("log")
-    getattr(axes, f"{axis}axis").set(major_formatter=FuncFormatter(lambda value, _: f"{value:,.10g}"))
-    getattr(axes, f"{axis}axis").set(minor_formatter=NullFormatter())
+    plain_numbers = FuncFormatter(lambda value, _: f"{value:,.10g}")
+    getattr(axes, f"{axis}axis").set(major_formatter=plain_numbers, minor_formatter=NullFormatter())
+
+
+def legend_below(figure: Figure, columns: int) -> None:
+    """Put the first panel's legend under the whole figure."""
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=columns)
 
 
 def panels_of(
-    count: int, width: float = 3.0, height: float = 2.6, title: str = "", **options: bool
+    count: int, width: float = 3.0, height: float = 2.6, title: str = "", sharey: bool = False
 ) -> tuple[Figure, list[Axes]]:
     figure = Figure(width * count, height, title)
-    return figure, list(figure.subplots(1, count, squeeze=False, **options)[0])  # type: ignore[call-overload]
+    return figure, list(figure.subplots(1, count, squeeze=False, sharey=sharey)[0])
 
 
 def data_url(picture: bytes) -> str:

@@ -20,7 +20,7 @@ def _settings(variant: str) -> dict[str, str]:
 
 
 def swept_number(table: pd.DataFrame) -> str | None:
-    """The first setting that a comparison gave two numbers or more, and nothing else."""
+    """The first swept setting that has several values, all of them numbers. None if there is no such setting."""
     settings = pd.DataFrame([_settings(variant) for variant in table["method"]])
     for key in settings:
         with suppress(ValueError):
@@ -29,8 +29,8 @@ def swept_number(table: pd.DataFrame) -> str | None:
     return None
 
 
-def lines_of(table: pd.DataFrame, key: str) -> dict[str, pd.DataFrame]:
-    """The rows of each method and choice of other settings, in the order of `key`, whose value is the column x."""
+def _lines(table: pd.DataFrame, key: str) -> dict[str, pd.DataFrame]:
+    """Group the rows by method and other settings. Each group is sorted by `key`'s value, which is its column x."""
     names, values = [], []
     for variant in table["method"]:
         others = _settings(variant)
@@ -42,20 +42,24 @@ def lines_of(table: pd.DataFrame, key: str) -> dict[str, pd.DataFrame]:
 
 @styled
 def sweep(results: pd.DataFrame, columns: Sequence[str] = ("test_accuracy", "precision", "fpr95")) -> Figure:
-    """What `compare` gave for a `sweep` of numbers, with the standard deviation over seeds as error bars.
+    """Plot `compare`'s table against the swept number, with the standard deviation over seeds as error bars.
 
-    A method that the setting was not addressed to is a level line, and one with a detector of outliers shows that
-    detector's FPR95. Columns that no method knows are left out.
+    A method that the setting does not apply to is a level line, and one with a detector of outliers shows that
+    detector's FPR95. A column that is empty for every method is left out.
     """
     table = results.reset_index()
-    if (key := swept_number(table)) is None:
+    key = swept_number(table)
+    if key is None:
         raise OdstError("This comparison varies no number. Give compare a sweep, such as {'lr': [0.01, 0.1]}.")
-    for name in {"fpr95", "fpr95_std"} & set(table) if "detector_fpr95" in table else ():
-        table[name] = table[f"detector_{name}"].where(table["detector_fpr95"].notna(), table[name])
-    for column in (column for column in columns if column not in table):
-        raise unknown("column", column, [name for name in table if f"{name}_std" in table])
+    if "detector_fpr95" in table:
+        for name in {"fpr95", "fpr95_std"} & set(table):
+            table[name] = table[f"detector_{name}"].where(table["detector_fpr95"].notna(), table[name])
+    missing = [column for column in columns if column not in table]
+    if missing:
+        raise unknown("column", missing[0], [name for name in table if f"{name}_std" in table])
     known = [column for column in columns if table[column].notna().any()] or ["seconds"]
-    lines, stretch = lines_of(table, key), 100 if key == SHARE else 1
+    lines = _lines(table, key)
+    stretch = 100 if key == SHARE else 1
     places = sorted({stretch * x for rows in lines.values() for x in rows["x"].dropna()})
     figure, panels = panels_of(len(known), 3.3, 3.3)
     for axes, column in zip(panels, known, strict=True):

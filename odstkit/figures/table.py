@@ -10,9 +10,9 @@ import pandas as pd
 
 from odstkit.data.manifest import Published, parse
 from odstkit.errors import unknown
-from odstkit.figures import plots
+from odstkit.figures import pages, plots
 from odstkit.figures.galleries import gallery
-from odstkit.figures.pages import cell, column_groups, render, shown_columns, title_of
+from odstkit.figures.pages import cell, column_groups, shown_columns, title_of
 from odstkit.figures.sweeps import sweep, swept_number
 from odstkit.methods.settings import short
 from odstkit.progress import say
@@ -20,7 +20,7 @@ from odstkit.remedies import in_notebook
 from odstkit.runs.comparison import answers_used
 from odstkit.runs.run import Run, RunLike
 from odstkit.runs.tables import work_done
-from odstkit.storage.files import atomic, relative_path
+from odstkit.storage.files import atomic, relative_path, write_text
 
 PUBLISHED = "published_"
 WHOLE = ("round", "selected", "steps", "images_seen", "total_steps", "total_images", "ood_labels", "reviewed")
@@ -32,7 +32,7 @@ def published_for(run: Run) -> Published | None:
 
 
 def summarise(runs: dict[str, list[Run]]) -> pd.DataFrame:
-    """A row a variant, with the mean and the sample standard deviation of each column, then any published figures."""
+    """One row for each variant: each column's mean and sample standard deviation, then any published figures."""
     rows, theirs = [], []
     for variant, seeds in runs.items():
         best = pd.DataFrame(
@@ -44,14 +44,15 @@ def summarise(runs: dict[str, list[Run]]) -> pd.DataFrame:
         }
         origin = {"answers": max(map(answers_used, seeds)), "folder": relative_path(seeds[0].path, Path.cwd())}
         rows.append({"method": variant, "seeds": len(seeds), "rule": seeds[0].rule.name} | spread | origin)
-        figures = paper.figures.get(variant, {}) if (paper := published_for(seeds[0])) else {}
+        paper = published_for(seeds[0])
+        figures = paper.figures.get(variant, {}) if paper else {}
         theirs.append({PUBLISHED + name: value / 100 for name, value in figures.items()})
     found = pd.concat([pd.DataFrame(rows), pd.DataFrame(theirs)], axis=1)
     return found.astype({name: int for name in WHOLE if (found[name] % 1 == 0).all()})
 
 
 def _title(variant: str, folder: str) -> str:
-    """A user's own method changes from one edit to the next, so it carries its folder's version, such as v2."""
+    """A row's title. A user's own method changes with each edit, so it gets its folder's version, such as v2."""
     method, *settings = variant.split(" ")
     version = re.findall(r"-(v\d+)$", folder) if ":" in method else []
     return " ".join([short(method), *version, *settings])
@@ -62,7 +63,7 @@ def _columns(table: pd.DataFrame) -> list[str]:
 
 
 def readable(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.DataFrame:
-    """`summarise`'s table as text, without the columns that no row knows. A paper's figures stand right of ours."""
+    """`summarise`'s table as text, without empty columns. A published figure stands right of the measured one."""
     text = {"Method": list(map(_title, table["method"], table.get("folder", [""] * len(table))))}
     for name in shown_columns(_columns(table)) if columns is None else columns:
         if name in table and table[name].notna().any():
@@ -82,8 +83,9 @@ def readable(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.Da
 def summary(results: RunLike | pd.DataFrame, columns: Sequence[str] | None = None) -> pd.DataFrame:
     """A run's rounds, or what `compare` gave, as text. Shares are in percent, and * marks the reported round."""
     table = results.reset_index() if isinstance(results, pd.DataFrame) else Run.of(results).metrics
-    for name in set(columns or ()) - set(_columns(table)):
-        raise unknown("column", name, shown_columns(_columns(table)))
+    missing = [name for name in columns or () if name not in _columns(table)]
+    if missing:
+        raise unknown("column", missing[0], shown_columns(_columns(table)))
     if isinstance(results, pd.DataFrame):
         return readable(table, columns).set_index("Method")
     names = [f"{round} *" if best else str(round) for round, best in zip(table["round"], table["best"], strict=True)]
@@ -91,9 +93,10 @@ def summary(results: RunLike | pd.DataFrame, columns: Sequence[str] | None = Non
     return text.set_index("Method").rename_axis("Round")
 
 
-def write_comparison(runs: dict[str, list[Run]], table: pd.DataFrame, path: Path) -> Path:
-    """The page. A sweep of numbers also has its figure beside that, as a PNG."""
-    if swept := sweep(table) if swept_number(table) else None:
+def write_comparison(runs: dict[str, list[Run]], table: pd.DataFrame, path: Path) -> str:
+    """Write the comparison's page and return it as HTML. A sweep of numbers also gets its figure as a PNG."""
+    swept = sweep(table) if swept_number(table) else None
+    if swept:
         with atomic(path.with_suffix(".png")) as draft:
             draft.write_bytes(swept.png())
         say(f"Figure: {path.with_suffix('.png')}")
@@ -101,12 +104,13 @@ def write_comparison(runs: dict[str, list[Run]], table: pd.DataFrame, path: Path
     measures = table.drop(columns="answers")
     parts = {subject: readable(measures, names) for subject, names in column_groups(_columns(table)).items()}
     parts["People's answers"] = readable(table, [])
-    run, seeds = first[0], ", ".join(str(each.seed) for each in next(iter(runs.values())))
-    selecting, with_rounds = [each for each in first if each.rule.selects], [each for each in first if each.rounds]
+    run = first[0]
+    seeds = ", ".join(str(each.seed) for each in next(iter(runs.values())))
+    selecting = [each for each in first if each.rule.selects]
+    with_rounds = [each for each in first if each.rounds]
     threes = [selecting[start : start + 3] for start in range(0, len(selecting), 3)]
-    return render(
+    page = pages.fill(
         "compare.html",
-        path,
         title=f"Methods compared on {run.info['task']}",
         subtitle=f"{run.task.description} {run.recipe.model}. Seeds {seeds}, on {run.info['device']['hardware']}.",
         tables=[(name, list(text), text.to_numpy().tolist()) for name, text in parts.items() if text.shape[1] > 1],
@@ -118,10 +122,12 @@ def write_comparison(runs: dict[str, list[Run]], table: pd.DataFrame, path: Path
         curves=with_rounds and plots.curves(with_rounds, ("test_accuracy", "fpr95", "precision")),
         selections=[(gallery(some), plots.class_bars(some)) for some in threes],
     )
+    write_text(path, page)
+    return page
 
 
 def announce(page: Path) -> None:
-    """Say where the page is: in a notebook, by a link."""
+    """Print the page's path or, in a notebook, show a link to it."""
     if not in_notebook():
         return say(f"Comparison: {page}")
     from IPython.display import Markdown, display

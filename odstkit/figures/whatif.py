@@ -16,11 +16,12 @@ from odstkit.stages.selection import stop_reasons
 
 BINS = 60
 STRIDE = 1024
+"""Running counts of the truth are kept at every this many places of a class's ranking."""
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """Each array has an entry a class. Those that need the pool's truth are None without it."""
+    """The selection at one alpha and quota, with an entry for each class. What needs the truth is None without it."""
 
     in_threshold: np.ndarray
     ood_threshold: np.ndarray
@@ -35,10 +36,11 @@ class Outcome:
 
 
 class WhatIf:
-    """Sorts the pool once. After that an answer takes a few binary searches, whatever the pool's size."""
+    """Gives a round's `Outcome` at any alpha and quota. The pool is sorted once, so each is a few binary searches."""
 
     def __init__(self, run: Run, round: int) -> None:
-        self.run, self.round, self.ranking = run, round, run.ranking(round)
+        self.run, self.round = run, round
+        self.ranking = run.ranking(round)
         self.curve = run.select(round).curve
         known, labels = run.score(round, "validation"), run.task.validation.labels
         if run.rule.cross_fitted:
@@ -51,9 +53,10 @@ class WhatIf:
         self.validation, self.labels = known.log_odds(), torch.tensor(labels)
         self.outliers = None if outliers is None else outliers.log_odds()
         self._running: list[np.ndarray] = []
-        for label, rows in enumerate(self.ranking.rows) if run.task.truth is not None else ():
-            steps = [self._tally(label, start, start + STRIDE) for start in range(0, len(rows), STRIDE)]
-            self._running.append(np.cumsum([np.zeros(3, np.int64), *steps], axis=0))
+        if run.task.truth is not None:
+            for label, rows in enumerate(self.ranking.rows):
+                steps = [self._tally(label, start, start + STRIDE) for start in range(0, len(rows), STRIDE)]
+                self._running.append(np.cumsum([np.zeros(3, np.int64), *steps], axis=0))
 
     def at(self, alpha: float, quota: int, use_ood: bool) -> Outcome:
         inside = stages.in_thresholds(self.validation, self.labels, alpha).numpy()
@@ -67,7 +70,8 @@ class WhatIf:
         selected = np.minimum(accepted, quota)
         relevant = precision = None
         if self._running:
-            relevant, (_, right, unsure) = self._among(accepted)[0], self._among(selected)
+            relevant = self._tally_top(accepted)[0]
+            _, right, unsure = self._tally_top(selected)
             precision = right.sum() / selected.sum() if selected.any() and not unsure.any() else None
         reasons = stop_reasons(accepted, quota, inside, applied)
         return Outcome(inside, outside, accepted, selected, reasons, relevant, precision, alpha, quota, use_ood)
@@ -82,23 +86,24 @@ class WhatIf:
         return inside, outside, scores[-1] if len(scores) else np.inf
 
     def _tally(self, label: int, start: int, end: int) -> np.ndarray:
-        """How many of these places in a class's ranking are relevant, right, and of unknown truth."""
+        """Count the relevant, the right and the unknown images from `start` to `end` of a class's ranking."""
         true = np.asarray(self.run.task.truth)[self.ranking.top(label, end)[0][start:]]
         return np.array([np.sum(true >= 0), np.sum(true == label), np.sum(true == UNKNOWN)])
 
-    def _among(self, top: np.ndarray) -> np.ndarray:
-        """(3, classes): that tally for each class's most confident `top`."""
+    def _tally_top(self, top: np.ndarray) -> np.ndarray:
+        """The counts of `_tally` among each class's `top` most confident images, as (3, classes)."""
         whole = top // STRIDE
         parts = enumerate(zip(self._running, whole, top, strict=True))
         return np.transpose([sums[n] + self._tally(label, n * STRIDE, end) for label, (sums, n, end) in parts])
 
     def histograms(self, label: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Bin edges, and each set's counts, of the log-odds of one class."""
+        """Histograms of one class's log-odds: the bin edges, and the counts of each set. The pool comes first."""
         scores, mine = self.validation[:, label].numpy(), (self.labels == label).numpy()
         sets = {"validation, this class": scores[mine], "validation, other classes": scores[~mine]}
         if self.outliers is not None:
             sets["OOD-validation"] = self.outliers[:, label].numpy()
-        pool, sets = self.ranking.scores[label], {name: values[values > FILTERED] for name, values in sets.items()}
+        pool = self.ranking.scores[label]
+        sets = {name: values[values > FILTERED] for name, values in sets.items()}
         edges = np.histogram_bin_edges(np.concatenate([*sets.values(), pool[:1], pool[-1:]]), BINS)
         counts = {"pool, predicted as this class": np.diff(np.append(np.searchsorted(pool, edges[:-1]), len(pool)))}
         return edges, counts | {name: np.histogram(values, edges)[0] for name, values in sets.items()}

@@ -1,4 +1,4 @@
-"""From the outputs of a round's models to a class, a confidence, and whether the image is accepted."""
+"""Turn the outputs of a round's models into a class, a confidence, and whether the image is accepted."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,11 +16,11 @@ from odstkit.runs.run import Run
 from odstkit.stages import Acceptance
 
 LEAST_PROBABILITY = 1e-6
-"""The predicted class keeps this much, so that it stays the likeliest."""
+"""The floor of the predicted class's probability, which keeps it the likeliest class."""
 
 
 def acceptance_of(run: Run, round: int, accept: Accept) -> Acceptance:
-    """The round's own acceptance, or the lenient one of "recall". Says which classes accept nothing."""
+    """The thresholds for new images: the round's own, or lower ones for "recall". Warns if a class accepts nothing."""
     found = run.acceptance(round)
     if accept == "recall":
         scores = run.held_out(round, alone=True).known if found.by_folds else run.model_scores(round, "validation")
@@ -30,7 +30,8 @@ def acceptance_of(run: Run, round: int, accept: Accept) -> Acceptance:
     if empty:
         which = "any class" if len(empty) == len(run.classes) else f"the class {some(empty)}"
         why = "no score is known to be safe. The run's report says why, and what would help"
-        why = why if run.rule.selects else f"{run.method} makes no selection, and so has no threshold"
+        if not run.rule.selects:
+            why = f"{run.method} makes no selection, and so has no threshold"
         say(f"No image is accepted for {which}, because {why}. `--accept recall` accepts many, outliers too.")
     return found
 
@@ -44,7 +45,7 @@ class Decision(NamedTuple):
 
 
 class Decide(nn.Module):
-    """The round's own model names the class. Under the purity rule, the fold models say how sure that is."""
+    """Makes a `Decision`. The main model gives the class, and under the purity rule the fold models give the score."""
 
     knots: Tensor
     levels: Tensor
@@ -58,7 +59,8 @@ class Decide(nn.Module):
 
     def forward(self, own: Tensor, folds: list[Tensor]) -> Decision:
         logits = (own[:, :-1] if self.own_score else own) / self.temperature
-        label, probabilities = logits[:, : self.classes].argmax(dim=1), logits.softmax(dim=1)[:, : self.classes]
+        label = logits[:, : self.classes].argmax(dim=1)
+        probabilities = logits.softmax(dim=1)[:, : self.classes]
         if self.own_score:
             scores = [outputs[:, -1].double() for outputs in folds or [own]]
         else:
@@ -71,7 +73,7 @@ class Decide(nn.Module):
 
 
 def _with_top(probabilities: Tensor, label: Tensor, chance: Tensor) -> Tensor:
-    """The predicted class gets `chance`. The others keep their ratios, under it and within what it leaves of 1."""
+    """Set the predicted class's probability to `chance`. Scale the others to stay below it, and the sum below 1."""
     top = probabilities.gather(1, label)
     scale = torch.minimum(chance / top, (1 - chance) / (1 - top).clamp(min=LEAST_PROBABILITY))
     return (probabilities * scale).scatter(1, label, chance)

@@ -1,4 +1,4 @@
-"""One round's models, for new images. It needs no task, and a user's code only for their network or OOD score."""
+"""Classify new images with a run's round. This needs no task, and a user's code only for a network or OOD score."""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -18,7 +18,6 @@ from odstkit.errors import OdstError
 from odstkit.methods import find_method
 from odstkit.metrics import top_score
 from odstkit.models import build_model
-from odstkit.models.backbone import Backbone
 from odstkit.models.encoders import find_backbone
 from odstkit.models.standalone import Encode, encoder_of
 from odstkit.progress import progress
@@ -33,14 +32,15 @@ from odstkit.training.scoring import OodScore
 
 
 class RunClassifier:
-    """With a second look, `backbone` is the second encoder, and `first_backbone` the one that filters."""
+    """A run's `Classifier`. With a second look, `first_backbone` filters the images, and `backbone` embeds the rest."""
 
     def __init__(
         self, run: Run, round: int, accept: Accept = "selection", embeddings: str | Path | None = None
     ) -> None:
-        """`embeddings` is a file for new images, where the run learnt from such a file."""
+        """`embeddings` is a file with the new images' embeddings, for a run that learnt from such a file."""
         self.round, self.recipe, self.classes = round, run.recipe, run.classes
-        self.framing, self.first_look = Framing(**run.info["framing"]), run.first_look()
+        self.framing = Framing(**run.info["framing"])
+        self.first_look = run.first_look()
         self.device = choose_device("auto", run.info["device"])
         version = run.info["backbone"]
         self.first_backbone = self.backbone = version and find_backbone(self.recipe.model, version)
@@ -49,11 +49,13 @@ class RunClassifier:
         if embeddings:
             self.backbone = other_embeddings(self.backbone, embeddings)
         self.ood_score = _own_part(run, "ood_score")
-        self.acceptance, validation = acceptance_of(run, self.round, accept), run.model_scores(self.round, "validation")
+        self.acceptance = acceptance_of(run, round, accept)
+        validation = run.model_scores(round, "validation")
         self.decide = Decide(self.acceptance, validation.temperature, bool(self.ood_score))
-        self.calibrated, self.cut_confidence = self._is_calibrated(run), self.acceptance.confidence.tolist()
+        self.calibrated = self._is_calibrated(run)
+        self.cut_confidence = self.acceptance.confidence.tolist()
         self.models = [self._load(run, "", validation.logits.shape[1])]
-        """The round's own model, and then the fold models if they decide."""
+        """The round's main model, followed by the fold models if acceptance uses their scores."""
         if self.acceptance.by_folds:
             outputs = run.score(self.round).logits.shape[1]
             self.models += [self._load(run, f"fold-{fold}", outputs) for fold in range(1, 1 + self.recipe.folds)]
@@ -74,31 +76,34 @@ class RunClassifier:
         model.load_state_dict(weights)
         return model.eval()
 
-    def _embed(self, backbone: Backbone, size: int | None, images: Images, what: str) -> Features:
-        return embedder_for(backbone, size, self.device).embed(images, what)
+    def _first_features(self, images: Images, what: str = "images") -> Features:
+        return embedder_for(self.first_backbone, self.recipe.image_size, self.device).embed(images, what)
 
     def embed(self, images: Images) -> tuple[Features, str]:
         if self.recipe.kind != "frozen":
             raise OdstError(
                 f"This run has no frozen encoder, and so no embeddings. Use {command('embed', 'POOL', out='FILE')}."
             )
-        return self._embed(self.first_backbone, self.recipe.image_size, images, "pool"), short_model(self.recipe.model)
+        return self._first_features(images, "pool"), short_model(self.recipe.model)
 
     def standalone(self) -> nn.Module:
         return Standalone(self)
 
     def _decisions(self, images: Images, what: str = "images") -> Iterator[tuple[Tensor, ...]]:
         """Labels, scores, probabilities and acceptances, a block of images at a time."""
-        size, frozen = self.recipe.last_look.image_size, self.recipe.kind == "frozen"
-        stored = self._embed(self.backbone, size, images, what) if frozen else with_pixels(images)
-        models, rows = list(map(self.device.place, self.models)), Rows(stored, self.device)
+        size, is_frozen = self.recipe.last_look.image_size, self.recipe.kind == "frozen"
+        stored = (
+            embedder_for(self.backbone, size, self.device).embed(images, what) if is_frozen else with_pixels(images)
+        )
+        models = list(map(self.device.place, self.models))
+        rows = Rows(stored, self.device)
         with progress("Predicting", len(images), "images") as bar:
             for block in np.array_split(np.arange(len(images)), len(images) // 1024 + 1):
                 own, *folds = (logits_of(model, rows, block, self.ood_score) for model in models)
                 yield self.decide(own, folds)
                 bar.update(len(block))
 
-    def _decided(self, images: Images, what: str = "images") -> pd.DataFrame:
+    def _table(self, images: Images, what: str = "images") -> pd.DataFrame:
         decisions = self._decisions(images, what)
         parts = [(label, chances.amax(dim=1), accepted, score) for label, score, chances, accepted in decisions]
         columns = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
@@ -108,27 +113,27 @@ class RunClassifier:
         found = torch.cat([chances for _, _, chances, _ in self._decisions(images)]).numpy()
         if self.first_look is None:
             return found
-        features = self._embed(self.first_backbone, self.recipe.image_size, images, "images")
+        features = self._first_features(images)
         first = self.first_look.scores(features).probabilities()[:, : len(self.classes)]
         return np.where(self.first_look.passes(features)[:, None], found, first)
 
     def _after_first_look(self, first_look: FirstLook, images: Images) -> pd.DataFrame:
-        """An image that is filtered out has the first look's class, and no score or confidence."""
-        features = self._embed(self.first_backbone, self.recipe.image_size, images, "images")
+        """Predict with both looks. An image that the first filters out gets its class, and no score or confidence."""
+        features = self._first_features(images)
         passed = first_look.passes(features)
-        second = self._decided(images.subset(passed), "images for a second look").set_index(np.flatnonzero(passed))
+        second = self._table(images.subset(passed), "images for a second look").set_index(np.flatnonzero(passed))
         first = pd.DataFrame({"label": first_look.scores(features).top()[0], "accepted": False})
         return pd.concat([second, first[~passed]]).sort_index().assign(second_look=passed)
 
     def predict(self, images: Images) -> pd.DataFrame:
-        table = self._after_first_look(self.first_look, images) if self.first_look else self._decided(images)
+        table = self._after_first_look(self.first_look, images) if self.first_look else self._table(images)
         table.insert(0, "id", images.ids)
         confidence = table["confidence"].astype(float) if self.calibrated else np.nan
         return table.assign(label=[self.classes[number] for number in table["label"]], confidence=confidence)
 
 
 def _own_part(run: Run, part: str) -> Any:
-    """A part of a user's method, or None if they have not replaced it."""
+    """The user's own `network` or `ood_score`, or None if their method keeps the usual one."""
     return getattr(find_method(run.method)(run.recipe), part) if part in run.outline.replaced else None
 
 
@@ -147,14 +152,15 @@ class Outputs(nn.Module):
 
 
 class Standalone(nn.Module):
-    """Upright uint8 RGB images (N, 3, H, W), of any size, to each class's probability and whether they are accepted.
+    """Maps upright uint8 RGB images (N, 3, H, W) of any size to class probabilities, and whether each is accepted.
 
     For a run on a file of embeddings, the inputs are embeddings instead.
     """
 
     def __init__(self, classifier: RunClassifier) -> None:
         super().__init__()
-        self.classes, self.decide, recipe = len(classifier.classes), classifier.decide, classifier.recipe
+        self.classes, self.decide = len(classifier.classes), classifier.decide
+        recipe = classifier.recipe
         frozen = classifier.backbone if recipe.kind == "frozen" else None
         self.encode = encoder_of(classifier.framing, frozen, recipe.last_look.image_size)
         self.networks = nn.ModuleList(Outputs(model, classifier.ood_score) for model in classifier.models)

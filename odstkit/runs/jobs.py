@@ -25,7 +25,7 @@ class Job(Child):
 
     def _process(self) -> psutil.Process | None:
         if self.process:
-            self.process.poll()  # Lets the system forget a child that has ended.
+            self.process.poll()  # Reaps the child if it has ended.
         return recorded_process(self._record)
 
     @property
@@ -35,19 +35,20 @@ class Job(Child):
 
     @property
     def unfinished(self) -> bool:
-        """Whether there was an attempt, and it has not come as far as its report."""
+        """Whether training was started, and has not written its report yet."""
         return self.log.exists() and not any(line.startswith("Report: ") for line in self.log_lines()[-3:])
 
     @property
     def stopped(self) -> bool:
-        """Whether `stop` ended the last attempt. A record that does not say is taken to mean so."""
+        """Whether the last training was ended by `stop`, and not by a crash. True if job.json does not say."""
         return not self._record.exists() or read_json(self._record).get("stopped", True)
 
     def train(self, rounds: int | None = None) -> None:
         """Start training, unless it is under way. More `rounds` extend the run."""
         if self.running:
             return
-        arguments, method = ["resume", str(self.folder.path)], self.folder.info()["method"]
+        arguments = ["resume", str(self.folder.path)]
+        method = self.folder.info()["method"]
         if rounds is not None:
             arguments += ["--rounds", str(rounds)]
         if ":" in method:

@@ -1,4 +1,4 @@
-"""What a run was given and has not used, and what has changed since it ran. Each notice says what to do about it."""
+"""Warnings about inputs that a run has not used, or that changed since it ran. Each says what to do about it."""
 
 from contextlib import suppress
 
@@ -17,15 +17,17 @@ from odstkit.storage.code_digests import code_digests
 
 
 def notices(run: Run) -> list[str]:
-    return [*about_answers(run), *_about_other_stores(run), *_about_inputs(run), *_about_code(run)]
+    return [*_about_answers(run), *_about_other_stores(run), *_about_inputs(run), *_about_code(run)]
 
 
-def about_answers(run: Run) -> list[str]:
-    history, last = run.labels.history(), len(run.metrics) - 1
-    feedback, found = Feedback.of(history, run.task), []
+def _about_answers(run: Run) -> list[str]:
+    history = run.labels.history()
+    feedback = Feedback.of(history, run.task)
     if run.recipe.simulates:
         notice = f"This run simulates its labels, so the {len(feedback):,} saved answers count only in an export."
         return [notice] if feedback else []
+    found = []
+    last = len(run.metrics) - 1
     late = run.late_answers(last)
     if late:
         extend = command("resume", run.path, rounds=max(run.rounds, last + 1))
@@ -85,7 +87,7 @@ def _about_inputs(run: Run) -> list[str]:
 
 
 def _about_code(run: Run) -> list[str]:
-    with suppress(OdstError):  # A user's own method is not at hand when its run is only opened.
+    with suppress(OdstError):  # A user's own method may not be importable here.
         if run.info.get("code_digests") != code_digests(find_method(run.method)):
             versions = run.info["versions"]
             return [
@@ -121,7 +123,7 @@ def about_sources(run: Run) -> list[str]:
 
 
 def about_method(run: Run, round: int) -> list[str]:
-    """What a reader of the report should know of how a round was made."""
+    """The report's sentences on how a round was made."""
     feedback, notes = run.feedback(round), []
     whose = "simulated answers, taken from the dataset's truth" if feedback.simulated else "saved answers"
     if run.recipe.second_look:
