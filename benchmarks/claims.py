@@ -33,9 +33,7 @@ class Comparison(NamedTuple):
 
 
 EXPERIMENTS = {
-    "few": [
-        Comparison("cifar10-few", "plain,supervised,nsst,odst", {"per_class": [2, 5], "relevant": [1000, 0]}),
-    ],
+    "few": [Comparison("cifar10-few", "plain,supervised,nsst,odst", {"per_class": [2, 5], "relevant": [1000, 0]})],
     "sweep": [
         Comparison(
             "digits-few", "odst,nsst,fixmatch,openmatch,iomatch,ssb,supervised", {"relevant_share": [0.6, 0.04, 0.01]}
@@ -73,8 +71,9 @@ def main() -> None:
     parser.add_argument("--data", metavar="DIR", help="the folder with CIFAR-10 and CIFAR-100")
     parser.add_argument("--seeds", type=int, nargs="+", default=[20, 21, 22])
     args = parser.parse_args()
-    for name in set(args.names) - set(EXPERIMENTS):
-        parser.error(f"there is no experiment {name!r}")
+    missing = [name for name in args.names if name not in EXPERIMENTS]
+    if missing:
+        parser.error(f"there is no experiment {missing[0]!r}")
     for name in args.names or EXPERIMENTS:
         for wanted in EXPERIMENTS[name]:
             table = measure(wanted, args.seeds, args.data)

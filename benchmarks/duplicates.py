@@ -1,4 +1,4 @@
-"""The neighbour search on real CIFAR, under ODSTKIT_DATA."""
+"""The time and memory of the search for duplicates. It needs the real CIFAR-10 under ODSTKIT_DATA."""
 
 import time
 from collections.abc import Iterator
@@ -38,9 +38,7 @@ def measure() -> Iterator[Row]:
     match, distance = nearest(sample, train, device_name())
     same = np.array_equal(match, exact.argmin(axis=1)) and np.allclose(distance, exact.min(axis=1), rtol=1e-12, atol=0)
     took, peak = in_child("import duplicates; duplicates.search(10_000, 1)")
-    yield (
-        what,
-        f"{float(took):.0f} s and {peak:.2f} GB. On 50 it {'equals' if same else 'DIFFERS FROM'} float64 brute force",
-    )
+    verdict = "equals" if same else "DIFFERS FROM"
+    yield what, f"{float(took):.0f} s and {peak:.2f} GB. On 50 it {verdict} float64 brute force"
     few, many = (in_child(f"import duplicates; duplicates.search(200, {copies})")[1] for copies in (1, 10))
     yield "Memory for 200 of them, against 50,000 and against 500,000", f"{few:.2f} and {many:.2f} GB"

@@ -2,7 +2,7 @@
 
 python benchmarks/handover.py --data DIR [--parts NAME ...] [--first-seed 1000] [--out FOLDER]
 
-Each task's row is saved in the folder, so a second call goes on from there. It also runs on release 0.2.
+Each task's row is saved in the folder, so a second call goes on from there.
 """
 
 import argparse
@@ -56,7 +56,7 @@ class Photos:
 
 
 def draw(data: Path, seed: int, classes: int | Sequence[str], labels: int, size: int, share: float) -> Photos:
-    """The pool is smaller, or its relevant share lower, where the photos do not suffice."""
+    """Draw a task from the photos. If they do not suffice, the pool is smaller or its relevant share lower."""
     images, random = photo_images(data, SIZE), np.random.default_rng(seed)
     if isinstance(classes, int):
         classes = sorted(random.choice(images.classes, classes, replace=False).tolist())
@@ -85,9 +85,10 @@ def small(data: Path, seed: int) -> Photos:
 
 
 def measured(run: Run, truth: np.ndarray) -> Row:
-    """The export against the truth, beside the best cut through any round's ranking, and the best round."""
+    """Score the export by the truth. For comparison, also score the best round and the best cut of any ranking."""
     names, relevant = np.array(run.classes, object), int(np.sum(truth != ""))
-    chosen, best_cut, best_round = run.curated().selection, 0, 0
+    chosen = run.curated().selection
+    best_cut = best_round = 0
     for round in run.metrics["round"]:
         label, score = run.score(round).top()
         found = np.cumsum((names[label] == truth)[np.argsort(-score, kind="stable")])
@@ -125,7 +126,7 @@ def cifar_task(data: Path, seed: int) -> Row:
 
 
 def answering(data: Path, seed: int) -> Row:
-    """Three pages of the review, and then every other image. The same call follows each."""
+    """Answer three pages of the review and then all other images. After each, train again and predict."""
     photos = small(data, seed)
     run = photos.run()
     pool, truth, found = run.task.pool, photos.truth(run.task.pool), [photos.accepted(run)]
@@ -171,10 +172,11 @@ def tasks(part: str, first: int) -> Iterator[tuple[str, Callable[[Path], Row]]]:
     if part == "export":
         yield from ((f"photos-{seed}", partial(photos_task, seed=seed)) for seed in range(first, first + 40))
         yield from ((f"cifar-{seed}", partial(cifar_task, seed=seed)) for seed in (13, 14, 15))
-    for labels in (1, 2, 3, 5) if part == "few" else ():
-        for seed in range(first + 100 * labels, first + 100 * labels + (12 if labels == 5 else 4)):
-            yield f"{labels}-{seed}", partial(photos_task, seed=seed, labels=labels, fewest_classes=2)
-    if part in ("answers", "search"):
+    elif part == "few":
+        for labels in (1, 2, 3, 5):
+            for seed in range(first + 100 * labels, first + 100 * labels + (12 if labels == 5 else 4)):
+                yield f"{labels}-{seed}", partial(photos_task, seed=seed, labels=labels, fewest_classes=2)
+    else:
         measure, first = (answering, first + 1000) if part == "answers" else (after_search, first)
         yield from ((str(seed), partial(measure, seed=seed)) for seed in range(first, first + 9))
 

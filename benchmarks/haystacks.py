@@ -51,7 +51,7 @@ def kept(task: Task, rows: np.ndarray) -> Task:
 
 
 def with_labels(task: Task, labels: int) -> Task:
-    """`labels` images a class in all, of which a quarter is for validation, as with your own images."""
+    """Keep `labels` labelled images of each class. A quarter of them validate, as in a run on one's own images."""
 
     def first(images: Images, count: int) -> Images:
         rows = [np.flatnonzero(images.labels == label)[:count] for label in range(len(task.classes))]
@@ -62,7 +62,7 @@ def with_labels(task: Task, labels: int) -> Task:
 
 
 def unequal(task: Task) -> Task:
-    """The classes have 100, 100, 50, 50, 25, 25, 10, 10, 0 and 0 images in the pool."""
+    """Thin the pool, so that the classes have 100, 100, 50, 50, 25, 25, 10, 10, 0 and 0 images in it."""
     truth = np.asarray(task.truth)
     sizes = [100, 100, 50, 50, 25, 25, 10, 10, 0, 0]
     relevant = [np.flatnonzero(truth == label)[:size] for label, size in enumerate(sizes)]
@@ -101,15 +101,8 @@ def hide(images: Images, classes: Sequence[str], labels: int, seed: int, most: i
     hidden = [rows[labels:][:most] for rows in by_class]
     pool = images.subset(np.sort(np.concatenate([np.flatnonzero(known.labels < 0), *hidden])))
     truth = truth_of(pool, tuple(classes))
-    return Task(
-        "hidden",
-        labelled,
-        validation,
-        pool.unlabelled(),
-        truth=truth,
-        framing=framing_for(recipe, None),
-        defaults=recipe,
-    )
+    framing = framing_for(recipe, None)
+    return Task("hidden", labelled, validation, pool.unlabelled(), truth=truth, framing=framing, defaults=recipe)
 
 
 @cache
@@ -152,4 +145,4 @@ CASES: dict[str, Callable[[Path, int], Task]] = {
     "cifar-100x10": partial(hundred_classes, labels=10, outliers=3000),
     "cifar-weak-100x10": partial(hundred_classes, labels=10, outliers=0, image_size=42),
 }
-"""Named for their classes x labels a class. A weak backbone is the same one on nine patches an image."""
+"""Each name ends in classes x labels per class. "weak" is the same encoder at 42 pixels, which is nine patches."""

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from haystacks import CASES, measured
-from odstkit.deploy.classifier import Classifier
 
 import odstkit
 from odstkit import Run
@@ -20,7 +19,7 @@ from odstkit.stages.estimate import Estimate
 
 
 def by_class(run: Run, estimate: Estimate, round: int) -> pd.DataFrame:
-    """For each class, whether its intervals hold."""
+    """For each class, whether each of its intervals holds the true value."""
     table, selection, truth = estimate.by_class, run.select(round), np.asarray(run.task.truth)
     right = np.bincount(selection.label, truth[selection.index] == selection.label, len(table))[: len(table)]
     relevant = np.bincount(truth[truth >= 0], minlength=len(table))[: len(table)]
@@ -35,7 +34,7 @@ def by_class(run: Run, estimate: Estimate, round: int) -> pd.DataFrame:
 
 def accepted(run: Run) -> dict[str, float]:
     """What `predict` accepts of the run's own pool."""
-    table = Classifier(run).predict(run.task.pool)
+    table = run.result().model().predict(run.task.pool)
     right = table["label"].map(run.classes.index) == run.task.truth
     return {"accepted": table["accepted"].sum(), "accepted_precision": 100 * right[table["accepted"]].mean()}
 

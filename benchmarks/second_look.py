@@ -40,17 +40,16 @@ def measure(task: odstkit.Task, seed: int, case: str) -> dict[str, Any]:
         for role in task.sets:
             models.inputs.features(role)
         row |= {"heads_seconds": heads + seconds(run.fit)} | measured(run)
-        if first_look := run.first_look():
+        first_look = run.first_look()
+        if first_look:
             embedders = [models.first_inputs.embedder, models.inputs.embedder]
             few = task.pool.take(np.arange(16))
             small, large = np.array(interleaved(*(partial(each.forward, few) for each in embedders), repeats=1)) / 16
-            images, again = (
-                sum(map(len, task.sets.values())),
-                sum(len(models.inputs.looked_at(role)) for role in task.sets),
-            )
+            images = sum(map(len, task.sets.values()))
+            again = sum(len(models.inputs.looked_at(role)) for role in task.sets)
             spent = images * small + again * large + row["heads_seconds"]
-            row |= {"passed": 100 * first_look.passed["pool"][np.asarray(task.truth) >= 0].mean()}
             row |= {
+                "passed": 100 * first_look.passed["pool"][np.asarray(task.truth) >= 0].mean(),
                 "minutes": spent / 60,
                 "whole_pool_minutes": images * large / 60,
                 "share": 100 * spent / (images * large),
@@ -62,7 +61,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data")
     parser.add_argument("--seeds", type=int, nargs="+", default=[16, 17, 18])
-    args, rows = parser.parse_args(), []
+    args = parser.parse_args()
+    rows = []
     for seed in args.seeds:
         with redirect_stdout(sys.stderr):
             task = odstkit.load_task("cifar10-haystack", data=args.data, seed=seed, purity=0.9)

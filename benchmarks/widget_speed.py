@@ -1,8 +1,8 @@
-"""The widgets in real JupyterLab.
+"""The speed of the widgets in real JupyterLab.
 
-Each time is measured in the browser, from the key press until the new images are decoded and a frame is drawn. A
-page turn takes turns with one of 100 ipywidgets. The large pools are `digits` repeated,
-with made-up scores: only their size matters here.
+Each time is measured in the browser, from the key press until the new images are decoded and a frame is drawn. Page
+turns alternate with those of a baseline that has one ipywidget for each of 100 tiles. The large pools are `digits`
+repeated, with made-up scores: only their size matters here.
 """
 
 import sys
@@ -86,7 +86,7 @@ for size in ("1_000_000", "10_000_000"):
 
 
 def label_2000(page: Any, task: odstkit.Task) -> int:
-    """Simulated: one click on each image that the truth calls relevant, and Enter for each page."""
+    """Count the clicks and keys that label 2,000 outliers. The answers are simulated from the truth."""
     grid, actions, saved = page.locator(".odst").last, 0, 0
     while saved < 2000:
         page.wait_for_timeout(300)
