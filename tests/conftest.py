@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import sqlite3
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -23,6 +24,14 @@ ROOT = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("ODSTKIT_DATA", ROOT / "data")).absolute()
 
 
+def connect_without_sync(*arguments, connect=sqlite3.connect, **options):
+    """A connection whose commits do not wait for the disk. That guards only against a power cut, not against a kill."""
+    database = connect(*arguments, **options)
+    with suppress(sqlite3.Error):  # A damaged store is for the code under test to find.
+        database.execute("PRAGMA synchronous = OFF")
+    return database
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """A cache of the tests' own. One thread, here and in child processes, since tests run side by side."""
@@ -34,6 +43,7 @@ def isolated(tmp_path_factory):
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Or each child compiles odstkit again.
         patch.chdir(tmp_path_factory.mktemp("work"))
         patch.setattr("odstkit.runs.run.ON_FINISH", [])  # Most runs need no report, which takes a second.
+        patch.setattr(sqlite3, "connect", connect_without_sync)
         torch.set_num_threads(1)
         gc.freeze()  # Or each full collection walks all that the libraries imported.
         yield

@@ -76,7 +76,7 @@ def test_an_empty_selection_accepts_nothing_and_says_why(task, capsys):
     run = odstkit.run(task, purity=0.9, steps=1, lr=1e-9, rounds=0)
     assert not odstkit.predict(run, task.pool)["accepted"].any()
     assert "no score is known to be safe" in capsys.readouterr().out
-    out = odstkit.export(run, "out")
+    out = odstkit.export(run, "out", onnx=False)
     model = torch.export.load(out / "model.pt2").module()
     assert not model(torch.tensor(task.labelled[0]).permute(2, 0, 1)[None])[1]
     facts = json.loads(Path("out/export.json").read_text(), parse_constant=pytest.fail)

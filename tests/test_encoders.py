@@ -282,7 +282,7 @@ def test_embeddings_from_elsewhere_give_the_selection_of_their_encoder(start, ba
     assert len(run.select(0))
     table = odstkit.predict(run, "roll")
     if layout == "npz":
-        model = torch.export.load(odstkit.export(run) / "model.pt2").module()
+        model = torch.export.load(odstkit.export(run, onnx=False) / "model.pt2").module()
         probabilities, _ = model(torch.tensor(found.vectors[found.ids.index("roll/" + table["id"][0])])[None])
         assert probabilities.max() == pytest.approx(table["confidence"][0], abs=1e-4)
         shutil.copytree("birds/red", "new")
@@ -328,7 +328,10 @@ def test_an_encoder_brings_its_size_to_a_run(photos, backbone):
 def test_a_squashing_encoder_is_exported_as_it_predicts(start):
     saved("mae")
     run = start(model="mae")
-    table, model = odstkit.predict(run, "birds")[::12], torch.export.load(odstkit.export(run) / "model.pt2").module()
+    table, model = (
+        odstkit.predict(run, "birds")[::12],
+        torch.export.load(odstkit.export(run, onnx=False) / "model.pt2").module(),
+    )
     images = (torch.tensor(np.asarray(Image.open(f"birds/{id}"))).permute(2, 0, 1) for id in table["id"])
     found = [model(image[None])[0].max() for image in images]
     assert found == pytest.approx(table["confidence"].tolist(), abs=0.02)

@@ -53,7 +53,7 @@ def test_very_few_labels_train_on_a_quota_and_export_only_what_is_confirmed(phot
     assert not table["accepted"].any()
     assert table["confidence"].isna().all()
     answer(run, [0], "relevant", "red")
-    assert pd.read_csv(odstkit.export(run) / "selection.csv")["origin"].tolist() == ["confirmed"]
+    assert pd.read_csv(odstkit.export(run, onnx=False) / "selection.csv")["origin"].tolist() == ["confirmed"]
 
 
 def test_labelled_images_keep_their_share_of_a_students_batch_and_targets_their_temperature(task):

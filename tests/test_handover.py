@@ -61,7 +61,7 @@ def test_a_student_that_learns_nothing_is_not_handed_over(task):
     assert run.best == 0
 
 
-def test_any_finished_round_can_be_exported_and_predicted_with(run):
+def test_any_finished_round_can_be_exported_and_predicted_with(run, no_model):
     other = 1 - min(run.best, 1)
     out = odstkit.export(run, round=other)
     assert pd.read_csv(out / "selection.csv")["id"].tolist() == run.task.pool.ids_at(run.select(other).index)

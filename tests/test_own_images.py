@@ -64,7 +64,9 @@ def test_the_recall_threshold_rejects_the_lowest_twentieth(finished, task):
     assert odstkit.predict(finished["odst"], task.validation, accept="recall")["accepted"].sum() == 57
 
 
-def test_export_copies_originals_and_its_model_needs_only_torch(own):
+def test_export_copies_originals_and_its_models_need_only_torch_or_onnxruntime(own):
+    import onnxruntime
+
     photo(0, 777).save("roll/added later.jpg")
     assert main(["export", str(own.path), "--out", "out"]) == 0
     table = pd.read_csv("out/selection.csv")
@@ -90,6 +92,13 @@ print(json.dumps([[p.argmax().item(), p.max().item(), a.item()] for p, a in outp
     assert [classes[k] for k in label] == wanted["label"].tolist()
     assert list(accepted) == wanted["accepted"].tolist()
     assert confidence == pytest.approx(wanted["confidence"].tolist(), abs=0.01)
+
+    session = onnxruntime.InferenceSession("out/model.onnx")
+    outputs = [session.run(None, {"images": image[None].numpy()}) for image in torch.load("images.pt")]
+    probabilities, accepted = map(np.concatenate, zip(*outputs, strict=True))
+    assert [classes[k] for k in probabilities.argmax(axis=1)] == wanted["label"].tolist()
+    assert accepted.tolist() == wanted["accepted"].tolist()
+    assert probabilities.max(axis=1) == pytest.approx(wanted["confidence"].to_numpy(), abs=0.01)
 
 
 def test_a_rejection_filters_the_next_export_which_spares_other_files(run, no_model):

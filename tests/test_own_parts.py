@@ -137,7 +137,7 @@ def test_a_network_and_an_ood_score_go_into_the_standalone_model(task):
             return nn.Sequential(nn.Conv2d(shape[0], 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1))
 
     run = Run(task, Both, rounds=0).fit()
-    model = torch.export.load(odstkit.export(run, "out") / "model.pt2").module()
+    model = torch.export.load(odstkit.export(run, "out", onnx=False) / "model.pt2").module()
     accepted = model(torch.tensor(task.pool.take(range(580, 720))).permute(0, 3, 1, 2))[1].tolist()
     assert accepted == odstkit.predict(run, task.pool)["accepted"][580:].tolist()
     assert 0 < sum(accepted) < 140

@@ -73,7 +73,7 @@ def test_its_label_store_and_table_open_whole(expected):
 def test_its_export_is_replaced_by_the_same_selection(expected):
     before = pd.read_csv("found/selection.csv")
     Path("found/images/red/mine.txt").write_text("mine")
-    after = pd.read_csv(odstkit.export("runs/birds/odst-0", "found") / "selection.csv")
+    after = pd.read_csv(odstkit.export("runs/birds/odst-0", "found", onnx=False) / "selection.csv")
     assert after[["id", "label", "file"]].equals(before[["id", "label", "file"]])
     files = {path.relative_to("found").as_posix() for path in Path("found").glob("images/*/*")}
     assert files == {*before["file"], "images/red/mine.txt"}

@@ -62,7 +62,7 @@ def test_predict_and_the_standalone_model_apply_both_looks(start, second):
     assert not table["accepted"][~table["second_look"]].any()
     assert 0.5 <= table["accepted"].sum() / len(run.select(0)) <= 1.05
     assert not odstkit.predict(run, run.task.test, accept="recall")["accepted"].any()
-    model, some = torch.export.load(odstkit.export(run) / "model.pt2").module(), table[::6]
+    model, some = torch.export.load(odstkit.export(run, onnx=False) / "model.pt2").module(), table[::6]
     images = (torch.tensor(np.asarray(Image.open(f"roll/{id}"))).permute(2, 0, 1) for id in some["id"])
     probabilities, accepted = map(torch.cat, zip(*(model(image[None]) for image in images), strict=True))
     assert np.mean(accepted.numpy() == some["accepted"]) > 0.95

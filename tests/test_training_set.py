@@ -4,10 +4,13 @@ import shutil
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from helpers import answer, contents
 from torchvision.datasets import ImageFolder
 
 import odstkit
+
+pytestmark = pytest.mark.usefixtures("no_model")
 
 
 def table_of(folder):
@@ -65,7 +68,7 @@ def test_a_search_exports_one_too(find):
     page = search.page(size=30)
     name = search.classes[0]
     search.answer({id: name if id[5] == "0" else None for id in page["id"]})
-    table = table_of(odstkit.export(search, training_set=True, onnx=False))
+    table = table_of(odstkit.export(search, training_set=True))
     counts, confirmed = table["origin"].value_counts(), sum(id[5] == "0" for id in page["id"])
     assert (counts["labelled"], counts["confirmed"], counts["rejected"]) == (1, confirmed, 30 - confirmed)
     assert table["file"].notna().all()
