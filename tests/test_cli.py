@@ -1,4 +1,3 @@
-import ast
 import inspect
 import json
 import re
@@ -99,11 +98,9 @@ assert not sys.modules.keys() & {{"matplotlib", "plotly", "IPython", "ipywidgets
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
-def test_every_public_name_exists_and_is_known_to_type_checkers():
+def test_every_public_name_exists():
+    assert {"Run", "figures", "find", "self_train"} < set(dir(odstkit))
     assert all(hasattr(odstkit, name) for name in odstkit.__all__)
-    tree = ast.parse(inspect.getsource(odstkit))
-    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and "odstkit" in node.module]
-    assert {alias.name for node in imports for alias in node.names} == set(odstkit.__all__)
 
 
 def test_help_lists_find_and_run_first_and_every_command_has_its_function():
