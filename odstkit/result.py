@@ -18,11 +18,15 @@ from odstkit.data.images import new_and_gone
 from odstkit.embeddings import Features
 from odstkit.errors import OdstError, unknown
 from odstkit.labels import Curated, Feedback, LabelStore
+from odstkit.labels.audit import Audit
+from odstkit.labels.certificates import Answers, Certificate, in_force, read_certificates
+from odstkit.labels.fixed_audits import fixed_audit
 from odstkit.models.backbone import Backbone
-from odstkit.stages import Selection
+from odstkit.stages import PoolScores, Selection
 
 Accept = Literal["selection", "recall"]
 """How strictly new images are accepted: as the pool's were selected, or so that 95% of the relevant ones pass."""
+ORIGINS = ("confirmed", "certified", "proposed")
 
 
 class Classifier(Protocol):
@@ -46,17 +50,6 @@ class Classifier(Protocol):
 
     def standalone(self) -> nn.Module:
         """A module from upright uint8 RGB images (N, 3, H, W) to probabilities (N, classes) and accepted (N)."""
-
-
-class PoolScores(NamedTuple):
-    """The model's view of each pool image."""
-
-    label: np.ndarray
-    """The likeliest class, or -1 for an image that is not scored yet."""
-    score: np.ndarray
-    """Ranks the images: the higher, the likelier the label is right."""
-    probability: np.ndarray
-    """The estimated chance that the label is right, or NaN where there is no estimate."""
 
 
 class Growth(NamedTuple):
@@ -99,7 +92,7 @@ class Description:
 class Result(ABC):
     """Classes, a pool, its scores, a selection, people's answers and a model, as they were when it was made.
 
-    A new kind of result is a subclass. Export, predict, report, grow, audit, the gallery and the page then take it.
+    A new kind of result is a subclass. Export, predict, report, grow, certify, the gallery and the page then take it.
     """
 
     kind: ClassVar[str]
@@ -117,6 +110,8 @@ class Result(ABC):
     selection: Selection
     """What the model selected, before the answers that came since."""
     answers: Feedback
+    purity: float = 0.9
+    """The purity that was asked of the selection, and so of a certificate by default."""
     round: int = 0
     rounds: Sequence[int] = ()
     """The rounds that have a selection, if the engine works in rounds."""
@@ -145,7 +140,8 @@ class Result(ABC):
         """The same engine's result as it is now: of its reported round, or of `round`."""
 
     @abstractmethod
-    def scores(self) -> PoolScores: ...
+    def scores(self, rows: np.ndarray) -> PoolScores:
+        """The model's view of these pool rows."""
 
     @abstractmethod
     def classifier(self, accept: Accept, embeddings: str | Path | None) -> Classifier:
@@ -206,17 +202,92 @@ class Result(ABC):
             raise unknown("way to accept", accept, get_args(Accept))
         return self.classifier(accept, embeddings)
 
+    def certify(self, purity: float | None = None, name: str | None = None, *, again: bool = False) -> Audit:
+        """Begin or go on with the audit that certifies as many images as it can at this purity, or of one class.
+
+        `again` begins a new audit, of the present ranking of the images that are not yet certified.
+        """
+        return Audit(self, purity, name, again=again)
+
+    @cached_property
+    def audits(self) -> list[Certificate]:
+        """The certificate of every audit that has answers, whether or not it certifies an image."""
+        answers = Answers(self.labels.history(), self.classes)
+        return [each for each in read_certificates(self.path, answers, self.class_tokens) if each.judged]
+
+    @cached_property
+    def certificates(self) -> list[Certificate]:
+        return in_force(self.audits)
+
+    @cached_property
+    def certified(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pool rows that a certificate names, and their labels."""
+        labels: dict[int, int] = {}
+        for each in self.certificates:
+            labels |= zip(
+                each.rows_in(self.pool)[each.ranks].tolist(), each.labels(self.classes)[each.ranks], strict=True
+            )
+        labels.pop(-1, None)
+        return np.array(list(labels), np.int64), np.array(list(labels.values()), np.int64)
+
+    @cached_property
+    def chosen(self) -> Selection:
+        """The model's selection and the certified images, before the answers that came since."""
+        rows, labels = self.certified
+        if not len(rows):
+            return self.selection
+        scores = self.scores(rows).score
+        scores = np.nan_to_num(scores, nan=min(scores[np.isfinite(scores)], default=0))
+        return self.selection.subset(~np.isin(self.selection.index, rows)).plus(rows, labels, scores)
+
     @cached_property
     def curated(self) -> Curated:
-        """The selection after every answer. It is what an export holds."""
-        return Curated.of(self.selection, self.answers)
+        """The confirmed, the certified and the proposed images, after every answer. It is what an export holds."""
+        return Curated.of(self.chosen, self.answers)
+
+    @cached_property
+    def origins(self) -> np.ndarray:
+        """For each curated image: "confirmed" by a person, "certified", or only "proposed" by the model."""
+        selection = self.curated.selection
+        unseen = np.where(np.isin(selection.index, self.certified[0]), "certified", "proposed")
+        return np.where(selection.score == np.inf, "confirmed", unseen)
+
+    @property
+    def certified_classes(self) -> set[str]:
+        """The classes that a certificate is about. An export keeps their proposed images apart."""
+        return {name for each in self.certificates for name in each.names}
+
+    def found(self) -> str:
+        """How many images are confirmed, certified and proposed, as sentences."""
+        confirmed, certified, proposed = (int(np.sum(self.origins == each)) for each in ORIGINS)
+        whose = "Simulated or saved answers" if self.answers.simulated else "A person"
+        sentences = [f"{len(self.origins):,} of {len(self.pool):,} images."]
+        if confirmed:
+            sentences.append(f"{whose} confirmed {confirmed:,}.")
+        if certified:
+            sentences.append(f"{certified:,} are certified.")
+        if proposed:
+            sentences.append(f"{proposed:,} are only proposed by the model, and nobody has checked them.")
+        return " ".join(sentences)
+
+    def guarantee(self) -> str:
+        """What is known of the purity by people's random answers, as sentences. It is empty if nothing is."""
+        latest = [each for each in self.audits[-1:] if not len(each.ranks)]
+        sentences = [str(each) for each in [*self.certificates, *latest]]
+        absent = sum(int(np.sum(each.rows_in(self.pool)[each.ranks] < 0)) for each in self.certificates)
+        if absent:
+            sentences.append(f"{absent:,} of the certified images are no longer in the pool.")
+        fixed = fixed_audit(self, self.path, self.labels)
+        if fixed and not sentences:
+            sentences.append(f"Of the selection as it was at the time: {fixed}")
+        return " ".join(sentences)
 
     def table(self) -> pd.DataFrame:
-        """The model's view of each pool image, and the class that it is confirmed as, or exported as.
+        """The model's view of each pool image, and the class that it is confirmed as or exported as, and why.
 
         A picture of several classes shows the one that was confirmed last.
         """
-        scores, names = self.scores(), np.array([*self.classes, None], object)
+        scores, names = self.scores(np.arange(len(self.pool))), np.array([*self.classes, None], object)
         table = {"id": self.pool.ids, "label": names[scores.label], "probability": scores.probability}
         curated = self.curated.selection
         selected = curated.subset(np.isfinite(curated.score)).plus(*self.answers.confirmed)
@@ -224,6 +295,8 @@ class Result(ABC):
         for column, (rows, labels) in chosen.items():
             table[column] = np.full(len(self.pool), None, object)
             table[column][rows] = names[labels]
+        table["origin"] = np.full(len(self.pool), None, object)
+        table["origin"][curated.index] = self.origins
         return pd.DataFrame(table).assign(rejected=np.isin(np.arange(len(self.pool)), self.answers.rejected))
 
 

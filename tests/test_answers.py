@@ -9,7 +9,7 @@ from helpers import answer, photo, tag
 from searching import answer_page, colour, until_done
 
 import odstkit
-from odstkit import Audit, OdstError, Search
+from odstkit import OdstError, Search
 from odstkit.labels import Feedback
 
 BOTH = {"red": "birds/red/0.jpg", "blue": "birds/blue/0.jpg"}
@@ -161,16 +161,3 @@ def test_a_store_that_is_moved_while_it_is_in_use_is_not_started_anew(task):
     with pytest.raises(OdstError, match="has been moved or deleted"):
         labeller.confirm()
     assert not path.exists()
-
-
-def test_a_search_is_audited_like_a_run_and_the_report_has_the_result(find):
-    for number in range(60):
-        photo(0, 3000 + number).save(f"roll/0-more-{number}.jpg")
-    search = find()
-    for mode in ("collect", "teach", "teach"):
-        answer_page(search, mode=mode)
-    audit = Audit.draw(search, 100)
-    auditor = odstkit.widgets.Auditor(search, page_size=100)
-    wrong = [row for row in auditor.page.tolist() if colour(search.pool.ids[row]) != "red"]
-    auditor.confirm({row: {"answer": "ood"} for row in wrong})
-    assert f"of {len(audit.rows)} images drawn at random" in odstkit.report(search).read_text()

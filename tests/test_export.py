@@ -11,7 +11,7 @@ from children import Child
 from helpers import answer, contents, photo
 
 import odstkit
-from odstkit import Audit, OdstError, Run, widgets
+from odstkit import OdstError, widgets
 from odstkit.cli import main
 
 pytestmark = pytest.mark.usefixtures("no_model")
@@ -148,9 +148,10 @@ def test_a_run_object_shows_the_rounds_that_another_has_added(start):
 def test_the_report_follows_an_audit_and_its_undoing(run):
     auditor = widgets.Auditor(run, 10)
     auditor.confirm({auditor.page[0]: {"answer": "ood"}})
-    assert str(Audit.draw(Run.open(run.path), 10)) in (run.path / "report.html").read_text()
+    assert "10 answers, of which 9 were right" in (run.path / "report.html").read_text()
+    assert run.late_answers(run.rounds) == 0  # An audit's answers are no reason to train again.
     auditor.undo()
-    assert "9 of 10" not in (run.path / "report.html").read_text()
+    assert "of which 9 were right" not in (run.path / "report.html").read_text()
 
 
 def test_report_and_export_give_one_curated_count_and_its_reasons(run):

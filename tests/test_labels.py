@@ -10,7 +10,7 @@ import pytest
 from helpers import training_set
 
 import odstkit
-from odstkit import Audit, LabelStore, OdstError, Run
+from odstkit import LabelStore, OdstError, Run
 from odstkit.cli import main
 from odstkit.labels import Answer, Feedback, Label
 from odstkit.training.streams import Sampler
@@ -144,40 +144,3 @@ def test_simulated_reviews_add_up_to_the_number_asked_for(task):
     said, selection = run.feedback(2), run.select(2)
     assert set(said.rejected).isdisjoint(selection.index)
     assert set(said.confirmed[0]) <= set(selection.index)
-
-
-def test_an_audit_is_a_fixed_sample_of_unreviewed_images(run, monkeypatch, no_model):
-    selection = run.select(run.best)
-    say(run, run.labels, selection.index[:10], "flag", "mistake")
-    say(run, run.labels, selection.index[10:20], "review")
-    audit = Audit.draw(run, 40)
-    assert audit.population == len(selection) - 20
-    assert len(set(audit.rows) & set(selection.index[20:])) == 40
-
-    for row, label in zip(audit.rows[:36], audit.label, strict=False):
-        say(run, run.labels, [row], "audit", "relevant", run.classes[label])
-    assert audit.result() is None
-    assert "<h2>Audit" not in odstkit.report(run).read_text()
-    with pytest.raises(OdstError, match="Keep that size"):
-        Audit.draw(run, 36)
-    say(run, run.labels, audit.rows[36:38], "audit", "ood")
-    say(run, run.labels, audit.rows[38:39], "audit", "relevant", run.classes[audit.label[38] - 1])
-    say(run, run.labels, audit.rows[39:], "audit", "unsure")
-    table = Audit.draw(run, 40).result()
-    assert table.iloc[0, 1:].tolist() == pytest.approx([40, 36, 1, 0.9, 0.7634, 0.9843], abs=1e-4)
-    assert table["sampled"][1:].sum() == 40
-    assert "36 of 40" in odstkit.report(run).read_text()
-    assert "36 of 40" in (odstkit.export(run, "out") / "export.json").read_text()
-
-    assert run.late_answers(2) == 20  # The audit's own answers are no reason to train again.
-    audited = run.best
-    monkeypatch.setattr(Run, "best", property(lambda self: max(0, len(self._rows()) - 1)))
-    longer = odstkit.resume(run, rounds=3)
-    kept = f"This round has had no audit, but round {audited} had. Audit: 36 of 40"
-    assert kept in (run.path / "report.html").read_text()
-    assert kept in (odstkit.export(longer, "out") / "export.json").read_text()
-
-
-def test_a_simulated_audit_says_so_and_stores_no_label(run):
-    assert str(Audit.draw(run, 30, simulated=True)).startswith("Simulated audit")
-    assert not run.labels.labels()

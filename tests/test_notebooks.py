@@ -4,9 +4,8 @@ import re
 from pathlib import Path
 
 import nbformat
-import numpy as np
 import pytest
-from helpers import answer, task_without_truth
+from helpers import task_without_truth
 from jupyter_client import AsyncKernelManager
 from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
@@ -80,13 +79,11 @@ def test_a_label_corrected_without_changing_the_count_is_used(run_all, manifest)
 def test_an_audit_is_answered_in_two_sittings_on_a_task_with_no_truth(run_all, tmp_path):
     manifest, settings = task_without_truth(tmp_path), {"rounds": 1, "steps": 40}
     assert "Confirm a page above" in (shown := run_all(11, manifest, settings))
-    assert "The audit has 0 of" in shown
+    assert "has 0 answers" in shown
     run = Run(odstkit.load_task(manifest, **settings), purity=0.9)
     folders, auditor = set(run.path.parent.iterdir()), widgets.Auditor(run, page_size=10)
     auditor.confirm()
-    assert "The audit has 10 of" in run_all(11, manifest, settings)
-    answer(run, np.setdiff1d(auditor.audit.rows, auditor.audit.answered), "ood", drawn="audit")
-    assert f"Audit: 10 of {len(auditor.audit.rows)} images" in run_all(11, manifest, settings)
+    assert "has 10 answers" in run_all(11, manifest, settings)
     assert set(run.path.parent.iterdir()) == folders
 
 

@@ -192,4 +192,4 @@ def test_the_report_can_be_read_alone(own):
     assert "Confirmed by answers" in page
     assert "Thresholds are the chance that an image there is right" in page
     assert "confirmed</figure>" in page
-    assert "<h2>Audit" in page
+    assert "5 answers, of which 5 were right" in page

@@ -101,11 +101,12 @@ def test_an_audit_reaches_the_report_and_the_export(engine, no_model):
     auditor = widgets.Auditor(engine, 30, page_size=20)
     [wrong] = auditor.run.pool.ids_at(auditor.page[:1])
     auditor.confirm({auditor.page[0]: {"answer": "ood"}})
-    widgets.Auditor(engine.path, 30).confirm()
+    while not auditor.audit.finished:
+        widgets.Auditor(engine.path, 30).confirm()
     assert wrong not in set(exported(engine).id)
-    assert "29 of 30" in str(Audit.draw(engine, 30))
-    assert "29 of 30" in Path("out/report.html").read_text()
-    assert "29 of 30" in Path("out/export.json").read_text()
+    assert Audit.draw(engine, 30).result().right[0] == 29
+    assert "30 answers" in Path("out/report.html").read_text()
+    assert "30 answers" in Path("out/export.json").read_text()
 
 
 def test_onnx_is_left_out_with_a_note_unless_it_was_asked_for(engine, monkeypatch, capsys):
@@ -152,8 +153,8 @@ class Shortlist(Result):
     def result(self, round=None):
         return Shortlist(self.whole)
 
-    def scores(self):
-        return self.whole.scores()
+    def scores(self, rows):
+        return self.whole.scores(rows)
 
     def classifier(self, accept, embeddings):
         return self.whole.classifier(accept, embeddings)

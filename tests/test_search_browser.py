@@ -143,12 +143,8 @@ def test_a_first_click_double_clicks_a_large_upload_and_a_run_beside_the_search(
             expect_outcome(page, "green is now sought")
             assert Search.open(search.path).result().labelled.counts()["green"] == 3
             assert len(search.classes) == 4
-            for label, outcome in (
-                ("Look for new photos", "Photos added: 0"),
-                ("Audit", "nothing to audit"),
-            ):
-                double_click(page, label)
-                expect_outcome(page, outcome)
+            double_click(page, "Look for new photos")
+            expect_outcome(page, "Photos added: 0")
 
         run, before = start(), search.progress
         with served(run.path) as address:
@@ -204,3 +200,30 @@ def test_a_wrong_folder_or_a_taken_port_gets_one_message(find, capsys):
     assert "is taken" in error
     assert main(["curate", "roll"]) == 1
     assert "neither a search nor a run" in capsys.readouterr().err
+
+
+def test_from_a_search_to_a_certified_export_across_a_reload(find):
+    for number in range(400):
+        photo(0, 6000 + number).save(f"roll/0-more-{number}.jpg")
+    search = find()
+    with chromium() as browser, served(search.path) as address:
+        page = browser.new_page()
+        page.goto(address)
+        for _ in range(2):
+            mark_and_confirm(grid_of(page), is_red)
+        page.get_by_role("button", name="Audit", exact=True).click()
+        status = page.locator(".odst-status:visible").last
+        expect(status).to_contain_text("The audit has no answer yet", timeout=60_000)
+        mark_and_confirm(grid_of(page), is_red, rest="Shift+X")
+        second_page = ids_on(grid_of(page))
+        page.reload()
+        page.get_by_role("button", name="Audit", exact=True).click()
+        expect(status).to_contain_text("20 answers", timeout=60_000)
+        assert ids_on(grid_of(page)) == second_page
+        while "With 95% confidence" not in status.text_content():
+            mark_and_confirm(grid_of(page), is_red, rest="Shift+X")
+        page.get_by_role("button", name="Export", exact=True).click()
+        expect(page.locator(".odst-outcome:visible").first).to_contain_text("are certified", timeout=120_000)
+    table = pd.read_csv("exports/s/selection.csv").query("origin == 'certified'")
+    assert len(table) == search.certify().certified > 0
+    assert table.id.map(is_red).mean() >= 0.9

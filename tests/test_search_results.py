@@ -13,7 +13,7 @@ from PIL import Image
 from searching import answer_page, colour, until_done
 
 import odstkit
-from odstkit import Audit, OdstError, Search, widgets
+from odstkit import OdstError, Search
 from odstkit.cli import main
 
 
@@ -67,7 +67,7 @@ def test_a_second_export_follows_the_answers_and_new_names(find, no_model):
     assert contents(out) == files
 
 
-def test_the_report_opens_with_the_outcome_and_an_audit_measures_the_unseen(large, no_model):
+def test_the_report_opens_with_the_outcome_and_keeps_names_as_text(large):
     row, text = large.progress.iloc[0], odstkit.report("searches/s").read_text()
     places = [text.index(words) for words in ("Found", "How pure", "Likely missed", "Looking", "<h2>")]
     assert places == sorted(places)
@@ -76,13 +76,6 @@ def test_the_report_opens_with_the_outcome_and_an_audit_measures_the_unseen(larg
     assert "model&#39;s own estimate" in text
     assert "<b>red" not in text
     assert row.selected > row.confirmed + 30
-
-    auditor = widgets.Auditor(large, 30, page_size=20)
-    auditor.confirm({auditor.page[0]: {"answer": "ood"}})
-    widgets.Auditor(Search.open("searches/s"), 30).confirm()
-    assert large.progress.iloc[0][["confirmed", "selected"]].tolist() == [row.confirmed + 29, row.selected - 1]
-    large.answer(dict.fromkeys(large.page(mode="teach").id))
-    assert Audit.find(large.result()) is None
 
 
 def test_a_search_feeds_a_run_and_only_whole_random_pages_are_a_fair_sample(find, quick):

@@ -112,7 +112,7 @@ def test_classes_change_on_the_screen_or_elsewhere_and_new_photos_join(screen):
     assert "Photos added: 1." in screen.actions.value
     assert len(screen.marking.grid.images) == 301
     screen.choice.value = "Audit"
-    assert "✓ Every selected image was confirmed" in screen.actions.value
+    assert "proposes no image" in screen._view.children[0].grid.status
     screen.choice.value = "Search"
     click(editor, "Undo the last change")
     assert search.classes == ("red", "<b>blue")

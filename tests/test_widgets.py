@@ -161,7 +161,7 @@ def test_review_offers_both_sides_of_the_cut_and_an_audit_ends_in_a_result(run):
     auditor = widgets.Auditor(run, 15, page_size=10)
     auditor.confirm({auditor.page[0]: {"answer": "no"}})
     assert auditor.result is None
-    assert not np.isin(auditor.audit.rows, page).any()
+    assert not np.isin([*auditor.audit.answered, *auditor.page], page).any()
     widgets.Auditor(run, 15).confirm()
     assert auditor.result["right"][0] == 14
     assert not len(Feedback.of(run.labels.history(), run.task).ood)

@@ -7,8 +7,6 @@ from contextlib import redirect_stderr, redirect_stdout
 import ipywidgets
 from markupsafe import Markup, escape
 
-from odstkit.labels.audit import NothingToAudit
-
 from .button import Button
 from .views import explain
 
@@ -30,8 +28,6 @@ class Actions(ipywidgets.HTML):
                 result = work()
             lines = [line for line in printed.getvalue().split("\n") if line.strip() and "\r" not in line]
             self.say(Markup("\n").join([result or "", *lines]).strip())
-        except NothingToAudit as news:
-            self.say(f"✓ {news}")
         except Exception as error:
             self.say(f"⚠ {explain(error)}")
 

@@ -45,7 +45,7 @@ class Marking(ipywidgets.VBox):
     title: str
     goal_reached: str
     """What to do next, once there are as many answers as are wanted."""
-    instruction = ""
+    instruction, when_empty = "", "No images are left."
     more_commands: Sequence[Command] = ()
 
     def __init__(self, task: Subject, store: LabelStore, page_size: int, single: bool = False) -> None:
@@ -188,7 +188,7 @@ class Marking(ipywidgets.VBox):
         found = list(map(Tile, pictures, map(self._caption, rows.tolist())))
 
         done, wanted, words = self._progress()
-        status = f"{self.subject}. {words} {self.instruction if len(rows) else 'No images are left.'}"
+        status = f"{self.subject}. {words} {self.instruction if len(rows) else self.when_empty}"
         if restored:
             notice = f"Marks that were not yet confirmed are back: {len(restored):,}."
         elif done >= wanted and not notice:

@@ -48,7 +48,7 @@ class RunPage(ResultPage):
             raise OdstError(job.error or "Training was stopped. Press the button again to go on.")
         self._open()
         count = len(run.curated().selection)
-        return f"✓ Round {run.best} is reported, with {count:,} images. Check them under “Audit”, or export."
+        return f"✓ Round {run.best} is reported, with {count:,} images. Certify them under “Audit”, or export."
 
     def _as_search(self) -> None:
         """Put the search's page in the place of this one, since it has a selection and an export of its own."""

@@ -12,9 +12,9 @@ from odstkit.remedies import on_page
 from odstkit.result import Engine
 
 from .actions import Actions
+from .auditor import Auditor
 from .controls import row_of, text_field
 from .galleries import SelectionGallery
-from .review import Auditor
 
 Views = Mapping[str, Callable[[], ipywidgets.Widget]]
 """Functions that make a view, by the name on its tab."""
@@ -39,7 +39,7 @@ class ResultPage(ipywidgets.VBox):
 
     def views(self) -> Views:
         """The page's views. It opens on the first."""
-        return {"Gallery": lambda: SelectionGallery(self.engine), "Audit": lambda: Auditor(self.engine, size=None)}
+        return {"Gallery": lambda: SelectionGallery(self.engine), "Audit": lambda: Auditor(self.engine)}
 
     def _open(self) -> None:
         self._view.children = []  # If the view cannot be made, only its error shows.

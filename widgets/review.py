@@ -1,14 +1,10 @@
-"""Judge a run's choices: a review teaches the next round, and an audit measures the result."""
+"""Judge the images nearest a run's cut, so that the next round learns from them."""
 
 import numpy as np
-import pandas as pd
 
 from odstkit.api.results import RunLike, as_run
 from odstkit.labels import Feedback
-from odstkit.labels.audit import Audit
 from odstkit.labels.sampling import disputed_rows, review_order
-from odstkit.result import Result, ResultLike
-from odstkit.runs import RunResult
 from odstkit.runs.run import Run
 from odstkit.runs.siblings import later_sibling
 
@@ -62,36 +58,3 @@ class Review(Marking):
         feedback = self.feedback.only("review")
         words = f"Saved: {len(feedback.confirmed[0]):,} confirmed and {len(feedback.negatives[0]):,} rejected."
         return len(feedback.seen), self.goal, words
-
-
-class Auditor(Marking):
-    """A uniform random sample of a run's or a search's selection, of a size that is fixed beforehand."""
-
-    drawn, rule = "audit", CHECK
-
-    def __init__(self, run: ResultLike, size: int | None = 100, *, page_size: int = 50) -> None:
-        self.run = Result.of(run)
-        self.audit, name = Audit.draw(self.run, size), self.run.path.name
-        self.title = f"Audit of {name}"
-        self.goal_reached = f"The audit is complete, and its result is in the report of {name}."
-        pairs = zip(self.audit.rows.tolist(), self.audit.label, strict=True)
-        self._predicted = {row: self.run.classes[label] for row, label in pairs}
-        super().__init__(self.audit.run, self.run.labels, page_size)
-
-    @property
-    def result(self) -> pd.DataFrame | None:
-        """Purity with its exact interval, overall and by class. None until every image has an answer."""
-        return self.audit.result()
-
-    def _next_rows(self, count: int) -> np.ndarray:
-        places = np.flatnonzero(~np.isin(self.audit.rows, self.audit.answered))[:count]
-        return self.audit.rows[places[np.argsort(self.audit.label[places], kind="stable")]]
-
-    def _proposal(self, row: int) -> str:
-        return self._predicted[row]
-
-    def _out_of_date(self) -> str:
-        return superseded(self.run.run, self.audit.round) if isinstance(self.run, RunResult) else ""
-
-    def _progress(self) -> tuple[int, int, str]:
-        return len(self.audit.answered), len(self.audit.rows), str(self.audit)

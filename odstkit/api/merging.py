@@ -11,6 +11,7 @@ from odstkit.curate.classes import Classes, Part
 from odstkit.curate.folder import SearchFolder, SearchLabels, is_search
 from odstkit.curate.search import SearchLike
 from odstkit.errors import OdstError, some
+from odstkit.labels.certificates import FOLDER as CERTIFICATES
 from odstkit.labels.link import LinkedLabels
 from odstkit.labels.merging import check_same_project, merge_store, unmerge_store
 from odstkit.labels.store import LabelStore
@@ -58,6 +59,7 @@ def merge(copy: SearchLike | RunLike, into: SearchLike | RunLike) -> pd.DataFram
         before = folder.record().classes
         _copy_new(their_path, path, "examples/[!.]*", "words/*")
         after = folder.edit(lambda record: replace(record, classes=record.classes.joined(their_classes))).classes
+    _copy_new(their_path, path, f"{CERTIFICATES}/*.npz", f"{CERTIFICATES}/*.json")
     number, count = merge_store(theirs, ours)
     ours.claim()
     if count or before != after:

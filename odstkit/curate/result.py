@@ -17,9 +17,9 @@ from odstkit.curate.search import Search
 from odstkit.data import Images
 from odstkit.errors import OdstError
 from odstkit.remedies import command
-from odstkit.result import Accept, Description, Growth, PoolScores, Result
+from odstkit.result import Accept, Description, Growth, Result
 from odstkit.runs.folder import versions
-from odstkit.stages import Selection
+from odstkit.stages import PoolScores, Selection
 
 ASSUMPTION = (
     "What is left is estimated from how quickly the finds thin out down the ranking, with a 90% interval. It assumes "
@@ -38,6 +38,7 @@ class SearchResult(Result):
         self.inputs, self.sought = search.inputs, search.record.classes
         self.path, self.name, self.classes = search.path, search.name, self.state.classes
         self.pool, self.framing = self.inputs.images, self.inputs.framing
+        self.purity = self.inputs.settings.purity
         self.labels, self.answers = search.store(), self.state.feedback
 
     @classmethod
@@ -70,10 +71,10 @@ class SearchResult(Result):
         scores = self.state.log_odds(rows)[labels, np.arange(len(rows))]
         return replace(own.plus(rows, labels, scores), curve=CURVE)
 
-    def scores(self) -> PoolScores:
-        log_odds = self.state.log_odds()
+    def scores(self, rows: np.ndarray) -> PoolScores:
+        log_odds = self.state.log_odds(rows)
         best = log_odds.max(axis=0)
-        return PoolScores(np.where(self.state.pool.embedded, log_odds.argmax(axis=0), -1), best, expit(best))
+        return PoolScores(np.where(self.state.pool.embedded[rows], log_odds.argmax(axis=0), -1), best, expit(best))
 
     def check_scored(self) -> None:
         pool = self.state.pool

@@ -297,9 +297,9 @@ class Search:
 
     # Going on from it
 
-    def audit(self, size: int | None = 100) -> Audit:
-        """A uniform sample of the images that are selected unseen, to be judged in `widgets.Auditor`."""
-        return Audit.draw(self, size)
+    def certify(self, purity: float | None = None, name: str | None = None, *, again: bool = False) -> Audit:
+        """Begin or go on with an audit. See `Result.certify`."""
+        return self.result().certify(purity, name, again=again)
 
     def result(self, round: int | None = None) -> Result:
         """The search as it is now, in the form that a run has too."""

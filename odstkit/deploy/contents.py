@@ -23,7 +23,7 @@ class Contents(NamedTuple):
     confidence: np.ndarray
     score: np.ndarray
     origin: np.ndarray
-    """One of "selected", "confirmed", "rejected" and "labelled"."""
+    """One of "confirmed", "certified", "proposed", "rejected" and "labelled"."""
     split: np.ndarray
     """Empty strings, unless the export is a training set."""
 
@@ -33,18 +33,20 @@ class Contents(NamedTuple):
 
 def curated(result: Result) -> Contents:
     selection = result.curated.selection
-    origin = np.where(selection.score == np.inf, "confirmed", "selected")
-    images = result.pool.subset(selection.index).unlabelled()
-    return Contents(images, selection.label, selection.chance, selection.score, origin, np.full(len(selection), ""))
+    images, splits = result.pool.subset(selection.index).unlabelled(), np.full(len(selection), "")
+    return Contents(images, selection.label, selection.chance, selection.score, result.origins, splits)
 
 
 def training_set(result: Result) -> Contents:
     """The labelled images in their own splits, and the curated and rejected ones, split by their content.
 
-    Only answered images are used for validation, and copies of one photo stay together.
+    Only answered images are used for validation, and copies of one photo stay together. Where a class has a
+    certificate, its proposed images are left out.
     """
     labelled = [_known(images, images.labels, "labelled", split) for split, images in result.splits.items()]
     rest = _joined([curated(result), _rejected(result)])
+    covered = np.isin(rest.label, [result.classes.index(name) for name in result.certified_classes])
+    rest = rest.subset(~(covered & (rest.origin == "proposed")))
     rest = rest.subset(~np.isin(_pictures(rest.images), np.concatenate([_pictures(each.images) for each in labelled])))
     group = copy_groups(rest.images) if len(rest.images) else np.empty(0, np.int64)
     lowest = np.full(len(group), np.iinfo(np.uint64).max)

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from odstkit.data import Images
 from odstkit.data.fetch import SourceGone
 from odstkit.deploy import contents
-from odstkit.deploy.export_folder import REPLACED, TABLE, WITHDRAWN, ExportFolder
+from odstkit.deploy.export_folder import PROPOSED, REPLACED, TABLE, WITHDRAWN, ExportFolder
 from odstkit.deploy.export_images import ONLY_COPY, Draft
 from odstkit.deploy.export_place import check_place, default_place, owner_marks
 from odstkit.deploy.formats import FORMATS, Export
@@ -17,10 +19,9 @@ from odstkit.deploy.onnx_file import check_onnx_packages
 from odstkit.deploy.photo import Photo, Row
 from odstkit.errors import OdstError, unknown
 from odstkit.labels import Answer
-from odstkit.labels.audit import latest_audit
 from odstkit.labels.verdict import Verdict, verdict
 from odstkit.progress import say
-from odstkit.result import Accept, Classifier, Result
+from odstkit.result import ORIGINS, Accept, Classifier, Result
 
 
 def write_export(
@@ -47,27 +48,31 @@ def write_export(
     with ExportFolder.opened(out) as folder:
         for name in names:
             folder.check_unedited(FORMATS[name].file)
-        draft = _draft_images(result, sets, Draft(folder, result.classes, training_set), verdicts)
+        draft = Draft(folder, result.classes, result.certified_classes, training_set)
+        _draft_images(result, sets, draft, verdicts)
         export = Export(result, draft.rows, model, ModelFiles(result, model, needs_onnx), report)
         for name in names:
             FORMATS[name].write(export, folder.draft / FORMATS[name].file)
         facts = _facts(result, model) | {"accept": accept, "largest_differences": export.model_files.differences}
         originals = (copy for _, copy in draft.originals_of_earlier(sets))
         folder.publish(facts | {"owner": owner_marks(result, out)}, draft.class_folders(), originals)
+    say(f"The export holds {facts['summary']}")
     _tell(folder, draft.rows, verdicts)
-    if result.curated.changed:
-        say(str(result.curated))
     return out
 
 
 def _facts(result: Result, model: Classifier) -> dict[str, Any]:
-    audit = latest_audit(result)
     return {
+        "summary": f"{result.found()} {result.guarantee()}".strip(),
         "classes": result.classes,
         "class_tokens": {str(token): name for token, name in result.class_tokens.items() if name},
         **result.describe().facts,
-        "counts": result.curated.counts(),
-        "audit": audit and {"summary": audit.summary_for(result.round), "round": audit.round, "table": audit.records()},
+        "counts": result.curated.counts() | {each: int(np.sum(result.origins == each)) for each in ORIGINS},
+        "audit": [
+            {"claim": each.claim(), "classes": each.names, "purity": each.purity, "confidence": each.confidence}
+            | {"images": len(each.ranks), "answers": len(each.judged)}
+            for each in result.certificates
+        ],
         "calibrated": model.calibrated,
         "accepts_from_confidence": min(model.cut_confidence),
         "accepts_from_confidence_by_class": model.cut_confidence,
@@ -93,7 +98,7 @@ class _Verdicts:
         return {key for key, answers in self.answers.items() if verdict(answers, self.classes).names}
 
 
-def _draft_images(result: Result, sets: list[Images], draft: Draft, verdicts: _Verdicts) -> Draft:
+def _draft_images(result: Result, sets: list[Images], draft: Draft, verdicts: _Verdicts) -> None:
     """Fill the draft. The originals of an earlier export's images are looked for in `sets`."""
     try:
         draft.add_chosen(contents.training_set(result) if draft.training_set else contents.curated(result))
@@ -105,7 +110,6 @@ def _draft_images(result: Result, sets: list[Images], draft: Draft, verdicts: _V
     earlier = draft.folder.record.get("class_tokens", {})
     renamed = {old: result.class_tokens.get(int(token)) or old for token, old in earlier.items()}
     draft.keep_only_copies(sets, verdicts.of, renamed)
-    return draft
 
 
 def _unreadable(result: Result, reason: str) -> OdstError:
@@ -123,6 +127,7 @@ def _tell(folder: ExportFolder, rows: list[Row], verdicts: _Verdicts) -> None:
     tops = Counter(name.partition("/")[0] for name in folder.photos)
     lost = verdicts.confirmed() - {verdicts.key(row.photo) for row in rows}
     kept, by_hand = sum(row.problem == ONLY_COPY for row in rows), folder.others() - folder.photos.keys()
+    tell("Files of images that no certificate covers", tops[PROPOSED], f"They are apart, in {PROPOSED}/.")
     tell("Originals that could not be copied", sum(not row.file for row in rows), f"{TABLE} says why.")
     tell("Images whose originals are missing or have changed", kept, "The export keeps its copies of them.")
     tell("Confirmed photos that are missing from the pool, and so from the export", len(lost))

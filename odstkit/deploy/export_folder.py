@@ -26,7 +26,7 @@ from odstkit.validation import build
 
 FORMAT = 3
 RECORD, TABLE = "export.json", FORMATS["folders"].file
-IMAGES, WITHDRAWN, REPLACED = IMAGE_FOLDERS = "images", "withdrawn", "replaced"
+IMAGES, PROPOSED, WITHDRAWN, REPLACED = IMAGE_FOLDERS = "images", "proposed", "withdrawn", "replaced"
 DRAFT = ".odstkit-draft"
 
 

@@ -11,7 +11,7 @@ from odstkit.data.fetch import SourceGone
 from odstkit.data.originals import as_file, originals
 from odstkit.deploy.companions import Companions
 from odstkit.deploy.contents import Contents
-from odstkit.deploy.export_folder import IMAGES, REPLACED, WITHDRAWN, Copy, ExportFolder
+from odstkit.deploy.export_folder import IMAGES, PROPOSED, REPLACED, WITHDRAWN, Copy, ExportFolder
 from odstkit.deploy.photo import Photo, Row
 from odstkit.labels.answers import Shown
 from odstkit.labels.verdict import Verdict
@@ -41,7 +41,9 @@ def read_originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str,
 class Draft:
     """Fills an `ExportFolder`. A name is never given to a file of another picture than the one that it had."""
 
-    def __init__(self, folder: ExportFolder, classes: Sequence[str], training_set: bool) -> None:
+    def __init__(self, folder: ExportFolder, classes: Sequence[str], certified: set[str], training_set: bool) -> None:
+        """The proposed images of the `certified` classes are kept apart from the others."""
+        self.certified = certified
         self.folder, self.training_set, self.rows = folder, training_set, list[Row]()
         self._homes, self._taken = dict[str, str](), {name.casefold() for name in folder.others() - folder.changed}
         negatives = next(name for name in numbered(NEGATIVES) if name not in map(str.casefold, classes))
@@ -74,7 +76,8 @@ class Draft:
         """The name that this file, or another version of it, had here before. Otherwise one that no file has had."""
         folder = self.folder
         versions = [each for each in self._versions.get(photo.picture, ()) if PurePosixPath(each).parent == home]
-        versions = [each for each in versions if folder.earlier[each].companion == photo.companion and top == IMAGES]
+        versions = [each for each in versions if folder.earlier[each].companion == photo.companion]
+        versions = versions if top in (IMAGES, PROPOSED) else []
         for name in [*self._names.get((home, copy.checksum), ()), *versions]:
             same_stem = not photo.companion or name == f"{home}/{stem}{ending}"
             if same_stem and (
@@ -88,6 +91,8 @@ class Draft:
 
     def _add(self, top: str, photo: Photo, ending: str, files: Files) -> str:
         """Returns the name of the image's own file, if that is among `files`."""
+        if top == IMAGES and photo.origin == "proposed" and photo.label in self.certified:
+            top = PROPOSED
         home = PurePosixPath(top, photo.split if top == IMAGES else "", self._home(photo.label))
         stem, own = file_name(PurePosixPath(photo.id).stem), ""
         for companion, copy in sorted(files.items()):

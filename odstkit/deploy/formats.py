@@ -6,10 +6,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from odstkit.deploy.model_files import ModelFiles
-from odstkit.deploy.photo import Row
+from odstkit.deploy.photo import Photo, Row
 from odstkit.embeddings.saved import write_embeddings
 from odstkit.result import Classifier, Result
 from odstkit.storage.files import write_csv, write_text
+
+CLAIMS = {
+    "confirmed": "An answer confirmed it.",
+    "proposed": "The model proposes it, and nobody has checked it.",
+    "rejected": "An answer says that it is of none of the classes.",
+    "labelled": "It was given with its label.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +57,16 @@ def format_files() -> set[str]:
 
 @file_format("folders", "selection.csv")
 def _table(export: Export, path: Path) -> None:
-    columns = ["id", "label", "confidence", "file", "source", "problem", "score", "origin", "split"]
-    rows = [vars(row.photo) | {"file": row.file, "source": row.photo.id, "problem": row.problem} for row in export.rows]
+    def claim(photo: Photo) -> str:
+        if photo.origin != "certified":
+            return CLAIMS[photo.origin]
+        return " ".join(each.claim() for each in export.result.certificates if photo.label in each.names)
+
+    columns = ["id", "label", "confidence", "file", "source", "problem", "score", "origin", "split", "claim"]
+    rows = [
+        vars(photo) | {"file": file, "source": photo.id, "problem": problem, "claim": claim(photo)}
+        for photo, file, problem in export.rows
+    ]
     write_csv(path, columns, ([row[name] for name in columns] for row in rows))
 
 

@@ -12,7 +12,7 @@ class Photo:
     label: str
     hash: int
     picture: int
-    origin: str = "selected"
+    origin: str = "proposed"
     split: str = ""
     confidence: float | None = None
     score: float | None = None

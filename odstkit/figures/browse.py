@@ -1,7 +1,7 @@
 """Which images a gallery shows. The widgets, the static figures and the report all page through these."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -30,6 +30,8 @@ class RankedImages:
     score: np.ndarray
     curve: np.ndarray
     """The purity curve, which turns a score into a confidence."""
+    certified: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """The pool rows that a certificate names."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -47,7 +49,7 @@ class RankedImages:
             places = shuffled(places, len(self), key=0)
         if order == "nearest the threshold":
             places = len(self) - 1 - places
-        return RankedImages(self.rows[places], self.label[places], self.score[places], self.curve)
+        return replace(self, rows=self.rows[places], label=self.label[places], score=self.score[places])
 
 
 def class_number(owner: Run | Result, name: str | int) -> int:
@@ -67,9 +69,9 @@ def exported_images(result: Result, label: int, with_flagged: bool = True) -> Ra
         for row, each in answers.answers
         if each.label.drawn != "flag" or each.label.answer not in ("mistake", "ood")
     )
-    curated = Curated.of(result.selection, replace(answers, answers=kept)) if with_flagged else result.curated
+    curated = Curated.of(result.chosen, replace(answers, answers=kept)) if with_flagged else result.curated
     mine = curated.selection.subset(curated.selection.label == label)
-    return RankedImages(mine.index, mine.label, mine.score, mine.curve)
+    return RankedImages(mine.index, mine.label, mine.score, mine.curve, result.certified[0])
 
 
 def class_images(run: Run, round: int, label: int | None, accepted: bool = False) -> RankedImages:

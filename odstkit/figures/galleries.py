@@ -61,6 +61,9 @@ def ranked_tiles(
     """A tile for each image, captioned with its confidence or "confirmed". With `named`, the class comes first."""
     pairs = zip(ranked.score, ranked.confidence, strict=True)
     captions = [_caption(score, confidence, estimated=bool(ranked.curve.size)) for score, confidence in pairs]
+    captions = np.where(
+        np.isin(ranked.rows, ranked.certified) & np.isfinite(ranked.score), "certified", captions
+    ).tolist()
     if named:
         captions = [
             f"{subject.classes[label]}\n{caption}" for label, caption in zip(ranked.label, captions, strict=True)

@@ -1,17 +1,17 @@
 """The report of a result. It opens with the outcome, and ends with what only that kind of result can show."""
 
+from collections.abc import Sequence
 from functools import singledispatch
 
 import numpy as np
 
 from odstkit.figures.browse import exported_images
 from odstkit.figures.galleries import ranked_tiles
-from odstkit.figures.pages import cell, fill
+from odstkit.figures.pages import fill
 from odstkit.figures.run_details import run_details
 from odstkit.figures.searches import search_details
 from odstkit.figures.sheets import Tile
-from odstkit.labels.audit import Audit, latest_audit
-from odstkit.result import Description, Result
+from odstkit.result import ORIGINS, Description, Result
 
 MOST_TILES = 1500
 
@@ -28,44 +28,42 @@ details.register(search_details)
 
 def report_page(result: Result, for_owner: bool) -> str:
     """The page as HTML. Unless it is `for_owner`, it names no path, and no image that an export lacks."""
-    about, audit = result.describe(), latest_audit(result)
-    selection = result.curated.selection
-    confirmed = np.bincount(selection.label[np.isinf(selection.score)], minlength=len(result.classes))
-    counts = {"Confirmed": confirmed, "Selected unseen": selection.counts - confirmed}
-    columns = {"Class": result.classes} | {name: [f"{count:,}" for count in each] for name, each in counts.items()}
-    audited = [list(row.values()) for row in audit.records()] if audit else []
+    about, selection = result.describe(), result.curated.selection
+    columns: dict[str, Sequence[str]] = {"Class": result.classes}
+    for origin in ORIGINS:
+        counts = np.bincount(selection.label[result.origins == origin], minlength=len(result.classes))
+        columns[origin.capitalize()] = [f"{count:,}" for count in counts]
     of_photos = result.pool.thumbnails(np.arange(1))[0] is not None
     return fill(
         "report.html",
         title=about.title,
         subtitle=about.subtitle,
         about=about,
+        changes=result.curated if result.curated.changed and not result.certificates else None,
         tile=96 if of_photos else 60,
-        outcome=_outcome(result, about, audit) | dict(about.outcome),
+        outcome=_outcome(result, about) | dict(about.outcome),
         warnings=[*about.warnings, *(result.notices() if for_owner else ())],
         columns=columns | dict(about.by_class),
-        audit=[[*row[:4], *(cell("purity", share) for share in row[4:])] for row in audited],
         galleries=_galleries(result, 20 if of_photos else 30, for_owner),
         estimated=selection.curve.size > 0,
         details=details(result, for_owner),
     )
 
 
-def _outcome(result: Result, about: Description, audit: Audit | None) -> dict[str, str]:
+def _outcome(result: Result, about: Description) -> dict[str, str]:
     """What a manager asks first, with the answers."""
-    curated = result.curated
-    total, unseen = len(curated.selection), int(np.isfinite(curated.selection.score).sum())
-    found = f"{total:,} of {len(result.pool):,} images."
-    if unseen:
-        whose = "Simulated answers" if result.answers.simulated else "A person"
-        found += f" {whose} confirmed {total - unseen:,}, and the model selected {unseen:,} more." * (total > unseen)
-        purity = about.purity if (audit and audit.round != result.round) or not audit else ""
-        purity += "" if audit else " An audit would measure it."
-    else:
-        purity = "Each one was confirmed by a person, or given as an example." if total else "Nothing is selected."
-    if audit:
-        purity += f" {audit.summary_for(result.round)}"
-    return {"Found": f"{found} {curated}" if curated.changed else found, "How pure": purity.strip()}
+    purity = [result.guarantee()]
+    if not len(result.origins):
+        purity.append("Nothing is selected.")
+    elif np.all(result.origins == "confirmed"):
+        purity.append("Each image was confirmed by a person, or given as an example.")
+    elif result.certificates and "proposed" in result.origins:
+        purity.append(
+            "Nothing is claimed of the proposed images. An export keeps them apart where a class is certified."
+        )
+    elif not result.certificates:
+        purity += ["Nothing is certified.", about.purity, "An audit of a few pages of random draws can certify them."]
+    return {"Found": result.found(), "How pure": " ".join(filter(None, purity))}
 
 
 def _galleries(result: Result, most: int, for_owner: bool) -> list[tuple[str, int, list[tuple[str, Tile]]]]:

@@ -17,13 +17,14 @@ from odstkit.methods.settings import method_title
 from odstkit.metrics import UNKNOWN
 from odstkit.recipe import short_model
 from odstkit.remedies import command
-from odstkit.result import Accept, Description, Growth, PoolScores, Result
+from odstkit.result import Accept, Description, Growth, Result
 from odstkit.runs import growth, notices
 from odstkit.runs.classifier import RunClassifier
 from odstkit.runs.run import Run
 from odstkit.selftrain.evaluation import by_truth
-from odstkit.stages import Selection
+from odstkit.stages import PoolScores, Selection
 from odstkit.stages.purity import chance_at
+from odstkit.stages.scores import BLOCK
 
 CLASS_NOTE = (
     'Estimated from held-out labelled images and any answers, with 90% intervals in brackets. "Right" is the share of '
@@ -40,6 +41,7 @@ class RunResult(Result):
     def __init__(self, run: Run, round: int | None = None) -> None:
         self.run, self.path, self.classes, self.labels = run, run.path, run.classes, run.labels
         self.name, self.framing = run.info["task"], Framing(**run.info["framing"])
+        self.purity = run.recipe.purity or self.purity
         self.round = run.best if round is None else round
         saved = [each for each in range(run.rounds + 1) if (run.folder.round(each) / "selection.npz").exists()]
         self.rounds = sorted({0, *saved})  # Choosing round 0 computes it.
@@ -136,12 +138,13 @@ class RunResult(Result):
             return own
         return own + Feedback.on(self.pool, self.labels.history(), self.classes, np.arange(size, len(self.pool)))
 
-    def scores(self) -> PoolScores:
-        own, added = self.run.score(self.round), self._added
-        labels, scores = zip(*(own.top(rows) for rows in self.run.task.pool.blocks(50_000)), strict=True)
-        unscored = len(self.pool) - len(self._scored)
-        label = np.concatenate([*labels, added.label, np.full(unscored, -1)])
-        score = np.concatenate([*scores, added.score, np.full(unscored, np.nan)])
+    def scores(self, rows: np.ndarray) -> PoolScores:
+        own, size = self.run.score(self.round), len(self.run.task.pool)
+        label, score = np.full(len(rows), -1), np.full(len(rows), np.nan)
+        for block in np.array_split(np.flatnonzero(rows < size), len(rows) // BLOCK + 1):
+            label[block], score[block] = own.top(rows[block])
+        added = (rows >= size) & (rows < len(self._scored))
+        label[added], score[added] = self._added.label[rows[added] - size], self._added.score[rows[added] - size]
         return PoolScores(label, score, chance_at(self.selection.curve, score))
 
     def check_scored(self) -> None:

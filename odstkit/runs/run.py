@@ -16,6 +16,7 @@ from odstkit.data import corruptions
 from odstkit.data.task import Task
 from odstkit.errors import OdstError
 from odstkit.labels import Answer, Curated, Feedback, RunLabels
+from odstkit.labels.audit import Audit
 from odstkit.methods import MethodLike, name_of
 from odstkit.methods.settings import recipe_for
 from odstkit.progress import progress, say
@@ -157,6 +158,10 @@ class Run(SavedRun):
         """A round's selection, by default the reported one, after every answer so far. It is what an export holds."""
         number = self.best if round is None else round
         return Curated.of(self.select(number), self.verdicts(number))
+
+    def certify(self, purity: float | None = None, name: str | None = None, *, again: bool = False) -> Audit:
+        """Begin or go on with an audit. See `Result.certify`."""
+        return self.result().certify(purity, name, again=again)
 
     def result(self, round: int | None = None) -> Result:
         """A round, by default the reported one, in the form that a search has too."""

@@ -15,6 +15,7 @@ from typing import Any
 from filelock import FileLock
 
 from odstkit.labels import Feedback, LabelStore, Project, RunLabels
+from odstkit.labels.certificates import FOLDER as CERTIFICATES
 from odstkit.progress import say
 from odstkit.recipe import Recipe, Training
 from odstkit.runs import migrations, round_files
@@ -108,6 +109,10 @@ def folder_for(usual: Path, request: Request, labels: str | Path | None = None, 
                 f"This run goes beside it, in {folder.path}."
             )
             _reuse(earlier, folder)
+        if answers and not same:  # A certificate is about pictures, so it holds for the new run too.
+            for file in (file for each in earlier for file in each.folder.path.glob(f"{CERTIFICATES}/[!.]*")):
+                with atomic(folder.path / CERTIFICATES / file.name) as draft:
+                    shutil.copyfile(file, draft)
     return folder
 
 

@@ -6,7 +6,7 @@ from odstkit.stages.diagnostics import PurityFit, checked_fit
 from odstkit.stages.estimate import Estimate
 from odstkit.stages.evidence import HeldOut, Judged
 from odstkit.stages.purity import Curves
-from odstkit.stages.scores import NOTHING, Scores
+from odstkit.stages.scores import NOTHING, PoolScores, Scores
 from odstkit.stages.selection import Ranking, Selection, cut_for_counts, quota, select, select_rows
 from odstkit.stages.targets import Targets, balance
 from odstkit.stages.thresholds import in_thresholds, ood_labels_needed, ood_thresholds

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -92,3 +93,14 @@ class Scores:
             if self.passed is not None:
                 allowed = self.passed[rows] & ~np.isin(rows, barred)
             yield rows[allowed], label[allowed], score[allowed]
+
+
+class PoolScores(NamedTuple):
+    """A model's view of some pool images."""
+
+    label: np.ndarray
+    """The likeliest class, or -1 for an image that is not scored yet."""
+    score: np.ndarray
+    """Ranks the images: the higher, the likelier the label is right."""
+    probability: np.ndarray
+    """The estimated chance that the label is right, or NaN where there is no estimate."""
