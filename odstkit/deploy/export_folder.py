@@ -67,14 +67,14 @@ def read_record(path: Path) -> dict[str, Any]:
 class ExportFolder:
     path: Path
     record: dict[str, Any]
-    """That of the earlier export."""
+    """The earlier export's export.json."""
     untouched: dict[str, str]
     """The checksums of the files that odstkit wrote here and that are as it left them."""
     changed: set[str]
     removed: set[str]
     """Files that odstkit wrote, and that somebody has changed or removed since."""
     earlier: dict[str, Photo]
-    """The untouched images."""
+    """The earlier export's untouched images, by file name."""
     photos: dict[str, Photo] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)
     """The images of the new export so far."""
@@ -82,7 +82,7 @@ class ExportFolder:
     @classmethod
     @contextmanager
     def opened(cls, path: Path) -> Iterator[ExportFolder]:
-        """Locked, with an empty draft that is removed afterwards. The draft never holds an only copy."""
+        """Lock the folder, and give it an empty draft that is removed afterwards. A draft holds no only copy."""
         if not (path / RECORD).exists() and (path.is_file() or any(path.glob("[!.]*"))):
             raise OdstError(f"{path} holds something that is not an export. Choose a new folder with --out.")
         path.mkdir(parents=True, exist_ok=True)
@@ -120,7 +120,7 @@ class ExportFolder:
         return self.path / DRAFT
 
     def others(self) -> set[str]:
-        """The images here that are a person's own, or that a person has changed."""
+        """The image files that a person has added or changed."""
         files = (file for folder in IMAGE_FOLDERS for file in self.path.glob(f"{folder}/*/**/*") if not file.is_dir())
         return {file.relative_to(self.path).as_posix() for file in files} - self.untouched.keys()
 
@@ -164,7 +164,9 @@ class ExportFolder:
         waiting: dict[str, set[str]] = {}
         for name in names:
             waiting.setdefault(self.untouched[name], set()).add(name)
-        for copy in copies if waiting else ():
+        if not waiting:  # Reading the copies can take long.
+            return set()
+        for copy in copies:
             for name in [name for name in waiting.get(copy.checksum, ()) if self.is_other_copy(name, copy)]:
                 (self.path / name).unlink()
                 waiting[copy.checksum].remove(name)

@@ -1,4 +1,4 @@
-"""An export's images: those that are chosen now, and those of the export before that may have no other copy."""
+"""Choose and name an export's image files: the selected images, and earlier ones that may have no other copy."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ Files = dict[str, Copy]
 
 
 def read_originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str, Files | Exception]]:
-    """Each image's place in `rows`, the ending that suits its file, and its files or the reason why there are none."""
+    """Yield each image's place in `rows`, its file ending, and its files or the error that reading them gave."""
     ids, companions = images.ids_at(rows), Companions()
     for place, source, content in originals(images, rows):
         if isinstance(content, Exception):
@@ -39,7 +39,7 @@ def read_originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str,
 
 
 class Draft:
-    """Fills an `ExportFolder`. A name is never given to a file of another picture than the one that it had."""
+    """Fills an `ExportFolder` with images. A file name that one picture has had is never given to another."""
 
     def __init__(self, folder: ExportFolder, classes: Sequence[str], certified: set[str], training_set: bool) -> None:
         """The proposed images of the `certified` classes are kept apart from the others."""
@@ -60,20 +60,20 @@ class Draft:
             self._versions.setdefault(photo.picture, []).append(name)
 
     def _home(self, label: str) -> str:
-        """The folder of a class. No two differ only in letter case."""
+        """The folder name of a class. No two such names differ only in letter case."""
         if label not in self._homes:
             taken = {home.casefold() for home in self._homes.values()}
             self._homes[label] = next(name for name in numbered(file_name(label)) if name.casefold() not in taken)
         return self._homes[label]
 
     def class_folders(self) -> list[str]:
-        """In a training set, every split lists the same classes."""
+        """The folders to make even if they stay empty, so that every split of a training set has the same classes."""
         photos = [row.photo for row in self.rows]
         splits, labels = {photo.split for photo in photos} - {""}, {photo.label for photo in photos}
         return [f"{IMAGES}/{split}/{self._home(label)}" for split in splits for label in labels]
 
     def _name(self, home: PurePosixPath, stem: str, ending: str, photo: Photo, copy: Copy, top: str) -> str:
-        """The name that this file, or another version of it, had here before. Otherwise one that no file has had."""
+        """The name that this file or another version of it had in the earlier export, or else an unused name."""
         folder = self.folder
         versions = [each for each in self._versions.get(photo.picture, ()) if PurePosixPath(each).parent == home]
         versions = [each for each in versions if folder.earlier[each].companion == photo.companion]
@@ -90,7 +90,7 @@ class Draft:
         return name
 
     def _add(self, top: str, photo: Photo, ending: str, files: Files) -> str:
-        """Returns the name of the image's own file, if that is among `files`."""
+        """Add a picture's files under the folder `top`. Returns the name of the image's own file, if it has one."""
         if top == IMAGES and photo.origin == "proposed" and photo.label in self.certified:
             top = PROPOSED
         home = PurePosixPath(top, photo.split if top == IMAGES else "", self._home(photo.label))
@@ -104,7 +104,7 @@ class Draft:
         return own
 
     def add_chosen(self, held: Contents) -> None:
-        """Copy each original or, where that cannot be read, what the earlier export has of its picture."""
+        """Add each image from its original or, where that cannot be read, from the earlier export."""
         places, rows = np.arange(len(held.images)), {}
         columns = held.origin.tolist(), held.split.tolist(), finite(held.confidence), finite(held.score)
         photos = [
@@ -117,20 +117,20 @@ class Draft:
                 photo = photos[place]
                 if isinstance(files, SourceGone):
                     raise files
+                picture = by_hash.get(photo.hash, photo.picture)
                 if not isinstance(files, Exception):
-                    rows[place] = Row(
-                        photo, self._add(IMAGES, photo, ending, files if not self.training_set else {"": files[""]})
-                    )
-                elif names := self._versions.get(picture := by_hash.get(photo.hash, photo.picture)):
-                    photo = replace(photo, picture=picture)
-                    rows[place] = Row(photo, self._add(IMAGES, photo, *self._earlier_files(names)), ONLY_COPY)
+                    wanted = {"": files[""]} if self.training_set else files
+                    rows[place] = Row(photo, self._add(IMAGES, photo, ending, wanted))
+                elif picture in self._versions:
+                    photo, earlier = replace(photo, picture=picture), self._earlier_files(self._versions[picture])
+                    rows[place] = Row(photo, self._add(IMAGES, photo, *earlier), ONLY_COPY)
                 else:
                     rows[place] = Row(photo, "", getattr(files, "strerror", None) or str(files))
                 bar.update()
         self.rows += [rows[place] for place in sorted(rows)]
 
     def _earlier_files(self, names: Iterable[str]) -> tuple[str, Files]:
-        """A picture's ending and its files, from its `names` in the earlier export. The latest version is taken."""
+        """The ending and files of a picture's latest version, from its `names` in the earlier export."""
         folder, names = self.folder, sorted(names, key=lambda name: not name.startswith(REPLACED))
         files = {
             folder.earlier[name].companion: Copy(folder.untouched[name], None, folder.path / name) for name in names
@@ -138,17 +138,18 @@ class Draft:
         return (files[""].path or Path()).suffix if "" in files else "", files
 
     def originals_of_earlier(self, sources: Iterable[Images]) -> Iterator[tuple[int, Copy]]:
-        """Read the originals of the earlier files whose bytes the new export lacks. Gives each with its picture key."""
+        """Yield the picture key and the original of each earlier file whose bytes the new export lacks."""
         going = [self.folder.earlier[name] for name in self._not_drafted()]
         keys = np.array([key for photo in going for key in (photo.hash, photo.picture)], np.uint64)
         ids = {photo.id for photo in going} if "photos" not in self.folder.record else set()
-        for images in sources if going else ():
+        if not going:
+            return
+        for images in sources:
             rows = np.union1d(images.find(keys), np.flatnonzero([id in ids for id in images.ids] if ids else []))
             pictures = images.pictures_at(rows).tolist()
             for place, _, files in read_originals(images, rows):
-                yield from (
-                    (pictures[place], copy) for copy in ({} if isinstance(files, Exception) else files).values()
-                )
+                if not isinstance(files, Exception):
+                    yield from ((pictures[place], copy) for copy in files.values())
 
     def _not_drafted(self) -> list[str]:
         drafted = set(self.folder.checksums.values())
@@ -157,12 +158,9 @@ class Draft:
     def keep_only_copies(
         self, sources: Iterable[Images], verdict_of: Callable[[Photo], Verdict], renamed: Mapping[str, str]
     ) -> None:
-        """Each earlier file that has no other copy stays: in its class, among the withdrawn, or among the replaced."""
-        folder, copies, present = (
-            self.folder,
-            dict[str, list[Copy]](),
-            {row.photo.picture for row in self.rows if row.file},
-        )
+        """Keep each earlier file that has no other copy: in its class, in withdrawn/, or in replaced/."""
+        folder, copies = self.folder, dict[str, list[Copy]]()
+        present = {row.photo.picture for row in self.rows if row.file}
         for picture, copy in self.originals_of_earlier(sources):
             copies.setdefault(copy.checksum, []).append(copy._replace(data=None))
             present.add(picture)
@@ -186,7 +184,7 @@ class Draft:
                     drafted.add(folder.untouched[name])
 
     def _keep(self, photo: Photo, labels: list[str], said: Verdict, ending: str, files: Files) -> None:
-        """A picture that is no longer in the pool, and that was exported under these `labels`."""
+        """Keep a picture that has left the pool, and that was exported under these `labels`."""
         if said.names:
             photo = replace(photo, origin="confirmed", confidence=1.0, score=None)
         chosen = said.names or [label for label in dict.fromkeys(labels) if label not in said.barred]
@@ -195,5 +193,6 @@ class Draft:
             return
         for label in chosen:
             each = replace(photo, label=label, split=(photo.split or "train") if self.training_set else "")
-            if name := self._add(IMAGES, each, ending, files):
+            name = self._add(IMAGES, each, ending, files)
+            if name:
                 self.rows.append(Row(each, name, ONLY_COPY))
