@@ -1,5 +1,6 @@
 """`odstkit curate` in a real browser."""
 
+import re
 import socket
 import subprocess
 import urllib.error
@@ -36,7 +37,40 @@ def status_of(address):
         return error.code
 
 
-def test_from_an_example_photo_to_an_export_across_two_tabs_a_reload_and_a_restart(find):
+class Relay:
+    """Passes a page's messages to its kernel, and can drop the connection as a laptop's sleep does."""
+
+    def __init__(self, page):
+        self.sockets, self.asleep = [], False
+        page.route_web_socket("**/channels*", lambda route: self.connect(route))
+
+    def connect(self, route):
+        if self.asleep:
+            return route.close(code=4000)
+        server = route.connect_to_server()
+        route.on_message(lambda message: self.asleep or server.send(message))
+        self.sockets.extend([route, server])
+
+
+def check_that_a_dropped_connection_loses_no_mark(grid, relay, search):
+    saved, place = search.labels.history(), list(map(is_red, ids_on(grid))).index(False)
+    grid.locator(".odst-tile").nth(place).click()
+    grid.press("u")
+    grid.page.wait_for_timeout(500)
+    relay.asleep = True
+    grid.press("Enter")
+    expect(grid.locator(".odst-waiting")).to_contain_text("Pending")
+    for each in relay.sockets:
+        each.close(code=4000)
+    expect(grid.locator(".odst-waiting")).to_contain_text("may not be saved")
+    relay.asleep = False
+    expect(grid.locator(".odst-error")).to_be_empty(timeout=60_000)
+    assert search.labels.history() == saved
+    mark_and_confirm(grid, is_red)
+    assert [label.answer for label in search.labels.labels()].count("unsure") == 1
+
+
+def test_from_an_example_photo_to_an_export_across_two_tabs_a_reload_a_restart_and_a_lost_connection(find):
     search = find(like={"<img src=x>": "birds/red/0.jpg"})
     Path("voila.py").write_text("open('ran', 'w')\nc.Voila.token = ''")
     with chromium() as browser:
@@ -71,8 +105,10 @@ def test_from_an_example_photo_to_an_export_across_two_tabs_a_reload_and_a_resta
 
         with served(search.path) as again:
             assert status_of(again.partition("?")[0] + "?" + address.partition("?")[2]) in (401, 403, 404)
+            relay = Relay(first)
             first.goto(again)
             expect(grid_of(first)).to_contain_text("Saved: 40 answers")
+            check_that_a_dropped_connection_loses_no_mark(grid_of(first), relay, search)
             while not search.progress.done.item():
                 mark_and_confirm(grid_of(first), is_red)
             expect(first.locator(".odst-done")).to_be_visible()
@@ -96,6 +132,30 @@ def expect_outcome(page, text):
     expect(page.locator(".odst-outcome", has_text=text)).to_be_visible(timeout=120_000)
 
 
+def check_marking(page, heading, unmarked):
+    """The same clicks and keys on any screen. They leave it with no mark."""
+    expect(page.locator(".odst-status", has_text=heading)).to_be_visible(timeout=60_000)
+    grid = grid_of(page)
+    tiles, marked = grid.locator(".odst-tile"), grid.locator(".odst-badge:not(:empty)")
+    expect(grid.locator(".odst-legend")).to_have_text(re.compile(f"^Click: ✓ .*Right-click: ✗ .*Unmarked: {unmarked}"))
+    for button, symbol in (("left", "✓"), ("right", "✗")):
+        tiles.first.click(button=button)
+        expect(marked).to_contain_text([symbol])
+    tiles.first.click(button="right")
+    expect(marked).to_have_count(0)
+    for key, symbols in (("u", ["?"]), ("x", ["✗"]), ("Shift+R", ["✗", *"✓" * (tiles.count() - 1)])):
+        grid.press(key)
+        expect(marked).to_contain_text(symbols)
+    grid.press("z")
+    expect(marked).to_have_count(1)
+    grid.press("x")
+    expect(marked).to_have_count(0)
+    tiles.nth(1).dblclick()
+    expect(grid.locator(".odst-detail")).to_be_visible()
+    expect(marked).to_have_count(0)
+    page.keyboard.press("Escape")
+
+
 def write_phone_photos():
     """Three of 4 MB, which together are more than Jupyter's server takes in one message."""
     for number in range(3):
@@ -105,7 +165,7 @@ def write_phone_photos():
     return sorted(Path().glob("phone-*.png"))
 
 
-def test_a_first_click_double_clicks_a_large_upload_and_a_run_beside_the_search(find, start):
+def test_marking_on_five_screens_double_clicks_a_large_upload_and_a_run_beside_the_search(find, start):
     like = {name: f"birds/{folder}/{n}.jpg" for n, (name, folder) in enumerate(CLASSES.items())}
     search = find(like=like)
     with chromium() as browser:
@@ -114,6 +174,7 @@ def test_a_first_click_double_clicks_a_large_upload_and_a_run_beside_the_search(
             page.goto(address)
             grid = grid_of(page)
             expect(page.get_by_label("Aim at").locator("option:checked")).to_have_text("Any class")
+            check_marking(page, "Search on", "saved as ✗")
             page.get_by_label("Aim at").select_option(label="red")
             expect(grid.locator(".odst-caption").last).to_contain_text("red?")
             grid.locator(".odst-tile").first.click()
@@ -149,8 +210,14 @@ def test_a_first_click_double_clicks_a_large_upload_and_a_run_beside_the_search(
         run, before = start(), search.progress
         with served(run.path) as address:
             page.goto(address)
-            page.get_by_role("button", name="Review").click()
-            expect(page.get_by_text("Review of odst-0")).to_be_visible(timeout=60_000)
+            for view, heading, unmarked in (
+                ("Gallery", "selected or confirmed", "unchanged"),
+                ("OOD labeller", "Random pool images", "saved as ✗"),
+                ("Audit", "Audit of odst-0", "not saved"),
+                ("Review", "Review of odst-0", "not saved"),
+            ):
+                page.get_by_role("button", name=view).click()
+                check_marking(page, heading, unmarked)
             mark_and_confirm(grid_of(page), colour, rest="Shift+X")
             double_click(page, "Write the report")
             with browser.expect_page() as opened:
@@ -158,36 +225,6 @@ def test_a_first_click_double_clicks_a_large_upload_and_a_run_beside_the_search(
             expect(opened.value.locator("h1")).to_contain_text("ODST on birds")
     assert len(run.answers.people()) == 40
     assert search.progress.equals(before)
-
-
-def test_a_connection_that_drops_loses_no_mark_and_the_page_goes_on(find):
-    search, sockets, asleep = find(), [], False
-
-    def relay(route):
-        if asleep:
-            return route.close(code=4000)
-        server = route.connect_to_server()
-        route.on_message(lambda message: asleep or server.send(message))
-        sockets.extend([route, server])
-
-    with chromium() as browser, served(search.path) as address:
-        page = browser.new_page()
-        page.route_web_socket("**/channels*", relay)
-        page.goto(address)
-        grid = grid_of(page)
-        grid.locator(".odst-tile").first.click()
-        page.wait_for_timeout(500)
-        asleep = True
-        grid.press("Enter")
-        expect(grid.locator(".odst-waiting")).to_contain_text("Pending")
-        for each in sockets:
-            each.close(code=4000)
-        expect(grid.locator(".odst-waiting")).to_contain_text("may not be saved")
-        asleep = False
-        expect(grid.locator(".odst-error")).to_be_empty(timeout=60_000)
-        assert not search.labels.history()
-        mark_and_confirm(grid, lambda id: False)
-    assert search.progress.confirmed.item() == 1
 
 
 def test_a_wrong_folder_or_a_taken_port_gets_one_message(find, capsys):

@@ -187,7 +187,7 @@ def test_the_page_of_a_search_opens_before_its_pool_is_embedded(find, empty_cach
 
 def test_the_page_of_a_run_has_every_view_grows_and_exports(start, no_model):
     page = page_for(start().path).children[-1].children[0]
-    assert views_of(page) == ["SelectionGallery", "Auditor", "Review", "OodLabeller"]
+    assert views_of(page) == ["SelectionGallery", "Review", "OodLabeller", "Auditor"]
     click(page, "Open as a search")
     assert isinstance(page.children[-1], widgets.Curator)
     click(page, "‹ Back to the run")

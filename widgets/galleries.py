@@ -105,7 +105,7 @@ class SelectionGallery(ipywidgets.VBox):
             ranked, what = exported_images(result, label), "selected or confirmed"
         where = f"round {result.round} of {result.path.name} on {result.name}" if result.rounds else result.name
         self._show_counts(result)
-        self._pager.open(result, ranked, self.order, f"{what} in {where}", self.truth)
+        self._pager.open(result, ranked, self.order, f"of {self.name}, {what} in {where}", self.truth)
 
     def _show_counts(self, result: Result) -> None:
         """Put each class's count beside its name: that of an export, unless all above the threshold are shown."""

@@ -139,13 +139,13 @@ function render({ model, el }) {
     if (page.choices.length && page.saving !== "answer") {
       button("Rest ✓", "⇧R", () => markRest(yes()));
       button("Rest ✗", "⇧X", () => markRest(no()));
-      if (page.classes.length > 1) button("+ Also of a class", "k", () => askClass(true));
+      if (page.classes.length > 1) button("+ Also", "k", () => askClass(true));
     }
     if (page.classes.length > 1) bar.append(picker);
     legend.replaceChildren();
     for (const [action, meaning] of page.legend) {
       const part = element("span", "", legend);
-      part.append(element("b", "", null, `${action}: `), `${meaning}. `);
+      part.append(element("strong", "", null, `${action}: `), `${meaning}. `);
     }
     picker.placeholder = "class name (c)";
     const keys = ["the same mark again takes it off", "arrows move", "space clicks", "shift extends, a takes all"];

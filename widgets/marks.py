@@ -28,7 +28,7 @@ class Choice:
 
 YES = Choice("relevant", "r", "✓ Yes", "✓")
 NO = Choice("no", "xf", "✗ No", "✗ not")
-NONE = Choice("ood", "o", "✗ None of the classes", "✗ none")
+NONE = Choice("ood", "o", "✗ No class", "✗ none")
 UNSURE = Choice("unsure", "u", "? Unsure", "?")
 
 

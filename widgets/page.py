@@ -31,7 +31,8 @@ class RunPage(ResultPage):
         super().__init__(run, [("Learn from the answers", self._learn), ("Open as a search", self._as_search)])
 
     def views(self) -> Views:
-        return {**super().views(), "Review": lambda: Review(self.run), "OOD labeller": lambda: OodLabeller(self.run)}
+        (gallery, audit), run = super().views().items(), self.run
+        return dict([gallery, ("Review", lambda: Review(run)), ("OOD labeller", lambda: OodLabeller(run)), audit])
 
     def _learn(self) -> str:
         """Train one more round, in a process that outlasts the page."""

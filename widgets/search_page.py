@@ -33,7 +33,7 @@ class SearchPage(Marking):
     """The images of a search that a person marks. `on_show` is called after each page is shown."""
 
     title, goal_reached = "Search", "More looking is unlikely to pay. Press “Export” above."
-    more_commands = (Command("like", "l", "More like this one"),)
+    more_commands = (Command("like", "l", "More like this"),)
     task: SearchResult
     drawn, rule = "review", SEARCH
 
