@@ -1,4 +1,4 @@
-"""The comparisons of docs/results.md that test the papers' claims, and the README's figure of the sweep.
+"""The comparisons of docs/results.md that test the papers' claims, and its figure of the sweep.
 
 python benchmarks/claims.py [NAME ...] [--data DIR] [--seeds 20 21 22]
 

@@ -1,4 +1,4 @@
-"""What a run with default settings hands over: the tables of docs/purity.md on own photos. Answers are simulated.
+"""What a run with default settings hands over: the tables of docs/results.md on own photos. Answers are simulated.
 
 python benchmarks/handover.py --data DIR [--parts NAME ...] [--first-seed 1000] [--out FOLDER]
 

@@ -1,4 +1,4 @@
-"""How often the estimate's intervals hold, and how strict `predict` is: two tables of docs/purity.md.
+"""How often the estimate's intervals hold, and how strict `predict` is: two tables of docs/results.md.
 
 python benchmarks/intervals.py --data DIR [--seeds 13 14 15] [--cases NAME ...]
 """

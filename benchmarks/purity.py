@@ -1,4 +1,4 @@
-"""The purity rule on `cifar10-haystack`: the tables of docs/purity.md.
+"""The purity rule on `cifar10-haystack`: the tables of docs/results.md.
 
 python benchmarks/purity.py --data DIR [--seeds 13 14 15] [--cases NAME ...]
 """

@@ -1,4 +1,4 @@
-"""Measure, print, and write the figures into docs/speed.md.
+"""Measure, print, and write the figures into docs/results.md.
 
 python benchmarks/run.py [NAME ...] [--semilearn PYTHON]
 
@@ -17,7 +17,7 @@ from odstkit.compute.device import choose_device
 from odstkit.compute.hardware import cpu_name
 
 NAMES = ("loop", "scale", "duplicates", "packing", "embedding", "million_files", "widget_speed", "search_speed")
-PAGE = Path(__file__).parent.parent / "docs" / "speed.md"
+PAGE = Path(__file__).parent.parent / "docs" / "results.md"
 
 
 def machine() -> str:

@@ -1,4 +1,4 @@
-"""Live searches with simulated answers: the tables of docs/search.md.
+"""Live searches with simulated answers: the tables of docs/results.md.
 
 python benchmarks/searches.py --data DIR [--seeds 20 21 22] [CASE ...]
 

@@ -1,4 +1,4 @@
-"""A second look on `cifar10-haystack`, beside the first encoder alone: the table of docs/embeddings.md.
+"""A second look on `cifar10-haystack`, beside the first encoder alone: the table of docs/results.md.
 
 python benchmarks/second_look.py --data DIR [--seeds 16 17 18]
 
