@@ -48,7 +48,7 @@ class Auditor(Marking):
             "purity": dropdown("Certify a purity of", purities, self.audit.purity),
             "name": dropdown("for", classes, ALL if name is None else str(name)),
         }
-        self._again = Button("Audit the images that are not certified", lambda: self._reopen(again=True))
+        self._again = Button("New audit, of all that is not certified", lambda: self._reopen(again=True))
         super().__init__(self.run, self.run.labels, page_size)
         self.children: tuple[ipywidgets.Widget, ...] = (row_of([*self.controls.values(), self._again]), *self.children)
         for control in self.controls.values():
@@ -80,6 +80,6 @@ class Auditor(Marking):
 
     def _progress(self) -> tuple[int, int, str]:
         answers, finished = self.audit.answers, self.audit.finished
-        self._again.layout.display = None if finished else "none"
+        self._again.layout.display = None if answers else "none"
         outlook = self.audit.certificate.test.outlook()
         return answers, answers if finished else answers + max(1, outlook[0] if outlook else 0), str(self.audit)

@@ -330,6 +330,8 @@ class Run(SavedRun):
             return cost.Cost({"embedding": 0.0, "training": 0.0, "scoring": 0.0}, 0)
         return cost.estimate_cost(self.steps.models, untrained, self._unscored(last))
 
+    forecast = estimate_cost
+
 
 RunLike = Run | str | Path
 """A run, or its folder."""

@@ -48,7 +48,7 @@ def step_by_step():
     assert np.sum(task.truth >= 0) == 24
     assert set(task.sets) == {"labelled", "validation", "pool", "test", "ood_validation", "ood_test:grey"}
     run = odstkit.Run(task, "odst", seed=0, rounds=1)
-    assert "About" in repr(run.estimate_cost())
+    assert "About" in repr(run.forecast())
     assert isinstance(run.train(0), torch.nn.Module)
     assert run.calibrate(0).temperature > 0
     pool, validation = run.score(0), run.score(0, "validation")
