@@ -96,7 +96,7 @@ def measured(run: Run, truth: np.ndarray) -> Row:
         selection = run.select(round)
         hits = np.sum(names[selection.label] == truth[selection.index])
         best_round = max(best_round, hits if hits >= 0.85 * len(selection) else 0)
-    right, estimate = names[chosen.label] == truth[chosen.index], run.estimate()
+    right = names[chosen.label] == truth[chosen.index]
     return {
         "classes": " ".join(run.classes) if len(names) < 6 else "CIFAR",
         "alike": bool(ALIKE & set(run.classes)),
@@ -107,8 +107,6 @@ def measured(run: Run, truth: np.ndarray) -> Row:
         "right": int(right.sum()),
         "best_cut": int(best_cut),
         "best_round": int(best_round),
-        "interval": [estimate.purity_low, estimate.purity, estimate.purity_high],
-        "count": [estimate.low, estimate.relevant, estimate.high],
         "confidence": chosen.confidence.round(4).tolist(),
         "is_right": right.astype(int).tolist(),
     }
@@ -193,12 +191,6 @@ def export_lines(table: pd.DataFrame) -> Iterator[str]:
             f"(sd {purity.std():.1%}), under 75% in {(purity < 0.75).sum()} of {len(purity)}. "
             f"Within 5 points of the best round in {near.sum()}."
         )
-    for name, truth in (("interval", table["right"] / table["selected"]), ("count", table["relevant"])):
-        low, middle, high = np.array(table[name].tolist(), float).T
-        yield (
-            f"The {name} holds in {np.sum((low <= truth) & (truth <= high))} of {np.isfinite(middle).sum()}. Median "
-            f"width {np.nanmedian(high - low):.2f}, and largest overclaim {np.nanmax(middle - truth):.2f}."
-        )
     rows = table.explode(["confidence", "is_right"])[["confidence", "is_right"]].dropna().astype(float)
     bins = pd.cut(rows["confidence"], [0, 0.5, 0.7, 0.8, 0.9, 0.95, 1])
     yield rows.groupby(bins, observed=True).agg(["mean", "size"]).round(3).to_string()
@@ -248,7 +240,7 @@ def main() -> None:
                     path.write_text(json.dumps(measure(data)))
             rows.append(json.loads(path.read_text()))
         table = pd.DataFrame(rows)
-        print(table.drop(columns=["confidence", "is_right", "interval", "count"], errors="ignore").to_string())
+        print(table.drop(columns=["confidence", "is_right"], errors="ignore").to_string())
         print(*SUMMARIES[part](table), sep="\n", end="\n\n", flush=True)
 
 

@@ -19,30 +19,12 @@ from odstkit.data.task import truth_of
 from odstkit.runs.loading import framing_for
 
 STRONG = {"model": "facebook/dinov2-small", "purity": 0.9}
-WARNINGS = {
-    "weak": "too weak",
-    "few": "too few",
-    "thin": "may be far below",
-    "broken": "looks broken",
-    "most": "most of the pool",
-    "nothing": "next to nothing",
-    "quota": "exceeds",
-}
 
 
 def measured(run: Run) -> dict[str, Any]:
-    """The reported round's estimate beside the truth. Shares are in percent."""
-    row, estimate = run.metrics.iloc[run.best], run.estimate()
-    return {
-        "selected": row["selected"],
-        **{name: 100 * row[name] for name in ("precision", "recall", "estimated_purity", "purity_low", "purity_high")},
-        "truth": np.sum(np.asarray(run.task.truth) >= 0),
-        "count": estimate.relevant,
-        "count_low": estimate.low,
-        "count_high": estimate.high,
-        "too_weak": int(estimate.too_weak),
-        "warnings": " ".join(name for name, words in WARNINGS.items() if words in " ".join(estimate.warnings)),
-    }
+    """The reported round's selection against the truth. Shares are in percent."""
+    row = run.metrics.iloc[run.best]
+    return {"selected": row["selected"], "precision": 100 * row["precision"], "recall": 100 * row["recall"]}
 
 
 def kept(task: Task, rows: np.ndarray) -> Task:

@@ -66,7 +66,7 @@ def main() -> None:
     for case in args.cases:
         with redirect_stdout(sys.stderr):
             table = pd.DataFrame([measure(case, seed, args.data, args.out) for seed in args.seeds])
-        spread = table.drop(columns=["case", "seed", "warnings"]).astype(float).agg(["mean", "std", "min", "max"])
+        spread = table.drop(columns=["case", "seed"]).astype(float).agg(["mean", "std", "min", "max"])
         print(table.round(1).to_string(index=False), spread.round(1).to_string(), sep="\n", end="\n\n", flush=True)
 
 

@@ -69,7 +69,7 @@ def main() -> None:
             task = replace(task, test=None, ood_tests={}, ood_validation=None)
             rows += [measure(task, seed, case) for case in CASES]
         print(pd.DataFrame(rows[-len(CASES) :]).round(1).to_string(index=False), flush=True)
-    table = pd.DataFrame(rows).drop(columns=["seed", "warnings"]).groupby("case")
+    table = pd.DataFrame(rows).drop(columns="seed").groupby("case")
     print(table.agg(["mean", "std"]).round(1).T.to_string())
 
 

@@ -75,7 +75,7 @@ class Description:
     title: str
     subtitle: str = ""
     purity: str = ""
-    """The engine's estimate of how pure the unseen images are, as a sentence."""
+    """What the engine can say of the proposed images' purity without a certificate, as a sentence."""
     outcome: Mapping[str, str] = field(default_factory=dict)
     """Further rows for the report's first table."""
     by_class: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -281,6 +281,21 @@ class Result(ABC):
         if fixed and not sentences:
             sentences.append(f"Of the selection as it was at the time: {fixed}")
         return " ".join(sentences)
+
+    def how_pure(self) -> str:
+        """All that may be said of the purity, as sentences: the guarantee, or else that there is none."""
+        sentences = [self.guarantee()]
+        if not len(self.origins):
+            sentences.append("Nothing is selected.")
+        elif np.all(self.origins == "confirmed"):
+            sentences.append("Each image was confirmed by a person, or given as an example.")
+        elif not self.certificates:
+            audit = "An audit of a few pages of random draws can certify them."
+            sentences += ["Nothing is certified.", self.describe().purity, audit]
+        elif "proposed" in self.origins:
+            apart = "An export keeps them apart where a class is certified."
+            sentences += ["Nothing is claimed of the proposed images.", apart]
+        return " ".join(filter(None, sentences))
 
     def table(self) -> pd.DataFrame:
         """The model's view of each pool image, and the class that it is confirmed as or exported as, and why.

@@ -1,6 +1,8 @@
 """The purity curve, its cut, and the estimate with its warnings, on scores from known distributions."""
 
+import json
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +13,9 @@ from scipy.stats import binom
 import odstkit
 from odstkit import stages
 from odstkit.selftrain.estimate import estimate
-from odstkit.stages import Curves, Estimate, HeldOut, Judged, Scores, checked_fit, diagnostics
+from odstkit.stages import Curves, HeldOut, Judged, Scores, checked_fit
 from odstkit.stages.acceptance import by_purity
+from odstkit.stages.estimate import shown_range
 from odstkit.stages.evidence import BINS, Evidence
 from odstkit.stages.purity import NO_CURVE, chance_at, lowest_pure_bin
 
@@ -219,7 +222,7 @@ def test_each_class_has_its_own_count_and_a_class_that_is_mostly_missed_shows_it
 
 @pytest.mark.parametrize(
     ("relevant", "mean", "warning"),
-    [(1000, 4, None), (0, 4, "next to nothing"), (60_000, 4, "most of the pool")],
+    [(1000, 4, None), (0, 4, "next to nothing")],
 )
 def test_warnings_on_known_score_distributions(relevant, mean, warning):
     held = mixture(0, (relevant // 3,) * 3, (mean,) * 3, outliers=30_000)[0]
@@ -228,11 +231,41 @@ def test_warnings_on_known_score_distributions(relevant, mean, warning):
     assert [warning in text for text in warnings] == ([True] if warning else [])
 
 
-def test_a_pool_that_scores_far_under_the_labelled_images_looks_broken():
-    held = mixture(0)[0]
-    assert diagnostics.no_plateau(held, curves_of(held)) is None
-    held = held._replace(pool=mixture(0, means=(2,) * 3)[0].pool)
-    assert "looks broken" in diagnostics.no_plateau(held, curves_of(held))
+@pytest.mark.parametrize(("right", "wanted"), [(40, [0.66, 0.94]), (25, [0.57, 0.94]), (24, [0.55, 0.94]), (23, None)])
+def test_a_shown_range_by_hand(right, wanted):
+    """The draws' 5% and 95% quantiles are 0.71 and 0.89. Of 100 answers, only the 40 best-scoring ones count."""
+    rows = np.arange(100)
+    pool = scores(-rows, np.zeros(100, int))
+    held = HeldOut(pool, pool, rows, Judged(rows, (rows < right) | (rows >= 40), np.full(100, True)))
+    assert shown_range(np.linspace(0.7, 0.9, 101), held) == wanted
+
+
+def reviewed(held, truth, drawn=True):
+    """Answer the 60 images around the cut."""
+    return answered(held, truth, surest(held, len(estimated(held)[1]) + 30)[-60:], drawn)
+
+
+@pytest.mark.parametrize("look_alikes", [0, 30, 150])
+def test_a_range_is_shown_once_a_review_bears_it_out_and_it_holds(look_alikes):
+    held, truth = mixture(0, look_alikes=look_alikes)
+    found, selection = estimated(reviewed(held, truth))
+    low, high = found.proposed_purity
+    assert low <= purity(selection.subset(np.isfinite(selection.score)), truth) <= high
+    assert re.findall(r"\d+", str(found)) == [f"{100 * low:.0f}", f"{100 * high:.0f}"]
+
+
+@pytest.mark.parametrize("answers", ["none", "picked", "outliers", "review"])
+def test_look_alikes_get_no_number(answers):
+    held, truth = mixture(0, look_alikes=900)
+    given = {
+        "none": held,
+        "picked": answered(held, truth, np.arange(60), drawn=False),
+        "outliers": answered(held, truth, surest(held, len(truth))[-200:]),
+        "review": reviewed(held, truth),
+    }
+    found = estimated(given[answers])[0]
+    assert found.proposed_purity is None
+    assert not re.search(r"\d", f"{found} {found!r}")
 
 
 def test_a_model_whose_best_scores_are_mostly_outliers_is_too_weak():
@@ -255,19 +288,32 @@ def test_few_labels_vouch_for_nothing_until_people_confirm_more():
     assert checked_fit(answered(held, truth, surest(held, 40)), NAMES).curves is not None
 
 
-def test_thin_evidence_is_warned_of_only_when_it_is_thin():
-    sure, unsure = (Estimate(purity=0.9, purity_low=low) for low in (0.7, 0.5))
-    assert diagnostics.thin_evidence(sure, 10) is None
-    assert "Audit" in diagnostics.thin_evidence(sure, 9)
-    assert "Audit" in diagnostics.thin_evidence(unsure, 50)
-
-
 def test_fifteen_labels_a_class_need_no_warning(start):
     found = start().estimate()
     assert not found.warnings
     assert found.purity_low < found.purity <= found.purity_high
     assert found.low <= 60 <= found.high
     assert len(found.by_class) == 3
+
+
+def test_without_answers_a_run_shows_no_estimate(task, capsys):
+    run = odstkit.run(task, purity=0.8, rounds=0)
+    printed, report = capsys.readouterr().out, (run.path / "report.html").read_text()
+    assert run.estimate().purity is not None
+    for text in (printed, re.sub(r'src="[^"]*"', "", report)):
+        assert "Nothing is certified. How many of the proposed images are right is not known" in text
+        assert not re.search("estimate|assumes|chance", text, re.IGNORECASE)
+    assert re.search(r"score -?\d+\.\d</figure>", report)
+
+
+def test_a_range_is_shown_only_while_the_proposed_images_are_the_rounds_own(start):
+    run = start()
+    path = run.folder.round(run.best) / "estimate.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"proposed_purity": [0.8, 0.99]}))
+    assert "80% to 99% of the proposed images" in run.result().how_pure()
+    answer(run, run.select(run.best).index[:1], "ood")
+    assert "80%" not in run.result().how_pure()
+    assert run.result().describe().facts["estimate"]["proposed_purity"] is None
 
 
 def test_a_weak_model_gets_no_estimate_and_no_further_round_until_there_are_answers(task, capsys):

@@ -69,7 +69,6 @@ def test_a_model_that_never_saw_outliers_gives_no_estimate(finished):
     assert finished["odst"].estimate().purity is not None
     assert finished["nsst"].estimate().purity is None
     assert finished["nsst"].metrics["estimated_purity"].isna().all()
-    assert "never taught outliers" in finished["nsst"].estimate().warnings[0]
 
 
 def test_the_purity_of_such_a_method_is_judged_by_models_that_have_seen_them(task):

@@ -97,3 +97,14 @@ def test_its_embeddings_file_serves_as_an_encoder(expected):
     found = odstkit.embed("roll", model="roll.npz")
     assert list(found.ids) == saved["ids"].tolist()
     assert np.array_equal(found.vectors, saved["embeddings"])
+
+
+@pytest.mark.parametrize("expected", ["with its cache"], indirect=True)
+def test_its_estimates_keep_their_figures_and_show_none(expected):
+    paths = list(Path("runs").glob("*/*/round-*/estimate.json"))
+    assert any("holds about" in path.read_text() for path in paths)
+    for path in paths:
+        estimate = Run.open(path.parents[1]).estimate(int(path.parent.name.removeprefix("round-")))
+        assert estimate.purity == json.loads(path.read_text())["purity"]
+        assert "is not known" in str(estimate)
+        assert not any("holds about" in text or "its estimate" in text for text in estimate.warnings)

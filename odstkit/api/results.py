@@ -94,6 +94,8 @@ def predict(
     as high as 95% of the held-out labelled images do, which keeps more relevant images and far more outliers. A run
     with your own network or OOD score needs its `method` again. A result on a file of embeddings takes the new images'
     as `embeddings`. `round` chooses a run's round other than the reported one.
+
+    `confidence` is the model's own belief, and no promise: it is too high for outliers that look like a class.
     """
     result = _open(run, round, method)
     check_not_input(out, path, *result.sources())

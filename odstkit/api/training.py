@@ -19,6 +19,7 @@ from odstkit.labels import LabelStore
 from odstkit.labels.link import project_store
 from odstkit.methods import MethodLike, name_of
 from odstkit.progress import say
+from odstkit.remedies import command, in_notebook
 from odstkit.runs import comparison, notices, setup
 from odstkit.runs.loading import load_task
 from odstkit.runs.run import Run, RunLike
@@ -27,7 +28,6 @@ from odstkit.storage.files import write_csv, write_text
 from odstkit.training import Callback
 
 T = TypeVar("T")
-MOST_CLASSES_SHOWN = 20
 
 
 def label_store(task: Task) -> LabelStore:
@@ -83,20 +83,19 @@ def finish(run: Run, callback: Callback | None, *further_warnings: str) -> Run:
         say(f"{run.path} is already finished.")
     with run.folder.locked():
         write_first_report(run.fit(callback))
-    estimate = run.estimate()
     if run.stalled and len(run.metrics) <= run.rounds:
         say(f"Stopped after round {len(run.metrics) - 1}: its model is too weak for a further round to learn from.")
     if run.rule.selects:
         selects = f"It selects {len(run.select(run.best)):,} images by {run.rule}."
-        sentences = [f"Round {run.best} is reported. {selects}", by_truth(run.evaluate(run.best)), str(estimate)]
+        sentences = [f"Round {run.best} is reported. {selects}", by_truth(run.evaluate(run.best))]
         say("\n".join(filter(None, [*sentences, notices.about_first_look(run)])))
-    if 1 < len(estimate.classes) <= MOST_CLASSES_SHOWN and run.task.truth is None:
-        header, rows = estimate.class_table()
-        say(pd.DataFrame(rows, columns=header).to_string(index=False))
     curated = run.curated()
     if curated.changed:
         say(str(curated))
-    for warning in [*estimate.warnings, *notices.notices(run), *further_warnings]:
+    if len(curated.selection):
+        say(run.result().how_pure())
+        say(f"To audit it: {'`Auditor(run)`' if in_notebook() else command('curate', run.path)}")
+    for warning in [*run.estimate().warnings, *notices.notices(run), *further_warnings]:
         say(f"Warning: {warning}")
     say(f"Report: {run.path / 'report.html'}")
     return run

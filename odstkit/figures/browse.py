@@ -14,7 +14,6 @@ from odstkit.methods.settings import method_title
 from odstkit.metrics import UNKNOWN
 from odstkit.result import Result
 from odstkit.runs.run import Run, RunLike
-from odstkit.stages.purity import confidence_at
 
 Order = Literal["most confident", "random", "nearest the threshold"]
 ORDERS = get_args(Order)
@@ -35,10 +34,6 @@ class RankedImages:
 
     def __len__(self) -> int:
         return len(self.rows)
-
-    @property
-    def confidence(self) -> np.ndarray:
-        return confidence_at(self.curve, self.score)
 
     def page(self, start: int, count: int, order: Order = "most confident") -> "RankedImages":
         """The `count` images from position `start` on, in `order`. The cost does not grow with the list."""

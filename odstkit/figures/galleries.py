@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from decimal import Context, Decimal
 
 import numpy as np
+from scipy.special import expit
 
 from odstkit.data import Images
 from odstkit.data.originals import tiles
@@ -42,12 +43,17 @@ MOST_COLUMNS = 16
 """With more tiles across, a figure is shrunk to fit a page, and its captions cannot be read."""
 
 
-def _caption(score: float, confidence: float, estimated: bool) -> str:
-    """A tile's confidence as text. A model's own is often too near 100% to tell images apart, and then reads 1-3e-5."""
+def _caption(score: float, scored: bool) -> str:
+    """A tile's score, or else the model's own confidence, which reads 1-3e-5 where it is too near 100%.
+
+    A purity curve's chance is never shown: it reads as a promise, and look-alike outliers break that.
+    """
     if score == np.inf:
         return "confirmed"
-    if estimated or confidence < 0.999:
-        return f"{confidence:.1%}"
+    if scored:
+        return f"score {score:.1f}"
+    if expit(score) < 0.999:
+        return f"{expit(score):.1%}"
     return f"1−{1 / (1 + Decimal(float(score)).exp(Context(traps=[]))):.0e}"
 
 
@@ -58,9 +64,8 @@ def _columns(columns: int | None, panels: int) -> int:
 def ranked_tiles(
     subject: Subject, store: LabelStore, ranked: RankedImages, named: bool = False, by_truth: bool = True
 ) -> list[Tile]:
-    """A tile for each image, captioned with its confidence or "confirmed". With `named`, the class comes first."""
-    pairs = zip(ranked.score, ranked.confidence, strict=True)
-    captions = [_caption(score, confidence, estimated=bool(ranked.curve.size)) for score, confidence in pairs]
+    """A tile for each image, captioned with its score or origin. With `named`, the class comes first."""
+    captions = [_caption(score, scored=bool(ranked.curve.size)) for score in ranked.score]
     captions = np.where(
         np.isin(ranked.rows, ranked.certified) & np.isfinite(ranked.score), "certified", captions
     ).tolist()
@@ -110,9 +115,8 @@ def gallery(
     panels = list(map(panel, runs, rounds))
     what = HEADINGS["above" if accepted else "selected"]
     title = gallery_title(what, runs[0].info["task"], name, order)
-    return contact_sheet(
-        panels, panel_titles(runs, rounds), names, title, "Captions are confidences: 1−3e-5 is 99.997%."
-    )
+    note = "Captions are the model's own scores or confidences: 1−3e-5 is 99.997%."
+    return contact_sheet(panels, panel_titles(runs, rounds), names, title, note)
 
 
 def comparison(

@@ -56,7 +56,7 @@ def column_groups(columns: list[str]) -> dict[str, list[str]]:
     groups = {
         "The classifier": ["round", "validation_accuracy", "test_accuracy", "corruption_accuracy", "ece"],
         "Rejecting outliers": ["fpr95", *(each if len(each) > 1 else ()), "auroc", "detector_fpr95", "detector_auroc"],
-        "The selection": ["selected", "precision", "recall", "relevance_auroc", "estimated_purity"],
+        "The selection": ["selected", "precision", "recall", "relevance_auroc"],
         "The cost": ["total_steps", "total_images", "seconds"],
     }
     return {subject: [name for name in dict.fromkeys(names) if name in columns] for subject, names in groups.items()}

@@ -45,7 +45,7 @@ TITLES = {
     "precision": "Selection precision",
     "recall": "Selection recall",
     "relevant_share": "Relevant share",
-    "estimated_purity": "Estimated purity",
+    "estimated_purity": "Purity that the rule assumes",
     "relevance_auroc": "Pool AUROC",
     "corruption_accuracy": "Corrupted accuracy",
 }
@@ -250,20 +250,21 @@ def training(run: RunLike) -> Figure:
 
 @styled
 def purity(run: RunLike, round: int | None = None) -> Figure:
-    """The estimated purity of the most confident n pool images, beside the true one where the dataset knows it."""
+    """For studying the rule: the purity that it assumes of the best n pool images, beside the true one if known."""
     run = Run.of(run)
     number = (run.best if round is None else round) if run.rule.cross_fitted else 0
-    figure, [axes] = panels_of(1, 4.8, 3, f"{_run_title(run, number)}: purity of the best images")
+    figure, [axes] = panels_of(1, 4.8, 3, f"{_run_title(run, number)}: the purity that the rule assumes")
     held = run.held_out(number)
     curves = None if run.estimate(number).relevant is None else checked_fit(held, run.classes).curves
     if curves:
         rows, label, score = top_of(held.pool, max(100, int(2 * curves.right)))
         taken = np.arange(1, len(rows) + 1)
-        axes.plot(taken, 100 * np.cumsum(chance_at(curves.curve, score)) / taken, color=BLUE, label="estimated")
+        axes.plot(taken, 100 * np.cumsum(chance_at(curves.curve, score)) / taken, color=BLUE, label="assumed")
         if run.task.truth is not None and not np.any(run.task.truth[rows] == metrics.UNKNOWN):
             axes.plot(taken, 100 * np.cumsum(run.task.truth[rows] == label) / taken, "--", color=ORANGE, label="true")
         if run.recipe.purity:
             axes.axhline(100 * run.recipe.purity, color=GREY, linestyle=":", label="target")
         axes.legend()
+    figure.supxlabel("This is no measurement: look-alike outliers make it far too high.", fontsize=8)
     axes.set(xlabel="Pool images taken, most confident first", ylabel="Purity (%)", ylim=(0, 102))
     return figure

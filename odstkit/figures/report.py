@@ -11,7 +11,7 @@ from odstkit.figures.pages import fill
 from odstkit.figures.run_details import run_details
 from odstkit.figures.searches import search_details
 from odstkit.figures.sheets import Tile
-from odstkit.result import ORIGINS, Description, Result
+from odstkit.result import ORIGINS, Result
 
 MOST_TILES = 1500
 
@@ -41,29 +41,13 @@ def report_page(result: Result, for_owner: bool) -> str:
         about=about,
         changes=result.curated if result.curated.changed and not result.certificates else None,
         tile=96 if of_photos else 60,
-        outcome=_outcome(result, about) | dict(about.outcome),
+        outcome={"Found": result.found(), "How pure": result.how_pure()} | dict(about.outcome),
         warnings=[*about.warnings, *(result.notices() if for_owner else ())],
         columns=columns | dict(about.by_class),
         galleries=_galleries(result, 20 if of_photos else 30, for_owner),
-        estimated=selection.curve.size > 0,
+        scored=selection.curve.size > 0,
         details=details(result, for_owner),
     )
-
-
-def _outcome(result: Result, about: Description) -> dict[str, str]:
-    """What a manager asks first, with the answers."""
-    purity = [result.guarantee()]
-    if not len(result.origins):
-        purity.append("Nothing is selected.")
-    elif np.all(result.origins == "confirmed"):
-        purity.append("Each image was confirmed by a person, or given as an example.")
-    elif result.certificates and "proposed" in result.origins:
-        purity.append(
-            "Nothing is claimed of the proposed images. An export keeps them apart where a class is certified."
-        )
-    elif not result.certificates:
-        purity += ["Nothing is certified.", about.purity, "An audit of a few pages of random draws can certify them."]
-    return {"Found": result.found(), "How pure": " ".join(filter(None, purity))}
 
 
 def _galleries(result: Result, most: int, for_owner: bool) -> list[tuple[str, int, list[tuple[str, Tile]]]]:

@@ -1,6 +1,7 @@
 """The sections of a report that only a run has: its rounds, thresholds, calibration, data and settings."""
 
 import numpy as np
+from scipy.special import expit
 
 from odstkit.data.corruptions import EXTRA
 from odstkit.figures import plots
@@ -10,7 +11,6 @@ from odstkit.figures.table import summary
 from odstkit.runs import RunResult
 from odstkit.runs.run import Run
 from odstkit.runs.tables import corrupted_accuracies
-from odstkit.stages.purity import confidence_at
 from odstkit.storage.files import digest
 from odstkit.version import __version__
 
@@ -36,14 +36,13 @@ def _drawn(run: Run, corrupted: dict[str, list[float]]) -> str:
     return fill(
         "run_details.html",
         run=run,
-        calibrated=run.select(run.best).curve.size > 0,
+        scored=run.select(run.best).curve.size > 0,
         rounds=(list(rounds), rounds.to_numpy().tolist()),
         stops=None if run.rule.name == "own" else _stops_table(run, run.best),
         corrupted=[_corruption_row(name, accuracies) for name, accuracies in corrupted.items()],
         plots={
             "curves": plots.curves(run, curves) if run.rounds else plots.training(run),
             "bars": plots.class_bars(run) if run.rule.selects else None,
-            "purity": None if run.estimate().relevant is None else plots.purity(run),
             "view": [relevance_scores(run), accepted_confidences(run)] if is_compared else [],
             "reliability": plots.reliability(run) if len(run.classes) > 1 else None,
         },
@@ -66,7 +65,7 @@ def _stops_table(run: Run, round: int) -> tuple[list[str], list[list[str]]]:
     def level(score: float) -> str:
         if np.isinf(score):
             return "none reaches it" if score > 0 else ""
-        return f"{confidence_at(selection.curve, np.array(score)):.4f}"
+        return f"{score:.2f}" if selection.curve.size else f"{expit(score):.4f}"
 
     threshold = "Purity threshold" if run.recipe.purity else "In-distribution threshold"
     columns = {

@@ -1,5 +1,6 @@
 """What older run folders lack, and what stands in for it. Their rounds keep the results that they had."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,13 @@ def digest_with_comments(method: user_methods.UserClass) -> str:
 def lacks_intervals(estimate: dict[str, Any]) -> bool:
     """Whether an estimate.json is of format 1, which has no intervals and no check for a weak model."""
     return "classes" not in estimate
+
+
+def without_claims(estimate: dict[str, Any]) -> dict[str, Any]:
+    """An estimate.json without the warnings by which 0.1 and 0.2 qualify their figures, and the count in another."""
+    qualifying = re.compile(r"estimate rests on|may be far (below|off)|[Tt]rust neither")
+    kept = (text for text in estimate["warnings"] if not qualifying.search(text))
+    return estimate | {"warnings": [re.sub(r": it holds about \S+ relevant images in all", "", text) for text in kept]}
 
 
 def lacks_improves(row: dict[str, Any]) -> bool:

@@ -105,8 +105,7 @@ def about_first_look(run: Run) -> str:
     second = short_model(str(run.recipe.second_look))
     return (
         f"The first look passed {pool.sum():,} of {len(pool):,} pool images on to {second}. It passes "
-        f"{known.mean():.0%} of held-out labelled images, which is about the most that the selection can find. The "
-        "estimated count includes the rest."
+        f"{known.mean():.0%} of held-out labelled images, which is about the most that the selection can find."
     )
 
 

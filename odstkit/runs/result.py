@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -26,11 +26,7 @@ from odstkit.stages import PoolScores, Selection
 from odstkit.stages.purity import chance_at
 from odstkit.stages.scores import BLOCK
 
-CLASS_NOTE = (
-    'Estimated from held-out labelled images and any answers, with 90% intervals in brackets. "Right" is the share of '
-    'a class\'s selection that is of that class. "Share found" is the share of its images in the pool that was '
-    "selected. To find more of a class, label more of it or review the selection."
-)
+NO_CLAIM = "Apart from proposed_purity, these figures only steered the rounds. They can be far off, and are no claim."
 
 
 class RunResult(Result):
@@ -176,22 +172,22 @@ class RunResult(Result):
 
     def describe(self) -> Description:
         run, estimate, used = self.run, self.run.estimate(self.round), self.run.feedback(self.round)
-        header, rows = estimate.class_table()
+        proposed = (each.index[np.isfinite(each.score)] for each in (run.select(self.round), self.curated.selection))
+        if len(np.setxor1d(*proposed)):  # The range is about the round's own images, before later answers and photos.
+            estimate = replace(estimate, proposed_purity=None)
         return Description(
             title=f"{method_title(run.method)} on {self.name}",
             subtitle=f"{short_model(run.recipe.model)}, seed {run.seed}, on {run.info['device']['hardware']} in "
             f"{run.info['device']['precision']}." + (f" Begun on {run.info['began']}." if "began" in run.info else ""),
             purity=str(estimate),
             outcome=self._outcome(),
-            by_class={name: [row[place] for row in rows] for place, name in enumerate(header) if rows and place > 1},
-            class_note=CLASS_NOTE if rows else "",
             warnings=estimate.warnings,
             method=notices.about_method(run, self.round),
             facts={
                 "method": run.method,
                 "round": self.round,
                 "rule": str(run.rule),
-                "estimate": asdict(estimate),
+                "estimate": {"note": NO_CLAIM} | asdict(estimate),
                 "simulated_labels": used.simulated and len(used) > 0,
                 "versions": run.info["versions"],
             },

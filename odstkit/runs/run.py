@@ -29,7 +29,7 @@ from odstkit.selftrain import cost, evaluation, handover, self_train, stopping
 from odstkit.selftrain.estimate import estimate
 from odstkit.selftrain.models import ScoreSpec
 from odstkit.stages import Acceptance, Estimate, HeldOut
-from odstkit.stages.diagnostics import NOTHING_HELD_OUT, never_taught_outliers
+from odstkit.stages.diagnostics import NOTHING_HELD_OUT
 from odstkit.storage.files import read_json, write_json
 from odstkit.training import Callback
 
@@ -194,13 +194,13 @@ class Run(SavedRun):
         return self.folder.saved(self._checked(round), files.ACCEPTANCE, make)
 
     def estimate(self, round: int | None = None) -> Estimate:
-        """How many relevant images the pool holds, and how pure the selection is, without its hidden labels."""
+        """The estimates that steer the rounds. They use no hidden labels, and are no claim: `certify` makes one."""
         number = self.best if round is None else self._checked(round)
         saved = self.folder.saved(number, files.ESTIMATE, lambda: asdict(self._estimate(number)))
         if migrations.lacks_intervals(saved):
             with suppress(OdstError, OSError):
                 return self._estimate(number)
-        return Estimate(**saved)
+        return Estimate(**migrations.without_claims(saved))
 
     def _estimate(self, round: int) -> Estimate:
         """Make the estimate. The paper's rule counts by the base model, since students have learnt their selection."""
@@ -209,7 +209,7 @@ class Run(SavedRun):
         if not (self.task.held_out or self.rule.cross_fitted):
             return Estimate(warnings=[NOTHING_HELD_OUT], too_weak=True)
         if not (self.outline.sees_outliers or self.rule.cross_fitted or self.recipe.kind == "frozen"):
-            return Estimate(warnings=[never_taught_outliers(self.method)])
+            return Estimate()  # A model that was never taught outliers may score them as highly as relevant images.
         validation = None if self.rule.cross_fitted else self._on_validation(round)
         held = self.held_out(round if self.rule.cross_fitted else 0, self.feedback(round))
         random = np.random.default_rng([self.seed, round])

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from odstkit.stages import Estimate, HeldOut, Selection, checked_fit, diagnostics
 from odstkit.stages.counts import class_curves, right_by_curve, share_draws, unseen_relevant
-from odstkit.stages.estimate import summarise
+from odstkit.stages.estimate import shown_range, summarise
 
 
 def estimate(
@@ -22,33 +21,29 @@ def estimate(
     whole, weakness = checked_fit(held, names)
     if whole is None:
         return Estimate(warnings=[str(weakness)], too_weak=True)
-    judged = validation or held
     everything = np.arange(len(names))
     curves = [whole, *(class_curves(whole, label, random) for label in range(len(names)))]
-    passing = judged.passing(selection.cut)
     counts, right = [], []
     for classes, each in zip([everything, *everything], curves, strict=True):
         score = selection.score[np.isin(selection.label, classes)]
         confirmed, score = int(np.isinf(score).sum()), score[np.isfinite(score)]
         counts.append(confirmed + unseen_relevant(each, held, classes, random))
         if validation:  # The selection holds as large a share of the relevant images as of the validation images.
-            kept = counts[-1] * share_draws(passing[np.isin(judged.labels, classes)], random)
+            passing = validation.passing(selection.cut)[np.isin(validation.labels, classes)]
+            kept = counts[-1] * share_draws(passing, random)
             right.append(kept.clip(confirmed, confirmed + len(score)))
         else:
             right.append(confirmed + right_by_curve(each, score, random))
     found = summarise(selection, names, counts, right)
 
-    if len(selection) and np.isinf(selection.score).all():  # People confirmed every image.
+    proposed = int(np.isfinite(selection.score).sum())
+    if len(selection) and not proposed:  # People confirmed every image.
         return found
     empty = None if validation else diagnostics.next_to_nothing(held, len(selection), names)
     if empty:
-        unknown: dict[str, Any] = dict.fromkeys(("purity", "purity_low", "purity_high"))
-        return replace(found, **unknown, classes=[row | unknown for row in found.classes], warnings=[empty])
-    warnings = [
-        diagnostics.filtered_too_many(held),
-        diagnostics.quota_too_high(found, selection.quota),
-        diagnostics.no_plateau(held, whole)
-        or (None if validation else diagnostics.mostly_relevant(found, len(held.pool)))
-        or diagnostics.thin_evidence(found, int(passing.sum() + held.answered.right.sum())),
-    ]
+        return replace(found, warnings=[empty])
+    if proposed and not validation:
+        confirmed = len(selection) - proposed
+        found = replace(found, proposed_purity=shown_range((right[0] - confirmed) / proposed, held))
+    warnings = [diagnostics.filtered_too_many(held), diagnostics.quota_too_high(found, selection.quota)]
     return replace(found, warnings=[warning for warning in warnings if warning])

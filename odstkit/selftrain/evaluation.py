@@ -90,12 +90,10 @@ def corrupted_accuracies(model: Model, inputs: Inputs, path: Path) -> list[float
 
 def summary(row: dict[str, Any]) -> str:
     """One line about a row of metrics.csv."""
-    names = ("validation_accuracy", "test_accuracy", "fpr95", "precision", "recall", "estimated_purity")
+    names = ("validation_accuracy", "test_accuracy", "fpr95", "precision", "recall")
     parts = [
         f"{name.replace('_', ' ').replace('fpr', 'FPR')} {row[name]:.1%}" for name in names if row[name] is not None
     ]
-    if row.get("purity_low") is not None:
-        parts[-1] += f" ({row['purity_low']:.0%} to {row['purity_high']:.0%})"
     selects = "" if row["selected"] is None else f"selects {row['selected']:,}"
     return f"Round {row['round']}: " + ("; ".join(filter(None, [selects, ", ".join(parts)])) or "done")
 

@@ -1,4 +1,4 @@
-"""When an estimate cannot be made, or should not be relied on. Each message gives the cause and what to do."""
+"""Checks of what the purity curves rest on. Each message gives the cause of a poor selection, and what to do."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,14 +15,11 @@ from odstkit.stages.purity import Curves, chance_at
 STRONGER = "Label more images, or use a stronger model: a larger backbone or image_size, or more steps."
 SEARCH = "Label or review more, or use the live search, which needs one image a class: `odstkit find`."
 NOTHING_HELD_OUT = (
-    "No labelled image is held out, so the selection has no threshold and no estimate: it fills its quota whatever the "
-    "pool holds. Look it over, or label more images."
+    "No labelled image is held out, so the selection has no threshold: it fills its quota whatever the pool holds. "
+    "Look it over, or label more images."
 )
 FEWEST_A_CLASS, ENOUGH_IN_ALL = 8, 40
 """With fewer labelled and confirmed images than both, a cut for 90% purity is too often far less pure."""
-FEW_PASSING = 10
-WIDEST = 0.3
-"""How far below the estimated purity its interval may reach without a warning."""
 
 
 class PurityFit(NamedTuple):
@@ -54,19 +51,13 @@ def weakness(held: HeldOut, curves: Curves, names: Sequence[str]) -> str | None:
     surest = held.right[held.score >= np.quantile(held.score, 0.75)]
     if surest.mean() < 0.85 and binom.cdf(surest.sum(), len(surest), 0.9) < 0.05:
         return (
-            "The model is too weak for an estimate: even of the quarter of held-out images that it is surest of, it "
+            "The model is too weak to vouch for any image: of the quarter of held-out images that it is surest of, it "
             f"gets only {surest.mean():.0%} right. {STRONGER}{_confusion(held, names)}"
         )
-    if _purity_at_the_top(held, curves) < 0.5 and curves.right > len(held.pool) / 5:
-        return (
-            "The model is too weak for an estimate: it scores the labelled images hardly higher than the pool's. "
-            + STRONGER
-        )
+    at_the_top = chance_at(curves.curve, np.quantile(held.right_scores, 0.75))
+    if at_the_top < 0.5 and curves.right > len(held.pool) / 5:
+        return f"The model is too weak: it scores the labelled images hardly higher than the pool's. {STRONGER}"
     return None
-
-
-def _purity_at_the_top(held: HeldOut, curves: Curves) -> float:
-    return float(chance_at(curves.curve, np.quantile(held.right_scores, 0.75)))
 
 
 def _confusion(held: HeldOut, names: Sequence[str]) -> str:
@@ -90,39 +81,6 @@ def next_to_nothing(held: HeldOut, selected: int, names: Sequence[str]) -> str |
     )
 
 
-def no_plateau(held: HeldOut, curves: Curves) -> str | None:
-    """A warning if the purity curve stays low even at the highest scores."""
-    if _purity_at_the_top(held, curves) >= 0.6:
-        return None
-    return (
-        "The estimate's assumption looks broken: even at the highest scores, the pool does not thin out as the "
-        "validation images do. Either its relevant images look different from the labelled ones, or outliers "
-        "score as highly. Trust neither the count nor the purity, and audit the selection."
-    )
-
-
-def mostly_relevant(estimate: Estimate, pool: int) -> str | None:
-    """A warning if most of the pool seems relevant, which is also how it looks to a model that is too weak."""
-    if estimate.relevant is None or estimate.relevant <= pool / 2:
-        return None
-    return (
-        "By estimate, most of the pool is relevant. A model that cannot tell relevant images from outliers would say "
-        "so too. If you expect fewer, trust neither the count nor the purity, and audit the selection."
-    )
-
-
-def thin_evidence(estimate: Estimate, passing: int) -> str | None:
-    """A warning if the purity rests on few held-out images. `passing` of them would have been selected rightly."""
-    if estimate.purity is None or estimate.purity_low is None:
-        return None
-    if passing >= FEW_PASSING and estimate.purity - estimate.purity_low <= WIDEST:
-        return None
-    return (
-        f"The purity may be far below its estimate, which rests on the {passing} held-out images that would have been "
-        "selected. Audit the selection before you rely on it, or label more images."
-    )
-
-
 def quota_too_high(estimate: Estimate, quota: int) -> str | None:
     """A warning if a class's quota exceeds the relevant images that the pool seems to hold."""
     if estimate.relevant is None:
@@ -134,9 +92,8 @@ def quota_too_high(estimate: Estimate, quota: int) -> str | None:
         return None
     which = "any class" if len(short) == len(estimate.classes) else f"the class {some(short)}"
     return (
-        f"The quota of {quota:,} a class exceeds what the pool can supply for {which}: it holds about "
-        f"{estimate.relevant:,.0f} relevant images in all. Outliers may fill the rest. Try --set purity=0.9, or a "
-        "lower quota."
+        f"The quota of {quota:,} a class likely exceeds what the pool can supply for {which}. Outliers may fill the "
+        "rest. Try --set purity=0.9, or a lower quota."
     )
 
 
@@ -147,11 +104,4 @@ def filtered_too_many(held: HeldOut) -> str | None:
     return (
         f"The first look passed on only {held.known.passed.mean():.0%} of the held-out labelled images, and so about "
         "that share of the pool's relevant ones. Raise second_look_share, or use a stronger first model."
-    )
-
-
-def never_taught_outliers(method: str) -> str:
-    return (
-        f"{method} is never taught outliers, and may score many as highly as relevant images. So its scores give no "
-        "count and no purity. Audit the selection, or use odst."
     )

@@ -1,5 +1,6 @@
-"""How pure a selection is and how many relevant images the pool holds, with 90% intervals, overall and by class."""
+"""The estimates that steer a run's rounds, and the one range of purity that a person may be shown."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,17 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from odstkit.stages.evidence import HeldOut
 from odstkit.stages.selection import Selection
 
 FIGURES = ("purity", "relevant", "recall")
 COLUMNS = ["class", "selected", *(figure + end for figure in FIGURES for end in ("", "_low", "_high"))]
+TESTED, FEWEST_CONFIRMED = 40, 24
+"""How many of the best-scoring drawn images test the estimate, and how many of them must be right."""
+MARGIN = 5
+"""The points that a shown range gains at each end, since the curve is only roughly logistic and answers are few."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Estimate:
     """A selection's estimated purity, and the pool's estimated number of relevant images.
 
-    A figure is None where the data cannot tell. Each interval holds 90% of the time, if the estimate's assumption does.
+    The figures steer the rounds and serve to compare methods. They are no claim: outliers that look like a class make
+    them too high, intervals and all. So its text gives only `proposed_purity`. A figure is None where nothing can tell.
     """
 
     relevant: float | None = None
@@ -31,6 +38,8 @@ class Estimate:
     too_weak: bool = False
     """The model cannot support an estimate. The first warning says why."""
     classes: list[dict[str, Any]] = field(default_factory=list)
+    proposed_purity: list[float] | None = None
+    """A range for the purity of the selected images that nobody confirmed. It is None until answers bear it out."""
 
     @property
     def by_class(self) -> pd.DataFrame:
@@ -42,27 +51,28 @@ class Estimate:
         interval = {"purity_low": self.purity_low, "purity_high": self.purity_high, "too_weak": int(self.too_weak)}
         return {"estimated_relevant": self.relevant, "estimated_purity": self.purity} | interval
 
-    def __str__(self) -> str:
-        if self.relevant is None:
-            return "There is no estimate of the pool or the selection." if self.warnings else ""
-        text = f"By estimate, the pool holds {self.relevant:,.0f} relevant images ({self.low:,.0f} to {self.high:,.0f})"
-        if self.purity is not None:
-            text += f", and about {self.purity:.0%} of the selection is right"
-        if self.purity_low is not None:
-            text += f" ({self.purity_low:.0%} to {self.purity_high:.0%})"
-        return text + "."
+    def __repr__(self) -> str:
+        if self.proposed_purity is None:
+            return "How many of the proposed images are right is not known, since look-alike outliers pass unnoticed."
+        low, high = self.proposed_purity
+        return f"By estimate, {low:.0%} to {high:.0%} of the proposed images are right."
 
-    def class_table(self) -> tuple[list[str], list[list[str]]]:
-        """`by_class` as a header and rows of text."""
 
-        def cell(row: dict[str, Any], figure: str) -> str:
-            if row[figure] is None:
-                return ""
-            form = ",.0f" if figure == "relevant" else ".0%"
-            return f"{row[figure]:{form}} ({row[figure + '_low']:{form}} to {row[figure + '_high']:{form}})"
+def shown_range(purity: np.ndarray, held: HeldOut) -> list[float] | None:
+    """A range from these draws of the proposed images' purity, or None unless answers bear it out.
 
-        rows = [[row["class"], f"{row['selected']:,}", *(cell(row, name) for name in FIGURES)] for row in self.classes]
-        return ["Class", "Selected", "Right", "In the pool", "Share found"], rows
+    Only answers about images that the kit drew show look-alike outliers. So the range begins under the share that is
+    right among the best-scoring of those. A review's images lie at the cut, below the proposed ones, which makes that
+    share a cautious figure that needs no curve.
+    """
+    rows, right, drawn = held.answered
+    best = np.argsort(-held.pool.top(rows[drawn])[1], kind="stable")[:TESTED]
+    confirmed = int(right[drawn][best].sum())
+    if confirmed < FEWEST_CONFIRMED:
+        return None
+    low, high = np.quantile(100 * purity, [0.05, 0.95]).round(6)
+    low = min(low, 100 * confirmed / TESTED)
+    return [max(0, math.floor(low) - MARGIN) / 100, min(100, math.ceil(high) + MARGIN) / 100]
 
 
 def summarise(

@@ -103,4 +103,4 @@ class PoolScores(NamedTuple):
     score: np.ndarray
     """Ranks the images: the higher, the likelier the label is right."""
     probability: np.ndarray
-    """The estimated chance that the label is right, or NaN where there is no estimate."""
+    """The chance that the label is right, as the engine assumes it, or NaN. Look-alike outliers make it too high."""
