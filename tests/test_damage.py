@@ -17,6 +17,7 @@ from odstkit import OdstError, Run
 from odstkit.cli import main
 from odstkit.data.originals import tiles
 from odstkit.methods.outlier_exposure import OutlierExposure
+from odstkit.storage.cache import cached_hashes
 from odstkit.storage.files import cache_root
 
 OWN_METHOD = """
@@ -59,6 +60,23 @@ def test_any_damage_in_the_cache_is_mended(empty_cache, start):
             pd.testing.assert_frame_equal(odstkit.predict(run.path, "roll"), wanted, atol=1e-4)
             assert np.array_equal(odstkit.read_images("birds").take(np.arange(48)), packed)
             assert tiles(Run.open(run.path).task.pool, np.arange(300)) == thumbnails
+
+
+@pytest.mark.parametrize("damage", [halve, zero, Path.unlink])
+def test_an_arrays_hashes_are_computed_once_and_again_after_damage(tmp_path, damage):
+    path, rows, computed = tmp_path / "hashes.bin", np.array([8, 1, 2, 8, 0]), []
+
+    def compute(row):
+        computed.append(row)
+        return int(row) << 60
+
+    wanted = [row << 60 for row in rows.tolist()]
+    assert cached_hashes(path, 9, rows, compute).tolist() == wanted
+    assert cached_hashes(path, 9, rows, compute).tolist() == wanted
+    assert computed == [0, 1, 2, 8]
+    damage(path)
+    assert cached_hashes(path, 9, rows, compute).tolist() == wanted
+    assert computed[4:] == ([0, 1, 2, 8] if damage is Path.unlink else [8])
 
 
 def test_a_damaged_base_model_is_trained_again(empty_cache, task):

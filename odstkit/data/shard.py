@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from odstkit.data.decode import LONG_NOTE, Framing
 from odstkit.errors import Damaged
-from odstkit.storage.cache import SEAL, HashColumn, is_sound
+from odstkit.storage.cache import SEAL, cached_hashes, is_sound
 from odstkit.storage.files import cache_root, digest, map_bytes, read_json, stamp, write_json
 
 FORMAT = 4
@@ -167,10 +167,7 @@ class Shard:
     def hashes(self, rows: np.ndarray) -> np.ndarray:
         if self.table is not None:
             return self.table["hash"].to_numpy()[rows]
-        known = HashColumn(self.path / "hashes.npy", len(self))
-        missing = known.missing(rows)
-        known.write(missing, np.fromiter((content_hash(self.pixels[row]) for row in missing), np.uint64, len(missing)))
-        return np.asarray(known.values[rows])
+        return cached_hashes(self.path / "hashes.bin", len(self), rows, lambda row: content_hash(self.pixels[row]))
 
     @property
     def knows_pictures(self) -> bool:

@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from odstkit.errors import Damaged
-from odstkit.storage.files import atomic, map_array, read_json, stamp, write_json
+from odstkit.storage.files import atomic, read_json, stamp, write_json
 
 SEAL = "checksums.json"
+HASH_ENTRY = np.dtype([("hash", "<u8"), ("checksum", "<u4")])
 
 
 def _checksum(path: Path) -> int:
@@ -55,60 +55,28 @@ def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
     return folder
 
 
-class HashColumn:
-    """A uint64 for each row of a shard, computed on demand. A row counts as there only if its checksum matches.
+def cached_hashes(path: Path, length: int, rows: np.ndarray, compute: Callable[[int], int]) -> np.ndarray:
+    """The hashes of some of `length` rows. Those that the file at `path` lacks or has damaged are computed and saved.
 
-    It is read through a memory map, and written through the file: a full disk would kill a process that wrote to a map.
+    The file is read through a memory map, but never written through one, since a full disk would kill the process.
     """
-
-    def __init__(self, path: Path, length: int) -> None:
-        self.values = _open(path, np.uint64, length, sparse=True)
-        self.checksums = _open(path.with_name(f"checksums-{path.name}"), np.uint32, length, sparse=False)
-
-    def missing(self, rows: np.ndarray) -> np.ndarray:
-        """The rows among `rows` that were never written or are damaged, sorted and once each."""
-        sound = self.checksums[rows] != 0
-        written = rows[sound]
-        sound[np.flatnonzero(sound)] = _row_checksums(self.values[written]) == self.checksums[written]
-        return np.unique(rows[~sound])
-
-    def write(self, rows: np.ndarray, values: np.ndarray) -> None:
-        """Save the values of `rows`, which must be sorted."""
-        if len(rows):
-            _write(self.values, rows, values)
-            _write(self.checksums, rows, _row_checksums(values))
+    size = length * HASH_ENTRY.itemsize
+    if not path.exists() or path.stat().st_size < size:
+        with path.open("ab") as file:  # Appending spares the entries that another process has saved meanwhile.
+            file.write(bytes(max(0, size - file.tell())))
+    stored = np.memmap(path, HASH_ENTRY, "r", shape=length)
+    missing = np.unique(rows[stored["checksum"][rows] != _hash_checksums(stored["hash"][rows])])
+    if len(missing):
+        with path.open("r+b") as file:
+            for adjacent in np.split(missing, np.flatnonzero(np.diff(missing) != 1) + 1):
+                entries = np.empty(len(adjacent), HASH_ENTRY)
+                entries["hash"] = np.fromiter(map(compute, adjacent), np.uint64)
+                entries["checksum"] = _hash_checksums(entries["hash"])
+                file.seek(int(adjacent[0]) * HASH_ENTRY.itemsize)
+                file.write(entries.tobytes())
+    return np.asarray(stored["hash"][rows])
 
 
-def _open(path: Path, dtype: type, length: int, sparse: bool) -> np.memmap:
-    """Map the array at `path`. If it is missing or damaged, one of zeros is written first."""
-
-    def mapped() -> np.memmap | None:
-        with suppress(Damaged):
-            found = map_array(path)
-            if isinstance(found, np.memmap) and found.shape == (length,) and found.dtype == dtype:
-                return found
-        return None
-
-    while (found := mapped()) is None:
-        with FileLock(path.parent / ".lock"):
-            if mapped() is None:
-                with atomic(path) as draft:
-                    if sparse:
-                        np.lib.format.open_memmap(draft, "w+", dtype, (length,))
-                    else:
-                        np.save(draft, np.zeros(length, dtype))
-    return found
-
-
-def _row_checksums(values: np.ndarray) -> np.ndarray:
-    """A checksum for each uint64. It is never zero, because zero marks a row that was never written."""
-    low, high = values.view(np.uint32).reshape(-1, 2).T
-    return np.maximum(1, (low + 3 * high) * np.uint32(2654435761) ^ np.uint32(0x9E3779B9))
-
-
-def _write(array: np.memmap, rows: np.ndarray, values: np.ndarray) -> None:
-    breaks = np.flatnonzero(np.diff(rows) != 1) + 1
-    with Path(str(array.filename)).open("r+b") as file:
-        for first, part in zip(rows[np.append(0, breaks)].tolist(), np.split(values, breaks), strict=True):
-            file.seek(array.offset + first * array.itemsize)
-            file.write(part.tobytes())
+def _hash_checksums(hashes: np.ndarray) -> np.ndarray:
+    """A checksum for each hash. That of 0 is not 0, so an entry that was never written does not match."""
+    return (hashes ^ (hashes >> np.uint64(32))).astype(np.uint32) ^ np.uint32(0x9E3779B9)
