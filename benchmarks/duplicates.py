@@ -10,9 +10,9 @@ from timing import Row, in_child
 from odstkit.compute.hardware import device_name
 from odstkit.data import catalogue
 from odstkit.data.decode import Framing
+from odstkit.data.duplicates import nearest
 from odstkit.data.images import Images, join
 from odstkit.data.manifest import data_root
-from odstkit.data.nearest import nearest
 from odstkit.data.readers.cifar import read_cifar
 
 

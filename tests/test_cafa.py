@@ -9,7 +9,7 @@ from torch import nn, tensor
 
 import odstkit
 from odstkit import figures
-from odstkit.methods import cafa, sharing
+from odstkit.methods import cafa
 from odstkit.models.model import Model, Standardise
 
 SMALL = {"discriminator_width": 16}
@@ -17,7 +17,7 @@ SMALL = {"discriminator_width": 16}
 
 @given(st.lists(st.tuples(st.floats(0, 1, width=32), st.floats(0, 1, width=32)), min_size=1, max_size=20))
 def test_weights_are_not_negative_and_have_mean_one(pairs):
-    for weigh in (sharing.labelled_weights, sharing.pool_weights):
+    for weigh in (cafa.labelled_weights, cafa.pool_weights):
         weights = weigh(*tensor(pairs).T)
         assert weights.min() >= 0
         assert weights.mean().item() == pytest.approx(1, rel=1e-5)
@@ -25,16 +25,16 @@ def test_weights_are_not_negative_and_have_mean_one(pairs):
 
 def test_at_equal_shift_looking_like_the_pool_raises_a_labelled_weight_and_lowers_a_pool_weight():
     like, shift = tensor([0.2, 0.4, 0.6]), torch.full([3], 0.1)
-    assert sharing.labelled_weights(like, shift).tolist() == pytest.approx([0, 1, 2])
-    assert sharing.pool_weights(like, shift).tolist() == pytest.approx([2, 1, 0])
-    assert sharing.pool_weights(shift, shift).tolist() == [1, 1, 1]
+    assert cafa.labelled_weights(like, shift).tolist() == pytest.approx([0, 1, 2])
+    assert cafa.pool_weights(like, shift).tolist() == pytest.approx([2, 1, 0])
+    assert cafa.pool_weights(shift, shift).tolist() == [1, 1, 1]
 
 
 def test_the_shift_of_a_linear_model_by_hand():
     model = Model(Standardise(2), nn.Identity(), 2, 2)
     model.head.weight.data, model.head.bias.data = tensor([[3.0, -2], [0, 0]]), torch.zeros(2)
     wanted = torch.sigmoid(tensor(1 + 5 * 0.0014 / 0.25)) - torch.sigmoid(tensor(1.0))
-    assert sharing.prediction_shift(model, tensor([[1.0, 1]])).item() == pytest.approx(wanted.item(), rel=1e-3)
+    assert cafa.prediction_shift(model, tensor([[1.0, 1]])).item() == pytest.approx(wanted.item(), rel=1e-3)
 
 
 @given(st.integers(0, 1000))
@@ -46,7 +46,7 @@ def test_partners_are_those_of_a_plain_loop(seed):
         if same := [other for other in unused if guessed[other].argmax() == label]:
             wanted[place] = max(same, key=lambda other: guessed[other].max())
             unused.remove(wanted[place])
-    assert sharing.partners(labels, guessed).tolist() == [wanted[n] if n in wanted else unused.pop(0) for n in range(9)]
+    assert cafa.partners(labels, guessed).tolist() == [wanted[n] if n in wanted else unused.pop(0) for n in range(9)]
 
 
 def test_each_weight_multiplies_its_own_loss(task, monkeypatch):

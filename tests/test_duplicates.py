@@ -11,7 +11,7 @@ from skimage.metrics import structural_similarity
 
 import odstkit
 from odstkit.cli import main
-from odstkit.data import duplicates, nearest
+from odstkit.data import duplicates
 
 
 @pytest.fixture(autouse=True)
@@ -32,10 +32,10 @@ def sets():
 
 
 def test_neighbours_equal_brute_force_across_blocks_at_extremes_and_on_ties(monkeypatch):
-    monkeypatch.setattr(nearest, "BLOCK", 16)
+    monkeypatch.setattr(duplicates, "AGAINST_BLOCK", 16)
     pixels = np.random.default_rng(0).integers(0, 2, (90, 32, 32, 3), dtype=np.uint8) * 255
     pixels[0], pixels[40], pixels[1], pixels[80] = 0, 255, pixels[50], pixels[50]
-    match, distance = nearest.nearest(pixels[:30], odstkit.read_images(pixels[30:]), "cpu")
+    match, distance = duplicates.nearest(pixels[:30], odstkit.read_images(pixels[30:]), "cpu")
     wanted = cdist(*(part.reshape(len(part), -1).astype(float) for part in (pixels[:30], pixels[30:])))
     assert np.array_equal(match, wanted.argmin(axis=1))
     assert (match[1], distance[1]) == (20, 0)

@@ -21,7 +21,7 @@ from odstkit import Encoder, OdstError, Run
 from odstkit.cli import main
 from odstkit.compute.device import Device
 from odstkit.data.originals import tiles
-from odstkit.embeddings import Embedder, Features, nearest
+from odstkit.embeddings import Embedder, Features
 from odstkit.storage.files import cache_root
 from odstkit.storage.keyed import KeyedStore
 
@@ -246,9 +246,9 @@ def clustered(count, seed=0):
 
 
 def test_the_nearest_rows_are_scikit_learns(monkeypatch):
-    monkeypatch.setattr(nearest, "BLOCK", 70)
+    monkeypatch.setattr("odstkit.embeddings.features.BLOCK", 70)
     vectors, queries = clustered(500), clustered(6, 1)
-    rows, cosines = nearest.nearest_rows(Features(vectors, np.arange(500)), queries, 90)
+    rows, cosines = Features(vectors, np.arange(500)).nearest(queries, 90)
     distances, wanted = NearestNeighbors(metric="cosine").fit(vectors).kneighbors(queries, 90)
     assert np.array_equal(rows, wanted)
     assert cosines == pytest.approx(1 - distances, abs=1e-5)

@@ -7,7 +7,7 @@ from helpers import pictures, training_set
 
 import odstkit
 from odstkit.compute.device import Device, choose_device
-from odstkit.data.nearest import nearest
+from odstkit.data.duplicates import nearest
 from odstkit.methods import METHODS
 from odstkit.recipe import SCRATCH_MODELS
 from odstkit.training import rows

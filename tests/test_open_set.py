@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch import nn, tensor
 
 import odstkit
-from odstkit.methods import open_set, sharing
+from odstkit.methods import cafa, open_set
 from odstkit.methods.iomatch import open_targets
 from odstkit.methods.ssb import pseudo_negative_loss
 from odstkit.models.model import Model, Standardise
@@ -169,8 +169,8 @@ def test_cafas_class_weights_are_means_over_fifty_steps_and_rule_no_class_out(ta
 
 def test_cafa_takes_input_gradients_of_a_bounded_number_of_images_at_once(monkeypatch):
     model, inputs, sizes = Model(Standardise(4), nn.Identity(), 4, 3), torch.randn(50, 4), []
-    whole = sharing.prediction_shift(model, inputs)
-    monkeypatch.setattr(sharing, "VALUES_AT_ONCE", 80)
+    whole = cafa.prediction_shift(model, inputs)
+    monkeypatch.setattr(cafa, "VALUES_AT_ONCE", 80)
     model.register_forward_hook(lambda _, given, __: sizes.append(len(given[0])))
-    assert torch.allclose(sharing.prediction_shift(model, inputs), whole, atol=1e-6)
+    assert torch.allclose(cafa.prediction_shift(model, inputs), whole, atol=1e-6)
     assert max(sizes) == 20

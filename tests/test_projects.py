@@ -17,8 +17,7 @@ import odstkit
 from odstkit import LabelStore, OdstError, Run, widgets
 from odstkit.cli import main
 from odstkit.labels.feedback import Feedback
-from odstkit.methods.negatives import without_classes
-from odstkit.methods.nsst import NoisyStudent
+from odstkit.methods.nsst import NoisyStudent, without_classes
 from odstkit.methods.purity import Background
 from odstkit.runs.notices import notices
 

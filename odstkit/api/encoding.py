@@ -17,7 +17,6 @@ from odstkit.data import Images
 from odstkit.data.readers import read_source
 from odstkit.data.user_task import DEFAULTS
 from odstkit.embeddings import embedder_for
-from odstkit.embeddings.nearest import nearest_rows
 from odstkit.embeddings.saved import write_embeddings
 from odstkit.errors import OdstError, unknown
 from odstkit.models.encoders import find_backbone, own
@@ -123,7 +122,7 @@ class Embeddings:
             raise OdstError(
                 f"A query must be {self.features.shape[0]} finite numbers. These have the shape {queries.shape}."
             )
-        rows, cosines = nearest_rows(self.features, queries, count)
+        rows, cosines = self.features.nearest(queries, count)
         found = {"query": np.repeat(np.arange(len(rows)), rows.shape[1]), "row": rows.ravel()}
         return pd.DataFrame(found | {"id": self.images.ids_at(rows.ravel()), "similarity": cosines.ravel()})
 

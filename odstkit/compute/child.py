@@ -8,7 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from odstkit.compute.processes import give_way, start_detached
+DETACHED = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0) | getattr(subprocess, "CREATE_NO_WINDOW", 0)
+"""The flags with which Windows starts a process that neither an interrupt nor the end of this one reaches."""
 
 
 class Child:
@@ -18,16 +19,23 @@ class Child:
         """The process that this object started last."""
 
     def start(self, *arguments: str, outlives_us: bool) -> int:
-        """Start the command at a low priority, and return its process number."""
+        """Start the command at a low priority, so that widgets come first, and return its process number."""
         command = [sys.executable, "-P", "-Xutf8", "-m", "odstkit", *arguments]
+        flags = DETACHED if outlives_us else 0
         with self.log.open("wb") as log:
-            if outlives_us:
-                self.process = start_detached(command, log)
-            else:
-                self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-                atexit.register(self.process.kill)
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=outlives_us,
+                creationflags=flags,
+            )
+        if not outlives_us:
+            atexit.register(self.process.kill)
         with suppress(psutil.Error):
-            give_way(psutil.Process(self.process.pid))
+            child = psutil.Process(self.process.pid)
+            child.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", max(10, child.nice())))
         return self.process.pid
 
     @property

@@ -1,4 +1,4 @@
-"""Other processes: starting one on any system, recognising it again from a record, and lowering its priority."""
+"""Other processes: handing the terminal over to one, and recognising one again from a record."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import Any, NoReturn
 
 import psutil
 
@@ -24,14 +24,6 @@ def become(command: Sequence[str]) -> NoReturn:
     sys.exit(subprocess.call(command))
 
 
-def start_detached(command: Sequence[str], log: IO[bytes]) -> "subprocess.Popen[bytes]":
-    """Start a process that neither an interrupt nor the end of this one reaches."""
-    flags = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0) | getattr(subprocess, "CREATE_NO_WINDOW", 0)
-    return subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, creationflags=flags
-    )
-
-
 def record_of(process: psutil.Process) -> dict[str, Any]:
     """The system reuses a process's number, so its starting time is recorded too."""
     return {"pid": process.pid, "created": process.create_time()}
@@ -45,8 +37,3 @@ def recorded_process(file: Path) -> psutil.Process | None:
         if abs(process.create_time() - saved["created"]) < 2 and process.status() != psutil.STATUS_ZOMBIE:
             return process
     return None
-
-
-def give_way(process: psutil.Process) -> None:
-    """Lower a process's priority, so that widgets come first."""
-    process.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", max(10, process.nice())))

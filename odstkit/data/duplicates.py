@@ -12,7 +12,6 @@ from torch import Tensor
 
 from odstkit.compute.hardware import device_name
 from odstkit.data.images import Images
-from odstkit.data.nearest import nearest
 from odstkit.data.shard import content_hash
 from odstkit.errors import Damaged, OdstError
 from odstkit.progress import progress
@@ -21,7 +20,10 @@ from odstkit.storage.files import cache_root, digest, read_arrays, write_arrays
 SURE, BORDERLINE = 3.0, 2000 / 255
 MAX_LPIPS, MIN_SSIM = 0.025, 0.6
 DISTINCT, UNDECIDED, DUPLICATE = "distinct", "undecided", "duplicate"
-BLOCK = 10_000
+BLOCK, AGAINST_BLOCK = 10_000, 2048
+"""How many images of each side are compared at once, so that the memory depends on neither set's size."""
+EXACT_TERMS = 1024
+"""Products of centred pixels reach 2**14, so a sum of this many is a whole number that float32 holds exactly."""
 ALEXNET = "alexnet-owt-7be5be79.pth"
 
 
@@ -40,6 +42,30 @@ class Pairs:
         alike = (self.distance < BORDERLINE) & (self.ssim > MIN_SSIM)
         sure = (self.distance < SURE) | (alike & (self.lpips < MAX_LPIPS))
         return np.where(sure, DUPLICATE, np.where(alike & np.isnan(self.lpips), UNDECIDED, DISTINCT))
+
+
+def _centred(pixels: np.ndarray, device: str) -> tuple[Tensor, Tensor]:
+    """The images as (N, values) floats from -128 to 127, and each one's squared length."""
+    values = torch.from_numpy(pixels).to(device).flatten(1).float() - 128
+    return values, sum(part.square().sum(dim=1).int() for part in values.split(EXACT_TERMS, dim=1))  # type: ignore[return-value]
+
+
+def nearest(queries: np.ndarray, against: Images, device: str) -> tuple[np.ndarray, np.ndarray]:
+    """For uint8 (N, 32, 32, 3), the nearest row (the lowest on a tie) and its L2 distance, in 0..1 pixels."""
+    mine, lengths = _centred(queries, device)
+    best = torch.full_like(lengths, torch.iinfo(torch.int32).max)
+    match = torch.zeros_like(best, dtype=torch.long)
+    step = AGAINST_BLOCK if device.startswith("cuda") else 512
+    for rows in against.blocks(AGAINST_BLOCK):
+        theirs, squares = _centred(against.take(rows), device)
+        for start in range(0, len(mine), step):
+            span, gaps = slice(start, start + step), squares
+            for left, right in zip(mine[span].split(EXACT_TERMS, dim=1), theirs.split(EXACT_TERMS, dim=1), strict=True):
+                gaps = gaps.sub((left @ right.T).int(), alpha=2)
+            gap, place = gaps.min(dim=1)
+            match[span] = torch.where(gap < best[span], place + int(rows[0]), match[span])
+            best[span] = torch.minimum(gap, best[span])
+    return match.cpu().numpy(), np.sqrt((best + lengths).cpu().numpy().astype(np.float64)) / 255
 
 
 def lpips_weights() -> Path:

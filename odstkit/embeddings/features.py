@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 
 ABSENT = -1
+BLOCK = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,3 +35,15 @@ class Features:
         slots = np.full(count, ABSENT)
         slots[rows] = self.slots
         return Features(self.vectors, slots)
+
+    def nearest(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """For `queries` (Q, width), return the rows (Q, count) with the highest cosines, best first, and those cosines."""
+        directions = F.normalize(torch.tensor(queries, dtype=torch.float32))
+        cosines = torch.empty(len(queries), 0)
+        best = torch.empty(len(queries), 0, dtype=torch.long)
+        for block in torch.arange(len(self)).split(BLOCK):
+            vectors = F.normalize(torch.from_numpy(self.take(block.numpy())))
+            cosines = torch.cat([cosines, directions @ vectors.T], dim=1)
+            cosines, kept = cosines.topk(min(count, cosines.shape[1]))
+            best = torch.cat([best, block.expand(len(queries), -1)], dim=1).gather(1, kept)
+        return best.numpy(), cosines.numpy()

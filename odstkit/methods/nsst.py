@@ -3,12 +3,20 @@
 import math
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from odstkit.methods.negatives import NEGATIVES, negatives_weight, without_classes
 from odstkit.methods.supervised import PlainTraining
 from odstkit.training import Batch, Method, Model, Recipe, Stream, TrainingSet, send
+
+
+def without_classes(probabilities: Tensor, excluded: Tensor) -> Tensor:
+    """Targets in which no excluded class has more than 1/K. With every class excluded, they are uniform."""
+    capped = torch.where(excluded, probabilities.clamp(max=1 / excluded.shape[1]), probabilities)
+    allowed = (~excluded).sum(dim=1, keepdim=True)
+    shared = capped + ~excluded * (1 - capped.sum(dim=1, keepdim=True)) / allowed.clamp(min=1)
+    return torch.where(allowed > 0, shared, 1 / excluded.shape[1])
 
 
 class NoisyStudent(Method):
@@ -27,9 +35,11 @@ class NoisyStudent(Method):
         known = np.concatenate([np.tile(np.arange(labelled), repeats), labelled + data.selected])
         self.epoch_size = labelled + len(data.selected)
         self.streams = {"known": Stream("both", rows=known)}
-        self.excluded, self.negatives_weight = data.excluded, negatives_weight(data)
-        if data.negatives:
-            self.streams["negatives"] = NEGATIVES
+        self.excluded = data.excluded
+        # Each known negative counts as a labelled image, up to a tenth of the labelled set in all.
+        self.negatives_weight = min(0.1, len(data.excluded) / labelled)
+        if data.negatives:  # They get a share of every batch. Drawn at the pool's rate, they would hardly ever come up.
+            self.streams["negatives"] = Stream("negatives", ratio=1 / 16)
 
     def loss(self, model: Model, batch: Batch, step: int) -> dict[str, Tensor]:
         terms, outputs = {}, model.together(*(part.strong for part in batch.values()))
