@@ -11,10 +11,11 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from made_up import block_of_steps, pool_file, random_pixels, trainer_on
+from made_up import block_of_steps, pool_file, trainer_on
 from timing import CORES, Row, cpu_time, gain, in_turns
 from usual import STRONG, Pictures, Usual
 
+from odstkit.api.selfcheck.comparisons import random_images
 from odstkit.compute.device import Device, choose_device
 from odstkit.data.images import Images
 from odstkit.models.model import Pixels
@@ -118,7 +119,7 @@ def fixmatch(pool: Images, device: Device, folder: Path, python: str | None) -> 
 
 
 def measure(semilearn: str | None = None) -> Iterator[Row]:
-    device, pixels = choose_device(), random_pixels(50_000)
+    device, pixels = choose_device(), random_images(50_000)
     with tempfile.TemporaryDirectory() as name, patch.dict(os.environ, ODSTKIT_CACHE=name):
         pool = pool_file(Path(name, "pool.bin"), len(pixels), pixels)
         if device.type == "cpu":

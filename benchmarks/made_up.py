@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from odstkit.api.selfcheck.comparisons import RandomImages
 from odstkit.compute.device import Device
 from odstkit.data.images import Images
 from odstkit.data.shard import map_in_place
@@ -22,10 +21,6 @@ from odstkit.training.loop import Trainer
 from odstkit.training.rows import Rows, TrainingSet
 
 FILE_NUMBERS = count()
-
-
-def random_pixels(number: int) -> np.ndarray:
-    return RandomImages.make(number).pixels
 
 
 def pool_file(path: Path, number: int, pixels: np.ndarray) -> Images:

@@ -11,10 +11,11 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from made_up import block_of_steps, logits_file, pool_file, random_pixels, trainer_on
+from made_up import block_of_steps, logits_file, pool_file, trainer_on
 from timing import Row, in_child, interleaved, seconds
 
 from odstkit import stages
+from odstkit.api.selfcheck.comparisons import random_images
 from odstkit.compute.device import choose_device
 from odstkit.methods import mtcf
 from odstkit.stages import Scores
@@ -53,7 +54,7 @@ def take_steps(method: str, folder: str) -> None:
 
     MTCF's one pass over the pool would take hours on a CPU, so those scores are made up.
     """
-    pool = pool_file(Path(folder, "ten-million.bin"), 10_000_000, random_pixels(4000))
+    pool = pool_file(Path(folder, "ten-million.bin"), 10_000_000, random_images(4000))
     trainer = trainer_on(pool, method, choose_device(), Path(folder), model="wrn-28-2", steps=10)
     with patch.object(
         mtcf, "inlier_scores", lambda *_: np.random.default_rng(0).standard_normal(len(pool), np.float32)
@@ -65,7 +66,7 @@ def take_steps(method: str, folder: str) -> None:
 
 def paper_rates(folder: str) -> None:
     """Print the two rates from which the time of the paper's largest run is estimated."""
-    pool = pool_file(Path(folder, "whole.bin"), POOL, random_pixels(4000))
+    pool = pool_file(Path(folder, "whole.bin"), POOL, random_images(4000))
     trainer = trainer_on(pool, "odst", choose_device(), Path(folder), model="resnet50", batch_size=128)
     count = 256 if trainer.device.type == "cpu" else 50_000
     steps, scoring = interleaved(
@@ -84,7 +85,7 @@ def measure() -> Iterator[Row]:
         yield "Thresholds and selection from the scores of 80 million images, 10 classes", found
         (folder / "scores").unlink()
 
-        pools = [pool_file(folder / f"{size}.bin", size, random_pixels(4000)) for size in (100_000, 10_000_000)]
+        pools = [pool_file(folder / f"{size}.bin", size, random_images(4000)) for size in (100_000, 10_000_000)]
         trainers = [trainer_on(pool, "odst", choose_device(), folder, batch_size=128) for pool in pools]
         small, large = interleaved(*map(block_of_steps, trainers), repeats=15)
         yield "A small-cnn ODST step, from a pool of 100,000 to one of 10 million", f"{large / small - 1:+.0%}"

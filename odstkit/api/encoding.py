@@ -18,7 +18,7 @@ from odstkit.data.readers import read_source
 from odstkit.data.user_task import DEFAULTS
 from odstkit.embeddings import embedder_for
 from odstkit.embeddings.saved import write_embeddings
-from odstkit.errors import OdstError, unknown
+from odstkit.errors import OdstError, check_known
 from odstkit.models.encoders import find_backbone, own
 from odstkit.progress import say
 from odstkit.recipe import resolve, without_int8
@@ -152,9 +152,7 @@ def embed(path: Any, out: str | Path | None = None, **settings: Any) -> Embeddin
     Under torchrun, the ranks share the work, and rank 0 saves.
     """
     settings = without_int8(settings)
-    misspelt = [name for name in settings if name not in SETTINGS]
-    if misspelt:
-        raise unknown("setting for embedding", misspelt[0], SETTINGS)
+    check_known("setting for embedding", settings, SETTINGS)
     if out is not None:
         checked_out(out)
     check_paths(path)

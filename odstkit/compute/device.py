@@ -1,6 +1,7 @@
 """The device that a run computes on, its precision, and the fast paths that it may take."""
 
 import platform
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -64,6 +65,14 @@ class Device:
         """Wait until all queued work is done, for timing."""
         if self.type in ("cuda", "mps"):
             getattr(torch, self.type).synchronize()
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        """The time that `work` takes, including what it queues on the device."""
+        self.wait()
+        start = time.perf_counter()
+        work()
+        self.wait()
+        return time.perf_counter() - start
 
     def free_memory(self) -> int | None:
         """The bytes that a GPU has left, counting those that torch holds for reuse. None for the CPU."""

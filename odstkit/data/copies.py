@@ -20,7 +20,7 @@ from odstkit.data.images import Images
 from odstkit.data.small_subjects import differ_in_a_spot
 from odstkit.progress import progress
 from odstkit.storage.files import cache_root
-from odstkit.storage.keyed import KeyedStore
+from odstkit.storage.keyed import KeyedStore, Snapshot
 
 CANDIDATES = 8
 PAIRS_AT_ONCE = 256
@@ -51,25 +51,18 @@ def _previews(images: Images, rows: np.ndarray) -> np.ndarray:
     return np.stack([framing.read(each or images[row]) for each, row in zip(thumbnails, rows, strict=True)])
 
 
-class _Signatures:
-    """Each image's colours at 8 x 8, kept in the cache so that they are computed once."""
-
-    def __init__(self) -> None:
-        self._store = KeyedStore(cache_root() / "signatures-1")
-        self._known = self._store.snapshot()
-
-    def of(self, images: Images, rows: np.ndarray) -> Tensor:
-        """The signatures of these rows, as (N, 192) values from 0 to 1."""
-        keys, found = images.pixel_keys(rows), np.empty((len(rows), 192), np.uint8)
-        values = self._known.read(keys)
-        known = np.array([value is not None for value in values], bool)
-        found[known] = np.frombuffer(b"".join(filter(None, values)), np.uint8).reshape(-1, 192)
-        missing = np.flatnonzero(~known)
-        for start in range(0, len(missing), 256):
-            part = missing[start : start + 256]
-            found[part] = (255 * _small(_previews(images, rows[part]), 8)).round().flatten(1).numpy()
-            self._store.add(keys[part], found[part])
-        return torch.from_numpy(found) / 255
+def _signatures(images: Images, rows: np.ndarray, store: KeyedStore, cached: Snapshot) -> Tensor:
+    """The rows' colours at 8 x 8, as (N, 192) values from 0 to 1. Those that are not `cached` are added to `store`."""
+    keys, found = images.pixel_keys(rows), np.empty((len(rows), 192), np.uint8)
+    values = cached.read(keys)
+    known = np.array([value is not None for value in values], bool)
+    found[known] = np.frombuffer(b"".join(filter(None, values)), np.uint8).reshape(-1, 192)
+    missing = np.flatnonzero(~known)
+    for start in range(0, len(missing), 256):
+        part = missing[start : start + 256]
+        found[part] = (255 * _small(_previews(images, rows[part]), 8)).round().flatten(1).numpy()
+        store.add(keys[part], found[part])
+    return torch.from_numpy(found) / 255
 
 
 def _details(images: Images, rows: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -123,8 +116,9 @@ def _pairs(images: Images, others: Images, rule: Rule) -> Iterator[tuple[np.ndar
     """Rows of `images` and rows of `others` that are copies, a block at a time."""
     if rule == "off" or not len(others):
         return
-    signatures = _Signatures()
-    theirs = signatures.of(others, np.arange(len(others)))
+    store = KeyedStore(cache_root() / "signatures-1")
+    cached = store.snapshot()
+    theirs = _signatures(others, np.arange(len(others)), store, cached)
     their_shapes, their_hashes = _unit(theirs), others.hashes()
     by_hash = np.argsort(their_hashes, kind="stable")
     alike = [np.empty((2, 0), np.int64)]
@@ -137,7 +131,7 @@ def _pairs(images: Images, others: Images, rule: Rule) -> Iterator[tuple[np.ndar
             if rule == "exact":
                 continue
 
-            mine = signatures.of(images, rows)
+            mine = _signatures(images, rows, store, cached)
             match, near = (_unit(mine) @ their_shapes.T).topk(min(CANDIDATES, len(others)))
             close = (match >= COARSE_MATCH) & ((mine[:, None] - theirs[near]).abs().mean(dim=2) <= COLOUR_GAP)
             first, second = rows[close.nonzero()[:, 0].numpy()], near[close].numpy()

@@ -16,7 +16,7 @@ from odstkit.data.images import Images
 from odstkit.data.shard import Shard
 from odstkit.data.task import Task
 from odstkit.data.user_task import split
-from odstkit.errors import OdstError, some, unknown
+from odstkit.errors import OdstError, check_known, some
 from odstkit.metrics import OUTLIER, UNKNOWN
 from odstkit.progress import progress, say
 
@@ -96,10 +96,8 @@ class LiveShard:
 
     def view_for(self, view: str) -> str:
         """The name of the given source that serves a view which a method asks for."""
-        view = ALIASES.get(view, view)
-        if view not in VIEWS:
-            raise unknown("view", view, [*VIEWS, *ALIASES])
-        return next(name for name in VIEWS[view] if name in self.sources)
+        check_known("view", [view], [*VIEWS, *ALIASES])
+        return next(name for name in VIEWS[ALIASES.get(view, view)] if name in self.sources)
 
     def source(self, view: str) -> Any:
         return self.sources[self.view_for(view)]
@@ -193,8 +191,7 @@ def live_shards(images: Images) -> list[LiveShard]:
 def live_task(given: Mapping[str, Any]) -> Task:
     """A task from its sets by role. Without a validation set, a quarter of the labelled images is held out."""
     given = {role: source for role, source in given.items() if source is not None}
-    if given.keys() - ROLES:
-        raise unknown("set", min(given.keys() - ROLES), ROLES)
+    check_known("set", given, ROLES)
     if not given.keys() >= {"labelled", "pool"}:
         raise OdstError('A task needs the sets "labelled" and "pool". Give both.')
     if given.get("validation") is given["labelled"]:

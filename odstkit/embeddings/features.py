@@ -37,7 +37,7 @@ class Features:
         return Features(self.vectors, slots)
 
     def nearest(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """For `queries` (Q, width), return the rows (Q, count) with the highest cosines, best first, and those cosines."""
+        """For `queries` (Q, width), return the rows (Q, count) with the nearest first, and their cosines."""
         directions = F.normalize(torch.tensor(queries, dtype=torch.float32))
         cosines = torch.empty(len(queries), 0)
         best = torch.empty(len(queries), 0, dtype=torch.long)

@@ -6,7 +6,7 @@ from typing import Any
 
 from odstkit.compute.distributed import launched
 from odstkit.data import Task
-from odstkit.errors import OdstError, unknown
+from odstkit.errors import OdstError, check_known, unknown
 from odstkit.methods import METHODS, find_method, user_methods
 from odstkit.models.encoders import precomputed
 from odstkit.recipe import SCRATCH_MODELS, Recipe, addressed_to, inherit, matches, resolve, shared
@@ -33,9 +33,8 @@ def recipe_for(name: str, defaults: Mapping[str, Any], settings: Mapping[str, An
     parent = next((each for base in procedure.__mro__ for each in METHODS if METHODS[each] is base), short(name))
     mine = addressed_to(parent, stated) | addressed_to(short(name), stated)
     declared = procedure.settings()
+    check_known(f"setting of {name}:", mine, [*declared, *RECIPE_FIELDS])
     for key in mine:
-        if key not in (*declared, *RECIPE_FIELDS):
-            raise unknown(f"setting of {name}:", key, [*declared, *RECIPE_FIELDS])
         if key in TASK_WIDE:
             raise OdstError(f"All methods of a task share its {key}. Give {key}=... without a method's name.")
     options = {

@@ -15,7 +15,7 @@ from odstkit.data.readers.columns import split_source
 from odstkit.data.sources import check_present
 from odstkit.data.splits import draw_task
 from odstkit.data.user_task import DEFAULTS, user_task
-from odstkit.errors import OdstError, unknown
+from odstkit.errors import OdstError, check_known
 from odstkit.methods.settings import RECIPE_FIELDS
 from odstkit.models.encoders import find_backbone
 from odstkit.progress import say
@@ -58,9 +58,7 @@ def load_task(
     else:
         table = read_manifest(manifest or "digits")
         stated = parse(table)
-        misspelt = shared(settings).keys() - {*RECIPE_FIELDS, *stated.settings}
-        if misspelt:
-            raise unknown("setting", min(misspelt), [*RECIPE_FIELDS, *stated.settings])
+        check_known("setting", shared(settings), [*RECIPE_FIELDS, *stated.settings])
         table["settings"] = {key: settings.pop(key, value) for key, value in stated.settings.items()}
         if table["settings"] != stated.settings:
             table.pop("published", None)  # The published figures hold only for the manifest's own settings.

@@ -1,7 +1,6 @@
 """What a run still needs: disk by counting, and time by trying a few steps."""
 
 import statistics
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -91,10 +90,7 @@ def _seconds(device: Device, work: Callable[[], object]) -> float:
     """The median time of up to ten calls of `work`, after one that warms up."""
     times: list[float] = []
     while len(times) < 2 or (sum(times) < 1 and len(times) <= 10):
-        start = time.perf_counter()
-        work()
-        device.wait()
-        times.append(time.perf_counter() - start)
+        times.append(device.seconds(work))
     return statistics.median(times[1:])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 from odstkit.compute.device import Device, send
 from odstkit.data import Images
 from odstkit.data.live import LiveShard, live_shards
+from odstkit.embeddings import Features
 from odstkit.errors import OdstError
 from odstkit.stages import Targets
 
@@ -21,17 +22,10 @@ HOST_BYTES = 256 << 20
 MOST_AHEAD = 8
 
 
-class Stored(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    def __len__(self) -> int: ...
-    def take(self, rows: np.ndarray) -> np.ndarray: ...
-
-
 class Rows:
     """A set's rows. They stay on the device if they fit with room to spare, and are otherwise read batch by batch."""
 
-    def __init__(self, stored: Stored, device: Device) -> None:
+    def __init__(self, stored: Images | Features, device: Device) -> None:
         self.stored, self.device = stored, device
         self._reader = ThreadPoolExecutor(1)
         self._ahead: dict[bytes, Future[Tensor]] = {}

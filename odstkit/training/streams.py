@@ -12,7 +12,7 @@ from torch import Tensor
 from odstkit.compute.device import send
 from odstkit.compute.distributed import SINGLE, Process
 from odstkit.data.shuffle import shuffled
-from odstkit.errors import unknown
+from odstkit.errors import check_known
 from odstkit.stages import NOTHING
 from odstkit.training.rows import TrainingSet
 
@@ -33,8 +33,7 @@ class Stream:
     """Indices that are never drawn."""
 
     def __post_init__(self) -> None:
-        if self.source not in SOURCES:
-            raise unknown("stream source", self.source, SOURCES)
+        check_known("stream source", [self.source], SOURCES)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count, islice
@@ -18,6 +17,7 @@ from torch import Tensor
 
 from odstkit.compute.device import Device, PlainDevice, without_tf32
 from odstkit.compute.fast_paths import gap, joined
+from odstkit.embeddings import Features
 from odstkit.errors import first_line
 from odstkit.methods import METHODS
 from odstkit.methods.settings import recipe_for
@@ -58,33 +58,18 @@ class Finding:
         return not self.error and (self.difference or 0) <= (self.allowed or 0)
 
 
-@dataclass(frozen=True, eq=False)
-class RandomImages:
-    """Smooth random images, with the interface that `Rows` reads."""
-
-    pixels: np.ndarray
-
-    @classmethod
-    def make(cls, number: int, side: int = 32) -> "RandomImages":
-        coarse = torch.rand(number, 3, 8, 8, generator=torch.Generator().manual_seed(0))
-        return cls((255 * F.interpolate(coarse, side, mode="bilinear")).byte().permute(0, 2, 3, 1).contiguous().numpy())
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.pixels.shape[1:]
-
-    def __len__(self) -> int:
-        return len(self.pixels)
-
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        return self.pixels[rows]
+def random_images(number: int, side: int = 32) -> np.ndarray:
+    """Make smooth random images, as uint8 (number, side, side, 3). They are the same in every call."""
+    coarse = torch.rand(number, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    return (255 * F.interpolate(coarse, side, mode="bilinear")).byte().permute(0, 2, 3, 1).contiguous().numpy()
 
 
 def trainer_on(device: Device, method: str = "oe", side: int = 32, **settings: Any) -> Trainer:
     """Make a trainer whose weights and batches are the same on every device. By default it augments nothing."""
     usual = {"model": NETWORK, "batch_size": SMALL_BATCH, "steps": 1000, "lr": 0.03, "augment": "none"}
     recipe = recipe_for(method, {}, usual | settings, 256)
-    rows = Rows(RandomImages.make(16 * recipe.batch_size, side), device)
+    pixels = random_images(16 * recipe.batch_size, side)
+    rows = Rows(Features(pixels, np.arange(len(pixels))), device)  # `Features` can view rows of any shape.
     labels = np.arange(len(rows)) % CLASSES
     data = TrainingSet(rows, labels, rows, labels, rows, CLASSES, device)
     kind = METHODS[method].base
@@ -94,14 +79,6 @@ def trainer_on(device: Device, method: str = "oe", side: int = 32, **settings: A
     # float16's scaler begins so high that it skips the first steps, and a skipped step cannot be compared.
     trainer.scaler = torch.GradScaler(device.type, 128.0, enabled=trainer.scaler.is_enabled())
     return trainer
-
-
-def _seconds(device: Device, work: Callable[[], object]) -> float:
-    device.wait()
-    start = time.perf_counter()
-    work()
-    device.wait()
-    return time.perf_counter() - start
 
 
 def _in_turns(device: Device, *sides: Callable[[], list[float]]) -> list[list[float]]:
@@ -118,7 +95,7 @@ def augmentation(device: Device) -> list[Finding]:
     def share(found: Tensor, plain: Tensor) -> float:
         return float(((found.cpu().int() - plain.int()).abs() > 2).float().mean())
 
-    pixels = RandomImages.make(256 if device.type == "cpu" else 2048).pixels
+    pixels = random_images(256 if device.type == "cpu" else 2048)
     images, shares = torch.from_numpy(pixels), []
     on_device = images.to(device.name)
     for name, (low, high) in policies.RANDAUGMENT.items():
@@ -134,8 +111,8 @@ def augmentation(device: Device) -> list[Finding]:
     one_by_one = transforms.Compose([*steps, transforms.AutoAugment(transforms.AutoAugmentPolicy.CIFAR10)])
     [plain_time], [fast_time] = _in_turns(
         REFERENCE,
-        lambda: [_seconds(device, lambda: [one_by_one(Image.fromarray(each)) for each in pixels])],
-        lambda: [_seconds(device, lambda: augment(on_device, "strong", "photos", np.random.default_rng(0)))],
+        lambda: [device.seconds(lambda: [one_by_one(Image.fromarray(each)) for each in pixels])],
+        lambda: [device.seconds(lambda: augment(on_device, "strong", "photos", np.random.default_rng(0)))],
     )
     note = "in batches, against one by one"
     return [Finding("augmentation", "uint8", max(shares), 0.02, plain_time, fast_time, note)]
@@ -185,10 +162,10 @@ def _timer(trainer: Trainer) -> Callable[[], list[float]]:
         batch = trainer.loader.batch(0)
         trainer.optimizer.zero_grad()
         return [
-            _seconds(device, lambda: terms.update(trainer.losses(batch, 1))),
-            _seconds(device, lambda: torch.stack([terms.pop(name) for name in list(terms)]).sum().backward()),
-            _seconds(device, lambda: list(map(trainer.step, islice(steps, repeats)))) / repeats,
-            _seconds(device, lambda: logits_of(trainer.model, trainer.data.pool, index)),
+            device.seconds(lambda: terms.update(trainer.losses(batch, 1))),
+            device.seconds(lambda: torch.stack([terms.pop(name) for name in list(terms)]).sum().backward()),
+            device.seconds(lambda: list(map(trainer.step, islice(steps, repeats)))) / repeats,
+            device.seconds(lambda: logits_of(trainer.model, trainer.data.pool, index)),
         ]
 
     return times

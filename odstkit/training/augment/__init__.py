@@ -6,7 +6,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from odstkit.errors import unknown
+from odstkit.errors import check_known
 from odstkit.models.model import Model
 from odstkit.recipe import Training
 from odstkit.training.augment import policies
@@ -20,8 +20,7 @@ Augment = Callable[[Tensor, str, Generator], Tensor]
 
 def augment(images: Tensor, view: str, kind: str, random: Generator) -> Tensor:
     """One view of uint8 images (N, H, W, 3). Features pass through unchanged. `kind` is the recipe's `augment`."""
-    if view not in FEATURE_NOISE:
-        raise unknown("view", view, FEATURE_NOISE)
+    check_known("view", [view], FEATURE_NOISE)
     if view == "plain" or kind == "none" or images.ndim == 2:
         return images
     if (view, kind) == ("strong", "digits"):
