@@ -41,7 +41,7 @@ def test_the_latest_answer_counts_and_undo_brings_back_the_one_before():
     assert LabelStore("a.sqlite").labels() == [second]
     store.undo(action)
     assert store.labels("random") == [first]
-    assert store.labels(among=[first.hash]) == [first, flag]
+    assert [each.label for each in store.history([first.hash])] == [first, flag]
 
 
 def test_writers_at_once_lose_nothing():

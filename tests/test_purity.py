@@ -90,6 +90,6 @@ def test_neighbours_agree_with_scikit_learn(task, backbone):
     pool, rows = Run(task, model=backbone).steps.models.inputs.pool, np.arange(720)
     features = pool[rows]
     wanted = NearestNeighbors(n_neighbors=5, metric="cosine").fit(features - features.mean(dim=0)).kneighbors()[1]
-    found = (neighbours := Neighbours(pool, 5)).of(features, rows)
+    found = (neighbours := Neighbours(pool, 5, np.arange(len(pool)))).of(features, rows)
     assert np.mean(np.sort(found) == np.sort(wanted)) > 0.99
     assert neighbours.smooth(features, found)[0] == pytest.approx((features[0] + features[found[0]].mean(dim=0)) / 2)

@@ -51,7 +51,7 @@ def test_a_step_reads_nothing_back_and_leaves_no_operand_on_the_cpu(
     run = odstkit.Run(task, method, augment=augment, ema=0.5)
     data = training_set(run, round)
     monkeypatch.setattr(rows, "HOST_BYTES", resident << 30)
-    models = Models(task, run.steps.procedure, device=Device("meta"))
+    models = Models(task, run.steps.procedure, 0, Device("meta"))
     data = replace(models.inputs.training_set(task.labelled), targets=data.targets, selected=data.selected)
     trainer = models.trainer(models.spec(round), data)
     with Strays() as watch:

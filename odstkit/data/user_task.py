@@ -82,9 +82,6 @@ class _Builder:
     def __init__(self, sources: Mapping[str, Any], framing: Framing, copies: Rule) -> None:
         self.sources, self.framing, self.copies = sources, framing, copies
         self.paths = {role: split_source(each)[0] for role, each in sources.items() if isinstance(each, str | PathLike)}
-        for role, path in self.paths.items():  # Check them all before any slow decoding.
-            if not path.exists() and not re.search(r"[*?[]", str(path)):
-                raise OdstError(f"The {role} source {path} does not exist. Check the path.")
         self.read_so_far: dict[str, Images] = {}
         self.notes: list[str] = []
         self.left_out: list[Copy] = []

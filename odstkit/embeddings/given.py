@@ -29,7 +29,7 @@ class GivenEmbeddings:
         self._owners = np.zeros((len(self._vectors), 2), np.uint64)
 
     def keys(self, images: Images) -> np.ndarray:
-        return images.hashes_at(np.arange(len(images)))
+        return images.hashes()
 
     def embed(self, images: Images, what: str = "images") -> Features:
         slots = np.full(len(images), ABSENT)

@@ -170,9 +170,9 @@ class LabelStore:
             found = conflicts(read_rows(database), ClassTable(database, self.project).names)
             return [each for each in found if not self.project or each.label in self.project.classes]
 
-    def answers(self, among: Iterable[int] | None = None) -> list[Answer]:
+    def answers(self) -> list[Answer]:
         """The answers that count, oldest first."""
-        history = self.history(among)
+        history = self.history()
         by_picture: dict[int, list[Answer]] = {}
         for answer in history:
             by_picture.setdefault(answer.key, []).append(answer)
@@ -181,9 +181,9 @@ class LabelStore:
         kept = {id(answer) for answers in by_picture.values() for answer in counting(answers, classes)}
         return [answer for answer in history if id(answer) in kept]
 
-    def labels(self, *drawn: str, among: Iterable[int] | None = None) -> list[Label]:
+    def labels(self, *drawn: str) -> list[Label]:
         """For each picture and way of drawing, the latest label that counts, and any for its further classes."""
-        answers = self.answers(among)
+        answers = self.answers()
         groups: dict[tuple[int, str], list[Answer]] = {}
         for answer in answers:
             groups.setdefault((answer.key, answer.label.drawn), []).append(answer)

@@ -21,7 +21,7 @@ from odstkit.selftrain.crossfit import Folds
 from odstkit.selftrain.first_look import FirstLook
 from odstkit.stages import HeldOut, Scores
 from odstkit.stages.scores import BLOCK, NOTHING, compact
-from odstkit.training import Callback, Device, Inputs, Method, Model, Recipe, Rows, TrainingSet, choose_device
+from odstkit.training import Callback, Device, Inputs, Method, Model, Recipe, Rows, TrainingSet
 from odstkit.training.loop import Trainer
 from odstkit.training.neighbours import Neighbours
 from odstkit.training.own_module import Module
@@ -66,8 +66,8 @@ class Models:
         self,
         task: Task,
         procedure: Procedure,
-        seed: int = 0,
-        device: Device | None = None,
+        seed: int,
+        device: Device,
         backbone: str | None = None,
         second_backbone: str | None = None,
         module: Module | None = None,
@@ -75,7 +75,6 @@ class Models:
         """`backbone` and `second_backbone` pin the versions of pretrained models. `module` is a user's own model."""
         self.task, self.seed = task, seed
         self.procedure, self.recipe = procedure, procedure.recipe
-        device = device or choose_device(self.recipe.precision)
         self.inputs = self.first_inputs = Inputs(task, self.recipe, device, backbone, procedure.network, module=module)
         if self.recipe.second_look:
             self.first_inputs = Inputs(task, self.recipe, device, backbone)

@@ -12,8 +12,7 @@ REFERENCE = 50_000
 
 
 class Neighbours:
-    def __init__(self, pool: Rows, count: int, among: np.ndarray | None = None) -> None:
-        among = np.arange(len(pool)) if among is None else among
+    def __init__(self, pool: Rows, count: int, among: np.ndarray) -> None:
         self.rows = among[np.unique(np.linspace(0, len(among) - 1, REFERENCE).round().astype(np.int64))]
         self.features = pool[self.rows]
         self.centre = self.features.mean(dim=0)

@@ -49,9 +49,8 @@ class Parquet(Container):
         column = None if place is None else header[place]
         described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         feature = described.get("info", {}).get("features", {}).get(column, {})
-        feature = (
-            feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        )  # Unwrap a list of labels.
+        # A column with a list of labels describes them one level down.
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         names, version = feature.get("names"), stamp(self.path)
         cells = file.read([column])[0].to_pylist() if column else [None] * file.metadata.num_rows
         labels = ((row, label) for row, cell in enumerate(cells) for label in labels_in(cell))
