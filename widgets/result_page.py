@@ -31,9 +31,9 @@ class ResultPage(ipywidgets.VBox):
         self.choice = ipywidgets.ToggleButtons(options=list(self.views()), style={"button_width": "auto"})
         self.choice.observe(lambda _: self.actions.do(self._open), "value")
         self.choice.layout.flex = "1 0 auto"
-        self._folder = text_field("to", width="15em", placeholder="a folder in exports/")
+        self._folder = text_field("to", width="13em", placeholder="a folder in exports/")
         work = [*buttons, ("Look for new photos", self._grow), ("Write the report", self._report)]
-        exporting = ipywidgets.HBox([self.actions.button("Export", self._export), self._folder])
+        exporting = row_of([self.actions.button("Export", self._export), self._folder])
         bar = row_of([self.choice, *(self.actions.button(*each) for each in work), exporting])
         super().__init__([bar, self.actions, self._view])
         self.actions.do(self._open)
