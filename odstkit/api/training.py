@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import pandas as pd
 
 from odstkit.api.results import as_run, write_first_report
@@ -94,6 +95,7 @@ def finish(run: Run, callback: Callback | None, *further_warnings: str) -> Run:
         say(str(curated))
     if len(curated.selection):
         say(run.result().how_pure())
+    if np.isfinite(curated.selection.score).any():
         say(f"To audit it: {'`Auditor(run)`' if in_notebook() else command('curate', run.path)}")
     for warning in [*run.estimate().warnings, *notices.notices(run), *further_warnings]:
         say(f"Warning: {warning}")

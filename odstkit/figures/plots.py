@@ -265,6 +265,6 @@ def purity(run: RunLike, round: int | None = None) -> Figure:
         if run.recipe.purity:
             axes.axhline(100 * run.recipe.purity, color=GREY, linestyle=":", label="target")
         axes.legend()
-    figure.supxlabel("This is no measurement: look-alike outliers make it far too high.", fontsize=8)
+    figure.supxlabel("This is no measurement: look-alike outliers can make it far too high.", fontsize=8)
     axes.set(xlabel="Pool images taken, most confident first", ylabel="Purity (%)", ylim=(0, 102))
     return figure

@@ -65,7 +65,7 @@ def _stops_table(run: Run, round: int) -> tuple[list[str], list[list[str]]]:
     def level(score: float) -> str:
         if np.isinf(score):
             return "none reaches it" if score > 0 else ""
-        return f"{score:.2f}" if selection.curve.size else f"{expit(score):.4f}"
+        return f"score {score:.2f}" if selection.curve.size else f"{expit(score):.4f}"
 
     threshold = "Purity threshold" if run.recipe.purity else "In-distribution threshold"
     columns = {
