@@ -145,10 +145,10 @@ def test_one_class_is_certified_alone_and_another_purity_takes_its_place(search)
     lenient = certified(search, 0.7, "red")
     assert "at least 70% of the" in search.result().guarantee()
     assert search.result().certified_classes == {"red"}
-    certified(search, 0.9, "red")
+    certified(search, 0.8, "red")
     assert "at least 70% of the" not in search.result().guarantee()
     assert search.certify(0.7, "red").certified == lenient.certified
-    assert "at least 90% of the" not in search.result().guarantee()
+    assert "at least 80% of the" not in search.result().guarantee()
 
 
 def test_it_follows_a_renamed_class_and_is_set_aside_while_a_class_is_removed(search):
