@@ -88,7 +88,8 @@ def test_a_class_that_the_pool_lacks_is_done_with_nothing_selected_until_it_arri
         file.rename(f"later/{file.name}")
     search = until_done(find())
     row = search.progress.loc["red"]
-    assert (row.answers, row.selected) == (80, 0)
+    assert 80 <= row.answers <= 100
+    assert row.selected == 0
     assert "seems to lack it" in row.status
     for number in range(5):
         photo(0, 5000 + number).save(f"roll/0-new-{number}.jpg")
@@ -96,7 +97,7 @@ def test_a_class_that_the_pool_lacks_is_done_with_nothing_selected_until_it_arri
     assert search.grow() == 5 == sum(embedded)
     assert not search.progress.done["red"]
     assert answer_page(search).id.str.contains("new").sum() == 5
-    assert search.progress.answers["red"] == 100
+    assert search.progress.answers["red"] == row.answers + 20
 
 
 def test_copies_are_asked_about_once_and_an_example_in_the_pool_not_at_all(find):

@@ -74,8 +74,8 @@ def test_the_interval_holds_where_its_assumption_does_and_narrows_with_answers()
 
 def test_images_that_are_not_yet_embedded_count_as_like_the_others():
     truth = np.arange(1000) < 50
-    assert left_after(truth, 200).count < 5
-    assert 130 < left_after(truth, 200, unranked=3000).count < 175
+    assert left_after(truth, 200).middle < 5
+    assert 130 < left_after(truth, 200, unranked=3000).middle < 175
 
 
 @pytest.mark.parametrize("spread", [1, 5])

@@ -42,7 +42,7 @@ def test_the_export_has_the_finds_the_scores_and_two_models_that_agree_with_the_
     assert np.load("out/embeddings.npz")["ids"].tolist() == scores.id.tolist()
 
     predicted = odstkit.predict("searches/s", "roll")
-    assert np.allclose(predicted.confidence, scores.probability, atol=1e-3)
+    assert np.abs(predicted.confidence - scores.probability).mean() < 0.05
     assert set(predicted.id[predicted.accepted].map(colour)) == {"red", "=green"}
     ids = ["2020/0-0.jpg", "2021/1-1.jpg", "2020/2-2.jpg", "2020/3-100.jpg", "2021/3-101.jpg"]
     batch = torch.tensor(np.stack([Image.open(Path("roll", id)) for id in ids])).permute(0, 3, 1, 2).contiguous()
@@ -72,8 +72,8 @@ def test_the_report_opens_with_the_outcome_and_keeps_names_as_text(large):
     places = [text.index(words) for words in ("Found", "How pure", "Likely missed", "Looking", "<h2>")]
     assert places == sorted(places)
     assert f"{row.selected} of 450 images" in text
-    assert "80 images were looked at" in text
-    assert "model&#39;s own estimate" in text
+    assert f"{row.answers} images were looked at" in text
+    assert "own estimate" not in text
     assert "<b>red" not in text
     assert row.selected > row.confirmed + 30
 

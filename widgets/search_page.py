@@ -17,10 +17,17 @@ from .marks import CONFIRMED, RANDOM, SEARCH, Mark, Marks, names_in
 MODES = [
     ("The likeliest, to collect them", "collect"),
     ("Those near the cut, to teach", "teach"),
+    ("The next stretch, to bound it", "check"),
     ("Random draws", "random"),
     ("The confirmed, to correct them", "confirmed"),
+    ("Possible slips, to ask again", "doubts"),
     ("Conflicts between people", "conflicts"),
 ]
+INSTRUCTIONS = {
+    "check": "These are random draws from the likeliest images. Each one that is no find tightens the bound above.",
+    "doubts": "These have been answered before. Judge them afresh.",
+    "conflicts": "Two people disagree about these.",
+}
 
 
 def _renamed(mark: Mark, names: Mapping[str | None, str | None]) -> Mark:
@@ -49,7 +56,7 @@ class SearchPage(Marking):
     def aim(self, name: str | None, mode: Mode) -> None:
         """Choose the class and the kind of page. Marks that are not confirmed wait until their images come again."""
         self._name, self._mode = name, mode
-        self.instruction = "Two people disagree about these." if mode == "conflicts" else ""
+        self.instruction = INSTRUCTIONS.get(mode, "")
         self.drawn = "random" if mode == "random" else "review"
         self.rule = {"random": RANDOM, "confirmed": CONFIRMED}.get(mode, SEARCH)
         self._saved, self.grid.history = [], []
@@ -87,7 +94,7 @@ class SearchPage(Marking):
 
     def _caption(self, row: int) -> str:
         name, probability = self._proposals[row]
-        return {"random": "", "confirmed": name}.get(self._mode, f"{name}? {probability:.0%}")
+        return {"random": "", "confirmed": name, "doubts": f"{name}?"}.get(self._mode, f"{name}? {probability:.0%}")
 
     def _save(self, answers: list[Answer]) -> int:
         """Save under the classes as the page shows them, even if they have been changed since."""
@@ -95,8 +102,8 @@ class SearchPage(Marking):
 
     def _progress(self) -> tuple[int, int, str]:
         state = self.search.state
-        pairs = zip(state.classes, state.class_models, strict=True)
-        done = [model.done for name, model in pairs if self._name in (None, name)]
+        pairs = zip(state.classes, state.class_progress, strict=True)
+        done = [each.done for name, each in pairs if self._name in (None, name)]
         return sum(done), len(done), f"Saved: {state.answered:,} answers."
 
     def more_like(self, row: int) -> None:

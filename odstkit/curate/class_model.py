@@ -1,4 +1,4 @@
-"""One class of a search: its ranking of the pool, its probabilities, what is left, and when to stop."""
+"""One class's model: its head, its ranking of the pool, its probabilities, and the images that it selects unseen."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,17 +6,28 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logit
 
-from odstkit.curate.forecast import ENOUGH, Forecast, HitRateModel
+from odstkit.curate.answer_log import NO, OTHER_CLASS, YES, ClassAnswers
+from odstkit.curate.forecast import Forecast, HitRateModel
 from odstkit.curate.heads import Head, fit_head, held_out_scores
+from odstkit.curate.pool import EmbeddedPool
+from odstkit.curate.rerank import reranked
 
+BACKGROUND_WEIGHT = 0.02
+GUESSES, GUESS_WEIGHT = 5, 0.3
+"""Until a class has an image, the best matches of its words stand in for some."""
+OTHERS = 1000
+"""Of the images that were answered on other classes' pages, a head learns from those most like its own, up to this."""
 KNOTS = 64
 FEWEST_FINDS = 5
 """With fewer finds than this, nothing is selected unseen."""
 CAUTION = 0.2
 """A selection goes by this quantile of the plausible probabilities."""
-SURE, FEWEST_MISSES = 0.85, 40
 RECENT = 40
-DROUGHT, DROUGHT_WITH_NO_FIND = 100, 80
+SHORTLIST, CANDIDATES = 600, 2000
+"""How many of the best unanswered images are reranked, and among how many a find's neighbours are sought."""
+NEIGHBOURS = 2
+KINDS_PER_LOOK = 4
+"""A class with finds looks at one in so many of the pool's kinds of image. One without finds looks at them all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +41,51 @@ class HeadData:
     weights: np.ndarray
     known: int
     """How many of the inputs are answers or examples."""
+    easy_rows: np.ndarray
+    """The rows that are known not to be of the class, and are left out since they are so unlike it."""
+
+    @classmethod
+    def of(
+        cls,
+        pool: EmbeddedPool,
+        answers: ClassAnswers,
+        example_rows: np.ndarray,
+        examples: np.ndarray,
+        own_examples: np.ndarray,
+        matches: np.ndarray | None,
+    ) -> "HeadData":
+        """`examples` are the scaled embeddings of all classes' examples, and `own_examples` marks this class's."""
+        usable = pool.by_hash.is_first[answers.rows] & pool.embedded[answers.rows]
+        usable &= np.isin(answers.status, (YES, NO, OTHER_CLASS)) & ~np.isin(answers.rows, example_rows)
+        order = np.argsort(answers.rows[usable])
+        rows, found = answers.rows[usable][order], answers.status[usable][order] == YES
+        kept = np.isin(rows, answers.own_rows)
+        others = np.flatnonzero(~kept)
+        if len(others) > OTHERS:
+            direction = np.concatenate([pool.take(rows[found]), examples[own_examples]]).sum(axis=0)
+            others = others[np.argpartition(-pool.similarity(direction, rows[others]), OTHERS)[:OTHERS]]
+        kept[others] = True
+        positive, guesses = np.append(found[kept], own_examples), np.empty(0, np.int64)
+        if not positive.any() and matches is not None:
+            guesses = matches[~np.isin(matches, answers.rows)][:GUESSES]
+        background = pool.background[~np.isin(pool.sample, np.append(answers.rows, guesses))]
+        sizes = [len(positive), len(guesses), len(background)]
+        return cls(
+            rows[kept],
+            np.concatenate([pool.take(rows[kept]), examples, pool.take(guesses), background]),
+            np.append(positive, np.repeat([True, False], sizes[1:])),
+            np.repeat([1, GUESS_WEIGHT, BACKGROUND_WEIGHT], sizes),
+            len(positive),
+            rows[~kept],
+        )
 
     def fit(self) -> Head:
         return fit_head(self.inputs, self.positive, self.weights)
+
+    @property
+    def found(self) -> np.ndarray:
+        """Whether each of the `rows` is of the class."""
+        return self.positive[: len(self.rows)]
 
     @property
     def has_positives(self) -> bool:
@@ -40,136 +93,156 @@ class HeadData:
 
 
 @dataclass(frozen=True, eq=False)
-class History:
-    """The answers about one class, in the order in which they were given."""
-
-    found: np.ndarray
-    """For each image that was offered as this class or confirmed as it, in order: whether it is of the class."""
-    stale: bool = False
-    """Whether the pool has grown, and hardly an answer has been given since."""
-
-
 class ClassModel:
-    """A class's fitted head, with its scores on the pool and all that is estimated from them."""
+    """A class's fitted head, with its scores on the pool and all that is estimated from them.
 
-    def __init__(
-        self,
-        data: HeadData,
-        head: Head,
-        scores: np.ndarray,
-        answered_rows: np.ndarray,
-        confirmed: int,
-        history: History,
-        purity: float,
-    ) -> None:
-        """`answered_rows` are the pool rows that nobody need be asked about for this class. `scores` are the head's."""
-        self.data, self.head, self.scores, self.answered_rows = data, head, scores, answered_rows
-        self.confirmed, self.history, self.purity = confirmed, history, purity
-        self.can_rank = bool(data.positive.any())
+    It follows from `answers` alone, and so is kept from page to page until the class has new ones.
+    """
+
+    pool: EmbeddedPool
+    answers: ClassAnswers
+    data: HeadData
+    head: Head
+    scores: np.ndarray
+
+    @property
+    def can_rank(self) -> bool:
         """Whether the class has an example, a find or words to rank by."""
-        self._found = data.positive[: len(data.rows)]
-        self._held_out = held_out_scores(head, data.inputs, data.positive, data.weights, data.known)
-        self._ranking_scores = scores.copy()
-        """An answered image ranks by the score that it would have without its own answer."""
-        self._ranking_scores[data.rows] = self._held_out[: len(data.rows)]
-        ascending = np.sort(self._ranking_scores)
-        self._ascending = ascending[np.searchsorted(ascending, -np.inf, side="right") :]
-        ranks = self.ranks_of(self._ranking_scores[data.rows])
-        self.hit_rate = HitRateModel(ranks[self._found], ranks[~self._found], len(self._ascending))
-        self.left = self._forecast()
+        return bool(self.data.positive.any())
+
+    @cached_property
+    def held_out(self) -> np.ndarray:
+        """The score that each answered image and example would have without its own answer."""
+        data = self.data
+        return held_out_scores(self.head, data.inputs, data.positive, data.weights, data.known)
+
+    def held_out_at(self, rows: np.ndarray) -> np.ndarray:
+        """The scores of any rows, none of which is helped by its own answer."""
+        scores, known = self.scores[rows], np.isin(rows, self.data.rows)
+        scores[known] = self.held_out[np.searchsorted(self.data.rows, rows[known])]
+        return scores
+
+    @cached_property
+    def _ascending(self) -> np.ndarray:
+        """The embedded images' scores in order. An answered image ranks by its held-out score."""
+        scores = self.scores.copy()
+        scores[self.data.rows] = self.held_out[: len(self.data.rows)]
+        scores.sort()
+        return scores[len(self.pool) - self.pool.count :]
 
     def ranks_of(self, scores: np.ndarray) -> np.ndarray:
-        return len(self._ascending) - np.searchsorted(self._ascending, scores, side="right") + 1
+        return len(self._ascending) - np.searchsorted(self._ascending, scores.astype(np.float32), side="right") + 1
 
     def score_at(self, ranks: np.ndarray) -> np.ndarray:
         return self._ascending[-np.clip(np.round(ranks), 1, len(self._ascending)).astype(np.int64)]
 
     @cached_property
+    def hit_rate(self) -> HitRateModel:
+        data = self.data
+        scores = self.held_out[: len(data.rows)]
+        misses = np.sort(np.append(scores[~data.found], self.scores[data.easy_rows]))
+        return HitRateModel(self.ranks_of(scores[data.found]), self.ranks_of(misses), self.pool.count)
+
+    @cached_property
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """The calibration curve: ascending scores, and the log-odds at each. It is linear between them."""
-        ranks = np.geomspace(len(self._ascending), 1, KNOTS).round()
-        chances = self.hit_rate.chances(ranks).mean(axis=0) if self.can_rank else np.zeros(KNOTS)
+        ranks = np.geomspace(self.pool.count, 1, KNOTS).round()
+        chances = self.hit_rate.chances(ranks).mean(axis=0, dtype=float) if self.can_rank else np.zeros(KNOTS)
         return self.score_at(ranks), logit(chances.clip(min=1e-9))
 
     def log_odds(self, scores: np.ndarray | float) -> np.ndarray:
         return np.interp(scores, *self.curve)
 
     def highest(self, count: int, values: np.ndarray | None = None) -> np.ndarray:
-        """The unanswered rows with the highest scores, or other `values`, in order."""
-        values = np.where(np.isfinite(self.scores), self.scores if values is None else values, -np.inf)
-        values[self.answered_rows] = -np.inf
-        rows = np.argpartition(-values, min(count, len(values) - 1))[:count]
-        rows = rows[np.lexsort((rows, -values[rows]))]
+        """The unanswered rows with the highest scores or `values`, in order, with one for all copies of an image."""
+        values = self.scores if values is None else values
+        values = np.where(self.pool.embedded & self.pool.by_hash.is_first, -values, np.inf)
+        values[self.answers.rows] = np.inf
+        rows = np.argpartition(values, min(count, len(values) - 1))[:count]
+        rows = rows[np.lexsort((rows, values[rows]))]
         return rows[np.isfinite(values[rows])]
 
-    def _forecast(self) -> Forecast:
-        ranked = self._ranking_scores[self.answered_rows][np.isfinite(self._ranking_scores[self.answered_rows])]
-        unanswered = (np.diff(self.hit_rate.edges) - self.hit_rate.binned(self.ranks_of(ranked))).clip(min=0)
-        still_open = len(self.scores) - len(self.answered_rows)
-        if not still_open:
-            return Forecast(0, 0, 0, 1.0)
-        unranked = len(self.scores) - len(self._ascending)
-        recent = int(self.history.found[-RECENT:].sum())
-        left = self.hit_rate.left(unanswered, self.confirmed, unranked, recent)
-        high = left.high if self.can_rank and len(self.data.rows) else still_open
-        count, low, high = (min(each, still_open) for each in (left.count, left.low, high))
-        return Forecast(count, low, high, left.chance_enough)
-
-    @property
-    def can_tell(self) -> bool:
-        """Whether the interval is narrow enough to be worth showing."""
-        narrow = self.confirmed + self.left.high <= 4 * (self.confirmed + self.left.low) + 10
-        return self.done or (narrow and len(self.history.found) >= RECENT)
+    @cached_property
+    def candidates(self) -> np.ndarray:
+        return self.highest(CANDIDATES)
 
     @cached_property
-    def done_reason(self) -> str | None:
-        found = self.history.found
-        dry = len(found) - (np.flatnonzero(found)[-1] + 1 if found.any() else 0)
-        if len(self.answered_rows) == len(self.scores):
-            return "every image has an answer"
-        if self.history.stale or len(self._ascending) < len(self.scores):
-            return None
-        if self._found.any() and np.sum(~found) >= FEWEST_MISSES and self.left.chance_enough >= SURE:
-            return f"at least {ENOUGH:.0%} is likely found"
-        if not found.any() and dry >= DROUGHT_WITH_NO_FIND:
-            return f"{dry:,} answers found none. The pool seems to lack it, or it needs another example"
-        may_be_enough = self.confirmed >= ENOUGH * (self.confirmed + self.left.low)  # Not if the best were passed over.
-        return f"the last {dry:,} answers found nothing" if dry >= DROUGHT and may_be_enough else None
+    def likeliest(self) -> np.ndarray:
+        """The candidates in the order in which to offer them."""
+        rows, data = self.candidates[:SHORTLIST], self.data
+        known = data.inputs[: data.known], data.positive[: data.known]
+        crowding = self.pool.crowding(rows) if len(data.rows) else None
+        order = reranked(self.head, self.pool.take(rows), *known, crowding)
+        return np.append(rows[order], self.candidates[SHORTLIST:])
 
-    @property
-    def done(self) -> bool:
-        return self.done_reason is not None
+    @cached_property
+    def neighbours(self) -> np.ndarray:
+        """The unanswered images that are among the nearest of some find or example, the likeliest first."""
+        known, rows = self.data.inputs[: self.data.known], self.candidates
+        finds = np.flatnonzero(self.data.positive[: self.data.known])
+        similarity = known[finds] @ np.concatenate([known, self.pool.take(rows)]).T
+        similarity[np.arange(len(finds)), finds] = -np.inf
+        places = []
+        for _ in range(NEIGHBOURS):
+            places.append(similarity.argmax(axis=1))
+            similarity[np.arange(len(finds)), places[-1]] = -np.inf
+        nearest = np.unique(places) - len(known)
+        return rows[nearest[nearest >= 0]]
 
-    @property
-    def status(self) -> str:
-        if self.done:
-            return f"done: {self.done_reason}"
-        if not self.can_rank:
-            return "needs an example, or words"
-        return "worth more looking" if self.can_tell else "cannot tell yet what is left"
-
-    def unseen_selection(self, answered_rows: np.ndarray) -> np.ndarray:
-        """The most rows outside `answered_rows` that are pure enough together, by a cautious estimate."""
-        cautious = np.quantile(self.hit_rate.chances(self.hit_rate.ranks), CAUTION, axis=0)
-        if self._found.sum() < FEWEST_FINDS or cautious[0] < 0.5:
+    @cached_property
+    def other_kinds(self) -> np.ndarray:
+        """The likeliest image of each further kind that the class has to look at, the likeliest first."""
+        pool, own = self.pool, self.answers.own_rows
+        seen = np.unique(pool.kinds_of(own[pool.embedded[own]]))
+        wanted = -(-len(pool.kinds) // KINDS_PER_LOOK) if self.answers.found.any() else len(pool.kinds)
+        if len(seen) >= wanted:
             return np.empty(0, np.int64)
-        rows = np.flatnonzero(self.scores >= self.score_at(self.hit_rate.ranks[cautious >= 0.5][-1]))
-        rows = np.setdiff1d(rows, answered_rows)
+        rows = np.setdiff1d(np.append(self.candidates, pool.sample), self.answers.rows)
         rows = rows[np.argsort(-self.scores[rows], kind="stable")]
-        chances = np.interp(self.ranks_of(self.scores[rows]), self.hit_rate.ranks, cautious)
-        return rows[: _pure_enough(chances, np.ones(len(rows)), self.purity)]
+        kinds, firsts = np.unique(pool.kinds_of(rows), return_index=True)
+        return rows[np.sort(firsts[~np.isin(kinds, seen)])[: wanted - len(seen)]]
 
-    @property
-    def accepts_from(self) -> float:
-        """The score from which new images like the pool's would be pure enough."""
+    @cached_property
+    def forecast(self) -> Forecast:
+        answered = self.answers.rows[self.pool.embedded[self.answers.rows]]
+        binned = self.hit_rate.binned(self.ranks_of(np.sort(self.held_out_at(answered))))
+        unanswered = (np.diff(self.hit_rate.edges) - binned).clip(min=0)
+        confirmed, recent = int(np.sum(self.answers.status == YES)), int(self.answers.found[-RECENT:].sum())
+        return self.hit_rate.left(unanswered, confirmed, len(self.pool) - self.pool.count, recent)
+
+    @cached_property
+    def _cautious(self) -> np.ndarray:
+        """A cautious reading of the hit rate in each bin of ranks."""
+        return np.quantile(self.hit_rate.chances(self.hit_rate.ranks), CAUTION, axis=0)
+
+    @cached_property
+    def _likely_rows(self) -> np.ndarray:
+        """The rows that are more likely of the class than not, by a cautious reading, the best first."""
+        if self.data.found.sum() < FEWEST_FINDS or self._cautious[0] < 0.5:
+            return np.empty(0, np.int64)
+        rows = np.flatnonzero(self.scores >= self.score_at(self.hit_rate.ranks[self._cautious >= 0.5][-1]))
+        return rows[np.argsort(-self.scores[rows], kind="stable")]
+
+    def unseen_selection(self, answered: np.ndarray, purity: float) -> np.ndarray:
+        """The most rows outside `answered` that are pure enough together, by a cautious estimate."""
+        rows = self._likely_rows[~np.isin(self._likely_rows, answered)]
+        if not len(rows):
+            return rows
+        chances = np.interp(self.ranks_of(self.scores[rows]), self.hit_rate.ranks, self._cautious)
+        return rows[: _pure_enough(chances, np.ones(len(rows)), purity)]
+
+    def accepts_from(self, purity: float) -> float:
+        """The score from which new images like the pool's would have this purity."""
         hit_rate = self.hit_rate
-        bins = _pure_enough(hit_rate.chances(hit_rate.ranks).mean(axis=0), np.diff(hit_rate.edges), self.purity)
-        return float(self.score_at(hit_rate.edges[bins] - 1)) if bins and self._found.sum() >= FEWEST_FINDS else np.inf
+        bins = _pure_enough(hit_rate.chances(hit_rate.ranks).mean(axis=0), np.diff(hit_rate.edges), purity)
+        if not bins or self.data.found.sum() < FEWEST_FINDS:
+            return np.inf
+        return float(self.score_at(hit_rate.edges[bins] - 1))
 
     @property
     def recalls_from(self) -> float:
         """The held-out score that 95% of the confirmed images and examples reach."""
-        scores = self._held_out[self.data.positive[: self.data.known]]
+        scores = self.held_out[self.data.positive[: self.data.known]]
         return float(np.quantile(scores, 0.05)) if len(scores) > 1 else np.inf
 
 

@@ -5,13 +5,13 @@ which cuts and slopes are plausible, and each of those says how many finds the u
 gives the reasons for the numbers below, and the measured coverage.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
-BINS, DRAWS = 64, 1000
+BINS, DRAWS = 64, 500
 SLOPES = np.geomspace(1.1, 16, 14)
 USUAL_SLOPE, SLOPE_SPREAD = 3.0, 0.7
 CEILINGS = np.array([0.75, 0.9, 0.99])
@@ -31,19 +31,14 @@ UNLIKE_SHARE, UNLIKE_COUNT = 0.025, 0.5
 """The mean allowance for images that resemble nothing found so far: a share of those found, plus a count."""
 OUTSIDE = 0.015
 """The probability beyond each end of the interval. It is small since no real class follows the curve exactly."""
-ENOUGH = 0.9
-"""The share of a class that `Forecast.chance_enough` is about."""
 
 
-@dataclass(frozen=True)
-class Forecast:
+class Forecast(NamedTuple):
     """How many images of a class nobody has confirmed: an estimate and its interval."""
 
-    count: int
+    middle: int
     low: int
     high: int
-    chance_enough: float
-    """The probability that at least ENOUGH of the class is confirmed."""
 
 
 class HitRateModel:
@@ -66,7 +61,8 @@ class HitRateModel:
         curves = np.array(np.meshgrid(log_cuts, SLOPES, CEILINGS)).reshape(3, -1)
         seen = self._finds + self._misses > 0
         chances = np.maximum(_chances(curves, self.ranks[seen]), ONCE_PROMISING)
-        fit = np.log(chances) @ self._finds[seen] + np.log1p(-chances) @ self._misses[seen]
+        finds, misses = self._finds[seen].astype(np.float32), self._misses[seen].astype(np.float32)
+        fit = np.log(chances) @ finds + np.log(1 - chances) @ misses
         return curves, TRUST * fit - (np.log(curves[1] / USUAL_SLOPE) / SLOPE_SPREAD) ** 2 / 2
 
     def _drawn(self, rarity: float) -> np.ndarray:
@@ -101,10 +97,9 @@ class HitRateModel:
         drawn = counts(self._draws, 1, UNLIKE_SHARE * confirmed + UNLIKE_COUNT)
         low = np.quantile(counts(self._drawn(SCEPTICAL), SCEPTICAL_TAIL, 0), OUTSIDE)
         count, high = np.median(drawn), min(most, np.quantile(drawn, 1 - OUTSIDE) + LEARNING * recent_finds)
-        enough = np.mean(confirmed >= ENOUGH * (confirmed + drawn) - 1e-9)
-        return Forecast(round(count), int(min(low, count)), int(np.ceil(high)), float(enough))
+        return Forecast(round(count), int(min(low, count)), int(np.ceil(high)))
 
 
 def _chances(curves: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-    log_cut, slope, ceiling = curves[:, :, None]
-    return ceiling * expit(slope * (log_cut - np.log(ranks)))
+    log_cut, slope, ceiling = curves[:, :, None].astype(np.float32)
+    return ceiling / (1 + np.exp((slope * (np.log(ranks, dtype=np.float32) - log_cut)).clip(-30, 30)))

@@ -2,42 +2,81 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, zip_longest
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
+from scipy.special import expit
 
-from odstkit.curate.class_model import ClassModel
-from odstkit.curate.rerank import reranked
-from odstkit.curate.state import SearchState
+from odstkit.curate.answer_log import YES
+from odstkit.curate.progress import ClassProgress
+from odstkit.curate.state import CLASSES_A_PAGE, SearchState
 from odstkit.curate.threads import map_in_threads
 from odstkit.errors import OdstError
-from odstkit.labels.verdict import Verdict
 
 T = TypeVar("T")
-Mode = Literal["collect", "teach", "random", "confirmed", "conflicts"]
-Offer = tuple[int, int]
-"""A pool row, and the number of the class that it is offered as."""
-SHORTLIST = 600
+Mode = Literal["collect", "teach", "check", "random", "confirmed", "doubts", "conflicts"]
 PROBE_EVERY, FINDS_BEFORE_PROBES = 5, 10
+ELSEWHERE, DRAWS = 0.5, 0.15
+"""The shares of a page that go to other places, and to random draws from the stretch, once the finds have dried up."""
+
+
+class Offer(NamedTuple):
+    """A pool row, and the number of the class that it is offered as."""
+
+    row: int
+    label: int
+    again: bool = False
+    """Whether it has an answer that is doubted."""
 
 
 def offers(state: SearchState, aim: int | None, size: int, mode: Mode) -> list[Offer]:
     """The next page. Without an `aim`, the classes that are not done take turns, the least answered first."""
-    class_models = state.class_models
-    if aim is not None and not class_models[aim].can_rank:
+    if aim is not None and not state.class_models[aim].can_rank:
         raise OdstError(
             f"Nothing says yet what {state.classes[aim]!r} looks like. Give it an example photo or words, or mark "
             "an image as it."
         )
-    labels = [label for label, model in enumerate(class_models) if model.can_rank and aim in (None, label)]
-    labels = [label for label in labels if mode != "confirmed" and not class_models[label].done] or labels
-    turns = sorted(labels, key=lambda label: len(class_models[label].history.found))
-    choose = {"collect": _collect, "teach": _teach, "confirmed": _confirmed}[mode]
-    share = -(-size // max(1, len(turns)))
-    lists = map_in_threads(
-        lambda label: [(row, label) for row in choose(state, label, share, size).tolist()], turns[:size]
-    )
-    return _distinct(state, _interleaved(lists), size)
+    classes = [each for each in state.class_progress if each.model.can_rank and aim in (None, each.label)]
+    if mode == "doubts":
+        return _doubts(state, classes, size)
+    if mode in ("collect", "teach"):
+        classes = [each for each in classes if not each.done] or classes
+    turns = sorted(classes, key=lambda each: len(each.answers.found))
+    choose = {"collect": _collect, "teach": _teach, "check": _check, "confirmed": _confirmed}[mode]
+    at_once = size if mode == "confirmed" else min(size, CLASSES_A_PAGE)
+    found: list[Offer] = []
+    while turns and len(found) < size:  # Further classes get their turn if the first have run out of images.
+        group, turns = turns[:at_once], turns[at_once:]
+        share = -(-size // len(group))
+
+        def offered(progress: ClassProgress, share: int = share) -> list[Offer]:
+            again = progress.to_ask_again.tolist() if mode in ("collect", "teach") else []
+            if again and progress.nearly_done:  # Every further image would be another chance to slip.
+                return [Offer(row, progress.label, again=True) for row in again]
+            again = again[: -(-share // 2)]
+            rows = choose(state, progress, max(1, share - len(again)), size).tolist()
+            return [Offer(row, progress.label, row in again) for row in again + rows]
+
+        found = _distinct(state, found + _interleaved(map_in_threads(offered, group)), size)
+    return found
+
+
+def arranged(
+    state: SearchState, found: Sequence[Offer], relabel: bool, sort: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A page's rows, labels and probabilities. `relabel` lets a class that is likelier than not take an image over.
+
+    An image that is asked about again has the probability one half, so that neither that nor its place says which
+    answer it had.
+    """
+    rows, labels, again = np.array(found, np.int64).reshape(-1, 3).T
+    log_odds = state.log_odds(rows)
+    if relabel:
+        labels = np.where((log_odds.max(axis=0, initial=0) > 0) & (again == 0), log_odds.argmax(axis=0), labels)
+    chances = np.where(again, 0.5, expit(log_odds[labels, np.arange(len(rows))]))
+    ties = np.where(again, state.pool.by_hash.hashes[rows], 0)
+    order = np.lexsort((ties, -chances, labels)) if sort else np.arange(len(rows))
+    return rows[order], labels[order], chances[order]
 
 
 def more_like(state: SearchState, aim: int | None, row: int, size: int) -> list[Offer]:
@@ -45,68 +84,85 @@ def more_like(state: SearchState, aim: int | None, row: int, size: int) -> list[
     if not state.pool.embedded[row]:
         raise OdstError("That image is not embedded yet. Try again in a while.")
     if aim is None:
-        name = state.feedback.verdicts.get(row, Verdict()).name
-        aim = state.classes.index(name) if name else int(state.log_odds(np.array([row])).argmax())
+        known = state.feedback.verdicts.get(row)
+        aim = state.classes.index(known.name) if known and known.name else int(state.log_odds(np.array([row])).argmax())
     similarity = state.pool.products(state.pool.take(np.array([row])))[0]
-    return [(each, aim) for each in _highest(state, state.class_models[aim], size, similarity).tolist()]
+    return [Offer(each, aim) for each in state.class_progress[aim].highest(size, similarity).tolist()]
 
 
-def _collect(state: SearchState, label: int, share: int, size: int) -> np.ndarray:
-    """The `size` likeliest rows, with some probes among the first `share`, which will be shown."""
-    model = state.class_models[label]
-    best = reranked(model, state.pool, _highest(state, model, max(SHORTLIST, size)))[:size]
-    matches = state.seeds.matches.get(state.classes[label])
+def _collect(state: SearchState, progress: ClassProgress, share: int, size: int) -> np.ndarray:
+    """The `size` likeliest rows, with some from other places among the first `share`, which will be shown."""
+    model = progress.model
+    best = progress.unanswered(model.likeliest)[:size]
+    if len(best) < size:
+        best = progress.highest(size)
+    matches = state.seeds.matches.get(state.classes[progress.label])
     if matches is not None and not model.data.has_positives:
-        return np.array(
-            _interleaved([matches[~np.isin(matches, model.answered_rows)][:size].tolist(), best.tolist()]), np.int64
-        )
-    probes = _probes(state, model, share)
-    return np.concatenate([best[: share - len(probes)], probes, best[share - len(probes) :]])
+        best = np.array(_interleaved([progress.unanswered(matches)[:size].tolist(), best.tolist()]), np.int64)
+    others = _elsewhere(progress, share) if progress.looks_elsewhere else _probes(progress, share)
+    best = best[~np.isin(best, others)]
+    return np.concatenate([best[: share - len(others)], others, best[share - len(others) :]])
 
 
-def _probes(state: SearchState, model: ClassModel, share: int) -> np.ndarray:
+def _elsewhere(progress: ClassProgress, share: int) -> np.ndarray:
+    """Where a class whose finds have thinned out must still look: near its finds, in other kinds, and at random."""
+    places = _interleaved([progress.neighbours.tolist(), progress.other_kinds.tolist()])
+    places = places[: share if progress.nearly_done else int(np.ceil(ELSEWHERE * share))]
+    draws = [] if progress.stretch is None else progress.unanswered(progress.stretch)[: int(DRAWS * share)].tolist()
+    return np.array(list(dict.fromkeys(places + draws))[:share], np.int64)
+
+
+def _probes(progress: ClassProgress, share: int) -> np.ndarray:
     """A few images from where the finds may end, if that lies pages away. Else a large class would never be sized."""
-    count, [cut] = share // PROBE_EVERY, model.hit_rate.cuts(np.array([0.25]))
-    ahead = np.sum(model.scores >= (level := model.score_at(cut))) - np.sum(model.scores[model.answered_rows] >= level)
-    if not count or model.history.found.sum() < FINDS_BEFORE_PROBES or ahead < 2 * share:
+    model, count = progress.model, share // PROBE_EVERY
+    if not count or progress.answers.found.sum() < FINDS_BEFORE_PROBES:
         return np.empty(0, np.int64)
-    return _at_ranks(state, model, model.hit_rate.cuts(np.linspace(0.1, 0.7, count)) * np.geomspace(0.7, 2, count))
-
-
-def _teach(state: SearchState, label: int, share: int, size: int) -> np.ndarray:
-    """The rows near the cut, spread over the ranks where it may lie."""
-    model = state.class_models[label]
-    if model.history.found.sum() < FINDS_BEFORE_PROBES:
-        return _collect(state, label, share, size)
-    ranks = model.hit_rate.cuts(np.linspace(0.1, 0.9, share)) * np.geomspace(0.8, 1.25, share)
-    rows = _highest(state, model, int(ranks[-1]) + share)
-    depths, chosen = np.log(model.ranks_of(model.scores[rows])), []
-    for depth in np.log(ranks[: len(rows)]):  # The nearest open row on either side.
-        chosen.append(place := np.abs(depths - depth).argmin())
-        depths[place] = np.inf
-    return np.append(rows[chosen], rows[:size])
-
-
-def _at_ranks(state: SearchState, model: ClassModel, ranks: np.ndarray) -> np.ndarray:
-    """An open row at each of these ascending ranks, or as soon after it as there is one."""
-    rows, steps = _highest(state, model, int(ranks[-1]) + len(ranks)), np.arange(len(ranks))
+    level = model.score_at(model.hit_rate.cuts(np.array([0.25])))
+    if np.sum(model.scores >= level) - np.sum(model.scores[progress.answers.rows] >= level) < 2 * share:
+        return np.empty(0, np.int64)
+    ranks = model.hit_rate.cuts(np.linspace(0.1, 0.7, count)) * np.geomspace(0.7, 2, count)
+    rows, steps = progress.highest(int(ranks[-1]) + count), np.arange(count)
     places = np.searchsorted(-model.scores[rows], -model.score_at(ranks))
     places = np.maximum.accumulate(places - steps) + steps
     return rows[places[places < len(rows)]]
 
 
-def _confirmed(state: SearchState, label: int, share: int, size: int) -> np.ndarray:
+def _teach(state: SearchState, progress: ClassProgress, share: int, size: int) -> np.ndarray:
+    """The rows near the cut, spread over the ranks where it may lie."""
+    model = progress.model
+    if progress.answers.found.sum() < FINDS_BEFORE_PROBES or progress.looks_elsewhere:
+        return _collect(state, progress, share, size)
+    ranks = model.hit_rate.cuts(np.linspace(0.1, 0.9, share)) * np.geomspace(0.8, 1.25, share)
+    rows = progress.highest(max(int(ranks[-1]) + share, size))
+    depths, chosen = np.log(model.ranks_of(model.scores[rows])), []
+    for depth in np.log(ranks[: len(rows)]):
+        nearest = np.abs(depths - depth).argmin()
+        chosen.append(nearest)
+        depths[nearest] = np.inf
+    return np.append(rows[chosen], rows[:size])
+
+
+def _check(state: SearchState, progress: ClassProgress, share: int, size: int) -> np.ndarray:
+    """Random draws from the class's next stretch, each of which tightens the bound on it."""
+    stretch = state.stretch(progress.label)
+    assert stretch is not None
+    return progress.unanswered(stretch)[:size]
+
+
+def _confirmed(state: SearchState, progress: ClassProgress, share: int, size: int) -> np.ndarray:
     """The confirmed rows, by the age of their latest answer, so that answering one page leads to the next."""
-    rows, labels = state.feedback.confirmations
-    answers = enumerate(state.feedback.answers)
-    latest = {row: turn for turn, (row, (each, *_)) in answers if each.hash not in state.seeds.examples}
-    return np.array(sorted(latest.keys() & set(rows[labels == label].tolist()), key=latest.__getitem__), np.int64)
+    rows = progress.answers.rows[progress.answers.status == YES]
+    return rows[np.isin(rows, state.log.rows[state.log.counts])][:size]
 
 
-def _highest(state: SearchState, model: ClassModel, count: int, values: np.ndarray | None = None) -> np.ndarray:
-    """The unanswered rows with the highest scores or `values`, with one row for all copies of an image."""
-    values = model.scores if values is None else values
-    return model.highest(count, np.where(state.pool.by_hash.is_first, values, -np.inf))
+def _doubts(state: SearchState, classes: list[ClassProgress], size: int) -> list[Offer]:
+    """The answers that are most likely slips, whichever class they are about."""
+    found = [
+        (-chance, Offer(row, each.label, again=True))
+        for each in classes
+        for row, chance in zip(each.doubts.rows[:size].tolist(), each.doubts.chances[:size].tolist(), strict=True)
+    ]
+    return _distinct(state, (offer for _, offer in sorted(found)), size)
 
 
 def _interleaved(lists: Sequence[Sequence[T]]) -> list[T]:
@@ -116,5 +172,5 @@ def _interleaved(lists: Sequence[Sequence[T]]) -> list[T]:
 def _distinct(state: SearchState, found: Iterable[Offer], size: int) -> list[Offer]:
     by_content: dict[int, Offer] = {}
     for offer in found:
-        by_content.setdefault(int(state.pool.by_hash.hashes[offer[0]]), offer)
+        by_content.setdefault(int(state.pool.by_hash.hashes[offer.row]), offer)
     return list(by_content.values())[:size]

@@ -1,6 +1,6 @@
 """A pool with as many of its embeddings as there are so far, centred and scaled to unit length."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,10 @@ from odstkit.labels import Answer, Feedback
 
 AnyEmbedder = Embedder | GivenEmbeddings
 SAMPLE = 2000
-BLOCK = 8192
+BLOCK = 2048
+CROWD = 10
+"""So many of an image's nearest in the sample say how crowded its surroundings are."""
+KINDS, IMAGES_A_KIND, K_MEANS_STEPS = 128, 15, 6
 
 
 class HashIndex:
@@ -34,7 +37,7 @@ class HashIndex:
         places = np.searchsorted(self._sorted, hashes).clip(max=len(self._sorted) - 1)
         return self._order[places[self._sorted[places] == hashes]]
 
-    def feedback(self, answers: list[Answer], classes: tuple[str, ...]) -> Feedback:
+    def feedback(self, answers: Sequence[Answer], classes: tuple[str, ...]) -> Feedback:
         """The answers by pool row, like `Feedback.on` but with no pass over the pool."""
         wanted = np.unique(np.array([key for each in answers for key in (each.label.hash, each.key)], np.uint64))
         rows = [np.empty(0, np.int64)]
@@ -58,6 +61,7 @@ class EmbeddedPool:
         self.embedded = self.features.slots != ABSENT
         self.count = int(self.embedded.sum())
         self.sample = by_hash.distinct[self.embedded[by_hash.distinct]][:SAMPLE]
+        self._crowding = np.full(len(images), np.nan, np.float32)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -82,12 +86,41 @@ class EmbeddedPool:
         return self.take(self.sample)
 
     def products(self, directions: np.ndarray) -> np.ndarray:
-        """Dot products with the scaled embeddings, as (directions, pool). Minus infinity where none is there yet."""
+        """Dot products with the scaled embeddings, as (directions, pool). Minus infinity where none is there yet.
+
+        Each direction is multiplied on its own, so that its rounding does not depend on which others are given.
+        """
         found = np.full((len(directions), len(self)), -np.inf, np.float32)
-        offsets, lengths = (directions @ self.centre)[:, None], self._lengths
+        offsets, lengths = (directions * self.centre).sum(axis=1, keepdims=True), self._lengths
         for rows, vectors, places in self._blocks():
-            found[:, rows] = ((directions @ vectors.T)[:, places] - offsets) / lengths[rows]
+            found[:, rows] = ((vectors @ directions[:, :, None])[:, places, 0] - offsets) / lengths[rows]
         return found
+
+    def similarity(self, direction: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The dot product of a direction with the scaled embeddings of some embedded rows."""
+        return (self.features.take(rows) @ direction - direction @ self.centre) / self._lengths[rows]
+
+    def crowding(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's mean similarity to its nearest images in the pool's sample. It is computed once a row."""
+        new = rows[np.isnan(self._crowding[rows])]
+        similarity = self.take(new) @ self.background.T
+        similarity[new[:, None] == self.sample] = -1
+        self._crowding[new] = np.sort(similarity, axis=1)[:, -CROWD:].mean(axis=1)
+        return self._crowding[rows]
+
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        """The centres of the pool's kinds of image, by spherical k-means on its sample."""
+        centres = self.background[: max(1, min(KINDS, len(self.sample) // IMAGES_A_KIND))]
+        for _ in range(K_MEANS_STEPS):
+            members = (self.background @ centres.T).argmax(axis=1) == np.arange(len(centres))[:, None]
+            centres = members.astype(np.float32) @ self.background
+            centres /= _lengths(centres)[:, None]
+        return centres
+
+    def kinds_of(self, rows: np.ndarray) -> np.ndarray:
+        """The number of each row's kind."""
+        return (self.features.take(rows) @ self.kinds.T - self.kinds @ self.centre).argmax(axis=1)
 
     @cached_property
     def _lengths(self) -> np.ndarray:

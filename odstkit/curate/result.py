@@ -22,12 +22,16 @@ from odstkit.runs.folder import versions
 from odstkit.stages import PoolScores, Selection
 
 ASSUMPTION = (
-    "What is left is estimated from how quickly the finds thin out down the ranking, with a 90% interval. It assumes "
-    "that they go on thinning out in the same way. A kind of image that looks like nothing found so far is not counted."
+    "What is left is a forecast from how the finds rank. It is given only where it has held nine times in ten in "
+    "simulated searches, and so is “done”. A kind of image that the encoder cannot see is not counted."
 )
 LOG_ODDS = np.linspace(-20, 20, 801)
 CURVE = np.stack([LOG_ODDS, expit(LOG_ODDS)])
 """A search's scores are log-odds, so this curve turns them into chances."""
+
+
+def range_text(low: int, high: int) -> str:
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
 
 class SearchResult(Result):
@@ -108,20 +112,17 @@ class SearchResult(Result):
         unseen = curated.subset(np.isfinite(curated.score))
         expected = np.bincount(unseen.label, unseen.chance, len(self.classes))
         missed = [
-            [max(0, round(count - right)) for count in (model.left.count, model.left.low, model.left.high)]
-            for model, right in zip(state.class_models, expected, strict=True)
+            (max(0, each.left.low - count), max(0, round(each.left.high - right))) if each.left else None
+            for each, count, right in zip(state.class_progress, unseen.counts.tolist(), expected, strict=True)
         ]
-        texts = [
-            "about {:,} ({:,} to {:,})".format(*counts) if model.can_tell else "cannot tell yet"
-            for model, counts in zip(state.class_models, missed, strict=True)
-        ]
-        share = unseen.chance.mean() if len(unseen) else 0
         return Description(
             title=f"Search for {', '.join(self.classes)}",
             subtitle=f"{self.name}, on {date.today():%d %B %Y}",
-            purity=f"About {share:.0%} of those that nobody looked at are right, by the model's own estimate.",
             outcome={"Likely missed": self._missed(missed), "Looking": self._looking()},
-            by_class={"Likely missed": texts, "Status": [model.status for model in state.class_models]},
+            by_class={
+                "Likely missed": [range_text(*counts) if counts else "cannot tell" for counts in missed],
+                "Status": [each.status for each in state.class_progress],
+            },
             class_note=ASSUMPTION,
             method=self._method(),
             facts={
@@ -132,18 +133,15 @@ class SearchResult(Result):
             },
         )
 
-    def _missed(self, by_class: list[list[int]]) -> str:
-        unknown = [
-            name for name, model in zip(self.classes, self.state.class_models, strict=True) if not model.can_tell
-        ]
+    def _missed(self, by_class: list[tuple[int, int] | None]) -> str:
+        unknown = [name for name, counts in zip(self.classes, by_class, strict=True) if not counts]
         if unknown:
-            verb = "has" if len(unknown) == 1 else "have"
-            return f"It cannot tell yet, since {', '.join(unknown)} {verb} too few answers."
-        return "About {:,}, and likely from {:,} to {:,}.".format(*np.sum(by_class, axis=0))
+            return f"The answers so far cannot tell, for {', '.join(unknown)}."
+        return f"{range_text(*np.sum([counts for counts in by_class if counts], axis=0))}, by a forecast."
 
     def _looking(self) -> str:
         answered = self.state.answered
-        undone = [name for name, model in zip(self.classes, self.state.class_models, strict=True) if not model.done]
+        undone = [name for name, each in zip(self.classes, self.state.class_progress, strict=True) if not each.done]
         advice = f"may still pay for {', '.join(undone)}" if undone else "is unlikely to pay"
         return (
             f"{answered:,} images were looked at, {answered / len(self.pool):.1%} of the pool. More looking {advice}."

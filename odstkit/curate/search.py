@@ -10,14 +10,13 @@ from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from odstkit.curate import exchange, paging
 from odstkit.curate.classes import Classes, class_name
 from odstkit.curate.examples import hashes_of, read_examples
-from odstkit.curate.folder import SearchFolder, SearchLabels, Unwritable, is_search
+from odstkit.curate.folder import Record, SearchFolder, SearchLabels, Unwritable, is_search
 from odstkit.curate.inputs import SearchInputs
-from odstkit.curate.paging import Mode
+from odstkit.curate.paging import Mode, Offer
 from odstkit.curate.settings import Settings
 from odstkit.curate.source import growth
 from odstkit.curate.start import confirm_examples, read_texts
@@ -26,6 +25,7 @@ from odstkit.data import Images, Task
 from odstkit.errors import OdstError, unknown
 from odstkit.labels import Answer, LabelStore, Shown
 from odstkit.labels.audit import Audit
+from odstkit.labels.history import HistoryReader
 from odstkit.labels.sampling import RandomDraws, disputed_rows
 from odstkit.progress import say
 from odstkit.result import Growth, Result
@@ -39,7 +39,8 @@ class Search:
 
     def __init__(self, folder: SearchFolder, inputs: SearchInputs | None = None, wait: bool = True) -> None:
         self.folder, self.path, self.labels = folder, folder.path, SearchLabels(folder)
-        self._state: tuple[object, SearchState] | None = None
+        self._state: tuple[Record, list[Answer], SearchState] | None = None
+        """The latest state, with the record and the answers that it was made from."""
         self._actions: list[int | None] = []
         """For undo: the label store's actions, and None for a change of the classes."""
         self._offered: dict[str, tuple[Shown, str | None]] = {}
@@ -86,6 +87,7 @@ class Search:
                     )
         with suppress(OdstError):  # The label store may be read-only too.
             self.store().claim()
+        self._history = HistoryReader()
         self.inputs.embed(wait)
         self._match_words()
 
@@ -113,15 +115,18 @@ class Search:
         record = self.folder.record()
         if (record.settings, record.state) != (self.record.settings, self.record.state):
             self._load(None, wait=False)
-        else:
+        elif record != self.record:
             self.record = record
-        record, pool = self.record, self.inputs.pool()
-        history = self.store().history()
-        if self._state is None or self._state[0] != (record, pool, history):
-            seeds = self.inputs.seeds(record.classes, pool)
-            made = SearchState(pool, seeds, history, record.settings.purity, record.grown_at)
-            self._state = (record, pool, history), made
-        return self._state[1]
+        record, pool, history = self.record, self.inputs.pool(), self._history.read(self.store())
+        made_from, answers, earlier = self._state or (None, None, None)
+        if earlier and (made_from != record or earlier.pool is not pool):
+            earlier = None
+        if earlier and answers is history:
+            return earlier
+        seeds = earlier.seeds if earlier else self.inputs.seeds(record.classes, pool)
+        state = SearchState(pool, seeds, history, record.settings.purity, record.grown_at, earlier)
+        self._state = record, history, state
+        return state
 
     def store(self) -> LabelStore:
         """The label store under the classes that this object last showed, which its answers are about."""
@@ -147,7 +152,11 @@ class Search:
 
     @property
     def progress(self) -> pd.DataFrame:
-        """By class: confirmed, selected, left, left_low, left_high, done, answers and status."""
+        """By class: confirmed, selected, left, left_low, left_high, done, answers, status, and what is known exactly.
+
+        That is since_last_find; stretch_at_most, a bound on the finds among the next `stretch` images of the ranking;
+        and doubts, the answers that are to be asked for again.
+        """
         return self.state.progress()
 
     @property
@@ -162,44 +171,43 @@ class Search:
     ) -> pd.DataFrame:
         """The next images to answer: id, label (the proposal), probability and row. Without a `name`, of any class.
 
-        `mode` is "collect" for the likeliest, "teach" for those near the cut, "random" for uniform draws, "confirmed"
-        to look those over, or "conflicts" for those on which two people disagree. With `like`, an id, they are the
-        images most like that one instead.
+        `mode` is "collect" for the likeliest, "teach" for those near the cut, "check" for random draws from the next
+        stretch of the ranking, "random" for draws from the whole pool, "confirmed" to look those over, "doubts" for
+        the likeliest slips, or "conflicts" for those on which two people disagree. With `like`, an id, they are the
+        images most like that one instead. The first two modes also offer doubted answers again, and may give a short
+        page when nothing else stands between a class and its end.
         """
         if not 1 <= size <= LARGEST_PAGE:
             raise OdstError(f"A page holds from 1 to {LARGEST_PAGE:,} images, not {size}.")
         if mode not in get_args(Mode):
             raise unknown("mode", mode, get_args(Mode))
         state = self.state
-        rows, labels = np.array(self._offers(state, name, size, mode, like), np.int64).reshape(-1, 2).T
-        log_odds = state.log_odds(rows)
-        if name is None and mode not in ("confirmed", "conflicts"):
-            labels = np.where(log_odds.max(axis=0, initial=0) > 0, log_odds.argmax(axis=0), labels)
-        chances = expit(log_odds[labels, np.arange(len(rows))])
-        order = np.arange(len(rows)) if like or mode == "random" else np.lexsort((-chances, labels))
-        names = [state.classes[label] for label in labels[order]]
-        page = pd.DataFrame(
-            {"id": self.pool.ids_at(rows[order]), "label": names, "probability": chances[order], "row": rows[order]}
-        )
+        offers = self._offers(state, name, size, mode, like)
+        relabel = name is None and mode not in ("check", "confirmed", "conflicts")
+        rows, labels, chances = paging.arranged(state, offers, relabel, sort=not like and mode != "random")
+        names = [state.classes[label] for label in labels]
+        page = pd.DataFrame({"id": self.pool.ids_at(rows), "label": names, "probability": chances, "row": rows})
         self._random_page = set(page["id"]) if mode == "random" and not like else set()
         proposals = [None] * len(page) if self._random_page else names
-        self._offered |= zip(page["id"], zip(Shown.of(self.pool, rows[order]), proposals, strict=True), strict=True)
+        self._offered |= zip(page["id"], zip(Shown.of(self.pool, rows), proposals, strict=True), strict=True)
         return page
 
-    def _offers(
-        self, state: SearchState, name: str | None, size: int, mode: Mode, like: str | None
-    ) -> list[paging.Offer]:
+    def doubts(self, size: int = 20, name: str | None = None) -> pd.DataFrame:
+        """A page of the answers that are most likely slips. Nothing on it says what was answered before."""
+        return self.page(name, size, mode="doubts")
+
+    def _offers(self, state: SearchState, name: str | None, size: int, mode: Mode, like: str | None) -> list[Offer]:
         named = None if name is None else self.record.classes.number(name)
         if like is not None:
             return paging.more_like(state, named, self._rows([like])[0], size)
         if mode == "random":
             rows = RandomDraws(self.pool, self.store()).next(size)
             labels = state.log_odds(rows).argmax(axis=0) if named is None else [named] * len(rows)
-            return list(zip(rows.tolist(), labels, strict=True))
+            return list(map(Offer, rows.tolist(), labels))
         if mode == "conflicts":
             found = disputed_rows(self.store(), self.pool).items()
-            offers = [(row, state.classes.index(conflict.label)) for row, conflict in found]
-            return [offer for offer in offers if named in (None, offer[1])][:size]
+            offers = [Offer(row, state.classes.index(conflict.label)) for row, conflict in found]
+            return [offer for offer in offers if named in (None, offer.label)][:size]
         return paging.offers(state, named, size, mode)
 
     def _rows(self, ids: Iterable[str]) -> list[int]:

@@ -1,23 +1,29 @@
 """Immutable state of a search: each class's head, scores and progress. It is rebuilt after every page."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import dropwhile
 
 import numpy as np
 import pandas as pd
 
-from odstkit.curate.class_model import ClassModel, HeadData, History
-from odstkit.curate.heads import BACKGROUND_WEIGHT
+from odstkit.curate.answer_log import YES, AnswerLog, ClassAnswers
+from odstkit.curate.class_model import ClassModel, HeadData
+from odstkit.curate.heads import Head
 from odstkit.curate.pool import EmbeddedPool
+from odstkit.curate.progress import ClassProgress
+from odstkit.curate.stretch import DROUGHT, STRETCH, in_random_order
 from odstkit.curate.threads import map_in_threads
-from odstkit.labels import Answer, Curated, Feedback, Label
+from odstkit.labels import Answer, Feedback, Label
 from odstkit.stages import Selection
 
-GUESSES, GUESS_WEIGHT = 5, 0.3
-"""Until a class has an image, the best matches of its words stand in for some."""
+CLASSES_A_PAGE = 5
+"""A page offers at most so many classes, so that only so many heads have to be fitted again after it."""
+REFIT_GROWTH, REFIT_OFFSET = 1.5, 100
+"""With more classes, one that has no new answers of its own learns from the others' when they have grown so much."""
 AFTER_GROWTH = 20
 """After new photos have come, a class needs so many answers of its own before it is done again."""
 
@@ -36,95 +42,136 @@ class Seeds:
     matches: Mapping[str, np.ndarray]
     """For a class that was described in words: pool rows, the best match first."""
 
+    @cached_property
+    def as_answers(self) -> list[Answer]:
+        """The examples as confirmations, for the pool's copies of them."""
+        return [
+            Answer(Label(content, "", "imported", "relevant", name), frozenset([name]), picture=self.pictures[content])
+            for content, name in self.examples.items()
+        ]
+
 
 class SearchState:
     def __init__(
-        self, pool: EmbeddedPool, seeds: Seeds, history: Sequence[Answer], purity: float, grown_at: int = 0
+        self,
+        pool: EmbeddedPool,
+        seeds: Seeds,
+        history: Sequence[Answer],
+        purity: float,
+        grown_at: int = 0,
+        earlier: SearchState | None = None,
     ) -> None:
-        self.pool, self.seeds, self.classes = pool, seeds, seeds.classes
-        self._purity = purity
+        """What an `earlier` state computed is taken over where it would come out the same, which changes no result."""
+        self.pool, self.seeds, self.classes, self.purity = pool, seeds, seeds.classes, purity
         self._since_growth = Counter(answer.label.name for answer in history[grown_at:]) if grown_at else None
-        self.feedback = self._feedback(history)
-        taught = list(dropwhile(lambda answer: answer.label.drawn == "audit", reversed(history)))[::-1]
-        self._training_feedback = self.feedback if len(taught) == len(history) else self._feedback(taught)
-        """The answers without those of the latest audit, so that its selection stays the same."""
+        if earlier and (earlier.pool is not pool or earlier.seeds is not seeds):
+            earlier = None
+        answers = [*seeds.as_answers, *history]
+        earlier_log = earlier.log if earlier else None
+        self.log: AnswerLog = AnswerLog(pool.by_hash, self.classes, seeds.examples, answers, earlier_log)
+        self._models: dict[tuple[int, int], ClassModel] = {}
+        """By class, and by the number of the log's entries that the model is fitted on."""
+        self._stretches: dict[tuple[int, int, int], np.ndarray] = {}
+        """By those two, and by size."""
+        if earlier:
+            self._models = {key: each for key, each in earlier._models.items() if key[1] <= self.log.shared}
+            self._stretches = {key: each for key, each in earlier._stretches.items() if key[1] <= self.log.shared}
 
-    def _feedback(self, history: Sequence[Answer]) -> Feedback:
+    @cached_property
+    def feedback(self) -> Feedback:
         """The answers by pool row. A pool image that is an example counts as confirmed."""
-        given = [
-            Answer(
-                Label(content, "", "imported", "relevant", name),
-                frozenset([name]),
-                picture=self.seeds.pictures[content],
-            )
-            for content, name in self.seeds.examples.items()
-        ]
-        return self.pool.by_hash.feedback([*given, *history], self.classes)
+        return Feedback(self.log.entries, self.classes)
+
+    @cached_property
+    def class_answers(self) -> list[ClassAnswers]:
+        return [self.log.about(label) for label in range(len(self.classes))]
 
     @cached_property
     def class_models(self) -> list[ClassModel]:
-        data = map_in_threads(self._head_data, self.classes)
-        heads = map_in_threads(HeadData.fit, data)
-        products, labels = self.pool.products(np.array([head.weight for head in heads])), self.feedback.confirmations[1]
-
-        def model(label: int) -> ClassModel:
-            name = self.classes[label]
-            is_stale = self._since_growth is not None and self._since_growth[name] < AFTER_GROWTH
-            return ClassModel(
-                data[label],
-                heads[label],
-                products[label] + np.float32(heads[label].bias),
-                answered_rows(self.feedback, name),
-                int(np.sum(labels == label)),
-                History(np.array([found for found, _ in self.answers_for(name)], bool), is_stale),
-                self._purity,
-            )
-
-        return map_in_threads(model, range(len(self.classes)))
-
-    def _head_data(self, name: str) -> HeadData:
-        pool, examples, verdicts = self.pool, self.seeds.examples, self._training_feedback.verdicts
-        rows = np.array([row for row, each in verdicts.items() if each.name or name in each.excluded], np.int64)
-        rows = rows[pool.by_hash.is_first[rows] & pool.embedded[rows]]
-        is_example = np.isin(pool.by_hash.hashes[rows], np.array(list(examples), np.uint64))
-        rows = rows[~is_example]
-        positive = [name in verdicts[row].names for row in rows.tolist()] + [each == name for each in examples.values()]
-        answered, guesses = answered_rows(self._training_feedback, name), np.empty(0, np.int64)
-        if not any(positive) and name in self.seeds.matches:
-            guesses = self.seeds.matches[name][~np.isin(self.seeds.matches[name], answered)][:GUESSES]
-        background = pool.background[~np.isin(pool.sample, np.append(answered, guesses))]
-        sizes = [len(positive), len(guesses), len(background)]
-        return HeadData(
-            rows,
-            np.concatenate([pool.take(rows), pool.scaled(self.seeds.vectors), pool.take(guesses), background]),
-            np.append(np.array(positive, bool), np.repeat([True, False], sizes[1:])),
-            np.repeat([1, GUESS_WEIGHT, BACKGROUND_WEIGHT], sizes),
-            len(positive),
-        )
+        """They are fitted together with the models that fix the stretches, so that the pool is read once."""
+        wanted = [(label, self._fitted_until(label)) for label in range(len(self.classes))]
+        stretches = [key for label in range(len(self.classes)) if (key := self._stretch_key(label, DROUGHT))]
+        self._fit(wanted, stretches)
+        self._models = {key: self._models[key] for key in wanted}
+        self._stretches = {key: self._stretches[key] for key in stretches}
+        map_in_threads(lambda model: model.curve, self._models.values())  # Every page needs them, so start all at once.
+        return list(self._models.values())
 
     @cached_property
-    def _labels_in_order(self) -> list[tuple[int, Label, int]]:
-        """People's labels in order, without copies: each one's row, and how many images had been seen by then."""
-        found, seen = [], set[int]()
-        for row, (label, *_) in self.feedback.answers:
-            if self.pool.by_hash.is_first[row] and label.hash not in self.seeds.examples:
-                seen.add(row)
-                found.append((row, label, len(seen)))
+    def class_progress(self) -> list[ClassProgress]:
+        found = []
+        for label, (name, model) in enumerate(zip(self.classes, self.class_models, strict=True)):
+            stale = self._since_growth is not None and self._since_growth[name] < AFTER_GROWTH
+            stretch = self.stretch(label, DROUGHT)
+            found.append(ClassProgress(self.log, label, model, self.class_answers[label], stretch, stale))
         return found
+
+    def stretch(self, label: int, drought: int = 0) -> np.ndarray | None:
+        """The class's next stretch in its random order, or None if a find lies fewer than `drought` answers back."""
+        key = self._stretch_key(label, drought)
+        if key is None:
+            return None
+        self._fit([], [key])
+        return self._stretches[key]
+
+    def _stretch_key(self, label: int, drought: int) -> tuple[int, int, int] | None:
+        answers = self.class_answers[label]
+        if answers.since_last_find < drought:
+            return None
+        end = int(answers.own_entries[answers.found].max(initial=self._example_entries - 1)) + 1
+        return label, end, STRETCH * (1 + answers.since_last_find // STRETCH)
+
+    def _fitted_until(self, label: int) -> int:
+        """How many of the log's entries a class's model is fitted on. That follows from the log alone."""
+        end = len(self.log)
+        if len(self.classes) > CLASSES_A_PAGE:
+            phase = label / len(self.classes)  # The classes take turns.
+            steps = np.floor(np.log1p(end / REFIT_OFFSET) / np.log(REFIT_GROWTH) - phase) + phase
+            checkpoint = int(REFIT_OFFSET * (REFIT_GROWTH**steps - 1))
+            end = max(checkpoint, self._example_entries, _after_last(self.log.own[:, label]))
+        return _after_last(self.log.changes[:end, label])
+
+    @cached_property
+    def example_rows(self) -> np.ndarray:
+        """The first copy of each example that is in the pool."""
+        return self.pool.by_hash.rows_of(np.array(list(self.seeds.examples), np.uint64))
+
+    @cached_property
+    def _example_entries(self) -> int:
+        return len(self.pool.by_hash.feedback(self.seeds.as_answers, self.classes).answers)
+
+    def _fit(self, models: list[tuple[int, int]], stretches: list[tuple[int, int, int]]) -> None:
+        """Compute those of the models and stretches that are missing."""
+        stretches = [key for key in stretches if key not in self._stretches]
+        keys = [key for key in dict.fromkeys([*models, *(key[:2] for key in stretches)]) if key not in self._models]
+        fitted = dict(self._models)
+        if keys:
+            examples, names = self.pool.scaled(self.seeds.vectors), np.array(list(self.seeds.examples.values()), object)
+
+            def fit(key: tuple[int, int]) -> tuple[ClassAnswers, HeadData, Head]:
+                name, answers = self.classes[key[0]], self.log.about(*key)
+                matches = self.seeds.matches.get(name)
+                data = HeadData.of(self.pool, answers, self.example_rows, examples, names == name, matches)
+                return answers, data, data.fit()
+
+            fits = map_in_threads(fit, keys)
+            products = self.pool.products(np.array([head.weight for *_, head in fits]))
+            for key, (answers, data, head), product in zip(keys, fits, products, strict=True):
+                fitted[key] = ClassModel(self.pool, answers, data, head, product + np.float32(head.bias))
+        self._models |= {key: fitted[key] for key in models}
+        for label, end, size in stretches:
+            rows = fitted[label, end].highest(size)
+            self._stretches[label, end, size] = in_random_order(rows, self.pool.by_hash.hashes[rows], end)
 
     @property
     def answered(self) -> int:
         """How many distinct images a person has looked at."""
-        return self._labels_in_order[-1][2] if self._labels_in_order else 0
+        return int(self.log.images_seen[-1]) if len(self.log) else 0
 
-    def answers_for(self, name: str) -> list[tuple[bool, int]]:
-        """For each image that was offered or confirmed as this class: whether it is one, and its turn among all."""
-        verdicts, found = self.feedback.verdicts, dict[int, tuple[bool, int]]()
-        for row, label, turn in self._labels_in_order:
-            is_one = row in verdicts and name in verdicts[row].names
-            if label.name == name or (is_one and label.answer == "relevant"):
-                found.setdefault(row, (is_one, turn))
-        return list(found.values())
+    def finds_at(self, label: int) -> np.ndarray:
+        """How many images had been looked at when each of a class's finds was made."""
+        answers = self.class_answers[label]
+        return self.log.images_seen[answers.own_entries[answers.found]]
 
     def log_odds(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Each class's log-odds, as (classes, rows). They are NaN for an image that is not yet embedded."""
@@ -133,41 +180,41 @@ class SearchState:
 
     @cached_property
     def selection(self) -> Selection:
-        """The confirmed images and those that are selected unseen, before the answers of an audit of those."""
-        parts = []
-        for label, (name, model) in enumerate(zip(self.classes, self.class_models, strict=True)):
-            rows = model.unseen_selection(answered_rows(self._training_feedback, name))
-            log_odds = self.log_odds(rows)
+        """The confirmed images, whose score is infinite, and those that are selected unseen."""
+        parts, confirmed = [], []
+        for label, (model, answers) in enumerate(zip(self.class_models, self.class_answers, strict=True)):
+            rows = model.unseen_selection(answers.rows, self.purity)
+            log_odds = self.log_odds(rows) if len(rows) else np.empty((len(self.classes), 0))
             likeliest = log_odds.argmax(axis=0) == label
             parts.append((rows[likeliest], np.full(likeliest.sum(), label), log_odds[label, likeliest]))
+            confirmed.append(answers.rows[answers.status == YES])
         index, labels, scores = map(np.concatenate, zip(*parts, strict=True))
         counts, no_threshold = np.bincount(labels, minlength=len(parts)), np.full(len(parts), -np.inf)
         unseen = Selection(
             index, labels, scores, len(self.pool), counts, no_threshold, no_threshold, np.full(len(parts), "purity")
         )
-        return unseen.plus(*self._training_feedback.confirmations)
-
-    @cached_property
-    def curated(self) -> Selection:
-        """The selection that an export holds."""
-        return Curated.of(self.selection, self.feedback).selection
+        return unseen.plus(np.concatenate(confirmed), np.repeat(np.arange(len(parts)), list(map(len, confirmed))))
 
     def progress(self) -> pd.DataFrame:
-        class_models, lefts = self.class_models, [model.left for model in self.class_models]
+        """Where the forecast cannot be trusted, `left` is NaN, and its range is all that is possible."""
+        classes = self.class_progress
         columns = {
-            "confirmed": [model.confirmed for model in class_models],
-            "selected": self.curated.counts,
-            "left": [left.count for left in lefts],
-            "left_low": [left.low for left in lefts],
-            "left_high": [left.high for left in lefts],
-            "done": [model.done for model in class_models],
-            "answers": [len(model.history.found) for model in class_models],
-            "status": [model.status for model in class_models],
+            "confirmed": [each.confirmed for each in classes],
+            "selected": self.selection.counts,
+            "left": [each.left.middle if each.left else np.nan for each in classes],
+            "left_low": [each.left.low if each.left else 0 for each in classes],
+            "left_high": [each.left.high if each.left else each.unanswered_count for each in classes],
+            "done": [each.done for each in classes],
+            "answers": [len(each.answers.found) for each in classes],
+            "status": [each.status for each in classes],
+            "since_last_find": [each.answers.since_last_find for each in classes],
+            "stretch": [each.bound.unseen if each.bound else np.nan for each in classes],
+            "stretch_at_most": [each.bound.at_most if each.bound else np.nan for each in classes],
+            "doubts": [len(each.to_ask_again) for each in classes],
         }
         return pd.DataFrame(columns, pd.Index(self.classes, name="class"))
 
 
-def answered_rows(feedback: Feedback, name: str) -> np.ndarray:
-    """The pool rows that nobody need be asked about for this class."""
-    rows = [row for row, each in feedback.verdicts.items() if each.name or name in each.barred or name in each.unsure]
-    return np.array(rows, np.int64)
+def _after_last(mask: np.ndarray) -> int:
+    """The place after the last true value, or 0."""
+    return int(np.flatnonzero(mask).max(initial=-1)) + 1

@@ -2,14 +2,17 @@
 
 from typing import Any, NamedTuple
 
-from odstkit.curate.class_model import ClassModel
-from odstkit.curate.result import ASSUMPTION, SearchResult
+import numpy as np
+
+from odstkit.curate.progress import CANNOT_TELL
+from odstkit.curate.result import ASSUMPTION, SearchResult, range_text
 from odstkit.curate.search import Search
 from odstkit.curate.state import SearchState
 from odstkit.figures.pages import fill
 from odstkit.figures.style import COLOURS
 
 DASHES = ("none", "7 3", "2 3")
+MOST_POINTS = 100
 
 
 class Line(NamedTuple):
@@ -19,34 +22,35 @@ class Line(NamedTuple):
     confirmed: int
     selected: int
     left: str
-    status: str
+    verdict: str
+    known: str
     done: bool
     colour: str
     dashes: str
-    turns: list[int]
-    """How many answers there were at each find."""
+    points: list[tuple[int, int]]
+    """The curve: numbers of answers, each with the number of finds by then."""
 
 
-def left_text(model: ClassModel) -> str:
-    left = model.left
-    if not model.can_tell:
-        return "cannot tell yet"
-    return f"{left.count:,}" if left.low == left.high else f"about {left.count:,} ({left.low:,} to {left.high:,})"
+def _points(finds_at: np.ndarray) -> list[tuple[int, int]]:
+    counts = np.unique(np.linspace(1, len(finds_at), min(len(finds_at), MOST_POINTS)).round().astype(int))
+    return list(zip(finds_at[counts - 1].tolist(), counts.tolist(), strict=True))
 
 
 def lines_of(state: SearchState) -> list[Line]:
-    counts, lines = state.curated.counts.tolist(), []
-    for label, (name, model) in enumerate(zip(state.classes, state.class_models, strict=True)):
+    counts, lines = state.selection.counts.tolist(), []
+    for label, (name, each) in enumerate(zip(state.classes, state.class_progress, strict=True)):
+        left = range_text(each.left.low, each.left.high) if each.left else "cannot tell yet"
+        words = left, "needs more answers" if each.verdict == CANNOT_TELL else each.verdict, each.known
         style = COLOURS[label % len(COLOURS)], DASHES[label % len(DASHES)]
-        turns = [turn for found, turn in state.answers_for(name) if found]
-        status = model.status if model.can_tell or not model.can_rank else "needs more answers"
-        lines.append(Line(name, model.confirmed, counts[label], left_text(model), status, model.done, *style, turns))
+        lines.append(
+            Line(name, each.confirmed, counts[label], *words, each.done, *style, _points(state.finds_at(label)))
+        )
     return lines
 
 
 def _overview(state: SearchState) -> dict[str, Any]:
     lines = lines_of(state)
-    most = max(1, *(len(line.turns) for line in lines))
+    most = max((count for line in lines for _, count in line.points), default=1)
     return {"lines": lines, "answered": state.answered, "most": most, "assumption": ASSUMPTION}
 
 
