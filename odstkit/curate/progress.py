@@ -16,9 +16,11 @@ FEWEST_ANSWERS = 40
 """With fewer answers of its own, a class has no forecast and none of its answers is asked for again."""
 FEWEST_MISSES, SURE = 40, 0.87
 """A class with finds is done after so many misses, when it is this likely that few enough are missed."""
+SURE_OF_ONE = 0.91
+"""It takes the place of SURE where only one image may be missed, since a few finds' margin is high by luck at times."""
 MOST_RECENT_FINDS = 6
 """With more among its last RECENT answers, a head is still learning, and its margin says too little."""
-ABSENT_AFTER, ABSENT_SHARE, ABSENT_AT_LEAST = 300, 0.05, 80
+ABSENT_AFTER, ABSENT_SHARE, ABSENT_AT_LEAST = 360, 0.05, 80
 """A class is absent after so many answers without a find. In a small pool this share of it is enough, within limits."""
 CLEAR_MARGIN = 1.5
 """Below this margin the encoder hardly tells the class from the rest, and much may be left that no forecast sees."""
@@ -146,8 +148,9 @@ class ClassProgress:
         if self._still_finding:
             return False
         allowed = may_be_missed(self.missed.found)
+        sure = SURE if allowed > 1 else SURE_OF_ONE
         # The forecast notices where the best images were passed over.
-        return self.missed.chance_of_at_most(allowed) >= SURE and self.model.forecast.low <= allowed
+        return self.missed.chance_of_at_most(allowed) >= sure and self.model.forecast.low <= allowed
 
     @cached_property
     def done(self) -> bool:
