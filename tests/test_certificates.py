@@ -128,6 +128,13 @@ def test_it_goes_on_after_a_reload_and_undoing_its_answers_undoes_it(search):
     assert not certified_ids(search)
 
 
+def test_a_later_way_of_drawing_leaves_a_stored_certificate_as_it_is(search, monkeypatch):
+    certified(search, 0.9)
+    before = certified_ids(search)
+    monkeypatch.setattr("odstkit.stages.certificate.ROUND", 7)
+    assert certified_ids(search) == before != set()
+
+
 def test_a_failed_audit_certifies_nothing_and_lowers_the_next_ones_confidence(search):
     before = exported(search)
     check = search.certify(0.9)

@@ -69,7 +69,7 @@ class Audit:
         latest = max(same, key=lambda each: each.file.stem, default=None)
         if latest is None or again or not latest.judged:
             latest = self._begin(stored, same)
-        self._file = latest.saved(drawn=[], lost=[], opened=time.time()).file
+        self._file = latest.saved(opened=time.time()).file
         self._rows, self._labels = latest.rows_in(result.pool), latest.labels(result.classes)
         if latest.judged:  # It may have taken the place of a certificate for another purity.
             result.notify()
@@ -113,7 +113,7 @@ class Audit:
         """What the answers so far have earned."""
         for each in self._stored():
             if each.file == self._file:
-                return each
+                return each if each.answers_key in each.record.cuts else each.saved()
         raise OdstError("A newer audit has taken this one's place, or one of its classes has gone. Open it again.")
 
     def _is_finished(self, certificate: Certificate) -> bool:
@@ -144,7 +144,7 @@ class Audit:
         return self.subject.classes[self._labels[np.argmax(self._rows == row)]]
 
     def page(self, size: int = 20) -> pd.DataFrame:
-        """The next random draws: id, label and row. It is empty once the audit is finished."""
+        """The next random draws, at most 20: id, label and row. It is empty once the audit is finished."""
         if not 1 <= size <= LARGEST_PAGE:
             raise OdstError(f"A page holds from 1 to {LARGEST_PAGE:,} images, not {size}.")
         certificate, ranks = self.certificate, list[int]()
@@ -172,13 +172,14 @@ class Audit:
             saved.append(shown.answer("audit", word, name)._replace(about=frozenset([name])))
         if saved:
             self.subject.labels.add(saved)
+            self.certificate.saved()
 
     def result(self) -> pd.DataFrame | None:
         """The answers and the certified images, overall and by class. None until the audit is finished."""
         certificate = self.certificate
         if not self._is_finished(certificate):
             return None
-        return _table(certificate.test, certificate.judged, self._labels, self.subject)
+        return _table(self.purity, certificate.cut, certificate.judged, self._labels, self.subject)
 
     def __str__(self) -> str:
         certificate = self.certificate
@@ -219,7 +220,7 @@ class SimulatedAudit:
         self.answered, self.certified = rows[list(self._judged)], int(self.result()["certified"][0])
 
     def result(self) -> pd.DataFrame:
-        return _table(self._test, self._judged, self._labels, self.subject)
+        return _table(self.purity, self._test.cut, self._judged, self._labels, self.subject)
 
     def __str__(self) -> str:
         return (
@@ -263,12 +264,12 @@ def _proposed(result: Audited, rows: np.ndarray) -> int:
     return int(np.isin(result.selection.index, rows).sum())
 
 
-def _table(test: PurityTest, judged: Mapping[int, bool], labels: np.ndarray, subject: Subject) -> pd.DataFrame:
+def _table(purity: float, cut: int, judged: Mapping[int, bool], labels: np.ndarray, subject: Subject) -> pd.DataFrame:
     """`purity` is the share of the draws that was right. `low` is what is guaranteed of the certified images."""
     drawn, is_right = np.array(list(judged), np.int64), np.array(list(judged.values()), bool)
-    ranks = {"sampled": drawn, "right": drawn[is_right], "certified": np.setdiff1d(np.arange(test.cut), drawn)}
+    ranks = {"sampled": drawn, "right": drawn[is_right], "certified": np.setdiff1d(np.arange(cut), drawn)}
     counts = {name: np.bincount(labels[each], minlength=len(subject.classes)) for name, each in ranks.items()}
     table = pd.DataFrame({name: [each.sum(), *each] for name, each in counts.items()})
     table.insert(0, "class", ["all classes", *subject.classes])
-    low = [test.plan.purity if len(ranks["certified"]) else np.nan] + [np.nan] * len(subject.classes)
+    low = [purity if len(ranks["certified"]) else np.nan] + [np.nan] * len(subject.classes)
     return table.assign(purity=table["right"] / table["sampled"], low=low)

@@ -6,8 +6,8 @@ test's plan, and the ranks that were drawn. The answers are in the label store, 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -22,7 +22,7 @@ from odstkit.errors import Damaged
 from odstkit.labels.answers import Answer
 from odstkit.labels.verdict import Verdict, counting, verdict
 from odstkit.stages.certificate import Plan, PurityTest
-from odstkit.storage.files import check_format, read_arrays, read_json, write_json
+from odstkit.storage.files import check_format, digest, read_arrays, read_json, write_json
 
 FORMAT = 1
 FOLDER = "certificates"
@@ -46,6 +46,8 @@ class Record:
     drawn: tuple[int, ...] = ()
     lost: tuple[int, ...] = ()
     """The drawn ranks whose pictures had left the pool. They count as wrong."""
+    cuts: dict[str, int] = field(default_factory=dict)
+    """The test's outcome, by a digest of the answers. So it stands where a later version would draw otherwise."""
 
 
 RECORDS = TypeAdapter(Record)
@@ -124,9 +126,19 @@ class Certificate:
         return PurityTest(self.record.plan, self.judged)
 
     @cached_property
+    def answers_key(self) -> str:
+        return digest(sorted(self.judged.items()))
+
+    @property
+    def cut(self) -> int:
+        """The ranks below this are certified, apart from the drawn ones."""
+        saved = self.record.cuts.get(self.answers_key)
+        return self.test.cut if saved is None else saved
+
+    @cached_property
     def ranks(self) -> np.ndarray:
         """The ranks that it certifies."""
-        return np.setdiff1d(np.arange(self.test.cut), list(self.judged)).astype(np.int64)
+        return np.setdiff1d(np.arange(self.cut), list(self.judged)).astype(np.int64)
 
     def rows_in(self, pool: Images) -> np.ndarray:
         """The pool's row for each rank, or -1. Copies of a picture are matched in order: a new one has no rank."""
@@ -171,12 +183,17 @@ class Certificate:
         later = f" A person has since confirmed {confirmed:,} of them, and found {wrong:,} wrong."
         return f"{self.claim()} That rests on {count:,} answers about random draws.{later * bool(confirmed or wrong)}"
 
-    def saved(self, *, drawn: list[int], lost: list[int], opened: float = 0) -> Certificate:
-        """Add draws to the stored record, whoever else has added some, and return the certificate with them."""
+    def saved(self, drawn: Sequence[int] = (), lost: Sequence[int] = (), opened: float = 0) -> Certificate:
+        """Add its cut and these draws to the stored record, whoever else has added some. Returns it with them."""
         with FileLock(self.file.with_name(".lock")):
             record = _read(self.file) if self.file.exists() else self.record
-            ranks = tuple(dict.fromkeys([*record.drawn, *drawn])), tuple(dict.fromkeys([*record.lost, *lost]))
-            record = replace(record, drawn=ranks[0], lost=ranks[1], opened=max(opened, record.opened))
+            record = replace(
+                record,
+                drawn=tuple(dict.fromkeys([*record.drawn, *drawn])),
+                lost=tuple(dict.fromkeys([*record.lost, *lost])),
+                cuts=record.cuts | {self.answers_key: self.cut},
+                opened=max(opened, record.opened),
+            )
             write_json(self.file, {"format": FORMAT} | asdict(record))
         return replace(self, record=record)
 
@@ -213,7 +230,7 @@ def read_certificates(folder: Path, answers: Answers, tokens: Mapping[int, str |
         record = _read(file)
         names = _present_names(record, answers.classes, tokens)
         before = [each for each in found if each.judged and each.overlaps(names)]
-        failed = list(takewhile(lambda each: not each.test.cut, reversed(before)))
+        failed = list(takewhile(lambda each: not each.cut, reversed(before)))
         if names:
             found.append(Certificate(file, record, names, answers, len(failed) + 1))
     return sorted(found, key=lambda each: each.record.opened)
