@@ -72,6 +72,7 @@ def pages(ranking: dict[str, Any], seed: int) -> Iterator[dict[str, Any]]:
             "answers": len(answers),
             "certified": len(certified),
             "certified_right": certified.sum(),
+            "confirmed": sum(is_right for each, is_right in answers.items() if each < test.cut),
             "found": certified.sum() + sum(answers.values()),
             "further": further,
             "forecast": forecast,
@@ -84,7 +85,7 @@ def pages(ranking: dict[str, Any], seed: int) -> Iterator[dict[str, Any]]:
 def fixed_sequence(right: np.ndarray, first: int, seed: int, budget: int) -> int:
     """The right images that a baseline finds: cuts that grow by half, each tested in turn with a stake of 0.6 / mean.
 
-    It is told the first cut, and claims less: its purity is that of the whole cut, with the draws that were confirmed.
+    It is told the first cut, which a real audit cannot know.
     """
     keys, seen = np.random.default_rng(seed).random(len(right)), np.zeros(len(right), bool)
     passed, cut, spent = 0, max(2, first), 0
@@ -113,11 +114,13 @@ def audits(ranking: dict[str, Any], seeds: range) -> Iterator[dict[str, Any]]:
     best = right[right >= PURITY * np.arange(1, len(right) + 1)].max(initial=0)
     for seed in seeds:
         table = pd.DataFrame(pages(ranking, seed)).set_index("answers")
+        named_right = table["certified_right"] + table["confirmed"]
         row = {
             "best": best,
             "answers": table.index[-1],
             "issued": table["certified"].any(),
-            "false": np.any(table["certified_right"] < PURITY * table["certified"] - 1e-9),
+            "false": np.any(named_right < PURITY * (table["certified"] + table["confirmed"]) - 1e-9),
+            "unseen_under": np.any(table["certified_right"] < PURITY * table["certified"] - 1e-9),
             "purity": 100 * table["certified_right"].iloc[-1] / (table["certified"].iloc[-1] or np.nan),
         }
         for count in ANSWERS:
@@ -146,13 +149,16 @@ def report_rankings(args: argparse.Namespace) -> None:
         return
     table = pd.DataFrame(rows)
     real = table[table["case"] != "just-under"]
-    means = real.drop(columns=["outlooks", "issued", "false"]).groupby(["case", "seed"], sort=False).mean()
+    means = (
+        real.drop(columns=["outlooks", "issued", "false", "unseen_under"]).groupby(["case", "seed"], sort=False).mean()
+    )
     large = means[means["best"] > 200]
     summary = {"all": means.mean(), "sd": means.std(), f"best > 200 ({len(large)})": large.mean(), "sd ": large.std()}
     print("Shares of the best cut's right images, each capped at 100. `some` is how often any image is certified.")
     print(pd.concat([means, pd.DataFrame(summary).T]).round(1).to_string())
     for name, part in table.groupby(table["case"].where(table["case"] == "just-under", "real rankings")):
         print(f"{name}: {len(part):,} audits, {part['issued'].sum():,} certificates, {part['false'].sum()} false")
+        print(f"  The unseen images alone were under the purity in {part['unseen_under'].sum()}.")
     ratios = np.concatenate([[], *real["outlooks"]])
     if len(ratios):
         print(

@@ -57,6 +57,12 @@ def certified(engine, *arguments, **options):
     return check
 
 
+def named(check):
+    """How many images a certificate speaks of: all of its cut that were not found wrong."""
+    certificate = check.certificate
+    return certificate.cut - sum(not right for rank, right in certificate.judged.items() if rank < certificate.cut)
+
+
 def exported(engine, **options):
     return pd.read_csv(odstkit.export(engine, "out", **options) / "selection.csv")
 
@@ -80,7 +86,7 @@ def test_the_export_and_the_report_say_what_is_confirmed_certified_and_proposed(
     sure = table[table.origin == "certified"]
     assert len(sure) == check.certified > 100
     assert np.mean(sure.id.map(colour) == sure.label.str.lstrip("'")) >= 0.9
-    claim = f"With 95% confidence, at least 90% of the {check.certified} images"
+    claim = f"With 95% confidence, at least 90% of the {named(check)} images"
     assert sure.claim.str.startswith(claim).all()
     assert claim in json.loads(Path("out/export.json").read_text())["summary"]
     page = Path("out/report.html").read_text()
@@ -104,8 +110,8 @@ def test_a_certificate_outlasts_answers_new_photos_a_move_and_a_new_run(engine, 
     odstkit.grow(engine)
     moved = engine.path.rename(engine.path.with_name("moved"))
     assert certified_ids(moved) == before - {first, second}
-    assert f"of the {len(before)} images" in Result.of(moved).guarantee()
-    assert "since confirmed 1 of them, and found 1 wrong" in Result.of(moved).guarantee()
+    assert f"names {len(before)} unseen images" in Result.of(moved).guarantee()
+    assert "since confirmed 1 of the unseen, and found 1 wrong" in Result.of(moved).guarantee()
     assert Result.of(moved).certify(0.9).answers == answers
     moved.rename(engine.path)
     if isinstance(engine, odstkit.Run):
@@ -152,10 +158,10 @@ def test_one_class_is_certified_alone_and_another_purity_takes_its_place(search)
     lenient = certified(search, 0.7, "red")
     assert "at least 70% of the" in search.result().guarantee()
     assert search.result().certified_classes == {"red"}
-    certified(search, 0.8, "red")
+    certified(search, 0.9, "red")
     assert "at least 70% of the" not in search.result().guarantee()
     assert search.certify(0.7, "red").certified == lenient.certified
-    assert "at least 80% of the" not in search.result().guarantee()
+    assert "at least 90% of the" not in search.result().guarantee()
 
 
 def test_it_follows_a_renamed_class_and_is_set_aside_while_a_class_is_removed(search):

@@ -265,7 +265,7 @@ def _proposed(result: Audited, rows: np.ndarray) -> int:
 
 
 def _table(purity: float, cut: int, judged: Mapping[int, bool], labels: np.ndarray, subject: Subject) -> pd.DataFrame:
-    """`purity` is the share of the draws that was right. `low` is what is guaranteed of the certified images."""
+    """`purity` is the share of the draws that was right. `low` is what the certificate guarantees."""
     drawn, is_right = np.array(list(judged), np.int64), np.array(list(judged.values()), bool)
     ranks = {"sampled": drawn, "right": drawn[is_right], "certified": np.setdiff1d(np.arange(cut), drawn)}
     counts = {name: np.bincount(labels[each], minlength=len(subject.classes)) for name, each in ranks.items()}

@@ -167,9 +167,11 @@ class Certificate:
         """What it guarantees, as a sentence."""
         which = f" of {self.names[0]}" if len(set(self.names)) == 1 else ""
         attempt = f" It was attempt {self.attempt}, which lowers the confidence." * (self.attempt > 1)
+        confirmed = sum(is_right for rank, is_right in self.judged.items() if rank < self.cut)
         return (
-            f"With {self.confidence:.0%} confidence, at least {100 * self.purity:g}% of the {len(self.ranks):,} "
-            f"images{which} that were certified on {self.record.began} are right.{attempt}"
+            f"With {self.confidence:.0%} confidence, at least {100 * self.purity:g}% of the "
+            f"{len(self.ranks) + confirmed:,} images{which} in the certificate of {self.record.began} are right: "
+            f"it names {len(self.ranks):,} unseen images, and {confirmed:,} that its audit confirmed.{attempt}"
         )
 
     def __str__(self) -> str:
@@ -180,7 +182,7 @@ class Certificate:
                 "and certifies no image."
             )
         confirmed, wrong = self.since()
-        later = f" A person has since confirmed {confirmed:,} of them, and found {wrong:,} wrong."
+        later = f" A person has since confirmed {confirmed:,} of the unseen, and found {wrong:,} wrong."
         return f"{self.claim()} That rests on {count:,} answers about random draws.{later * bool(confirmed or wrong)}"
 
     def saved(self, drawn: Sequence[int] = (), lost: Sequence[int] = (), opened: float = 0) -> Certificate:

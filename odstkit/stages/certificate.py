@@ -1,5 +1,7 @@
 """A sequential test that certifies the purity of the top of a ranking, from answers about random draws.
 
+The claim is about all images of a cut that were not found wrong: the undrawn ones, and the draws that were right.
+
 The ranks are split into bands. Each image has a timer, an independent Exp(1) variable, and is drawn when that runs
 out. For each round of draws, the earlier answers set each band's rate, at which its timers run, and its stake s < 1.
 An image's exposure is the sum of stake x timer used, until it is drawn.
@@ -21,6 +23,8 @@ from scipy.special import expit
 
 ROUND = 20
 """The draws between two choices of rates and stakes."""
+UNSEEN_MARGIN = 0.6
+"""A cut's undrawn images alone must be expected to have at most this share of the mistakes that the purity allows."""
 
 
 @dataclass(frozen=True)
@@ -109,9 +113,9 @@ class Aim(NamedTuple):
 
 
 class Strategy:
-    """Chooses rates and stakes from the earlier draws. The guarantee rests on nothing in this class.
+    """Chooses rates and stakes from the earlier draws. The guarantee rests on none of those choices.
 
-    A stored certificate is replayed through it, so a change here would make old ones certify less.
+    A stored audit goes on by replaying its draws through it, so a change here would set unfinished ones back.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -136,8 +140,13 @@ class Strategy:
 
     def cut(self, tally: Tally, left: np.ndarray, wrong: np.ndarray) -> int:
         """How many bands are certified, if each has `left` unanswered images and `wrong` known mistakes."""
-        proven = tally.most_wrong - np.cumsum(wrong) <= self.allowed * np.cumsum(left) + 1e-9
-        return int(np.flatnonzero(proven & (1 - self.errors(tally) > self.price)).max(initial=-1)) + 1
+        error, kept = self.errors(tally), np.cumsum(np.diff(self.edges) - wrong)
+        proven = tally.most_wrong - np.cumsum(wrong) <= self.allowed * kept + 1e-9
+        return int(np.flatnonzero(proven & self._clean(left, error) & (1 - error > self.price)).max(initial=-1)) + 1
+
+    def _clean(self, undrawn: np.ndarray, error: np.ndarray) -> np.ndarray:
+        """For each cut, whether its undrawn images are expected to be pure enough without the confirmed ones."""
+        return np.cumsum(undrawn * error, axis=-1) <= UNSEEN_MARGIN * self.allowed * np.cumsum(undrawn, axis=-1)
 
     def choose(self, tally: Tally, rooms: list[int]) -> Aim | None:
         """The next round's aim, if any pays. `rooms` are the numbers of draws before the next stops."""
@@ -164,9 +173,10 @@ class Strategy:
         drawn = -np.expm1(-time)
         cost = drawn * (-np.log1p(-stakes) - tally.exposure - stakes) + stakes * time * (1 - drawn)  # Per wrong image.
         draws, undrawn = np.cumsum(left * drawn, axis=2), np.cumsum(left * (1 - drawn), axis=2)
-        slack = self.levels * (self.allowed * undrawn + 0.5) - tally.allowance - np.cumsum(left * error * cost, axis=2)
+        kept = undrawn + np.cumsum(tally.right + left * drawn * (1 - error), axis=2)
+        slack = self.levels * (self.allowed * kept + 0.5) - tally.allowance - np.cumsum(left * error * cost, axis=2)
         variance = np.cumsum(left * error * cost**2 / (drawn + 1e-9), axis=2)
-        success = expit(2 * slack / np.sqrt(0.2 + variance))
+        success = expit(2 * slack / np.sqrt(0.2 + variance)) * self._clean(left * (1 - drawn), error)
         reach, gain = outcome(images[1:], draws)
         gain -= (1 - success) * np.cumsum(left * (1 - drawn) * (1 - error), axis=2)
         gain = np.where(useful & (draws >= 1) & (draws <= answers), gain.round(6), -np.inf)  # Rounded, to fix ties.
