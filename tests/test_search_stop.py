@@ -233,8 +233,10 @@ def test_on_the_screen_a_doubted_yes_that_is_left_unmarked_is_taken_back(slipped
     screen.mode = "doubts"
     assert {tile.caption for tile in screen.marking.grid.tiles} == {"red?"}
     assert not screen.marking.marks
+    repeats = search.state.log.repeats.sum()
     screen.marking.confirm({search.pool.ids.index("2020/0-0.jpg"): {"answer": "relevant"}})
     assert search.scores.set_index("id").confirmed_as[sorted(slips)].notna().tolist() == [True, False]
+    assert f"and {repeats + 2} repeated" in screen.marking._progress()[2]
     assert "answers found none" in screen.overview.value
 
 

@@ -104,7 +104,9 @@ class SearchPage(Marking):
         state = self.search.state
         pairs = zip(state.classes, state.class_progress, strict=True)
         done = [each.done for name, each in pairs if self._name in (None, name)]
-        return sum(done), len(done), f"Saved: {state.answered:,} answers."
+        repeats = int(state.log.repeats.sum())
+        again = f", and {repeats:,} repeated" if repeats else ""
+        return sum(done), len(done), f"Saved: {state.answered:,} answers{again}."
 
     def more_like(self, row: int) -> None:
         """Show the images that are most like this one. The present page's marks wait until its images come again."""

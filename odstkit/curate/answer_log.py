@@ -93,6 +93,9 @@ class AnswerLog:
         reverses = ((before == YES) & (status == NO)) | ((before == NO) & (status == YES))
         self.reverses = continued("reverses", reverses.any(axis=1) & counts)
         """Whether the entry turned a yes into a no, or a no into a yes."""
+        repeats = np.isin(before, (YES, NO)) & np.isin(said, (YES, NO, PASSED_OVER))
+        self.repeats = continued("repeats", repeats.any(axis=1) & counts)
+        """Whether the entry is about a class for which its image already had a yes or a no."""
         self._replaced_at = np.full(len(self), len(self))
         self._replaced_at[self.previous[self.previous >= 0]] = np.flatnonzero(self.previous >= 0)
 

@@ -22,8 +22,8 @@ from odstkit.runs.folder import versions
 from odstkit.stages import PoolScores, Selection
 
 ASSUMPTION = (
-    "What is left is a forecast from how the finds rank. It is given only where it has held nine times in ten in "
-    "simulated searches, and so is “done”. A kind of image that the encoder cannot see is not counted."
+    "What is left, and “done”, are forecasts from how the finds rank. In simulated searches they held about nine times "
+    "in ten or more. A kind of image that the encoder cannot see is not counted."
 )
 LOG_ODDS = np.linspace(-20, 20, 801)
 CURVE = np.stack([LOG_ODDS, expit(LOG_ODDS)])
