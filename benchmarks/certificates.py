@@ -1,7 +1,7 @@
 """Certificates with simulated answers: how often they are false, and how much they hold.
 
-python benchmarks/certificates.py rankings --data DIR [--seeds 40 41 42] [--audits 80] [--cases NAME ...]
-python benchmarks/certificates.py export --data DIR [--seeds 40 41 42] [--reviews 200] [--purity 0.9]
+python benchmarks/certificates.py rankings --data DIR [--seeds 43 44 45] [--audits 80] [--cases NAME ...]
+python benchmarks/certificates.py export --data DIR [--seeds 43 44 45] [--reviews 200] [--purity 0.9]
 
 `rankings` makes each case's ranking once, keeps it under --out, and audits it many times at a purity of 0.9. A run's
 ranking is its base model's. A search starts from one image a class, and has had 100 answers.
@@ -114,12 +114,12 @@ def audits(ranking: dict[str, Any], seeds: range) -> Iterator[dict[str, Any]]:
     best = right[right >= PURITY * np.arange(1, len(right) + 1)].max(initial=0)
     for seed in seeds:
         table = pd.DataFrame(pages(ranking, seed)).set_index("answers")
-        named_right = table["certified_right"] + table["confirmed"]
+        allowed = (1 - PURITY) * (table["certified"] + np.minimum(table["certified"], table["confirmed"]))
         row = {
             "best": best,
             "answers": table.index[-1],
             "issued": table["certified"].any(),
-            "false": np.any(named_right < PURITY * (table["certified"] + table["confirmed"]) - 1e-9),
+            "false": np.any(table["certified"] - table["certified_right"] > allowed + 1e-9),
             "unseen_under": np.any(table["certified_right"] < PURITY * table["certified"] - 1e-9),
             "purity": 100 * table["certified_right"].iloc[-1] / (table["certified"].iloc[-1] or np.nan),
         }
@@ -191,7 +191,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=["rankings", "export"])
     parser.add_argument("--data", type=lambda path: Path(path).absolute(), required=True)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[40, 41, 42])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[43, 44, 45])
     parser.add_argument("--cases", nargs="+", choices=RANKINGS, default=RANKINGS)
     parser.add_argument("--audits", type=int, default=80, help="for each ranking")
     parser.add_argument("--out", type=Path, default=Path("runs/certificate-rankings"))

@@ -58,8 +58,8 @@ def test_answers_outlast_replacing_all_labelled_images(start):
 def test_merging_a_new_class_in_keeps_the_rejections(find):
     search = find()
     rejected = search.page(size=16).id[::2].tolist()
-    search.answer(dict.fromkeys(rejected))
     until_done(search)
+    search.answer(dict.fromkeys(rejected))
     search.add("crimson", like="birds/red/1.jpg")
     search.merge("crimson", "red")
     scores = search.scores.set_index("id").loc[rejected]

@@ -36,7 +36,8 @@ def certified(test: PurityTest, answers: dict[int, bool]) -> np.ndarray:
 
 def is_false(truth: np.ndarray, test: PurityTest, answers: dict[int, bool]) -> bool:
     named = np.setdiff1d(np.arange(test.cut), [rank for rank, right in answers.items() if not right]).astype(int)
-    return bool(truth[named].sum() < test.plan.purity * len(named) - 1e-9)
+    allowed = (1 - test.plan.purity) * min(len(named), 2 * len(certified(test, answers)))
+    return bool(np.sum(~truth[named]) > allowed + 1e-9)
 
 
 def add(tally: Tally, stakes: list[float], elapsed: list[float], draws: list[tuple[int, float, bool]]) -> None:

@@ -190,6 +190,6 @@ def test_the_report_can_be_read_alone(own):
     assert "FPR95" not in page
     assert "follows 3 saved answers" in page
     assert "Confirmed by answers" in page
-    assert "Thresholds are the chance that an image there is right" in page
+    assert "Thresholds are scores" in page
     assert "confirmed</figure>" in page
     assert "5 answers, of which 5 were right" in page

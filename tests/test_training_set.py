@@ -25,9 +25,9 @@ def test_it_holds_the_labelled_and_the_rejected_images_and_validates_only_on_kno
     answer(run, [row for row, id in enumerate(run.task.pool.ids) if id[5] == "0"], "relevant", "red")
     plain = contents(odstkit.export(run, "out") / "images")
     table = table_of(out := odstkit.export(run, "out", training_set=True))
-    wanted = {"labelled": 48, "rejected": 30, "confirmed": 20, "selected": len(plain) - 20}
+    wanted = {"labelled": 48, "rejected": 30, "confirmed": 20, "proposed": len(plain) - 20}
     assert table["origin"].value_counts().to_dict() == wanted
-    assert set(table.query("origin == 'selected'")["split"]) == {"train"}
+    assert set(table.query("origin == 'proposed'")["split"]) == {"train"}
     assert set(table.query("origin == 'rejected'")["split"]) == {"train", "validation"}
     assert set(table.query("origin == 'rejected'")["label"]) == {"none"}
     assert len(table.query("origin == 'labelled' and split == 'validation'")) == len(run.task.validation)

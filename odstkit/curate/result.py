@@ -160,5 +160,5 @@ class SearchResult(Result):
         return [
             *lines,
             f"The encoder: {settings.model} at {size} pixels.",
-            f"Images are selected unseen as far as {settings.purity:.0%} of them are likely right.",
+            f"The model aims for its proposed images to be {settings.purity:.0%} right. That is no guarantee.",
         ]

@@ -167,11 +167,12 @@ class Certificate:
         """What it guarantees, as a sentence."""
         which = f" of {self.names[0]}" if len(set(self.names)) == 1 else ""
         attempt = f" It was attempt {self.attempt}, which lowers the confidence." * (self.attempt > 1)
+        alone = f", of which alone at least {200 * self.purity - 100:g}% are right" * (self.purity > 0.5)
         confirmed = sum(is_right for rank, is_right in self.judged.items() if rank < self.cut)
         return (
             f"With {self.confidence:.0%} confidence, at least {100 * self.purity:g}% of the "
             f"{len(self.ranks) + confirmed:,} images{which} in the certificate of {self.record.began} are right: "
-            f"it names {len(self.ranks):,} unseen images, and {confirmed:,} that its audit confirmed.{attempt}"
+            f"it names {confirmed:,} that its audit confirmed, and {len(self.ranks):,} unseen ones{alone}.{attempt}"
         )
 
     def __str__(self) -> str:

@@ -1,6 +1,8 @@
 """A sequential test that certifies the purity of the top of a ranking, from answers about random draws.
 
 The claim is about all images of a cut that were not found wrong: the undrawn ones, and the draws that were right.
+No more right draws are counted than there are undrawn images, so the undrawn alone hold at most twice the allowed share
+of mistakes.
 
 The ranks are split into bands. Each image has a timer, an independent Exp(1) variable, and is drawn when that runs
 out. For each round of draws, the earlier answers set each band's rate, at which its timers run, and its stake s < 1.
@@ -140,7 +142,7 @@ class Strategy:
 
     def cut(self, tally: Tally, left: np.ndarray, wrong: np.ndarray) -> int:
         """How many bands are certified, if each has `left` unanswered images and `wrong` known mistakes."""
-        error, kept = self.errors(tally), np.cumsum(np.diff(self.edges) - wrong)
+        error, kept = self.errors(tally), np.minimum(np.cumsum(np.diff(self.edges) - wrong), 2 * np.cumsum(left))
         proven = tally.most_wrong - np.cumsum(wrong) <= self.allowed * kept + 1e-9
         return int(np.flatnonzero(proven & self._clean(left, error) & (1 - error > self.price)).max(initial=-1)) + 1
 
@@ -173,7 +175,7 @@ class Strategy:
         drawn = -np.expm1(-time)
         cost = drawn * (-np.log1p(-stakes) - tally.exposure - stakes) + stakes * time * (1 - drawn)  # Per wrong image.
         draws, undrawn = np.cumsum(left * drawn, axis=2), np.cumsum(left * (1 - drawn), axis=2)
-        kept = undrawn + np.cumsum(tally.right + left * drawn * (1 - error), axis=2)
+        kept = undrawn + np.minimum(undrawn, np.cumsum(tally.right + left * drawn * (1 - error), axis=2))
         slack = self.levels * (self.allowed * kept + 0.5) - tally.allowance - np.cumsum(left * error * cost, axis=2)
         variance = np.cumsum(left * error * cost**2 / (drawn + 1e-9), axis=2)
         success = expit(2 * slack / np.sqrt(0.2 + variance)) * self._clean(left * (1 - drawn), error)
