@@ -258,17 +258,14 @@ class Result(ABC):
         return {name for each in self.certificates for name in each.names}
 
     def found(self) -> str:
-        """How many images are confirmed, certified and proposed, as sentences."""
-        confirmed, certified, proposed = (int(np.sum(self.origins == each)) for each in ORIGINS)
-        whose = "Simulated or saved answers" if self.answers.simulated else "A person"
-        sentences = [f"{len(self.origins):,} of {len(self.pool):,} images."]
-        if confirmed:
-            sentences.append(f"{whose} confirmed {confirmed:,}.")
-        if certified:
-            sentences.append(f"{certified:,} are certified.")
-        if proposed:
-            sentences.append(f"{proposed:,} are only proposed by the model, and nobody has checked them.")
-        return " ".join(sentences)
+        """How many images are confirmed, certified and proposed, as a sentence."""
+        words = {
+            "confirmed": "confirmed by " + ("simulated or saved answers" if self.answers.simulated else "a person"),
+            "certified": "certified",
+            "proposed": "only proposed by the model and checked by nobody",
+        }
+        parts = [f"{np.sum(self.origins == each):,} {words[each]}" for each in ORIGINS if each in self.origins]
+        return f"{len(self.origins):,} of {len(self.pool):,} images{': ' if parts else ''}{', '.join(parts)}."
 
     def guarantee(self) -> str:
         """What is known of the purity by people's random answers, as sentences. It is empty if nothing is."""

@@ -110,7 +110,7 @@ def test_a_certificate_outlasts_answers_new_photos_a_move_and_a_new_run(engine, 
     odstkit.grow(engine)
     moved = engine.path.rename(engine.path.with_name("moved"))
     assert certified_ids(moved) == before - {first, second}
-    assert f"and {len(before)} unseen ones, of which alone at least 80% are right" in Result.of(moved).guarantee()
+    assert f"and {len(before)} unseen. Of the unseen alone, at least 80% are right" in Result.of(moved).guarantee()
     assert "since confirmed 1 of the unseen, and found 1 wrong" in Result.of(moved).guarantee()
     assert Result.of(moved).certify(0.9).answers == answers
     moved.rename(engine.path)

@@ -260,7 +260,7 @@ def test_from_a_search_to_a_certified_export_across_a_reload(find):
         while "With 95% confidence" not in status.text_content():
             mark_and_confirm(grid_of(page), is_red, rest="Shift+X")
         page.get_by_role("button", name="Export", exact=True).click()
-        expect(page.locator(".odst-outcome:visible").first).to_contain_text("are certified", timeout=120_000)
+        expect(page.locator(".odst-outcome:visible").first).to_contain_text("With 95% confidence", timeout=120_000)
     table = pd.read_csv("exports/s/selection.csv").query("origin == 'certified'")
     assert len(table) == search.certify().certified > 0
     assert table.id.map(is_red).mean() >= 0.9

@@ -190,7 +190,7 @@ class Audit:
         so_far = str(certificate) if certificate.judged else "The audit has no answer yet."
         outlook = None if self._is_finished(certificate) else certificate.test.outlook()
         if outlook and outlook[1] > len(certificate.ranks):
-            return f"{so_far} If about {outlook[0]:,} more answers go as expected, it would certify {outlook[1]:,}."
+            return f"{so_far} If about {outlook[0]:,} more go as expected, it will certify {outlook[1]:,} unseen."
         if not self._is_finished(certificate):
             return f"{so_far} More answers may certify more."
         if not certificate.test.finished:

@@ -164,15 +164,15 @@ class Certificate:
         return not set(self.names).isdisjoint(names)
 
     def claim(self) -> str:
-        """What it guarantees, as a sentence."""
+        """What it guarantees, as sentences."""
         which = f" of {self.names[0]}" if len(set(self.names)) == 1 else ""
         attempt = f" It was attempt {self.attempt}, which lowers the confidence." * (self.attempt > 1)
-        alone = f", of which alone at least {200 * self.purity - 100:g}% are right" * (self.purity > 0.5)
+        alone = f" Of the unseen alone, at least {200 * self.purity - 100:g}% are right." * (self.purity > 0.5)
         confirmed = sum(is_right for rank, is_right in self.judged.items() if rank < self.cut)
         return (
             f"With {self.confidence:.0%} confidence, at least {100 * self.purity:g}% of the "
-            f"{len(self.ranks) + confirmed:,} images{which} in the certificate of {self.record.began} are right: "
-            f"it names {confirmed:,} that its audit confirmed, and {len(self.ranks):,} unseen ones{alone}.{attempt}"
+            f"{len(self.ranks) + confirmed:,} images{which} in the certificate of {self.record.began} are right. "
+            f"It names {confirmed:,} that its audit confirmed, and {len(self.ranks):,} unseen.{alone}{attempt}"
         )
 
     def __str__(self) -> str:
@@ -180,7 +180,7 @@ class Certificate:
         if not len(self.ranks):
             return (
                 f"An audit for {100 * self.purity:g}% purity has {count:,} answers, of which {right:,} were right, "
-                "and certifies no image."
+                "and certifies no image so far."
             )
         confirmed, wrong = self.since()
         later = f" A person has since confirmed {confirmed:,} of the unseen, and found {wrong:,} wrong."
