@@ -297,7 +297,7 @@ def test_fifteen_labels_a_class_need_no_warning(start):
 
 
 def test_without_answers_a_run_shows_no_estimate(task, capsys):
-    run = odstkit.run(task, purity=0.8, rounds=0)
+    run = odstkit.run(replace(task, truth=None), purity=0.8, rounds=0)
     printed, report = capsys.readouterr().out, (run.path / "report.html").read_text()
     assert run.estimate().purity is not None
     for text in (printed, re.sub(r'src="[^"]*"', "", report)):

@@ -1,8 +1,8 @@
 """How many images of a class are still to be found, from how quickly the finds thin out down the ranking.
 
 The chance that the image at rank r is of the class is taken to be `ceiling / (1 + (r / cut) ** slope)`. Answers say
-which cuts and slopes are plausible, and each of those says how many finds the unanswered ranks hold. docs/search.md
-gives the reasons for the numbers below, and the measured coverage.
+which cuts and slopes are plausible, and each of those says how many finds the unanswered ranks hold. docs/results.md
+has the measured coverage.
 """
 
 from functools import cached_property

@@ -179,7 +179,7 @@ class RunResult(Result):
             title=f"{method_title(run.method)} on {self.name}",
             subtitle=f"{short_model(run.recipe.model)}, seed {run.seed}, on {run.info['device']['hardware']} in "
             f"{run.info['device']['precision']}." + (f" Begun on {run.info['began']}." if "began" in run.info else ""),
-            purity=str(estimate),
+            purity=str(estimate) if self.truth is None or estimate.proposed_purity else "",
             outcome=self._outcome(),
             warnings=estimate.warnings,
             method=notices.about_method(run, self.round),
