@@ -84,8 +84,10 @@ class Curves:
     @cached_property
     def chances(self) -> np.ndarray:
         """The chance (curves, bins) that an image is right. The lowest bin holds all lower scores, and gets 0."""
-        plateau = expit(logit(self.ceiling)[:, None] + self.tilt[:, None] * POSITIONS.clip(min=-1))
-        found = plateau * expit(self.slope[:, None] * (POSITIONS - self.middle[:, None]))
+        ceiling, tilt, plateau_of = _distinct_pairs(self.ceiling, self.tilt)
+        slope, middle, rise_of = _distinct_pairs(self.slope, self.middle)
+        found = expit(logit(ceiling) + tilt * POSITIONS.clip(min=-1))[plateau_of]
+        found *= expit(slope * (POSITIONS - middle))[rise_of]
         found[:, 0] = 0
         return found
 
@@ -120,6 +122,12 @@ class Curves:
         """The lowest score from which the unseen images meet the purity by themselves. Infinity if there is none."""
         lowest = lowest_pure_bin(self.unseen_chances, self.evidence.unseen.sum(axis=0), purity)
         return math.inf if lowest is None else float(self.evidence.edges[lowest])
+
+
+def _distinct_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct pairs of two arrays as two columns, and each pair's row in those. A grid of curves has few."""
+    pairs, rows = np.unique(first + 1j * second, return_inverse=True)
+    return pairs.real[:, None], pairs.imag[:, None], rows
 
 
 def _log_t(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
