@@ -13,7 +13,10 @@ QUICK := test_files or test_download or test_read_ or test_metrics or test_relea
 	or two_models_that_agree or every_figure_saves or compare_prints or without_flock or compiled_trunk \
 	or widgets_are_drawn or the_embed_command_and_its_mistakes
 
-.PHONY: install demo lab test test-oldest lint notebooks benchmarks
+# The tests that start a browser or run the notebooks.
+SCREENS := tests/test_browser.py tests/test_search_browser.py tests/test_notebooks.py
+
+.PHONY: install demo lab test test-screens test-oldest lint notebooks benchmarks
 
 install: $(READY)
 
@@ -29,7 +32,10 @@ lab: $(READY)
 	"$(BIN)/odstkit" lab
 
 test: $(READY)
-	"$(BIN)/pytest" -n 2 --dist loadfile --no-loadscope-reorder
+	"$(BIN)/pytest" -n 2 --dist loadfile --no-loadscope-reorder $(addprefix --ignore=,$(SCREENS))
+
+test-screens: $(READY)
+	"$(BIN)/pytest" -n 2 --dist loadfile $(SCREENS)
 
 # Each requirement at the lowest version that pyproject.toml allows. The test tools then change none of them.
 test-oldest:

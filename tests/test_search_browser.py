@@ -183,6 +183,7 @@ def test_marking_on_five_screens_double_clicks_a_large_upload_and_a_run_beside_t
                 page.keyboard.press(key)
             expect(grid.locator(".odst-badge").first).to_have_text("✓ red + blue")
             grid.locator(".odst-tile").nth(1).click()
+            page.wait_for_timeout(300)  # A page ignores a confirmation in its first quarter of a second.
             double_click(page, "Confirm page")
             expect(grid).to_contain_text("Saved: 20 answers")
             assert search.progress.confirmed[["red", "blue"]].tolist() == [2, 1]
