@@ -16,7 +16,7 @@ from torch import nn
 from odstkit.data import Framing, Images
 from odstkit.data.images import new_and_gone
 from odstkit.embeddings import Features
-from odstkit.errors import OdstError, unknown
+from odstkit.errors import OdstError, check_known
 from odstkit.labels import Curated, Feedback, LabelStore
 from odstkit.labels.audit import Audit
 from odstkit.labels.certificates import Answers, Certificate, in_force, read_certificates
@@ -178,11 +178,6 @@ class Result(ABC):
         return self
 
     @property
-    def finished(self) -> bool:
-        """Whether the engine has no training under way."""
-        return True
-
-    @property
     def splits(self) -> Mapping[str, Images]:
         """The labelled images of a training set, by split."""
         return {"train": self.labelled}
@@ -198,8 +193,7 @@ class Result(ABC):
         return {}
 
     def model(self, accept: Accept = "selection", embeddings: str | Path | None = None) -> Classifier:
-        if accept not in get_args(Accept):
-            raise unknown("way to accept", accept, get_args(Accept))
+        check_known("way to accept", [accept], get_args(Accept))
         return self.classifier(accept, embeddings)
 
     def certify(self, purity: float | None = None, name: str | None = None, *, again: bool = False) -> Audit:

@@ -17,7 +17,7 @@ from odstkit.deploy.formats import FORMATS, Export
 from odstkit.deploy.model_files import ModelFiles
 from odstkit.deploy.onnx_file import check_onnx_packages
 from odstkit.deploy.photo import Photo, Row
-from odstkit.errors import OdstError, unknown
+from odstkit.errors import OdstError, check_known
 from odstkit.labels import Answer
 from odstkit.labels.verdict import Verdict, verdict
 from odstkit.progress import say
@@ -36,9 +36,7 @@ def write_export(
 ) -> Path:
     """`formats` are names from `FORMATS`. `report` is the page that goes with the images, as HTML."""
     names = list(dict.fromkeys(["folders", *formats]))
-    for name in names:
-        if name not in FORMATS:
-            raise unknown("format", name, FORMATS)
+    check_known("format", names, FORMATS)
     if needs_onnx:
         check_onnx_packages()
     out = out or default_place(result)

@@ -57,10 +57,12 @@ def format_files() -> set[str]:
 
 @file_format("folders", "selection.csv")
 def _table(export: Export, path: Path) -> None:
+    claims = [(each.names, each.claim()) for each in export.result.certificates]
+
     def claim(photo: Photo) -> str:
         if photo.origin != "certified":
             return CLAIMS[photo.origin]
-        return " ".join(each.claim() for each in export.result.certificates if photo.label in each.names)
+        return " ".join(text for names, text in claims if photo.label in names)
 
     columns = ["id", "label", "confidence", "file", "source", "problem", "score", "origin", "split", "claim"]
     rows = [

@@ -157,10 +157,6 @@ class RunResult(Result):
     # What it says of itself
 
     @property
-    def finished(self) -> bool:
-        return self.run.finished
-
-    @property
     def export_name(self) -> tuple[str, ...]:
         return self.path.parent.name, self.path.name
 
