@@ -10,12 +10,15 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from odstkit.data.capture import CAPTURE, capture_of
 from odstkit.data.containers import Skipped
 from odstkit.data.decode import Framing
 from odstkit.data.fetch import Part, decoded
 from odstkit.data.names import class_names, name_key
 from odstkit.data.shard import Shard, as_text
+from odstkit.data.shard_captures import captures_of
 from odstkit.data.thumbnails import Thumbnail, save_thumbnails, thumbnail_store
 from odstkit.data.tiff import Ranges, widest
 from odstkit.progress import progress
@@ -91,7 +94,7 @@ class Images:
             places = np.flatnonzero(owner == number)
             yield self.shards[number], places, wanted[places] - self._starts[number]
 
-    def _gather(self, rows: np.ndarray, read: Callable[[Shard, np.ndarray], Any], dtype: type) -> np.ndarray:
+    def _gather(self, rows: np.ndarray, read: Callable[[Shard, np.ndarray], Any], dtype: DTypeLike) -> np.ndarray:
         """One value for each of `rows`, which `read` gets from the shards."""
         found: np.ndarray = np.empty(len(rows), dtype)
         for shard, places, local in self.by_shard(rows):
@@ -136,6 +139,22 @@ class Images:
     def thumbnails(self, rows: np.ndarray) -> list[bytes | None]:
         """Small pictures in each photo's true shape. None where the packed pixels are the whole image."""
         return self._gather(rows, _thumbnails, object).tolist()
+
+    def captures_at(self, rows: np.ndarray) -> np.ndarray:
+        """A record for each row, with the fields of `Capture`."""
+        return self._gather(rows, captures_of, CAPTURE)
+
+    def sizes_at(self, rows: np.ndarray) -> np.ndarray:
+        """The width and height of each upright original, as int64 (len(rows), 2).
+
+        Where no size was recorded and there is no original, it is that of the thumbnail or of the packed pixels.
+        """
+        captures = self.captures_at(rows)
+        sizes = np.stack([captures["width"], captures["height"]], axis=1).astype(np.int64)
+        unknown = np.flatnonzero(captures["width"] == 0)
+        for place, thumbnail in zip(unknown, self.thumbnails(np.asarray(rows)[unknown]), strict=True):
+            sizes[place] = capture_of(thumbnail)[:2] if thumbnail else self.shape[1::-1]
+        return sizes
 
     def ids_at(self, rows: np.ndarray) -> list[str]:
         return self._gather(rows, lambda shard, local: shard.ids(local), object).tolist()

@@ -13,12 +13,14 @@ import pyarrow as pa
 from filelock import FileLock
 from PIL import Image, UnidentifiedImageError
 
+from odstkit.data.capture import CAPTURE, Capture, capture_of
 from odstkit.data.containers import Container, Content, Entry, Listing, Skipped
 from odstkit.data.decode import Framing
 from odstkit.data.identity import picture_key
 from odstkit.data.images import Images, number_labels
 from odstkit.data.parallel import in_parallel
 from odstkit.data.shard import FORMAT, Shard, as_text, content_hash, ranges_key
+from odstkit.data.shard_captures import CAPTURES
 from odstkit.data.thumbnails import Thumbnail, save_thumbnails, thumbnail_store
 from odstkit.data.tiff import Ranges
 from odstkit.data.tiff_sources import read_contents, surveyed
@@ -41,6 +43,7 @@ class Decoded(NamedTuple):
     pixels: np.ndarray | None
     thumbnail: Thumbnail
     """The thumbnail, whose picture is empty where there is no need to save one."""
+    capture: Capture
 
 
 def pack(container: Container, framing: Framing, listing: Listing | None = None) -> Images:
@@ -141,6 +144,7 @@ class _ShardWriter:
         folder.mkdir()
         self.folder, self.framing, self.ranges = folder, framing, ranges
         self.rows: list[tuple[bytes, str, int, int, bytes | None]] = []
+        self.captures: list[Capture] = []
         self.broken: list[tuple[str, str, str]] = []
         self.notes: dict[str, list[int]] = {}
         self._unsaved: list[Decoded] = []
@@ -153,6 +157,7 @@ class _ShardWriter:
         picture = result.thumbnail.picture if self.framing else None
         name = entry.name.encode(errors="surrogateescape")
         self.rows.append((name, entry.stamp, result.hash, result.thumbnail.key, picture or None))
+        self.captures.append(result.capture)
         self._unsaved.append(result)
         if len(self._unsaved) == 256:
             self._save()
@@ -171,6 +176,7 @@ class _ShardWriter:
         self._save()
         with (self.folder / "rows.arrow").open("wb") as file, pa.ipc.new_file(file, COLUMNS) as writer:
             writer.write(pa.table([[row[place] for row in self.rows] for place in range(len(COLUMNS))], schema=COLUMNS))
+        np.save(self.folder / CAPTURES, np.array(self.captures, CAPTURE))
         meta: dict[str, object] = {"origin": origin, "broken": self.broken, "notes": self.notes}
         meta |= {"format": FORMAT, "ranges": self.ranges, "pixels": None, "shape": [len(self.rows)]}
         if self.framing:
@@ -191,13 +197,13 @@ def _decode_one(
         if framing is None:
             [value] = known.read(np.array([key ^ ranges_key(ranges)], np.uint64)) if len(known) else [None]
             if value is None:
-                return Decoded(key, None, Thumbnail.read(content, ranges))
-            return Decoded(key, None, Thumbnail.parse(value)._replace(picture=b""))
+                return Decoded(key, None, Thumbnail.read(content, ranges), capture_of(content))
+            return Decoded(key, None, Thumbnail.parse(value)._replace(picture=b""), capture_of(content))
         image = framing.decode(content, notes)
         whole = image.size == (framing.size, framing.size) and framing.crop == 1
         picture = picture_key(content, image)
         thumbnail = Thumbnail(b"", notes, picture) if whole else Thumbnail.of(image, notes, picture)
-        return Decoded(key, framing.apply(image), thumbnail)
+        return Decoded(key, framing.apply(image), thumbnail, capture_of(content))
     except UnidentifiedImageError:
         return "not an image in a known format" if len(content) else "the file is empty"
     except Image.DecompressionBombError:
