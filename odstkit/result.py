@@ -154,6 +154,21 @@ class Result(ABC):
     @abstractmethod
     def describe(self) -> Description: ...
 
+    def boxes(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Where each row shows the class of that number: (rows, 4) of x0, y0, x1, y1, as shares of the upright image.
+
+        It is a person's box if there is one, else the model's, and NaN where there is no place to give.
+        """
+        rows, labels = np.asarray(rows, np.int64), np.asarray(labels, np.int64)
+        found = self.answers.boxes_at(rows, labels)
+        open_rows = ~(found[:, 2] > found[:, 0])
+        found[open_rows] = self.model_boxes(rows[open_rows], labels[open_rows], found[open_rows, :2])
+        return found
+
+    def model_boxes(self, rows: np.ndarray, labels: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+        """The model's part of `boxes`. `clicks` (rows, 2) has the points that a person clicked on, or NaN."""
+        return np.full((len(rows), 4), np.nan)
+
     def sources(self) -> list[Path]:
         """The folders and files that its images are read from, which nothing may overwrite."""
         return []

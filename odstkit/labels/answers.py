@@ -1,11 +1,12 @@
 """The types for a person's answer about one image."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from odstkit.data import Images
+from odstkit.labels.boxes import Box
 
 DRAWS = ("random", "flag", "review", "audit", "imported")
 """The ways in which an image comes before a person. Only "random" is independent of every model's score."""
@@ -35,6 +36,8 @@ class Answer(NamedTuple):
     """False for a tile that the person left unmarked, and that was saved with its page."""
     picture: int | None = None
     """The key of the image's pixels, which still finds the image after its file's tags have changed."""
+    box: Box | None = None
+    """Where in the picture the confirmed class is. A store gives a confirmation without one the box that it had."""
 
     @property
     def key(self) -> int:
@@ -56,11 +59,23 @@ class Shown(NamedTuple):
         """Make an answer about this image. It is about all classes, unless it confirms one."""
         return Answer(Label(self.hash, self.id, drawn, answer, name), None, marked, self.picture)
 
-    def confirmed(self, drawn: str, names: Iterable[str], proposal: str | None, marked: bool = True) -> list[Answer]:
-        """Answers that confirm the image as each of `names`, and reject a `proposal` that is not among them."""
+    def confirmed(
+        self,
+        drawn: str,
+        names: Iterable[str],
+        proposal: str | None,
+        marked: bool = True,
+        boxes: Mapping[str, Box] | None = None,
+    ) -> list[Answer]:
+        """Answers that confirm the image as each of `names`, and reject a `proposal` that is not among them.
+
+        `boxes` has the places of some of those classes.
+        """
         names = list(names)
         corrected = {proposal} - {None, *names}
         return [
-            self.answer(drawn, "relevant", name, marked)._replace(about=frozenset({name, *map(str, corrected)}))
+            self.answer(drawn, "relevant", name, marked)._replace(
+                about=frozenset({name, *map(str, corrected)}), box=(boxes or {}).get(name)
+            )
             for name in names
         ]

@@ -11,6 +11,7 @@ import numpy as np
 
 from odstkit.data import Images
 from odstkit.labels.answers import Answer, Label
+from odstkit.labels.boxes import Box
 from odstkit.labels.migrations import upgraded_round_answers
 from odstkit.labels.store import LabelStore
 from odstkit.labels.subject import Subject
@@ -119,6 +120,21 @@ class Feedback:
         rows, labels = np.array(pairs, np.int64).reshape(-1, 2).T
         return rows, labels
 
+    @cached_property
+    def boxes(self) -> dict[tuple[int, int], Box]:
+        """The boxes and clicks of the confirmations that hold, by row and class number."""
+        latest = {(row, each.label.name): each.box for row, each in self.answers if each.label.answer == "relevant"}
+        return {
+            (row, self.classes.index(str(name))): box
+            for (row, name), box in latest.items()
+            if box and name in self.verdicts.get(row, Verdict()).names
+        }
+
+    def boxes_at(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The `boxes` of these rows and class numbers as (rows, 4), with NaN where a person gave none."""
+        pairs = zip(np.asarray(rows).tolist(), np.asarray(labels).tolist(), strict=True)
+        return np.array([self.boxes.get(pair, (np.nan,) * 4) for pair in pairs], float).reshape(-1, 4)
+
     @property
     def unnamed(self) -> np.ndarray:
         """Rows that were called relevant, but not yet given a class."""
@@ -199,19 +215,19 @@ class Feedback:
     def save(self, path: Path) -> None:
         sets = list(dict.fromkeys(answer.about for _, answer in self.answers))
         labels = [
-            [row, f"{label.hash:016x}", *label[1:], sets.index(about), marked]
-            for row, (label, about, marked, _) in self.answers
+            [row, f"{label.hash:016x}", *label[1:], sets.index(about), marked, box]
+            for row, (label, about, marked, _, box) in self.answers
         ]
         sought = [None if about is None else sorted(about) for about in sets]
         facts = {"simulated": self.simulated, "sets_threshold": self.sets_threshold, "sought": sought}
-        write_json(path, facts | {"columns": ["row", *Label._fields, "sought", "marked"], "labels": labels})
+        write_json(path, facts | {"columns": ["row", *Label._fields, "sought", "marked", "box"], "labels": labels})
 
     @classmethod
     def load(cls, path: Path, classes: tuple[str, ...]) -> Feedback:
         saved = upgraded_round_answers(read_json(path))
         sets = [None if names is None else frozenset(names) for names in saved["sought"]]
         answers = tuple(
-            (row, Answer(Label(int(content, 16), *fields), sets[sought], marked))
-            for row, content, *fields, sought, marked in saved["labels"]
+            (row, Answer(Label(int(content, 16), *fields), sets[sought], marked, None, box and Box(*box)))
+            for row, content, *fields, sought, marked, box in saved["labels"]
         )
         return cls(answers, classes, saved["simulated"], saved["sets_threshold"])

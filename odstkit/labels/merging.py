@@ -28,7 +28,7 @@ def merge_store(theirs: LabelStore, ours: LabelStore) -> tuple[int, int]:
         database.executemany("INSERT INTO actions (id, time, who, takes_back, merge) VALUES (?, ?, ?, ?, ?)", actions)
         database.executemany("INSERT OR IGNORE INTO classes VALUES (?, ?)", classes)
         database.executemany("INSERT OR IGNORE INTO examples VALUES (?, ?)", examples)
-        database.executemany("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", answers)
+        database.executemany("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", answers)
     ours.changed()
     return number, len(answers)
 

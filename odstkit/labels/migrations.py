@@ -91,6 +91,7 @@ STEPS = [
     CREATE INDEX answers_by_file ON answers (hash);
     CREATE INDEX answers_by_picture ON answers (picture)
     """,
+    "ALTER TABLE answers ADD COLUMN box TEXT",
 ]
 FORMAT = len(STEPS)
 
@@ -171,4 +172,5 @@ def store_named_by(run: Path) -> str:
 def upgraded_round_answers(saved: dict[str, Any]) -> dict[str, Any]:
     """A round's `labels.json` in the newest form. Format 1 kept random draws only where they set a threshold."""
     labels = [row if len(row) > 6 else [*row, 0, True] for row in saved["labels"]]  # Add `sought` and `marked`.
+    labels = [row if len(row) > 8 else [*row, None] for row in labels]  # Add `box`.
     return {"sought": [None], "sets_threshold": True} | saved | {"labels": labels}

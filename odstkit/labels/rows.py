@@ -7,9 +7,10 @@ from functools import cache
 from typing import NamedTuple
 
 from odstkit.labels.answers import Answer, Label
+from odstkit.labels.boxes import Box
 
 CURRENT = """
-    SELECT action, who, hash, picture, answers.id, drawn, answer, class, about, marked, follows
+    SELECT action, who, hash, picture, answers.id, drawn, answer, class, about, marked, follows, box
     FROM answers JOIN actions ON actions.id = action
     WHERE action NOT IN (SELECT takes_back FROM actions WHERE takes_back IS NOT NULL) {among}
     ORDER BY time, action, answers.rowid
@@ -29,6 +30,7 @@ class Row(NamedTuple):
     about: str | None
     marked: int
     follows: str
+    box: str | None
 
     @property
     def key(self) -> str:
@@ -70,7 +72,8 @@ def as_answers(rows: Sequence[Row], names: Mapping[str, str]) -> Iterator[Answer
     """Turn rows into answers, with the class `names` in place of ids.
 
     A rejection leaves out a class whose confirmation it did not take back: one that was given in another copy of the
-    store, or for another part of a class that has been merged since.
+    store, or for another part of a class that has been merged since. A confirmation without a box keeps that of
+    an earlier one which still holds.
     """
     about = cache(lambda text: None if text is None else frozenset(names[id] for id in members(text)))
     confirmations: dict[str, list[Row]] = {}
@@ -82,10 +85,13 @@ def as_answers(rows: Sequence[Row], names: Mapping[str, str]) -> Iterator[Answer
             earlier[:] = [each for each in earlier if not (each in outranked and _takes_back(row, each, names))]
             upheld = {names[str(each.confirms)] for each in earlier if each in outranked}
             classes = classes and classes - (upheld & {names[id] for id in row.denies} - {row.confirms and name})
+        box = None
         if row.confirms:
             confirmations.setdefault(row.key, []).append(row)
+            boxes = [each.box for each in confirmations[row.key] if each.box and names[str(each.confirms)] == name]
+            box = Box(*json.loads(boxes[-1])) if boxes else None
         label = Label(int(row.hash, 16), row.id, row.drawn, row.answer, name)
-        yield Answer(label, classes, bool(row.marked), int(row.picture, 16) if row.picture else None)
+        yield Answer(label, classes, bool(row.marked), int(row.picture, 16) if row.picture else None, box)
 
 
 def _takes_back(row: Row, confirmation: Row, names: Mapping[str, str]) -> bool:

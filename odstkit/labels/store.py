@@ -120,9 +120,11 @@ class LabelStore:
         A rejection that names no classes is about the `sought` ones, which are by default all.
         """
         project = self.project
-        for label, *_ in answers:
+        for label, *_, box in answers:
             if label.drawn not in DRAWS or label.answer not in ANSWERS:
                 raise OdstError(f"{label.id}: the answer must be one of {ANSWERS}, and the draw one of {DRAWS}.")
+            if box and not (label.answer == "relevant" and label.name):
+                raise OdstError(f"{label.id} has a box, but is not confirmed as a class. Name the class in the box.")
         answers = _with_pictures(project.pool if project else None, answers)
         with self.transaction(write=True) as database:
             classes = ClassTable(database, project)
@@ -137,7 +139,7 @@ class LabelStore:
                 for name in (row.hash, row.key):
                     earlier.setdefault(name, set()).add(row.action)
             rows = []
-            for label, about, marked, picture in answers:
+            for label, about, marked, picture, box in answers:
                 file = text_of(label.hash)
                 key = text_of(picture) if picture and picture != label.hash else None
                 class_id = ids((label.name,))[0] if label.name else None
@@ -147,8 +149,9 @@ class LabelStore:
                     about_ids = ids(every if about is None else about)
                 follows = json.dumps(sorted(earlier.get(file, set()) | earlier.get(key, set())))
                 about_text = json.dumps(about_ids) if about_ids else None
-                rows.append((action, file, key, *label[1:4], class_id, about_text, marked, follows))
-            database.executemany("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+                box_text = json.dumps(box.checked(label.id)) if box else None
+                rows.append((action, file, key, *label[1:4], class_id, about_text, marked, follows, box_text))
+            database.executemany("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self.changed()
         return number
 
@@ -206,7 +209,9 @@ class LabelStore:
         """
         classes = classes or (self.project.classes if self.project else ())
         known = {answer._replace(picture=None) for answer in self.answers()}
-        known |= {Answer(answer.label) for answer in known}  # A row that does not say what was sought adds nothing.
+        # A row adds nothing by leaving out the box, or what was sought.
+        known |= {answer._replace(box=None) for answer in known}
+        known |= {Answer(answer.label, box=answer.box) for answer in known}
         given = tables.read_answers(Path(path), pool, classes)
         new = [each for each in given if each._replace(picture=None) not in known]
         if new:

@@ -17,9 +17,10 @@ from odstkit.data.shard import as_text, content_hash
 from odstkit.data.tables import Row, Table, match_header, open_table, plain
 from odstkit.errors import OdstError, some
 from odstkit.labels.answers import ANSWERS, DRAWS, Answer, Label
+from odstkit.labels.boxes import Box
 from odstkit.storage.files import FORMULA_STARTS, write_csv
 
-HEADER = ("hash", "id", "drawn", "answer", "class", "sought", "marked", "pixels")
+HEADER = ("hash", "id", "drawn", "answer", "class", "sought", "marked", "pixels", "box_shares")
 COLUMNS = {
     "hash": ("hash",),
     "drawn": ("drawn", "draw"),
@@ -27,6 +28,7 @@ COLUMNS = {
     "sought": ("sought",),
     "marked": ("marked",),
     "pixels": ("pixels",),
+    "box_shares": ("boxshares",),
 }
 SCORES = {"score": ("confidence", "score")}
 """Headings of scores. A table with one of these and no answers holds a model's labels, not a person's."""
@@ -42,7 +44,8 @@ def write_answers(path: Path, answers: Iterable[Answer]) -> None:
     def cells(answer: Answer) -> list[object]:
         about = answer.about and json.dumps(sorted(answer.about), ensure_ascii=False)
         picture = answer.picture and f"h{answer.picture:016x}"
-        return [f"h{answer.label.hash:016x}", *answer.label[1:], about, int(answer.marked), picture]
+        box = answer.box and json.dumps(answer.box)
+        return [f"h{answer.label.hash:016x}", *answer.label[1:], about, int(answer.marked), picture, box]
 
     write_csv(path, HEADER, map(cells, answers))
 
@@ -180,7 +183,20 @@ def _answer(row: dict[str, str], classes: Sequence[str]) -> Answer:
     picture = re.fullmatch(r"h([0-9a-f]{16})", row["pixels"].lower())
     marked = plain(row["marked"]) not in ("0", "false", "no")
     label = Label(int(content[1], 16), row["id"], drawn, answer, name)
-    return Answer(label, sought, marked, picture and int(picture[1], 16))
+    box = _box(row["box_shares"], label) if row["box_shares"] else None
+    return Answer(label, sought, marked, picture and int(picture[1], 16), box)
+
+
+def _box(cell: str, label: Label) -> Box | None:
+    """The box in a cell. It is dropped if the row's answer has been edited to confirm no class."""
+    try:
+        box = Box(*json.loads(cell)).checked(label.id)
+    except (OdstError, TypeError, ValueError):
+        raise ValueError(
+            f"has the box {cell!r}. Write its left, top, right and bottom as shares of the image, such as "
+            "[0.1, 0.2, 0.5, 0.9], or leave the cell empty"
+        ) from None
+    return box if label.answer == "relevant" and label.name else None
 
 
 def _class_list(cell: str) -> frozenset[str]:
