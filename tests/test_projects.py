@@ -123,7 +123,7 @@ def test_an_older_store_is_upgraded_whole_and_a_copy_is_kept(tmp_path, format, r
     _, before = rows("labels/birds.sqlite")
     for _ in range(2):
         assert LabelStore("labels/birds.sqlite").labels()
-    assert rows("labels/birds.sqlite") == (3, before)
+    assert rows("labels/birds.sqlite") == (4, before)
     assert rows(f"labels/birds.sqlite.format-{format}") == (format, before)
     assert len(list(Path("labels").glob("birds.sqlite.*"))) == 1
 
