@@ -17,6 +17,7 @@ from odstkit.compute.hardware import cpu_name, device_name, unused_gpu
 from odstkit.errors import Damaged
 from odstkit.progress import say
 from odstkit.remedies import on_page
+from odstkit.storage.cache import sole_maker
 from odstkit.storage.files import cache_root, digest, read_json, write_json
 
 M = TypeVar("M", bound=nn.Module)
@@ -171,9 +172,10 @@ def _fastest_precision(name: str) -> str:
 def _bfloat16_is_faster(name: str) -> bool:
     """Time bfloat16 once for each kind of processor. Embeddings are cached by precision, so the choice must last."""
     record = cache_root() / "precision" / f"{digest(name, cpu_name(), torch.backends.cpu.get_cpu_capability())}.json"
-    with suppress(Damaged, KeyError, OSError, TypeError):
-        return read_json(record)["precision"] == "bfloat16"
-    precision = "bfloat16" if probes.bfloat16_is_faster(name) else "float32"
-    with suppress(OSError):  # The cache may be read-only.
-        write_json(record, {"format": 1, "device": name, "cpu": cpu_name(), "precision": precision})
+    with sole_maker(record):  # Processes that start together must not each find another answer.
+        with suppress(Damaged, KeyError, OSError, TypeError):
+            return read_json(record)["precision"] == "bfloat16"
+        precision = "bfloat16" if probes.bfloat16_is_faster(name) else "float32"
+        with suppress(OSError):  # The cache may be read-only.
+            write_json(record, {"format": 1, "device": name, "cpu": cpu_name(), "precision": precision})
     return precision == "bfloat16"

@@ -16,7 +16,7 @@ from odstkit.runs.folder import RunFolder, versions
 from odstkit.runs.round_files import FIRST_LOOK
 from odstkit.selftrain.first_look import FirstLook
 from odstkit.selftrain.models import Models, ModelSpec, ScoreSpec
-from odstkit.storage.cache import cached_folder, is_sound
+from odstkit.storage.cache import cached_folder, is_sound, sole_maker
 from odstkit.storage.code_digests import code_digests
 from odstkit.storage.files import atomic, cache_root, digest, map_array, stamp, write_array
 from odstkit.training import Method, Model, Rows, TrainingSet, checkpoint
@@ -99,7 +99,10 @@ class SavedModels(Models):
         return np.array(map_array(self.folder.ensure(path, lambda: write_array(path, find(role, rows, neighbours)))))
 
     def _shared(self, spec: ModelSpec, make: Callable[[], None], path: Path, beside: str, more_key: int) -> None:
-        """Write `path` and the file `beside` it with `make`. A base model's come from the cache if it has them."""
+        """Write `path` and the file `beside` it with `make`. A base model's come from the cache if it has them.
+
+        While another run is making the same base model, this one waits for it.
+        """
         outline, inputs = self.procedure.outline(), self.inputs
         customised = {"network", "augment", "ood_score"} & {*outline.replaced} or spec.method.settings()
         if spec.round or spec.helper or customised or not outline.self_training or launched().rank:
@@ -112,10 +115,12 @@ class SavedModels(Models):
         settings = [spec.recipe.training(), passed, self.seed, spec.fold, inputs.device.type, inputs.device.precision]
         store = cache_root() / "base-models-2" / digest(data, code, settings, path.name, more_key)
         files = [path.with_name(beside), path]
-        if is_sound(store):
-            for file in files:
-                with atomic(file) as draft:
-                    shutil.copyfile(store / file.name, draft)
-        else:
-            make()
-            cached_folder(store, lambda draft: [shutil.copyfile(file, draft / file.name) for file in files])
+        with sole_maker(store.with_suffix(".making")):  # `cached_folder` takes the lock of `store` itself.
+            if is_sound(store):
+                for file in files:
+                    with atomic(file) as draft:
+                        shutil.copyfile(store / file.name, draft)
+                path.with_name("checkpoint.pt").unlink(missing_ok=True)
+            else:
+                make()
+                cached_folder(store, lambda draft: [shutil.copyfile(file, draft / file.name) for file in files])

@@ -2,11 +2,12 @@
 
 import shutil
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
 from odstkit.errors import Damaged
 from odstkit.storage.files import atomic, read_json, stamp, write_json
@@ -43,15 +44,26 @@ def is_sound(folder: Path) -> bool:
     return True
 
 
+@contextmanager
+def sole_maker(path: Path) -> Iterator[None]:
+    """A block in which no other process makes the cache's entry at `path`. One that dies in it lets the next in."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # The cache may be read-only.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(path.with_name(f".{path.name}.lock")))
+        yield
+
+
 def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
-    """Return `folder`. If it is missing or damaged, `fill` writes its files first."""
-    if folder.exists() and not is_sound(folder):
-        shutil.rmtree(folder, ignore_errors=True)
-    if not folder.exists():
-        with atomic(folder) as draft:
-            draft.mkdir()
-            fill(draft)
-            seal(draft)
+    """Return `folder`. If it is missing or damaged, `fill` writes its files first, while other processes wait."""
+    if not is_sound(folder):
+        with sole_maker(folder):
+            if not is_sound(folder):
+                shutil.rmtree(folder, ignore_errors=True)
+                with atomic(folder) as draft:
+                    draft.mkdir()
+                    fill(draft)
+                    seal(draft)
     return folder
 
 
@@ -62,7 +74,7 @@ def cached_hashes(path: Path, length: int, rows: np.ndarray, compute: Callable[[
     """
     size = length * HASH_ENTRY.itemsize
     if not path.exists() or path.stat().st_size < size:
-        with path.open("ab") as file:  # Appending spares the entries that another process has saved meanwhile.
+        with sole_maker(path), path.open("ab") as file:  # Appending spares what another process has saved meanwhile.
             file.write(bytes(max(0, size - file.tell())))
     stored = np.memmap(path, HASH_ENTRY, "r", shape=length)
     missing = np.unique(rows[stored["checksum"][rows] != _hash_checksums(stored["hash"][rows])])
