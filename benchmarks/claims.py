@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from odstkit import figures
-from odstkit.figures.table import readable, summarise
+from odstkit.figures.table import summarise
 from odstkit.runs import comparison
+from odstkit.runs.run import Run
 
 FIGURE = Path(__file__).parent.parent / "docs" / "images" / "sweep.png"
 COLUMNS = ("test_accuracy", "fpr95", "detector_fpr95", "selected", "precision", "recall", "relevance_auroc", "seconds")
@@ -54,15 +55,12 @@ EXPERIMENTS = {
 
 def measure(wanted: Comparison, seeds: Sequence[int], data: str | None) -> pd.DataFrame:
     variants = comparison.variants(wanted.methods.split(","), wanted.sweep)
+    compared = comparison.Comparison(wanted.manifest, variants, seeds, options={**wanted.settings, "data": data})
+    runs: dict[str, list[Run]] = {}
     with redirect_stdout(sys.stderr):
-        _, runs = comparison.open_runs(wanted.manifest, variants, seeds, None, None, {**wanted.settings, "data": data})
-        return summarise({name: [run.fit().reopened() for run in each] for name, each in runs.items()})
-
-
-def markdown(table: pd.DataFrame) -> str:
-    text = readable(table, COLUMNS)
-    rows = [list(text), ["---"] * text.shape[1], *text.to_numpy().tolist()]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        for job in compared.jobs:
+            runs.setdefault(str(job.variant), []).append(compared.open(job).fit(report=False).reopened())
+        return summarise(runs)
 
 
 def main() -> None:
@@ -77,7 +75,8 @@ def main() -> None:
     for name in args.names or EXPERIMENTS:
         for wanted in EXPERIMENTS[name]:
             table = measure(wanted, args.seeds, args.data)
-            print(f"{name}: {wanted.manifest} {dict(wanted.settings) or ''}\n\n{markdown(table)}\n", flush=True)
+            text = figures.markdown(table, [column for column in COLUMNS if column in table])
+            print(f"{name}: {wanted.manifest} {dict(wanted.settings) or ''}\n\n{text}", flush=True)
             if name == "sweep":
                 figures.sweep(table).savefig(FIGURE)
 

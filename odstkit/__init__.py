@@ -10,6 +10,7 @@ from odstkit.version import __version__
 if TYPE_CHECKING:
     from odstkit import figures, stages
     from odstkit.api.cache_survey import cache_usage
+    from odstkit.api.comparing import compare
     from odstkit.api.datasets import download, duplicates, inspect, list_manifests, read_images
     from odstkit.api.encoding import Encoder, embed
     from odstkit.api.merging import merge, unmerge
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from odstkit.api.self_training import self_train
     from odstkit.api.selfcheck import check
     from odstkit.api.sharing import share
-    from odstkit.api.training import compare, label_store, resume, run
+    from odstkit.api.training import label_store, resume, run
     from odstkit.data.task import Task
     from odstkit.labels.audit import Audit
     from odstkit.labels.store import LabelStore
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "api.cache_survey": ["cache_usage"],
+    "api.comparing": ["compare"],
     "api.datasets": ["download", "duplicates", "inspect", "list_manifests", "read_images"],
     "api.encoding": ["Encoder", "embed"],
     "api.merging": ["merge", "unmerge"],
@@ -39,7 +41,7 @@ _NAMES = {
     "api.self_training": ["self_train"],
     "api.selfcheck": ["check"],
     "api.sharing": ["share"],
-    "api.training": ["compare", "label_store", "resume", "run"],
+    "api.training": ["label_store", "resume", "run"],
     "data.task": ["Task"],
     "labels.audit": ["Audit"],
     "labels.store": ["LabelStore"],

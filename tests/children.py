@@ -8,7 +8,7 @@ from pathlib import Path
 
 COMMAND = "import sys, odstkit.cli; sys.exit(odstkit.cli.main())"
 CONTEXT = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-CONTEXT.set_forkserver_preload(["odstkit.api.training", "odstkit.figures.report", "torch._dynamo", "torchvision"])
+CONTEXT.set_forkserver_preload(["odstkit.api.comparing", "odstkit.figures.report", "torch._dynamo", "torchvision"])
 
 
 def _run(program, arguments, variables, log):

@@ -116,7 +116,7 @@ def test_a_finished_run_trains_nothing_and_more_rounds_extend_it(task, run, trai
 def test_compare_shares_base_models_and_reuses_runs(task, trained, empty_cache, tmp_path):
     empty_cache()
     table = odstkit.compare(task, ["oe", "odst"], seeds=2, rounds=1, steps=8).set_index("method")
-    assert trained == ["round-0", "round-0", "round-1", "round-1"]
+    assert trained == ["round-0", "round-1"] * 2
     odstkit.compare(task, ["odst"], seeds=2, rounds=1, steps=8)
     each = [Run.open(f"runs/tiny/oe-{seed}").metrics["auroc"][0] for seed in range(2)]
     assert len(trained) == 4

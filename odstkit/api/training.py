@@ -1,13 +1,12 @@
-"""Train one run, go on with it, or compare several."""
+"""Train one run, or go on with it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
-import pandas as pd
 
 from odstkit.api.results import as_run, write_first_report
 from odstkit.compute.distributed import main_or_worker
@@ -21,11 +20,10 @@ from odstkit.labels.link import project_store
 from odstkit.methods import MethodLike, name_of
 from odstkit.progress import say
 from odstkit.remedies import command, in_notebook
-from odstkit.runs import comparison, notices, setup
+from odstkit.runs import notices, setup
 from odstkit.runs.loading import load_task
 from odstkit.runs.run import Run, RunLike
 from odstkit.selftrain.evaluation import by_truth
-from odstkit.storage.files import write_csv, write_text
 from odstkit.training import Callback
 
 T = TypeVar("T")
@@ -137,53 +135,5 @@ def resume(
         if not found.finished:
             setup.continue_with_present_answers(found.folder)
         return finish(found, callback, *notices.about_sources(found))
-
-    return on_every_rank(work)
-
-
-def compare(
-    task: Task | str | Path | None = None,
-    methods: Sequence[MethodLike] = ("plain", "oe", "nsst", "odst"),
-    *,
-    seeds: int | Sequence[int] = 3,
-    sweep: Mapping[str, Sequence[Any]] | None = None,
-    out: str | Path | None = None,
-    labels: str | Path | None = None,
-    callback: Callback | None = None,
-    **options: Any,
-) -> pd.DataFrame:
-    """Run every method with every seed, reusing what is finished, and write the table as CSV and as a page.
-
-    Each comparison has files of its own, and compare.csv and compare.html are copies of the latest.
-
-    `sweep` gives settings several values each, and every method runs with every combination. Returns a row for each,
-    with each column's mean and, under `<column>_std`, its standard deviation over the seeds. `folder` is the first
-    seed's run.
-
-    Nobody's answers are used, unless `labels` names their store. `answers` then counts the answered images.
-    """
-    variants = comparison.variants(methods.split(",") if isinstance(methods, str) else methods, sweep or {})
-    numbers = range(seeds) if isinstance(seeds, int) else seeds
-
-    def work() -> pd.DataFrame:
-        from odstkit.figures.table import announce, summarise, write_comparison
-
-        root, runs = comparison.open_runs(task, variants, numbers, out, labels, options)
-        for variant, found in runs.items():
-            for place, each in enumerate(found):
-                state = ": already finished" if each.finished else ""
-                say(f"{variant.removeprefix('__main__:')}, seed {each.seed}{state}")
-                if each.pending or not (each.path / "report.html").exists():
-                    write_first_report(each.fit(callback).reopened())
-                for warning in notices.notices(each):
-                    say(f"Warning: {warning}")
-                found[place] = each.reopened(answers=bool(labels))  # Frees the device's copy of the pool.
-        table = summarise(runs)
-        page = root / f"{comparison.name_for(runs)}.html"
-        write_text(root / "compare.html", write_comparison(runs, table, page))
-        for path in (page.with_suffix(".csv"), root / "compare.csv"):
-            write_csv(path, list(table), table.itertuples(index=False))
-        announce(page)
-        return table
 
     return on_every_rank(work)

@@ -18,7 +18,7 @@ SOURCES = {
     "ood_test": "images of none of the classes, for FPR95",
 }
 NOT_SETTINGS = {"answers", "callback", "data", "labels", "manifest", "method", "methods", "name", "out", "seed"}
-NOT_SETTINGS |= {"seeds", "sweep", "task", *SOURCES}
+NOT_SETTINGS |= {"job", "list_jobs", "seeds", "sweep", "task", "train", *SOURCES}
 """Names that --set refuses, because they are arguments of `odstkit.run` or `odstkit.compare`."""
 POSITIONALS = {
     "dir": "the folder of a run or a search",
@@ -86,6 +86,10 @@ def parser() -> Parser:
     compare.add_argument("--methods", required=True, help="names with commas between them")
     compare.add_argument("--seeds", type=int, default=3, metavar="N", help="how many, from --seed up (default: 3)")
     compare.add_argument("--sweep", **REPEATABLE, metavar="KEY=A,B", help="settings to vary")
+    jobs = compare.add_mutually_exclusive_group()
+    jobs.add_argument("--list-jobs", action="store_true", help="only print the runs, each with its number as a job")
+    jobs.add_argument("--job", type=int, metavar="N", help="train only this run; the command without --job gathers")
+    jobs.add_argument("--no-train", dest="train", action="store_false", help="only gather, or name unfinished jobs")
     for each, out in ((run, "runs/<task>/<method>-<seed>"), (compare, "runs/<task>")):
         each.add_argument("manifest", nargs="?", metavar="MANIFEST", help="a task's name or file (default: digits)")
         each.add_argument("--out", metavar="DIR", help=f"default: {out}")

@@ -39,14 +39,19 @@ def run(args: Namespace) -> None:
 
 
 def compare(args: Namespace) -> None:
-    from odstkit.figures.table import readable
     from odstkit.progress import say
 
     methods = [name.strip() for name in args.methods.split(",") if name.strip()]
     seeds = range(args.seed, args.seed + args.seeds)
-    options = _training_options(args, "data", "out", "labels") | settings_of(args.set)
+    options = _training_options(args, "data", "out", "labels", "job", "list_jobs", "train") | settings_of(args.set)
     table = odstkit.compare(args.manifest, methods, seeds=seeds, sweep=sweep_of(args.sweep), **options)
-    say(readable(table).to_string(index=False))
+    if args.list_jobs:
+        print(*(f"{job}\t{method}\tseed {seed}" for job, method, seed in table.itertuples(index=False)), sep="\n")
+        print(f"Jobs: {len(table)}, from --job 0 to --job {len(table) - 1}.", file=sys.stderr)
+    elif args.job is None:
+        from odstkit.figures.table import readable
+
+        say(readable(table).to_string(index=False))
 
 
 def resume(args: Namespace) -> None:

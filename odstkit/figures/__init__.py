@@ -14,7 +14,7 @@ from odstkit.figures.plots import (
     training,
 )
 from odstkit.figures.sweeps import sweep
-from odstkit.figures.table import summary
+from odstkit.figures.table import latex, markdown, summary
 
 __all__ = [
     "accepted_confidences",
@@ -27,6 +27,8 @@ __all__ = [
     "duplicate_pairs",
     "features",
     "gallery",
+    "latex",
+    "markdown",
     "purity",
     "relevance_scores",
     "reliability",

@@ -12,6 +12,7 @@ from odstkit.data.manifest import Published, parse
 from odstkit.errors import unknown
 from odstkit.figures import pages, plots
 from odstkit.figures.galleries import gallery
+from odstkit.figures.markup import latex_table, markdown_table
 from odstkit.figures.pages import cell, column_groups, shown_columns, title_of
 from odstkit.figures.sweeps import sweep, swept_number
 from odstkit.methods.settings import short
@@ -20,7 +21,7 @@ from odstkit.remedies import in_notebook
 from odstkit.runs.comparison import answers_used
 from odstkit.runs.run import Run, RunLike
 from odstkit.runs.tables import work_done
-from odstkit.storage.files import atomic, relative_path, write_text
+from odstkit.storage.files import atomic, relative_path, write_csv, write_text
 
 PUBLISHED = "published_"
 WHOLE = ("round", "selected", "steps", "images_seen", "total_steps", "total_images", "ood_labels", "reviewed")
@@ -48,6 +49,9 @@ def summarise(runs: dict[str, list[Run]]) -> pd.DataFrame:
         figures = paper.figures.get(variant, {}) if paper else {}
         theirs.append({PUBLISHED + name: value / 100 for name, value in figures.items()})
     found = pd.concat([pd.DataFrame(rows), pd.DataFrame(theirs)], axis=1)
+    first = next(iter(runs.values()))[0]
+    paper = published_for(first)
+    found.attrs = {"task": first.info["task"], "published": paper and paper.source}
     return found.astype({name: int for name in WHOLE if (found[name] % 1 == 0).all()})
 
 
@@ -60,6 +64,12 @@ def _title(variant: str, folder: str) -> str:
 
 def _columns(table: pd.DataFrame) -> list[str]:
     return [name.removeprefix(PUBLISHED) for name in table if not name.endswith("_std") or f"{name}_std" in table]
+
+
+def _check_columns(table: pd.DataFrame, columns: Sequence[str] | None) -> None:
+    missing = [name for name in columns or () if name not in _columns(table)]
+    if missing:
+        raise unknown("column", missing[0], shown_columns(_columns(table)))
 
 
 def readable(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.DataFrame:
@@ -83,9 +93,7 @@ def readable(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.Da
 def summary(results: RunLike | pd.DataFrame, columns: Sequence[str] | None = None) -> pd.DataFrame:
     """A run's rounds, or what `compare` gave, as text. Shares are in percent, and * marks the reported round."""
     table = results.reset_index() if isinstance(results, pd.DataFrame) else Run.of(results).metrics
-    missing = [name for name in columns or () if name not in _columns(table)]
-    if missing:
-        raise unknown("column", missing[0], shown_columns(_columns(table)))
+    _check_columns(table, columns)
     if isinstance(results, pd.DataFrame):
         return readable(table, columns).set_index("Method")
     names = [f"{round} *" if best else str(round) for round, best in zip(table["round"], table["best"], strict=True)]
@@ -93,27 +101,74 @@ def summary(results: RunLike | pd.DataFrame, columns: Sequence[str] | None = Non
     return text.set_index("Method").rename_axis("Round")
 
 
-def write_comparison(runs: dict[str, list[Run]], table: pd.DataFrame, path: Path) -> str:
-    """Write the comparison's page and return it as HTML. A sweep of numbers also gets its figure as a PNG."""
-    swept = sweep(table) if swept_number(table) else None
-    if swept:
-        with atomic(path.with_suffix(".png")) as draft:
-            draft.write_bytes(swept.png())
-        say(f"Figure: {path.with_suffix('.png')}")
-    first = [seeds[0] for seeds in runs.values()]
+def _by_subject(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The table as text, in parts that are narrow enough for a page."""
     measures = table.drop(columns="answers")
     parts = {subject: readable(measures, names) for subject, names in column_groups(_columns(table)).items()}
     parts["People's answers"] = readable(table, [])
+    return {subject: text for subject, text in parts.items() if text.shape[1] > 1}
+
+
+def _captioned(table: pd.DataFrame, columns: Sequence[str] | None) -> list[tuple[pd.DataFrame, str]]:
+    """One table of `columns`, or else one for each subject, each with a caption that says what its figures are."""
+    table = table.reset_index()
+    _check_columns(table, columns)
+    seeds = table["seeds"].max()
+    spread = f"Mean ± standard deviation over {seeds} seeds" if seeds > 1 else "One seed"
+    parts = _by_subject(table) if columns is None else {"Methods compared": readable(table, columns)}
+    found = []
+    for subject, text in parts.items():
+        where = f" ({table.attrs['task']})" if "task" in table.attrs else ""
+        caption = f"{subject}{where}. {spread}, for each run's reported round. Shares are in percent."
+        if any(title.endswith(", published") for title in text):
+            source = table.attrs.get("published") or "the task's paper"
+            caption += f" Published figures are from {source}, at its full size and budget, and were not measured here."
+        found.append((text, caption))
+    return found
+
+
+def latex(table: pd.DataFrame, columns: Sequence[str] | None = None) -> str:
+    """What `compare` gave, as LaTeX for the package booktabs: one table of `columns`, or else one for each subject."""
+    return "\n".join(latex_table(*part) for part in _captioned(table, columns))
+
+
+def markdown(table: pd.DataFrame, columns: Sequence[str] | None = None) -> str:
+    """What `compare` gave, as Markdown: one table of `columns`, or else one for each subject."""
+    return "\n".join(markdown_table(*part) for part in _captioned(table, columns))
+
+
+def write_comparison(runs: dict[str, list[Run]], table: pd.DataFrame, folder: Path, name: str) -> Path:
+    """Write the table in every format, under its own `name` and as the folder's latest. Returns the page's path."""
+    texts = {
+        "html": _page(runs, table, folder / f"{name}.png"),
+        "tex": "% Needs \\usepackage{booktabs}\n" + latex(table),
+        "md": markdown(table),
+    }
+    for stem in (name, "compare"):
+        write_csv(folder / f"{stem}.csv", list(table), table.itertuples(index=False))
+        for ending, text in texts.items():
+            write_text(folder / f"{stem}.{ending}", text)
+    return folder / f"{name}.html"
+
+
+def _page(runs: dict[str, list[Run]], table: pd.DataFrame, figure: Path) -> str:
+    """The comparison's page as HTML. A sweep of numbers is also drawn in the file `figure`."""
+    swept = sweep(table) if swept_number(table) else None
+    if swept:
+        with atomic(figure) as draft:
+            draft.write_bytes(swept.png())
+        say(f"Figure: {figure}")
+    first = [seeds[0] for seeds in runs.values()]
     run = first[0]
     seeds = ", ".join(str(each.seed) for each in next(iter(runs.values())))
     selecting = [each for each in first if each.rule.selects]
     with_rounds = [each for each in first if each.rounds]
     threes = [selecting[start : start + 3] for start in range(0, len(selecting), 3)]
-    page = pages.fill(
+    return pages.fill(
         "compare.html",
         title=f"Methods compared on {run.info['task']}",
         subtitle=f"{run.task.description} {run.recipe.model}. Seeds {seeds}, on {run.info['device']['hardware']}.",
-        tables=[(name, list(text), text.to_numpy().tolist()) for name, text in parts.items() if text.shape[1] > 1],
+        tables=[(name, list(text), text.to_numpy().tolist()) for name, text in _by_subject(table).items()],
         rules=[(_title(name, seeds[0].path.name), str(seeds[0].rule)) for name, seeds in runs.items()],
         answers=table["answers"].max(),
         published=published_for(run),
@@ -122,14 +177,12 @@ def write_comparison(runs: dict[str, list[Run]], table: pd.DataFrame, path: Path
         curves=with_rounds and plots.curves(with_rounds, ("test_accuracy", "fpr95", "precision")),
         selections=[(gallery(some), plots.class_bars(some)) for some in threes],
     )
-    write_text(path, page)
-    return page
 
 
 def announce(page: Path) -> None:
     """Print the page's path or, in a notebook, show a link to it."""
     if not in_notebook():
-        return say(f"Comparison: {page}")
+        return say(f"Comparison: {page}, and beside it as .csv, .tex and .md")
     from IPython.display import Markdown, display
 
     display(Markdown(f"[Open the comparison's page]({quote(relative_path(page, Path.cwd()))})"))

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ from typing import Any
 from odstkit.data import Task
 from odstkit.errors import OdstError
 from odstkit.methods import MethodLike, name_of
-from odstkit.methods.settings import RECIPE_FIELDS, TASK_WIDE, short
+from odstkit.methods.settings import RECIPE_FIELDS, TASK_WIDE, recipe_for, short
 from odstkit.methods.user_methods import GIVEN
 from odstkit.recipe import addressed_to
 from odstkit.runs import setup, siblings
+from odstkit.runs.folder import RunFolder
 from odstkit.runs.loading import load_task
 from odstkit.runs.run import Run
 from odstkit.storage.files import digest, file_name
@@ -59,51 +61,102 @@ def variants(methods: Sequence[MethodLike], sweep: Mapping[str, Sequence[Any]]) 
     return list(found.values())
 
 
-def open_runs(
-    task: Task | str | Path | None,
-    variants: Sequence[Variant],
-    seeds: Sequence[int],
-    out: str | Path | None,
-    labels: str | Path | None,
-    options: Mapping[str, Any],
-) -> tuple[Path, dict[str, list[Run]]]:
-    """Open every variant's run for every seed, so that a mistake shows before hours of training.
+@dataclass(frozen=True)
+class Job:
+    """One run of a comparison, which a process of its own can train."""
 
-    Returns their parent folder, and the runs by variant. They use people's answers only if `labels` names a store.
-    """
-    if not variants or not seeds:
-        raise OdstError("A comparison needs at least one method and one seed.")
-    runs: dict[str, list[Run]] = {str(variant): [] for variant in variants}
-    for seed in seeds:
-        tasks: dict[str, Task] = {}
-        for variant in variants:
-            if isinstance(task, Task):
-                loaded, settings = task, {**options, **variant.settings}
-            else:
-                of_task = {key: value for key, value in variant.settings.items() if _changes_the_task(key)}
-                if repr(of_task) not in tasks:
-                    tasks[repr(of_task)] = load_task(task, seed=seed, **{**options, **of_task})
-                loaded = tasks[repr(of_task)]
-                settings = {key: value for key, value in variant.settings.items() if key not in of_task}
-            name = str(variant).replace(" ", "-")
-            folder = Path(out, setup.folder_name(name, seed)) if out else None
-            run = Run(
-                loaded,
-                GIVEN.get(variant.method, variant.method),  # By name, a notebook's class would be looked up again.
-                seed=seed,
-                out=folder,
-                labels=labels,
-                variant=name,
-                answers=bool(labels),
-                **settings,
+    number: int
+    variant: Variant
+    seed: int
+
+    def __str__(self) -> str:
+        return f"{str(self.variant).removeprefix('__main__:')}, seed {self.seed}"
+
+    @property
+    def name(self) -> str:
+        """What the run's folder is named for."""
+        return str(self.variant).replace(" ", "-")
+
+
+@dataclass
+class Comparison:
+    """Every variant with every seed. The runs use people's answers only if `labels` names a store."""
+
+    task: Task | str | Path | None
+    variants: Sequence[Variant]
+    seeds: Sequence[int]
+    out: str | Path | None = None
+    labels: str | Path | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    _tasks: dict[str, Task] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        if not self.variants or not self.seeds:
+            raise OdstError("A comparison needs at least one method and one seed.")
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        """The jobs, seed by seed, so that adding seeds changes no job's number."""
+        pairs = product(dict.fromkeys(self.seeds), self.variants)
+        return [Job(number, variant, seed) for number, (seed, variant) in enumerate(pairs)]
+
+    def job(self, number: int) -> Job:
+        if not isinstance(number, int) or not 0 <= number < len(self.jobs):
+            raise OdstError(f"This comparison has the jobs 0 to {len(self.jobs) - 1}, and no job {number!r}.")
+        return self.jobs[number]
+
+    def open(self, job: Job) -> Run:
+        """The job's run, in a new folder if it has none yet. No other job's task is loaded."""
+        task, settings = self._task_and_settings(job)
+        run = Run(
+            task,
+            GIVEN.get(job.variant.method, job.variant.method),  # By name, a notebook's class would be looked up again.
+            seed=job.seed,
+            out=self._given_folder(job),
+            labels=self.labels,
+            variant=job.name,
+            answers=bool(self.labels),
+            **settings,
+        )
+        if not self.labels and answers_used(run):
+            raise OdstError(
+                f"{run.path} has learnt from people's answers. Choose another --out, or name their store as --labels."
             )
-            if not labels and answers_used(run):
-                raise OdstError(
-                    f"{run.path} has learnt from people's answers. Choose another --out, or name their store as "
-                    "--labels."
-                )
-            runs[str(variant)].append(run)
-    return run.path.parent, runs
+        return run
+
+    def check_finished(self) -> None:
+        """Raise an error that names the unfinished jobs, if there are any. No run is begun or extended."""
+        unfinished = [job for job in self.jobs if not self._is_finished(job)]
+        if unfinished:
+            numbers = ",".join(str(job.number) for job in unfinished)
+            raise OdstError(
+                f"These of the {len(self.jobs)} jobs are unfinished: {numbers} ({'; '.join(map(str, unfinished))}). "
+                "Wait for them, or start them again. A run counts only if its data, settings and code are the same."
+            )
+
+    def _is_finished(self, job: Job) -> bool:
+        task, settings = self._task_and_settings(job)
+        recipe = recipe_for(job.variant.method, task.defaults, settings, len(task.labelled))
+        request = setup.Request(task, job.variant.method, recipe, job.seed)
+        usual = setup.default_folder(task, job.name, job.seed)
+        path = self._given_folder(job) or siblings.saved_path(usual, request, self.labels, bool(self.labels))
+        folder = RunFolder(path) if path else None
+        if not folder or not folder.started or folder.busy or folder.info()["recipe"]["rounds"] < recipe.rounds:
+            return False
+        return not self.open(job).pending
+
+    def _given_folder(self, job: Job) -> Path | None:
+        return Path(self.out, setup.folder_name(job.name, job.seed)) if self.out else None
+
+    def _task_and_settings(self, job: Job) -> tuple[Task, dict[str, Any]]:
+        """The job's task, which is loaded once for all jobs that share it, and the settings that are not the task's."""
+        if isinstance(self.task, Task):
+            return self.task, {**self.options, **job.variant.settings}
+        of_task = {key: value for key, value in job.variant.settings.items() if _changes_the_task(key)}
+        known_as = repr((job.seed, of_task))
+        if known_as not in self._tasks:
+            self._tasks[known_as] = load_task(self.task, seed=job.seed, **{**self.options, **of_task})
+        return self._tasks[known_as], {key: value for key, value in job.variant.settings.items() if key not in of_task}
 
 
 def name_for(runs: Mapping[str, Sequence[Run]]) -> str:

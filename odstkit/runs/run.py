@@ -120,8 +120,11 @@ class Run(SavedRun):
 
     # Training to the end
 
-    def fit(self, callback: Callback | None = None) -> Run:
-        """Step F: every round in turn. `callback` is called at each logged step of each model that trains."""
+    def fit(self, callback: Callback | None = None, *, report: bool = True) -> Run:
+        """Step F: every round in turn. `callback` is called at each logged step of each model that trains.
+
+        With `report=False`, a run that has no report.html yet gets none.
+        """
         with self.folder.locked():
             try:
                 for round in range(len(self._rows())):
@@ -133,7 +136,8 @@ class Run(SavedRun):
                 self.acceptance(self.best)  # It is saved here so that predicting never needs the pool.
             finally:
                 self.notify()
-            self.notify(ON_FINISH)
+            if report:
+                self.notify(ON_FINISH)
         return self
 
     def _train_to_the_end(self, callback: Callback | None) -> None:

@@ -95,7 +95,7 @@ def folder_for(usual: Path, request: Request, labels: str | Path | None = None, 
     With `answers=False`, only a run that has used nobody's answers matches.
     """
     usual.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(usual.parent / ".choosing"):
+    with FileLock(usual.with_name(f".choosing-{usual.name}")):
         siblings = _siblings(usual, request, labels, answers)
         same = _same_run(siblings)
         folder = same.folder if same else _free_folder(usual)
@@ -114,6 +114,12 @@ def folder_for(usual: Path, request: Request, labels: str | Path | None = None, 
                 with atomic(folder.path / CERTIFICATES / file.name) as draft:
                     shutil.copyfile(file, draft)
     return folder
+
+
+def saved_path(usual: Path, request: Request, labels: str | Path | None, answers: bool) -> Path | None:
+    """The folder that `folder_for` would find, or None where it would make one."""
+    same = _same_run(_siblings(usual, request, labels, answers)) if usual.parent.is_dir() else None
+    return same.folder.path if same else None
 
 
 def _siblings(usual: Path, request: Request, labels: str | Path | None, answers: bool) -> list[Sibling]:
