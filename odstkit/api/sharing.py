@@ -14,6 +14,7 @@ from odstkit.curate.folder import Place, is_search
 from odstkit.curate.search import Search, SearchLike
 from odstkit.data import Images
 from odstkit.data.readers import read_source
+from odstkit.data.readers.annotated import image_folder
 from odstkit.data.readers.columns import split_source
 from odstkit.data.tiff_sources import file_of
 from odstkit.errors import OdstError
@@ -108,7 +109,7 @@ def _image_files(source: str, images: Images, home: Path) -> tuple[Copies, Path]
     for shard, _, rows in images.by_shard(np.arange(len(images))):
         container = Path(shard.meta["origin"]["path"] if shard.meta.get("origin") else shard.meta["pixels"])
         files |= {container / file_of(name) for name in shard.names(rows)} if container.is_dir() else {container}
-    root = path if path.is_dir() else path.parent
+    root = path if path.is_dir() else image_folder(path)
     outside = sorted(file for file in files if not file.is_relative_to(root))
     if outside:
         raise OdstError(f"{source} names images outside its own folder, such as {outside[0]}. Share with --no-images.")

@@ -42,3 +42,9 @@ def known_as(name: str, classes: Iterable[str]) -> str | None:
     """The one of `classes` that `name` is a spelling of."""
     key = name_key(name)
     return min((each for each in classes if name_key(each) == key), key=lambda each: each != name, default=None)
+
+
+def class_called(name: str, classes: Iterable[str]) -> str | None:
+    """As `known_as`, but letter case counts only where it tells two classes apart."""
+    alike = [each for each in classes if name_key(each).casefold() == name_key(name).casefold()]
+    return alike[0] if len(alike) == 1 else known_as(name, alike)

@@ -88,7 +88,8 @@ def as_answers(rows: Sequence[Row], names: Mapping[str, str]) -> Iterator[Answer
         box = None
         if row.confirms:
             confirmations.setdefault(row.key, []).append(row)
-            boxes = [each.box for each in confirmations[row.key] if each.box and names[str(each.confirms)] == name]
+            marked_last = sorted(confirmations[row.key], key=lambda each: each.marked)
+            boxes = [each.box for each in marked_last if each.box and names[str(each.confirms)] == name]
             box = Box(*json.loads(boxes[-1])) if boxes else None
         label = Label(int(row.hash, 16), row.id, row.drawn, row.answer, name)
         yield Answer(label, classes, bool(row.marked), int(row.picture, 16) if row.picture else None, box)

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from odstkit.data import Images
-from odstkit.data.identity import shows
-from odstkit.data.names import known_as, name_key
-from odstkit.data.paths import by_ending
-from odstkit.data.readers.columns import LABEL_HEADERS, PATH_HEADERS, file_columns, joined, label_column
-from odstkit.data.readers.folders import read_file
-from odstkit.data.shard import as_text, content_hash
+from odstkit.data.annotations import Annotations, is_annotations
+from odstkit.data.names import class_called
+from odstkit.data.readers.columns import LABEL_HEADERS, PATH_HEADERS, file_columns, joined, label_column, split_source
+from odstkit.data.shard import as_text
 from odstkit.data.tables import Row, Table, match_header, open_table, plain
 from odstkit.errors import OdstError, some
-from odstkit.labels.answers import ANSWERS, DRAWS, Answer, Label
+from odstkit.labels.annotated import annotated_answers
+from odstkit.labels.answers import ANSWERS, DRAWS, Answer, Label, Shown
 from odstkit.labels.boxes import Box
+from odstkit.labels.matching import rows_by_path
 from odstkit.storage.files import FORMULA_STARTS, write_csv
 
 HEADER = ("hash", "id", "drawn", "answer", "class", "sought", "marked", "pixels", "box_shares")
@@ -51,6 +51,10 @@ def write_answers(path: Path, answers: Iterable[Answer]) -> None:
 
 
 def read_answers(path: Path, pool: Images | None, classes: Sequence[str]) -> list[Answer]:
+    """The answers in a table, or in a COCO or MegaDetector file."""
+    file, options = split_source(path)
+    if is_annotations(file):
+        return annotated_answers(Annotations.read(file, options), pool, classes)
     rows = _read_rows(path, pool, classes)
     images = _pool_images(pool, {row["id"] for _, row in rows if not row["hash"]}, path.parent)
     answers: dict[tuple[object, ...], Answer] = {}
@@ -112,7 +116,7 @@ def _class_column(sheet: Table, classes: Sequence[str], taken: set[int]) -> int 
         return place
     for place in sorted(set(range(len(sheet.header))) - taken):
         cells = {row[place] for _, row in sheet.rows} - {""}
-        if cells and all(_class_called(cell, classes) and not cell.isdecimal() for cell in cells):
+        if cells and all(class_called(cell, classes) and not cell.isdecimal() for cell in cells):
             return place
     return None
 
@@ -121,33 +125,15 @@ def _pool_images(pool: Images | None, paths: set[str], folder: Path) -> dict[str
     """The `id` and `hash` of each path that names one image of the pool."""
     if pool is None or not paths:
         return {}
-    ids = (id for rows in pool.blocks() for id in pool.ids_at(rows))
-    matched = {path: names[0] for path, names in by_ending(paths, ids).items() if len(names) == 1}
-    wanted = {*matched.values(), *paths}
-    rows = {id: row for block in pool.blocks() for row, id in enumerate(pool.ids_at(block), block[0]) if id in wanted}
-    places = np.array(list(rows.values()), np.int64)
-    hashes = dict(zip(rows, pool.hashes_at(places).tolist(), strict=True))
-    pictures = dict(zip(rows, pool.pictures_at(places).tolist(), strict=True))
-    matched |= {path: path for path in paths if path in hashes}
-
-    def is_another_file(path: str, id: str) -> bool:
-        content = None if path == id else read_file(folder / path)
-        return isinstance(content, bytes) and content_hash(content) != hashes[id] and not shows(content, pictures[id])
-
-    same = {path: id for path, id in matched.items() if not is_another_file(path, id)}
-    return {path: {"id": id, "hash": f"{hashes[id]:016x}"} for path, id in same.items()}
-
-
-def _class_called(name: str, classes: Sequence[str]) -> str | None:
-    """The class that `name` is a spelling of. Letter case counts only where it tells two classes apart."""
-    alike = [each for each in classes if name_key(each).casefold() == name_key(name).casefold()]
-    return alike[0] if len(alike) == 1 else known_as(name, alike)
+    rows = rows_by_path(pool, paths, folder)
+    shown = Shown.of(pool, np.array(list(rows.values()), np.int64))
+    return {path: {"id": each.id, "hash": f"{each.hash:016x}"} for path, each in zip(rows, shown, strict=True)}
 
 
 def _meaning(cell: str, name: str | None, classes: Sequence[str]) -> tuple[str | None, str | None]:
     """The answer that a cell gives, and its class. The cell may name the class itself."""
     word = re.sub(r"[\s_]|(?<=\w)-|[.!]$", "", cell).casefold()
-    named = _class_called(cell, classes)
+    named = class_called(cell, classes)
     if word in ANSWERS:
         return word, name
     if named and name in (None, named):
@@ -159,7 +145,7 @@ def _answer(row: dict[str, str], classes: Sequence[str]) -> Answer:
     content = re.fullmatch(r"h?([0-9a-f]{16})", row["hash"].lower())
     drawn = plain(row["drawn"]) or "imported"
     sought = _class_list(row["sought"]) if row["sought"] else None
-    written = _class_called(row["class"], list({*classes, *(sought or ())})) or row["class"] or None
+    written = class_called(row["class"], list({*classes, *(sought or ())})) or row["class"] or None
     answer, name = _meaning(row["answer"], written, classes)
     if content is None:
         remedy = ", or give outliers from elsewhere as --ood-validation" if answer in ("no", "ood") else ""

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from odstkit.data.annotations import is_annotations
 from odstkit.data.containers import Entry, Listing, Skipped
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images, join
 from odstkit.data.names import known_as
 from odstkit.data.pack import pack
 from odstkit.data.readers import archives, cifar
+from odstkit.data.readers.annotated import read_annotated
 from odstkit.data.readers.arrays import read_array, read_array_file
 from odstkit.data.readers.columns import split_source
 from odstkit.data.readers.folders import Folder, is_image
@@ -123,6 +125,8 @@ def _read_file(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
         return pack(archives.Archive(path), framing)
     if name.endswith(TABLE_ENDINGS):
         return read_table(path, framing, chosen)
+    if is_annotations(path):
+        return read_annotated(path, framing, chosen)
     if name.endswith(".parquet"):
         return pack(Parquet(path, chosen), framing)
     if name.endswith((".npy", ".npz")):
@@ -131,5 +135,5 @@ def _read_file(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
         return pack(Folder(path.parent), framing, Listing([Entry(path.name, stamp(path))]))
     raise OdstError(
         f"Cannot tell what {path} is. Give a folder, an image, or a file ending in "
-        f"{', '.join(BUNDLES + TABLE_ENDINGS)}."
+        f"{', '.join(BUNDLES + TABLE_ENDINGS)} or .json."
     )

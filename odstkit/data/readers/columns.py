@@ -30,9 +30,10 @@ SAMPLE = 200
 
 
 def split_source(source: str | PathLike[str]) -> tuple[Path, dict[str, str]]:
-    """A source's path, and the columns that it chooses as `path`, `folder` and `label`."""
+    """A source's path, and the columns that it chooses as `path`, `folder` and `label`, or a JSON file's options."""
     whole = Path(source).expanduser()
-    name, *choices = re.split(r"#(path|folder|label)=", whole.name)
+    keys = "label|confidence|complete" if ".json#" in whole.name.lower() else "path|folder|label"
+    name, *choices = re.split(rf"#({keys})=", whole.name)
     if not choices or whole.exists():
         return whole, {}
     return whole.with_name(name), dict(zip(choices[::2], choices[1::2], strict=True))
