@@ -68,7 +68,7 @@ class Manifest(Validated):
     split_by_seed: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
     recipe: dict[str, Any] = field(default_factory=dict)
-    corruptions: Literal["cifar10-c", "cifar100-c"] | None = None
+    corruptions: Literal["cifar10-c", "cifar100-c", "generated"] | None = None
     published: Published | None = None
 
     def used_sources(self) -> list[str]:

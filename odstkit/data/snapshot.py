@@ -24,7 +24,7 @@ from odstkit.remedies import command
 from odstkit.storage.files import cache_root, read_arrays, read_json, write_arrays, write_json
 
 HASHES = "task-hashes.npz"
-FACTS = ("name", "defaults", "description", "notes", "origin", "copies", "left_out")
+FACTS = ("name", "defaults", "description", "notes", "origin", "copies", "left_out", "corruptions")
 
 
 def save_task(task: Task, folder: Path) -> None:

@@ -95,7 +95,7 @@ def needs(manifest: Manifest, root: Path) -> list[Need]:
             parts.setdefault(source.reader, []).extend([part] if isinstance(part, str) else part)
         if source.options.get("exclude_cifar"):
             parts["tiny-images-lists"] = list(public_arrays.TINY_LISTS)
-    if manifest.corruptions:
+    if manifest.corruptions in catalogue.DATASETS:
         parts[manifest.corruptions] = ["*"]
     for name, wanted in parts.items():
         missing = [part for part in wanted if not catalogue.find(name, root, part)]

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from odstkit.data import corruptions
 from odstkit.data.decode import Framing
 from odstkit.data.duplicates import without_duplicates
 from odstkit.data.images import Images, join
@@ -130,7 +129,7 @@ def draw_task(table: Mapping[str, Any], root: Path, framing: Framing, seed: int 
     if ranges != framing.ranges:  # All sets share one scale, and the task keeps it for images that come later.
         return draw_task(table, root, replace(framing, ranges=ranges), seed)
     validation = labelled if validation is None else validation
-    task = replace(
+    return replace(
         Task(manifest.name, labelled, validation, pool.unlabelled(), test, ood_validation, ood_tests),
         truth=truth_of(pool, labelled.classes),
         framing=framing,
@@ -139,6 +138,3 @@ def draw_task(table: Mapping[str, Any], root: Path, framing: Framing, seed: int 
         notes=tuple(notes),
         origin={"manifest": dict(table), "root": str(root.absolute()), "seed": seed},
     )
-    for path in corruptions.files_of(task).values():
-        corruptions.checked(task, path)
-    return task

@@ -53,6 +53,8 @@ class Task:
     """How to build the task again, or None if it came from a program's memory."""
     copies: Rule = "near"
     left_out: tuple[Copy, ...] = ()
+    corruptions: str | None = None
+    """Either "generated" or "none", in place of the corrupted test images that its manifest names, if any."""
 
     def __post_init__(self) -> None:
         for role, images in self.sets.items():

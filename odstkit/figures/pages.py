@@ -17,6 +17,10 @@ COUNTS = {
     "total_images": "Images seen",
     "seconds": "Seconds",
 }
+ABOUT_GENERATED = (
+    "Generated corruptions are 15 kinds at 5 severities, made by odstkit from at most 1,000 of the task's test images. "
+    "They are not the official CIFAR-10-C files, and accuracy on them cannot be compared with published figures."
+)
 
 
 def fill(template: str, **values: Any) -> str:
@@ -54,7 +58,8 @@ def column_groups(columns: list[str]) -> dict[str, list[str]]:
     """Group the columns that a table shows by subject, in order. Other columns are left out."""
     each = [name for name in columns if name.startswith("fpr95_")]
     groups = {
-        "The classifier": ["round", "validation_accuracy", "test_accuracy", "corruption_accuracy", "ece"],
+        "The classifier": ["round", "validation_accuracy", "test_accuracy", "ece"],
+        "Accuracy under corruption": ["corruption_accuracy", "generated_corruption_accuracy"],
         "Rejecting outliers": ["fpr95", *(each if len(each) > 1 else ()), "auroc", "detector_fpr95", "detector_auroc"],
         "The selection": ["selected", "precision", "recall", "relevance_auroc"],
         "The cost": ["total_steps", "total_images", "seconds"],

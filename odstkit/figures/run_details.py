@@ -6,11 +6,11 @@ from scipy.special import expit
 from odstkit.data.corruptions import EXTRA
 from odstkit.figures import plots
 from odstkit.figures.methods import accepted_confidences, relevance_scores
-from odstkit.figures.pages import cell, fill, shown_columns
+from odstkit.figures.pages import ABOUT_GENERATED, cell, fill, shown_columns
 from odstkit.figures.table import summary
 from odstkit.runs import RunResult
 from odstkit.runs.run import Run
-from odstkit.runs.tables import corrupted_accuracies
+from odstkit.runs.tables import ON_GENERATED, ON_OFFICIAL
 from odstkit.storage.files import digest
 from odstkit.version import __version__
 
@@ -22,14 +22,15 @@ def run_details(result: RunResult, for_owner: bool) -> str:
     if not for_owner:
         return ""
     run, path = result.run, result.path / "report.html"
-    corrupted = corrupted_accuracies(run.folder, run.best)
+    kept = {"official": ON_OFFICIAL, "generated": ON_GENERATED}
+    corrupted = {source: each.accuracies(run.folder, run.best) for source, each in kept.items()}
     start = f"<!--details {digest(run.info, run.metrics.to_csv(), corrupted, __version__)}-->"
     page = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
     saved, is_whole, _ = page.partition(start)[2].partition(END)
     return start + (saved if is_whole else _drawn(run, corrupted)) + END
 
 
-def _drawn(run: Run, corrupted: dict[str, list[float]]) -> str:
+def _drawn(run: Run, corrupted: dict[str, dict[str, list[float]]]) -> str:
     rounds = summary(run, [*shown_columns(list(run.metrics))[1:], "temperature"]).reset_index()
     curves = ("validation_accuracy", *(("test_accuracy", "fpr95") if run.task.test else ("selected",)))
     is_compared = run.rule.selects and not run.outline.self_training
@@ -39,7 +40,8 @@ def _drawn(run: Run, corrupted: dict[str, list[float]]) -> str:
         scored=run.select(run.best).curve.size > 0,
         rounds=(list(rounds), rounds.to_numpy().tolist()),
         stops=None if run.rule.name == "own" else _stops_table(run, run.best),
-        corrupted=[_corruption_row(name, accuracies) for name, accuracies in corrupted.items()],
+        corrupted={source: [_corruption_row(*row) for row in found.items()] for source, found in corrupted.items()},
+        about_generated=ABOUT_GENERATED,
         plots={
             "curves": plots.curves(run, curves) if run.rounds else plots.training(run),
             "bars": plots.class_bars(run) if run.rule.selects else None,

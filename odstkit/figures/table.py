@@ -13,14 +13,14 @@ from odstkit.errors import unknown
 from odstkit.figures import pages, plots
 from odstkit.figures.galleries import gallery
 from odstkit.figures.markup import latex_table, markdown_table
-from odstkit.figures.pages import cell, column_groups, shown_columns, title_of
+from odstkit.figures.pages import ABOUT_GENERATED, cell, column_groups, shown_columns, title_of
 from odstkit.figures.sweeps import sweep, swept_number
 from odstkit.methods.settings import short
 from odstkit.progress import say
 from odstkit.remedies import in_notebook
 from odstkit.runs.comparison import answers_used
 from odstkit.runs.run import Run, RunLike
-from odstkit.runs.tables import work_done
+from odstkit.runs.tables import ON_GENERATED, work_done
 from odstkit.storage.files import atomic, relative_path, write_csv, write_text
 
 PUBLISHED = "published_"
@@ -123,6 +123,8 @@ def _captioned(table: pd.DataFrame, columns: Sequence[str] | None) -> list[tuple
         if any(title.endswith(", published") for title in text):
             source = table.attrs.get("published") or "the task's paper"
             caption += f" Published figures are from {source}, at its full size and budget, and were not measured here."
+        if title_of(ON_GENERATED.column) in text:
+            caption += f" {ABOUT_GENERATED}"
         found.append((text, caption))
     return found
 
@@ -172,6 +174,7 @@ def _page(runs: dict[str, list[Run]], table: pd.DataFrame, figure: Path) -> str:
         rules=[(_title(name, seeds[0].path.name), str(seeds[0].rule)) for name, seeds in runs.items()],
         answers=table["answers"].max(),
         published=published_for(run),
+        about_generated=ON_GENERATED.column in table and ABOUT_GENERATED,
         seed=run.seed,
         sweep=swept,
         curves=with_rounds and plots.curves(with_rounds, ("test_accuracy", "fpr95", "precision")),

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from odstkit.data import Framing, Task
 from odstkit.data.containers import skipped_note
 from odstkit.data.copies import Rule
+from odstkit.data.corruptions import GENERATED, source_of
+from odstkit.data.corruptions import check as check_corruptions
 from odstkit.data.manifest import data_root, parse, read_manifest
 from odstkit.data.readers.columns import split_source
 from odstkit.data.sources import check_present
@@ -17,7 +19,7 @@ from odstkit.data.splits import draw_task
 from odstkit.data.user_task import DEFAULTS, user_task
 from odstkit.errors import OdstError, check_known
 from odstkit.methods.settings import RECIPE_FIELDS
-from odstkit.models.encoders import find_backbone
+from odstkit.models.encoders import find_backbone, precomputed
 from odstkit.progress import say
 from odstkit.recipe import inherit, resolve, shared
 
@@ -35,6 +37,7 @@ def load_task(
     data: str | Path | None = None,
     seed: int = 0,
     copies: Rule | None = None,
+    corruptions: Literal["generated", "none"] | None = None,
     **settings: Any,
 ) -> Task:
     """The task of a manifest (`digits` if none is named), or of your own `labelled` and `pool` images.
@@ -42,7 +45,9 @@ def load_task(
     Each source is anything that `read_images` takes. `data` is the folder in which a manifest looks for its files.
     `seed` matters only to a manifest that draws a split for each seed. `settings` are the manifest's own, or become
     the task's default recipe. `copies` says which of your own images count as copies of one photo.
+    `corruptions="generated"` also measures accuracy on corrupted copies of the test images, whatever a manifest says.
     """
+    check_known("value of corruptions", [str(corruptions or "none")], [GENERATED, "none"])
     sources = {"labelled": labelled, "pool": pool, "validation": validation, "test": test}
     sources |= {"ood_validation": ood_validation, "ood_test": ood_test}
     if any(source is not None for source in sources.values()):
@@ -68,11 +73,17 @@ def load_task(
             raise OdstError(f"The seed must be 0 or more, not {seed}.")
         check_present(stated, data_root(data))  # Missing data is reported before any model is downloaded.
         task = draw_task(table, data_root(data), framing_for(defaults, stated.size), seed)
+    task = replace(task, defaults=defaults, name=name or task.name, corruptions=corruptions)
+    check_corruptions(task)
+    if source_of(task) == GENERATED and str(defaults.get("model")).lower().endswith(precomputed.ENDINGS):
+        raise OdstError(
+            "A file of embeddings cannot embed corrupted images. Give an encoder, or --set corruptions=none."
+        )
     for note in task.notes:
         say(note)
     if task.skipped:
         say(f"{skipped_note(task.skipped)} A run lists them all in skipped.csv.")
-    return replace(task, defaults=defaults, name=name or task.name)
+    return task
 
 
 def check_paths(*sources: Any) -> None:

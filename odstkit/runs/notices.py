@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from odstkit.data.corruptions import dataset_of
+from odstkit.data.corruptions import GENERATED, source_of
 from odstkit.data.snapshot import source_changes
 from odstkit.errors import OdstError
 from odstkit.labels import Feedback
@@ -11,7 +11,7 @@ from odstkit.methods import find_method
 from odstkit.recipe import short_model
 from odstkit.remedies import command
 from odstkit.runs.run import Run
-from odstkit.runs.tables import corrupted_accuracies
+from odstkit.runs.tables import ON_OFFICIAL
 from odstkit.selftrain.training_sets import learns_outliers
 from odstkit.storage.code_digests import code_digests
 
@@ -132,8 +132,8 @@ def about_method(run: Run, round: int) -> list[str]:
     if len(feedback.seen):
         confirmed = len(feedback.confirmed[0])
         notes.append(f"The selection follows {len(feedback.seen):,} {whose}; {confirmed:,} images were confirmed.")
-    name = dataset_of(run.task)
-    if name and not corrupted_accuracies(run.folder, round):
+    name = source_of(run.task)
+    if name not in (None, GENERATED) and not ON_OFFICIAL.accuracies(run.folder, round):
         notes.append(
             f"Corruptions were not measured. To add them, run `odstkit download {name}`, and then this run again."
         )

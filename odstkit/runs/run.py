@@ -269,17 +269,17 @@ class Run(SavedRun):
         if self._rows():
             tables.write_tables(self.folder, self.task, self.metrics, self.select(self.best))
 
-    def _unmeasured_corruptions(self, round: int) -> dict[str, Path]:
-        done = tables.corrupted_accuracies(self.folder, round)
-        return {name: path for name, path in corruptions.files_of(self.task).items() if name not in done}
+    def _unmeasured_corruptions(self, round: int) -> list[str]:
+        done = tables.corrupted_for(self.task).accuracies(self.folder, round)
+        return [kind for kind in corruptions.available(self.task) if kind not in done]
 
     def _measure_corruptions(self, round: int) -> None:
         """Save the accuracy on each corrupted test set that lacks one. Their files may arrive after the run."""
         todo = self._unmeasured_corruptions(round)
         with progress("Scoring corrupted images", len(todo), "corruptions") as bar:
-            for name, path in todo.items():
-                found = evaluation.corrupted_accuracies(self.steps.model(round), self.steps.models.inputs, path)
-                write_json(self.folder.round(round) / "corruptions" / f"{name}.json", found)
+            for kind in todo:
+                found = evaluation.corrupted_accuracies(self.steps.model(round), self.steps.models.inputs, kind)
+                write_json(tables.corrupted_for(self.task).file(self.folder, round, kind), found)
                 bar.update()
 
     # How far it has come

@@ -2,31 +2,51 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from odstkit.data.corruptions import EXTRA, SCORED, SEVERITIES
+from odstkit.data.corruptions import EXTRA, GENERATED, SCORED, SEVERITIES, source_of
 from odstkit.data.task import Copy, Task
 from odstkit.runs.folder import RunFolder
 from odstkit.stages import Selection
 from odstkit.storage.files import read_json, write_csv
 
 
+class Corrupted(NamedTuple):
+    """Where a run keeps its accuracies on official or on generated corruptions, so that the two are never mixed."""
+
+    name: str
+    """The name of their folder in each round, and of their CSV file."""
+    column: str
+
+    def file(self, folder: RunFolder, round: int, kind: str) -> Path:
+        return folder.round(round) / self.name / f"{kind}.json"
+
+    def accuracies(self, folder: RunFolder, round: int) -> dict[str, list[float]]:
+        """For each corruption measured so far, the accuracy at the severities 1 to 5."""
+        paths = {kind: self.file(folder, round, kind) for kind in (*SCORED, *EXTRA)}
+        return {kind: read_json(path) for kind, path in paths.items() if path.exists()}
+
+
+ON_OFFICIAL = Corrupted("corruptions", "corruption_accuracy")
+ON_GENERATED = Corrupted("generated-corruptions", "generated_corruption_accuracy")
+CORRUPTED = (ON_OFFICIAL, ON_GENERATED)
+
+
+def corrupted_for(task: Task) -> Corrupted:
+    return ON_GENERATED if source_of(task) == GENERATED else ON_OFFICIAL
+
+
 def metrics_table(folder: RunFolder, rows: list[dict[str, Any]], best: int) -> pd.DataFrame:
     rows = [{"round": row["round"], "best": int(row["round"] == best)} | row for row in rows]
-    corrupted = [corrupted_accuracies(folder, row["round"]) for row in rows]
-    if any(corrupted):
-        for row, found in zip(rows, corrupted, strict=True):
-            row["corruption_accuracy"] = float(np.mean([found.get(name, [math.nan] * SEVERITIES) for name in SCORED]))
+    for corrupted in CORRUPTED:
+        by_round = [corrupted.accuracies(folder, row["round"]) for row in rows]
+        if any(by_round):
+            for row, found in zip(rows, by_round, strict=True):
+                row[corrupted.column] = float(np.mean([found.get(kind, [math.nan] * SEVERITIES) for kind in SCORED]))
     return pd.DataFrame([{name: math.nan if value is None else value for name, value in row.items()} for row in rows])
-
-
-def corrupted_accuracies(folder: RunFolder, round: int) -> dict[str, list[float]]:
-    """For each corruption measured so far, the accuracy at the severities 1 to 5."""
-    paths = {name: folder.round(round) / "corruptions" / f"{name}.json" for name in (*SCORED, *EXTRA)}
-    return {name: read_json(path) for name, path in paths.items() if path.exists()}
 
 
 def work_done(folder: Path, with_folds: bool) -> dict[str, float]:
@@ -59,14 +79,15 @@ def write_tables(folder: RunFolder, task: Task, metrics: pd.DataFrame, selection
     names = (task.classes[label] for label in selection.label)
     rows = zip(task.pool.ids_at(selection.index), names, finite(selection.chance), finite(selection.score), strict=True)
     write_csv(folder.path / "selection.csv", ["id", "label", "confidence", "score"], rows)
-    corrupted = [
-        (round, name, severity, accuracy)
-        for round in metrics["round"].tolist()
-        for name, found in corrupted_accuracies(folder, round).items()
-        for severity, accuracy in enumerate(found, 1)
-    ]
-    if corrupted:
-        write_csv(folder.path / "corruptions.csv", ["round", "corruption", "severity", "accuracy"], corrupted)
+    for corrupted in CORRUPTED:
+        measured = [
+            (round, kind, severity, accuracy)
+            for round in metrics["round"].tolist()
+            for kind, found in corrupted.accuracies(folder, round).items()
+            for severity, accuracy in enumerate(found, 1)
+        ]
+        if measured:
+            write_csv(folder.path / f"{corrupted.name}.csv", ["round", "corruption", "severity", "accuracy"], measured)
     if task.left_out:
         write_csv(folder.path / "copies.csv", Copy._fields, task.left_out)
     if task.skipped:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -79,13 +78,13 @@ def provenance(rule: str, answers: Feedback, log: dict[str, Any]) -> dict[str, A
     return {"rule": rule, "ood_labels": len(answers.ood), "reviewed": len(answers.seen)} | trained
 
 
-def corrupted_accuracies(model: Model, inputs: Inputs, path: Path) -> list[float]:
+def corrupted_accuracies(model: Model, inputs: Inputs, kind: str) -> list[float]:
     """The model's accuracy on one corruption's test images, at the severities 1 to 5."""
-    found = []
-    for images in corruptions.read_severities(inputs.task, path):
-        logits = logits_of(model, inputs.rows(images, f"{path.stem} images"))
-        found.append(metrics.accuracy(logits[:, : len(inputs.task.classes)], torch.tensor(images.labels)))
-    return found
+    images, severities = corruptions.read(inputs.task, kind)
+    logits = logits_of(model, inputs.rows(images, f"{kind} images"))[:, : len(inputs.task.classes)]
+    labels = torch.tensor(images.labels)
+    masks = (torch.from_numpy(severities == severity + 1) for severity in range(corruptions.SEVERITIES))
+    return [metrics.accuracy(logits[mask], labels[mask]) for mask in masks]
 
 
 def summary(row: dict[str, Any]) -> str:
