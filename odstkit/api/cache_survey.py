@@ -13,9 +13,9 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from odstkit.data.containers import Container
+from odstkit.data.contents import file_of
 from odstkit.data.readers.folders import Folder
 from odstkit.data.shard import Shard
-from odstkit.data.tiff_sources import file_of
 from odstkit.errors import Damaged, OdstError
 from odstkit.storage.files import cache_root, read_json, stamp
 from odstkit.storage.keyed import KeyedStore, forget_snapshots

@@ -13,10 +13,10 @@ from odstkit.api.merging import MERGES, folder_and_labels
 from odstkit.curate.folder import Place, is_search
 from odstkit.curate.search import Search, SearchLike
 from odstkit.data import Images
+from odstkit.data.contents import file_of
 from odstkit.data.readers import read_source
 from odstkit.data.readers.annotated import image_folder
 from odstkit.data.readers.columns import split_source
-from odstkit.data.tiff_sources import file_of
 from odstkit.errors import OdstError
 from odstkit.labels.link import LINK, Link, LinkedLabels
 from odstkit.progress import progress
@@ -113,8 +113,8 @@ def _image_files(source: str, images: Images, home: Path) -> tuple[Copies, Path]
     outside = sorted(file for file in files if not file.is_relative_to(root))
     if outside:
         raise OdstError(f"{source} names images outside its own folder, such as {outside[0]}. Share with --no-images.")
-    home = home / root.name
-    return {file: home / file.relative_to(root) for file in sorted(files)}, home / Path(source).relative_to(root)
+    copies = {file: home / file.relative_to(root.parent) for file in sorted(files)}
+    return copies, home / Path(source).relative_to(root.parent)
 
 
 def _copy_store(labels: LinkedLabels, draft: Path, target: Path) -> None:

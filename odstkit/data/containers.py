@@ -14,6 +14,10 @@ Content = bytes | np.ndarray | Exception
 """An encoded file, an array of pixels, or the error that came of reading it."""
 
 
+class Undecodable(ValueError):
+    """The content itself is at fault, so reading it again would not help."""
+
+
 class Skipped(NamedTuple):
     path: str
     reason: str

@@ -8,10 +8,10 @@ from typing import TypeVar
 import numpy as np
 
 from odstkit.data.containers import Container, Content
+from odstkit.data.contents import read_contents
 from odstkit.data.identity import shows
 from odstkit.data.parallel import in_parallel
 from odstkit.data.shard import Shard, content_hash
-from odstkit.data.tiff_sources import read_contents
 from odstkit.errors import OdstError
 
 T = TypeVar("T")

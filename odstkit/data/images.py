@@ -164,6 +164,16 @@ class Images:
         """Every id. For a few images of a huge set, use `ids_at`."""
         return self.ids_at(np.arange(len(self)))
 
+    def folders_at(self, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """For each row a place in a list of folders, and that list. Each ends with a slash, or is "" for the top."""
+        places: dict[str, int] = {}
+
+        def numbers(shard: Shard, local: np.ndarray) -> np.ndarray:
+            own, folders = shard.folders(local)
+            return np.array([places.setdefault(folder, len(places)) for folder in folders])[own]
+
+        return self._gather(rows, numbers, np.int64), list(places)
+
     def hashes_at(self, rows: np.ndarray) -> np.ndarray:
         """uint64 content hashes, which depend on neither the name nor the size that an image is packed at."""
         return self._gather(rows, lambda shard, local: shard.hashes(local), np.uint64)

@@ -14,7 +14,8 @@ from filelock import FileLock
 from PIL import Image, UnidentifiedImageError
 
 from odstkit.data.capture import CAPTURE, Capture, capture_of
-from odstkit.data.containers import Container, Content, Entry, Listing, Skipped
+from odstkit.data.containers import Container, Content, Entry, Listing, Skipped, Undecodable
+from odstkit.data.contents import read_contents
 from odstkit.data.decode import Framing
 from odstkit.data.identity import picture_key
 from odstkit.data.images import Images, number_labels
@@ -23,7 +24,9 @@ from odstkit.data.shard import FORMAT, Shard, as_text, content_hash, ranges_key
 from odstkit.data.shard_captures import CAPTURES
 from odstkit.data.thumbnails import Thumbnail, save_thumbnails, thumbnail_store
 from odstkit.data.tiff import Ranges
-from odstkit.data.tiff_sources import read_contents, surveyed
+from odstkit.data.tiff_sources import surveyed
+from odstkit.data.video import Survey
+from odstkit.data.video_sources import FRAME_RATE, frame_capture, with_frames
 from odstkit.progress import progress, say
 from odstkit.storage.cache import seal
 from odstkit.storage.files import atomic, cache_root, check_space, digest, remove_drafts, write_json
@@ -46,9 +49,11 @@ class Decoded(NamedTuple):
     capture: Capture
 
 
-def pack(container: Container, framing: Framing, listing: Listing | None = None) -> Images:
+def pack(
+    container: Container, framing: Framing, listing: Listing | None = None, frame_rate: float = FRAME_RATE
+) -> Images:
     """Read a container's images into the cache. Only those that are new or changed since the last call are decoded."""
-    listing = listing or container.listing()
+    listing, videos = with_frames(container, listing or container.listing(), frame_rate)
     keep_pixels = framing.keep_pixels or Container.at(container.origin) is None  # Images in memory have no file.
     entries, ranges = surveyed(container, listing.entries)
     ranges = {kind: framing.ranges.get(kind, own) for kind, own in ranges.items()}
@@ -59,7 +64,7 @@ def pack(container: Container, framing: Framing, listing: Listing | None = None)
         _remove_damage(home)
         shards, known = _contents(home)
         new = list({entry.name: entry for entry in entries if entry[:2] not in known}.values())
-        unreadable = _append(home, new, container, packing, ranges) if new else {}
+        unreadable = _append(home, new, container, packing, ranges, videos) if new else {}
         if new:
             shards, known = _contents(home)
 
@@ -109,7 +114,12 @@ def _contents(home: Path) -> tuple[tuple[Shard, ...], dict[tuple[str, str], int 
 
 
 def _append(
-    home: Path, entries: list[Entry], container: Container, framing: Framing | None, ranges: Ranges
+    home: Path,
+    entries: list[Entry],
+    container: Container,
+    framing: Framing | None,
+    ranges: Ranges,
+    videos: dict[str, Survey],
 ) -> dict[str, str]:
     """Write shards for `entries`, with pixels if there is a `framing`.
 
@@ -126,7 +136,7 @@ def _append(
     with progress(f"Reading {container.path.name}", len(entries), "images") as bar:
         for _ in range(0, len(entries), rows_a_shard):
             with atomic(home / f"shard-{len(list(home.glob('shard-*'))):06}-{uuid4().hex[:8]}") as draft:
-                writer = _ShardWriter(draft, framing, ranges)
+                writer = _ShardWriter(draft, framing, ranges, videos)
                 for entry, result in islice(results, rows_a_shard):
                     if isinstance(result, Exception):
                         unreadable[entry.name] = getattr(result, "strerror", None) or str(result)
@@ -140,9 +150,9 @@ def _append(
 class _ShardWriter:
     """Writes one shard. Without a `framing` it keeps no pixels, and its thumbnails go to the thumbnail store."""
 
-    def __init__(self, folder: Path, framing: Framing | None, ranges: Ranges) -> None:
+    def __init__(self, folder: Path, framing: Framing | None, ranges: Ranges, videos: dict[str, Survey]) -> None:
         folder.mkdir()
-        self.folder, self.framing, self.ranges = folder, framing, ranges
+        self.folder, self.framing, self.ranges, self.videos = folder, framing, ranges, videos
         self.rows: list[tuple[bytes, str, int, int, bytes | None]] = []
         self.captures: list[Capture] = []
         self.broken: list[tuple[str, str, str]] = []
@@ -157,7 +167,7 @@ class _ShardWriter:
         picture = result.thumbnail.picture if self.framing else None
         name = entry.name.encode(errors="surrogateescape")
         self.rows.append((name, entry.stamp, result.hash, result.thumbnail.key, picture or None))
-        self.captures.append(result.capture)
+        self.captures.append(frame_capture(entry.name, result.capture, self.videos))
         self._unsaved.append(result)
         if len(self._unsaved) == 256:
             self._save()
@@ -191,7 +201,7 @@ def _decode_one(
 ) -> Decoded | str | Exception:
     """Decode an image, or say why it is broken. Without a `framing`, one with a `known` thumbnail is only hashed."""
     if isinstance(content, Exception):
-        return content
+        return str(content) if isinstance(content, Undecodable) else content
     try:
         key, notes = content_hash(content), list[str]()
         if framing is None:

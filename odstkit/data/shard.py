@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from odstkit.data.decode import LONG_NOTE, Framing
 from odstkit.errors import Damaged
@@ -159,6 +160,15 @@ class Shard:
 
     def ids(self, rows: np.ndarray) -> list[str]:
         return [as_text(self.prefix + name) for name in self.names(rows)]
+
+    def folders(self, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """For each row a place in a list of folders, and that list. A folder is an id up to its last slash."""
+        if self.table is None:
+            return np.zeros(len(rows), np.int64), [as_text(self.prefix)]
+        names = self.table["name"].take(rows).combine_chunks()
+        found = pc.replace_substring_regex(names, "(?s)^(.*/|)[^/]*$", r"\1").dictionary_encode()
+        folders = (name.decode(errors="surrogateescape") for name in found.dictionary.to_pylist())
+        return found.indices.to_numpy(), [as_text(self.prefix + folder) for folder in folders]
 
     def thumbnails(self, rows: np.ndarray) -> list[bytes | None]:
         """The thumbnails stored with the pixels. None where the pixels are the whole image, or are not kept."""

@@ -101,7 +101,7 @@ def restore_task(folder: Path, moved: Mapping[str, str | Path] | None = None) ->
     if "sources" not in origin:
         return replace(draw_task(origin["manifest"], Path(origin["root"]), facts["framing"], origin["seed"]), **facts)
     if not (folder / HASHES).exists():
-        return replace(user_task(origin["sources"], facts["framing"], facts["copies"]), **facts)
+        return replace(user_task(origin["sources"], facts["framing"], facts["copies"], footage=False), **facts)
     found = _by_content(folder, list(saved), origin["sources"], facts["framing"])
     return _assemble(facts, saved, read_arrays(folder / "task.npz"), found)
 

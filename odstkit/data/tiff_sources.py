@@ -63,14 +63,14 @@ def _survey(content: Content) -> tiff.Survey | None:
     return tiff.Survey([], {})
 
 
-def file_of(name: str) -> str:
-    """The file that holds the image of this name."""
+def document_of(name: str) -> str:
+    """The name without its page, if it has one."""
     return re.sub(rf"{PAGE}\d+$", "", name) if PAGE in name else name
 
 
-def read_contents(container: Container, names: Sequence[str]) -> Iterator[Content]:
+def read_pages(container: Container, names: Sequence[str]) -> Iterator[Content]:
     """As `container.read`, but a further page of a document comes as its pixels."""
-    groups = [(file, list(group)) for file, group in groupby(names, file_of)]
+    groups = [(file, list(group)) for file, group in groupby(names, document_of)]
     for (file, group), content in zip(groups, container.read([file for file, _ in groups]), strict=False):
         if group == [file] or not isinstance(content, bytes):
             yield from [content] * len(group)

@@ -1,4 +1,4 @@
-"""Build a task from a user's own sources, with no copy of a photo on both sides of a split."""
+"""Build a task from a user's own sources, with no photo or event on both sides of a split."""
 
 import re
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ import numpy as np
 
 from odstkit.data.copies import Rule, copies_of, copy_groups
 from odstkit.data.decode import Framing
+from odstkit.data.groups import follows_events, same_event, split_groups
 from odstkit.data.images import Images, join
 from odstkit.data.manifest import read_manifest
 from odstkit.data.names import name_key
@@ -20,10 +21,13 @@ from odstkit.data.readers.metadata import check_labels
 from odstkit.data.shard import as_text, content_hash
 from odstkit.data.task import Copy, Task, in_classes
 from odstkit.data.tiff import widest
+from odstkit.data.video_sources import FRAME_RATE
 from odstkit.errors import OdstError, check_known, some
 
 DEFAULTS = {"model": "facebook/dinov2-small", "purity": 0.9}
 VALIDATION_SHARE = 0.25
+APART = (("labelled", "test"), ("validation", "test"), ("labelled", "validation"))
+"""Pairs of sets, of which the first gives up what it shares with the second."""
 FEWEST_A_CLASS = 8
 FEW_LABELS = {"purity": DEFAULTS["purity"], "train_on": "quota", "teacher_weight": 0.5}
 """The settings for fewer than FEWEST_A_CLASS labels a class: train by the paper's quota, and export by purity."""
@@ -36,12 +40,12 @@ def name_of(source: Any) -> str:
     return as_text(path.resolve().name if path.is_dir() else re.sub(r"(\.tar)?\.\w+$", "", path.name)) or "images"
 
 
-def split(images: Images, copies: Rule = "near") -> np.ndarray:
-    """A mask of validation images: about VALIDATION_SHARE of each class, in whole groups of copies.
+def split(images: Images, copies: Rule = "near", by_events: bool = True) -> np.ndarray:
+    """A mask of validation images: about VALIDATION_SHARE of each class, in whole groups of copies and whole events.
 
     Groups are taken in the order of their content hashes, so the split depends on neither names nor the seed.
     """
-    group, hashes = copy_groups(images, copies), images.hashes()
+    group, hashes = (split_groups if by_events else copy_groups)(images, copies), images.hashes()
     counts = np.zeros((group.max() + 1, len(images.classes)), np.int64)
     np.add.at(counts, (group, images.labels), 1)
     total, taken = counts.sum(axis=0), np.zeros(len(images.classes), np.int64)
@@ -57,6 +61,8 @@ def split(images: Images, copies: Rule = "near") -> np.ndarray:
             taken += counts[number]
             chosen.append(number)
     small = [name for name, count in zip(images.classes, taken, strict=True) if not count]
+    if small and by_events:  # The classes share too few events.
+        return split(images, copies, by_events=False)
     if small:
         raise OdstError(
             f"The class {some(small)} is too small to spare a validation image: it needs two photos that are not "
@@ -79,15 +85,15 @@ def state_of(images: Images) -> list[int]:
 class _Builder:
     """Reads each source once, and records the images that are left out."""
 
-    def __init__(self, sources: Mapping[str, Any], framing: Framing, copies: Rule) -> None:
-        self.sources, self.framing, self.copies = sources, framing, copies
+    def __init__(self, sources: Mapping[str, Any], framing: Framing, copies: Rule, frame_rate: float) -> None:
+        self.sources, self.framing, self.copies, self.frame_rate = sources, framing, copies, frame_rate
         self.paths = {role: split_source(each)[0] for role, each in sources.items() if isinstance(each, str | PathLike)}
         self.read_so_far: dict[str, Images] = {}
         self.notes: list[str] = []
         self.left_out: list[Copy] = []
 
     def read(self, role: str) -> Images:
-        images = self.read_so_far[role] = read_labelled(self.sources[role], self.framing)
+        images = self.read_so_far[role] = read_labelled(self.sources[role], self.framing, self.frame_rate)
         if not len(images):
             raise OdstError(
                 f"Found no images for the {role} set in {self.paths.get(role, 'its source')}.{images.why_empty}"
@@ -150,6 +156,26 @@ class _Builder:
         self.left_out += [Copy(role, *entry) for entry in matches]
         return self.without(images, match >= 0, note)
 
+    def without_events(self, role: str, images: Images, other: str, others: Images) -> Images:
+        """Leave out the images that share an event with `others`, unless fewer than two of their class would stay."""
+        match = same_event(others, images)
+        left = np.bincount(images.labels[match < 0], minlength=len(images.classes))
+        dropped = (match >= 0) & (left[images.labels] >= 2)
+        matches = zip(images.ids_at(np.flatnonzero(dropped)), others.ids_at(match[dropped]), strict=True)
+        self.left_out += [Copy(role, id, other, their_id) for id, their_id in matches]
+        return self.without(
+            images, dropped, f"Images from the bursts or clips of {other} images, left out of the {role} set"
+        )
+
+    def warn_of_shared_events(self, sets: Mapping[str, Images]) -> None:
+        for role, other in (*APART, ("pool", "test"), ("pool", "validation")):
+            count = np.sum(same_event(sets[other], sets[role]) >= 0) if role in sets and other in sets else 0
+            if count:
+                self.notes.append(
+                    f"Images of the {role} set that share a burst or clip with {other} images: {count:,}. "
+                    f"They may flatter the {other} scores."
+                )
+
 
 def _by_split(images: Images) -> dict[str, Images]:
     """A source's splits by role, if it has one for training. Otherwise all of it is "labelled"."""
@@ -161,32 +187,38 @@ def _by_split(images: Images) -> dict[str, Images]:
     return {role: images.subset(mask) for role, mask in found.items()}
 
 
-def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near") -> Task:
+def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near", footage: bool = True) -> Task:
     """Build a task from sources by role: labelled and pool, and perhaps validation, test, ood_validation, ood_test.
 
-    If there are very few labelled images, none is held out for validation.
+    If there are very few labelled images, none is held out for validation. Without `footage`, videos are skipped and
+    events ignored, which rebuilds a task that was saved without its images' hashes.
     """
     check_known("rule for copies", [str(copies)], get_args(Rule))
     sources = {role: source for role, source in sources.items() if source is not None}
-    builder = _Builder(sources, framing, copies)
+    builder = _Builder(sources, framing, copies, FRAME_RATE if footage else 0)
+    by_events = footage and follows_events(copies)
     sets = builder.known_sets()
-    for role, other in (("labelled", "test"), ("validation", "test"), ("labelled", "validation")):
+    for role, other in APART:
         if role in sets and other in sets:
             note = f"Copies of {other} images, left out of the {role} set"
             sets[role] = builder.without_copies(role, sets[role], {other: sets[other]}, note)
+            if by_events:
+                sets[role] = builder.without_events(role, sets[role], other, sets[other])
     few = "validation" not in sets and too_few_to_split(sets["labelled"])
     if few:
         builder.notes.append(f"With only {len(sets['labelled'])} labelled images, the model learns from them all.")
     elif "validation" not in sets:
-        held = split(sets["labelled"], copies=copies)
+        held = split(sets["labelled"], copies, by_events)
         sets |= {"labelled": sets["labelled"].subset(~held), "validation": sets["labelled"].subset(held)}
     sets |= {role: builder.read(role).once().unlabelled() for role in ("ood_validation", "ood_test") if role in sources}
     pool = builder.read("pool").once().unlabelled()
     ranges = widest(images.ranges for images in builder.read_so_far.values())
     if ranges != framing.ranges:  # All sets share one scale, and the task keeps it for images that come later.
-        return user_task(sources, replace(framing, ranges=ranges), copies)
+        return user_task(sources, replace(framing, ranges=ranges), copies, footage)
     note = "Copies of labelled, validation or test images, kept out of the pool"
     pool = builder.without_copies("pool", pool, sets, note)
+    if by_events:
+        builder.warn_of_shared_events(sets | {"pool": pool})
     if builder.left_out:
         builder.notes.append("A run's copies.csv has each copy's match. --set copies=exact keeps all but exact ones.")
 

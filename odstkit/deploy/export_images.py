@@ -9,6 +9,7 @@ import numpy as np
 from odstkit.data import Images
 from odstkit.data.fetch import SourceGone
 from odstkit.data.originals import as_file, originals
+from odstkit.data.video_sources import split_frame
 from odstkit.deploy.companions import Companions
 from odstkit.deploy.contents import Contents
 from odstkit.deploy.export_folder import IMAGES, PROPOSED, REPLACED, WITHDRAWN, Copy, ExportFolder
@@ -36,6 +37,12 @@ def read_originals(images: Images, rows: np.ndarray) -> Iterator[tuple[int, str,
         path = Path(source) if Path(source).is_absolute() and Path(source).is_file() else None
         beside = {each: Copy.of(file) for each, file in companions.of(path).items()} if path else {}
         yield place, ending, {"": Copy.of(path, data)} | beside
+
+
+def _stem(id: str) -> str:
+    """The name of an image's file, without the ending. A frame's has its second, as in `clip-t12.0`."""
+    file, time = split_frame(id)
+    return file_name(PurePosixPath(file).stem) + ("" if time is None else f"-t{time / 1000}")
 
 
 class Draft:
@@ -94,7 +101,7 @@ class Draft:
         if top == IMAGES and photo.origin == "proposed" and photo.label in self.certified:
             top = PROPOSED
         home = PurePosixPath(top, photo.split if top == IMAGES else "", self._home(photo.label))
-        stem, own = file_name(PurePosixPath(photo.id).stem), ""
+        stem, own = _stem(photo.id), ""
         for companion, copy in sorted(files.items()):
             each = replace(photo, companion=companion)
             name = self._name(home, stem, companion or ending, each, copy, top)

@@ -14,6 +14,7 @@ from odstkit.errors import Damaged
 from odstkit.runs import migrations
 from odstkit.runs.folder import RunFolder, versions
 from odstkit.runs.round_files import FIRST_LOOK
+from odstkit.selftrain.crossfit import Folds
 from odstkit.selftrain.first_look import FirstLook
 from odstkit.selftrain.models import Models, ModelSpec, ScoreSpec
 from odstkit.storage.cache import cached_folder, is_sound, sole_maker
@@ -28,6 +29,7 @@ class SavedModels(Models):
     def __init__(self, folder: RunFolder, *given: Any) -> None:
         super().__init__(*given)
         self.folder, self._format = folder, folder.info()["format"]
+        self.folds = Folds(self.task, self.recipe, by_events=self._format >= 3)  # Older runs keep their folds.
         self._loaded: dict[tuple[int, str, str], Model] = {}
 
     def spec(self, round: int, fold: int = 0) -> ModelSpec:
@@ -109,6 +111,7 @@ class SavedModels(Models):
             return make()
         seen = self.task.fingerprint  # The test set and the pool's truth are no part of the key.
         data = [seen["labelled"], seen["validation"], seen["pool"]["content"], self.task.framing, self.task.copies]
+        data.append(self.folds.by_events)
         backbones = [each.backbone and each.backbone.version for each in (self.first_inputs, inputs)]
         code = [spec.method.__name__, code_digests(spec.method), versions(), backbones]
         passed = self.first_look and content_hash(self.first_look.passed["pool"])

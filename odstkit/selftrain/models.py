@@ -92,7 +92,7 @@ class Models:
         recipe = replace(self.folds.recipe, second_look=None, second_look_size=None, hidden=0, options={}, purity=0.9)
         recipe = replace(recipe, **{name: CROSS_FITTING["frozen"][name] for name in SECOND_LOOK})
         first = Models(self.task, Oe(recipe), self.seed, self.inputs.device)
-        first.inputs = self.first_inputs
+        first.inputs, first.folds = self.first_inputs, Folds(self.task, recipe, self.folds.by_events)
         heads = []
         for fold in range(1, 1 + first.recipe.folds):
             data = first.inputs.training_set(first.folds.labelled(fold))

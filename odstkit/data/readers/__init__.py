@@ -11,6 +11,7 @@ import numpy as np
 from odstkit.data.annotations import is_annotations
 from odstkit.data.containers import Entry, Listing, Skipped
 from odstkit.data.decode import Framing
+from odstkit.data.events import Timeline
 from odstkit.data.images import Images, join
 from odstkit.data.names import known_as
 from odstkit.data.pack import pack
@@ -26,6 +27,8 @@ from odstkit.data.readers.objects import as_array, read_frame, read_items
 from odstkit.data.readers.parquet import Parquet
 from odstkit.data.readers.tables import read_table
 from odstkit.data.tables import ENDINGS as TABLE_ENDINGS
+from odstkit.data.video import is_video
+from odstkit.data.video_sources import FRAME_RATE, checked_rate
 from odstkit.errors import OdstError
 from odstkit.storage.files import stamp
 
@@ -38,17 +41,18 @@ def read_source(source: Any, framing: Framing) -> Images:
     return read_labelled(source, framing).once()
 
 
-def read_labelled(source: Any, framing: Framing) -> Images:
-    """Read a source, with one row for each class of each image."""
+def read_labelled(source: Any, framing: Framing, frame_rate: float = FRAME_RATE) -> Images:
+    """Read a source, with one row for each class of each image. A path that ends in `#fps=2` sets its own rate."""
     if isinstance(source, Images):
         return source
     if isinstance(source, str | PathLike):
         path, chosen = split_source(source)
-        images = _read_path(path, chosen, framing)
+        rate = checked_rate(chosen.pop("fps", frame_rate))
+        images = _read_path(path, chosen, framing, rate)
         ranges = images.ranges
-        if all(shard.decoding.ranges.items() <= ranges.items() for shard in images.shards):
-            return images
-        return _read_path(path, chosen, replace(framing, ranges=ranges))  # Put all of its archives on one scale.
+        if not all(shard.decoding.ranges.items() <= ranges.items() for shard in images.shards):
+            images = _read_path(path, chosen, replace(framing, ranges=ranges), rate)  # Put its archives on one scale.
+        return replace(images, notes=(*images.notes, *Timeline(images.once()).notes()))
     if hasattr(source, "iloc"):
         return read_frame(source if source.ndim == 2 else source.to_frame("path"), framing)
     if hasattr(source, "ndim"):
@@ -65,14 +69,14 @@ def read_labelled(source: Any, framing: Framing) -> Images:
     )
 
 
-def _read_path(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
+def _read_path(path: Path, chosen: dict[str, str], framing: Framing, rate: float) -> Images:
     for dataset, layout in cifar.LAYOUTS.items():
         if path.exists() and path.name in (layout.folder, layout.archive):
             return cifar.read_official(path, dataset, "train", framing)
     if path.is_dir():
-        return _read_folder(path, chosen, framing)
+        return _read_folder(path, chosen, framing, rate)
     if path.is_file():
-        return _read_file(path, chosen, framing)
+        return _read_file(path, chosen, framing, rate)
     matches = [Path(match) for match in sorted(glob.glob(str(path)))]  # noqa: PTH207 (the pattern may be absolute)
     bundles = [match for match in matches if match.name.lower().endswith(BUNDLES) and not is_clutter(match.name)]
     if bundles:
@@ -81,15 +85,16 @@ def _read_path(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
     raise OdstError(f"{path} does not exist. Check the path.")
 
 
-def _read_folder(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
+def _read_folder(path: Path, chosen: dict[str, str], framing: Framing, rate: float) -> Images:
     listing = Folder(path).listing()
     # Arrays that lie beside loose images are more often masks or features than images.
-    endings = (*archives.ENDINGS, ".parquet") if listing.entries else BUNDLES
+    stills = [entry.name for entry in listing.entries if not is_video(entry.name)]
+    endings = (*archives.ENDINGS, ".parquet") if stills else BUNDLES
     bundles = [name for name, _ in listing.skipped if name.lower().endswith(endings)]
     wrapper = wrapper_of([entry.name for entry in listing.entries] + bundles)
     listing = with_metadata(with_class_folders(listing, wrapper), path, chosen)
     listing.skipped = [entry for entry in listing.skipped if not entry.path.lower().endswith(endings)]
-    loose = pack(Folder(path), framing, listing)
+    loose = pack(Folder(path), framing, listing, rate)
     if not bundles:
         return loose
     if not len(loose):
@@ -119,21 +124,21 @@ def _read_bundles(files: list[Path], root: Path, chosen: dict[str, str], framing
     return join([*parts, Images((), np.empty(0, np.int64), np.empty(0, np.int32), (), tuple(skipped))])
 
 
-def _read_file(path: Path, chosen: dict[str, str], framing: Framing) -> Images:
+def _read_file(path: Path, chosen: dict[str, str], framing: Framing, rate: float = FRAME_RATE) -> Images:
     name = path.name.lower()
     if name.endswith(archives.ENDINGS):
         return pack(archives.Archive(path), framing)
     if name.endswith(TABLE_ENDINGS):
-        return read_table(path, framing, chosen)
+        return read_table(path, framing, chosen, rate)
     if is_annotations(path):
         return read_annotated(path, framing, chosen)
     if name.endswith(".parquet"):
         return pack(Parquet(path, chosen), framing)
     if name.endswith((".npy", ".npz")):
         return read_array_file(path, framing)
-    if is_image(name):
-        return pack(Folder(path.parent), framing, Listing([Entry(path.name, stamp(path))]))
+    if is_image(name) or is_video(name):
+        return pack(Folder(path.parent), framing, Listing([Entry(path.name, stamp(path))]), rate)
     raise OdstError(
-        f"Cannot tell what {path} is. Give a folder, an image, or a file ending in "
+        f"Cannot tell what {path} is. Give a folder, an image, a video, or a file ending in "
         f"{', '.join(BUNDLES + TABLE_ENDINGS)} or .json."
     )

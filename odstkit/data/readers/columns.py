@@ -30,13 +30,13 @@ SAMPLE = 200
 
 
 def split_source(source: str | PathLike[str]) -> tuple[Path, dict[str, str]]:
-    """A source's path, and the columns that it chooses as `path`, `folder` and `label`, or a JSON file's options."""
+    """A source's path, and its choices: the columns `path`, `folder` and `label`, `fps`, or a JSON file's options."""
     whole = Path(source).expanduser()
-    keys = "label|confidence|complete" if ".json#" in whole.name.lower() else "path|folder|label"
+    keys = "label|confidence|complete" if ".json#" in whole.name.lower() else "path|folder|label|fps"
     name, *choices = re.split(rf"#({keys})=", whole.name)
     if not choices or whole.exists():
         return whole, {}
-    return whole.with_name(name), dict(zip(choices[::2], choices[1::2], strict=True))
+    return whole.parent / name, dict(zip(choices[::2], choices[1::2], strict=True))
 
 
 def candidates(header: Sequence[str], usual: Sequence[str], chosen: str | None) -> list[int]:

@@ -10,6 +10,7 @@ from odstkit.data.decode import extensions
 from odstkit.data.images import class_order
 from odstkit.data.readers.leftovers import IN_THE_CLOUD, PLACEHOLDERS, is_clutter, software_folder, without_derived
 from odstkit.data.shard import as_text
+from odstkit.data.video import is_video
 from odstkit.storage.files import cache_root, stamp
 
 TOO_LARGE = f"larger than {MAX_FILE_BYTES >> 30} GiB"
@@ -21,6 +22,8 @@ def is_image(name: str) -> bool:
 
 
 def why_no_image(name: str) -> str:
+    if is_video(name):
+        return "a video is read only as a file of its own: unpack it"
     return IN_THE_CLOUD if name.endswith(PLACEHOLDERS) else "its name does not end like an image file's"
 
 
@@ -45,7 +48,7 @@ class Folder(Container):
     """Whether to list the images that software keeps beside the photos too."""
 
     def listing(self) -> Listing:
-        """List the image files below the folder, each labelled by its top subfolder."""
+        """List the images and videos below the folder, each labelled by its top subfolder."""
         listing = Listing()
         library = self.path.name + "/" if self.path.suffix.lower().endswith(("library", "catalog")) else ""
 
@@ -68,7 +71,7 @@ class Folder(Container):
                         elif real not in above:  # A link to a folder above it would loop.
                             listing.folders.append(name + "/")
                             walk(item.path, name + "/", label or item.name, above | {real})
-                    elif not is_image(item.name):
+                    elif not (is_image(item.name) or is_video(item.name)):
                         listing.skipped.append(Skipped(as_text(name), why_no_image(name)))
                     elif item.is_file():
                         listing.entries.append(Entry(name, stamp(item), label))

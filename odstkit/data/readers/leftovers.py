@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from odstkit.data.containers import Listing, Skipped
 from odstkit.data.shard import as_text
+from odstkit.data.video import is_video
 
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 FOLDERS = {
@@ -47,7 +48,7 @@ def software_folder(path: str) -> Skipped | None:
 
 def without_derived(listing: Listing) -> Listing:
     """Pass over each mask and preview that lies beside its photo, and any folder that holds nothing else."""
-    derived = _derived([entry.name for entry in listing.entries])
+    derived = _derived([entry.name for entry in listing.entries if not is_video(entry.name)])
     if not derived:
         return listing
     entries = [entry for entry in listing.entries if entry.name not in derived]

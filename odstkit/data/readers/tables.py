@@ -66,10 +66,10 @@ class Files:
         return found
 
 
-def read_table(path: Path, framing: Framing, chosen: Mapping[str, str]) -> Images:
+def read_table(path: Path, framing: Framing, chosen: Mapping[str, str], frame_rate: float) -> Images:
     headers = {role: (plain(chosen[role]), *usual) if role in chosen else usual for role, usual in COLUMNS.items()}
     listing = listing_of_table(open_table(path, headers, ["path"]), path.parent, path.name, chosen)
-    return pack(Folder(path.parent.absolute()), framing, listing)
+    return pack(Folder(path.parent.absolute()), framing, listing, frame_rate)
 
 
 def listing_of_table(sheet: Table, folder: Path, table: str, chosen: Mapping[str, str], search: bool = True) -> Listing:
