@@ -12,6 +12,7 @@ import pytest
 import tifffile
 from helpers import photo
 from PIL import ExifTags, Image
+from PIL.ImageFile import ImageFile
 
 from odstkit.data import Framing, thumbnails
 from odstkit.data.identity import picture_key
@@ -75,12 +76,12 @@ def test_a_tiff_file_is_known_by_its_values_on_any_scale():
 def test_a_picture_is_decoded_once_and_not_again_when_it_moves(monkeypatch, empty_cache):
     empty_cache()
     write("a.png", 0)
-    opened, open_image = [], Image.open
-    monkeypatch.setattr(Image, "open", lambda *args, **options: (opened.append(1), open_image(*args, **options))[1])
+    decoded, prepare = [], ImageFile.load_prepare
+    monkeypatch.setattr(ImageFile, "load_prepare", lambda image: (decoded.append(1), prepare(image))[1])
     before = read_source("set", ON_DEMAND)
     Path("set").rename("moved")
     assert keys(read_source("moved", ON_DEMAND)) == keys(before)
-    assert len(opened) == 1
+    assert len(decoded) == 1
 
 
 def test_a_thumbnail_of_format_3_is_read():

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime
+from typing import Any
 
 import numpy as np
 
@@ -68,5 +69,6 @@ def _period(when: str | date) -> tuple[np.datetime64, np.datetime64]:
     if MOMENT.fullmatch(text):
         with suppress(ValueError):
             start = np.datetime64(text)
-            return start, start + np.timedelta64(1, np.datetime_data(start.dtype)[0])
+            unit: Any = np.datetime_data(start.dtype)
+            return start, start + np.timedelta64(1, unit)
     raise OdstError(f"{text!r} is no date. Write it as 2024, 2024-06, 2024-06-30 or 2024-06-30 18:00.")
