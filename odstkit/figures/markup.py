@@ -50,7 +50,7 @@ def latex_table(text: pd.DataFrame, caption: str) -> str:
 
     lines = [
         r"\begin{table}",
-        r"  \centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        r"  \centering\footnotesize\setlength{\tabcolsep}{4pt}\setlength{\belowcaptionskip}{6pt}",
         r"  \caption{" + _latex_text(caption) + "}",
         r"  \begin{tabular}{l" + "r" * (text.shape[1] - 1) + "}",
         r"    \toprule",

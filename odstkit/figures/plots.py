@@ -48,7 +48,7 @@ TITLES = {
     "estimated_purity": "Purity that the rule assumes",
     "relevance_auroc": "Pool AUROC",
     "corruption_accuracy": "Corrupted accuracy",
-    "generated_corruption_accuracy": "Generated corruptions (not CIFAR-10-C)",
+    "generated_corruption_accuracy": "Accuracy on generated corruptions (not CIFAR-10-C)",
 }
 """The titles of the columns of metrics.csv that hold shares, which are shown in percent."""
 LINES = {"in-distribution threshold": "#9467bd", "OOD threshold": "#a0522d", "cut": RED}
