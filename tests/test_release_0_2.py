@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from footage import film
 from helpers import tag
 
 import odstkit
@@ -54,6 +55,17 @@ def test_its_runs_go_on(expected):
     rejected = {label[1] for label in expected["labels"] if label[3] in ("ood", "mistake")}
     assert len(rejected) == 6
     assert rejected.isdisjoint(run.task.pool.ids_at(run.select(2).index))
+
+
+def test_the_videos_that_it_skipped_are_new_images(expected):
+    pytest.importorskip("av")
+    before = len(Search.open("searches/sky").pool)
+    for name in ("roll/clip.mp4", "birds/red/clip.mp4"):
+        film(name)
+    run, search = Run.open("runs/birds/odst-0"), Search.open("searches/sky")
+    assert run.task.fingerprint == run.info["fingerprint"]
+    assert len(search.pool) == before + 3
+    assert search.labels.labels() == [Label(*label) for label in expected["search_labels"]]
 
 
 def test_its_label_store_and_table_open_whole(expected):

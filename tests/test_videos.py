@@ -1,5 +1,6 @@
 """Frames of videos as images."""
 
+import json
 import shutil
 import wave
 from pathlib import Path
@@ -77,6 +78,25 @@ def test_a_source_states_its_rate():
     for rate in ("fast", "-1", "nan", "61"):
         with pytest.raises(OdstError, match="is no rate of frames"):
             read(f"pool#fps={rate}")
+
+
+def test_a_frames_id_is_a_source():
+    film("pool/a.mp4")
+    assert read("pool/a.mp4#t=1").hashes() == read().hashes()[1]
+    assert read("pool/a.mp4#t=1.6#fps=2").ids == ["a.mp4#t=1.6"]
+    with pytest.raises(OdstError, match=r"The last is a\.mp4#t=2\.0"):
+        read("pool/a.mp4#t=30")
+
+
+def test_a_detection_in_a_video_labels_none_of_its_frames():
+    film("pool/a.mp4")
+    shot("pool/b.jpg")
+    found = [{"category": "1", "conf": 0.9, "bbox": [0.1, 0.1, 0.5, 0.5]}]
+    entries = [{"file": name, "detections": found} for name in ("a.mp4", "b.jpg")]
+    Path("pool/md.json").write_text(json.dumps({"images": entries, "detection_categories": {"1": "animal"}}))
+    images = read("pool/md.json")
+    assert images.ids == ["b.jpg"]
+    assert images.skipped == (("a.mp4", "md.json: a video's annotations are not read"),)
 
 
 def test_a_variable_rate_gives_no_frame_twice():
@@ -201,10 +221,10 @@ def test_a_video_hides_no_other_image():
 
 
 def test_a_search_keeps_its_rate_and_its_export_keeps_the_frames_of_a_lost_video(backbone, empty_cache):
-    photo(0, 0).save("red.png")
     for label in range(2):
         film(f"pool/{label}.mp4", 4, draw=lambda time, label=label: np.asarray(photo(label, time)))
-    search = odstkit.find("pool#fps=2", like="red.png", model=str(backbone))
+    film("example.mp4", draw=lambda time: np.asarray(photo(0, time + 1)))
+    search = odstkit.find("pool#fps=2", like={"red": "example.mp4#t=2.0"}, model=str(backbone))
     search.answer({"0.mp4#t=1.0": "red", "0.mp4#t=1.6": "red", "1.mp4#t=0.0": None})
     empty_cache()
     assert odstkit.Search.open(search.path).pool.ids == search.pool.ids

@@ -24,7 +24,7 @@ MAX_FRAMES = 20_000
 LIVE_PHOTO_LENGTH = 4500
 """Up to this many milliseconds, a .mov or .mp4 file with a still's name is the motion of that still."""
 FRAME = "#t="
-FRAME_NAME = re.compile(rf"(.+){FRAME}(\d+\.\d+)", re.DOTALL)
+FRAME_NAME = re.compile(rf"(.+){FRAME}(\d{{1,9}}(?:\.\d+)?)", re.DOTALL)
 
 
 def checked_rate(rate: str | float) -> float:

@@ -28,7 +28,7 @@ from odstkit.data.readers.parquet import Parquet
 from odstkit.data.readers.tables import read_table
 from odstkit.data.tables import ENDINGS as TABLE_ENDINGS
 from odstkit.data.video import is_video
-from odstkit.data.video_sources import FRAME_RATE, checked_rate
+from odstkit.data.video_sources import FRAME_RATE, checked_rate, split_frame
 from odstkit.errors import OdstError
 from odstkit.storage.files import stamp
 
@@ -77,12 +77,23 @@ def _read_path(path: Path, chosen: dict[str, str], framing: Framing, rate: float
         return _read_folder(path, chosen, framing, rate)
     if path.is_file():
         return _read_file(path, chosen, framing, rate)
+    video, time = split_frame(str(path))
+    if time is not None and Path(video).is_file():
+        return _frame_at(_read_file(Path(video), chosen, framing, rate), time)
     matches = [Path(match) for match in sorted(glob.glob(str(path)))]  # noqa: PTH207 (the pattern may be absolute)
     bundles = [match for match in matches if match.name.lower().endswith(BUNDLES) and not is_clutter(match.name)]
     if bundles:
         root = next(parent for parent in path.parents if not glob.has_magic(str(parent)))
         return _read_bundles(bundles, root, chosen, framing)
     raise OdstError(f"{path} does not exist. Check the path.")
+
+
+def _frame_at(frames: Images, time: int) -> Images:
+    """The one of a video's frames that is nearest to this many milliseconds."""
+    offsets = frames.captures_at(np.arange(len(frames)))["offset"]
+    if len(frames) and time > offsets[-1] + 1000:
+        raise OdstError(f"There is no frame at {time / 1000} seconds. The last is {frames.ids[-1]}.")
+    return replace(frames.subset(np.argsort(np.abs(offsets - time))[:1]), notes=())
 
 
 def _read_folder(path: Path, chosen: dict[str, str], framing: Framing, rate: float) -> Images:

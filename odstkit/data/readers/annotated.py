@@ -16,6 +16,7 @@ from odstkit.data.pack import pack
 from odstkit.data.readers.folders import Folder
 from odstkit.data.readers.tables import Files
 from odstkit.data.shard import as_text
+from odstkit.data.video import is_video
 from odstkit.errors import OdstError
 from odstkit.storage.files import stamp
 
@@ -81,7 +82,9 @@ def _locate(file: Annotations, wanted: list[AnnotatedImage], folder: Path) -> tu
     skipped = []
     for image in wanted:
         matches = next((found[path] for path in image.paths if found[path]), [])
-        if len(matches) == 1:
+        if len(matches) == 1 and is_video(matches[0].name):  # Its annotations are of some of its frames only.
+            skipped.append(Skipped(as_text(image.paths[0]), f"{file.path.name}: a video's annotations are not read"))
+        elif len(matches) == 1:
             located.setdefault(matches[0].as_posix(), []).append(image)
         else:
             problem = "several files have that name" if matches else "the file is missing"
