@@ -1,6 +1,11 @@
 """What the tests of searches share. In `photos`, a pool image's name begins with its colour's number."""
 
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
+
+from odstkit.curate.result import CURVE, SearchResult
 
 NAMES = ["red", "=green", "blue", None]
 
@@ -22,3 +27,15 @@ def until_done(search, name=None):
             return search
         answer_page(search, name)
     raise AssertionError(f"Never done:\n{search.progress}")
+
+
+def propose(monkeypatch, ids):
+    """Make every search's model select just these images, as its first class. Exports skip their report."""
+
+    def selection(result):
+        rows = np.flatnonzero(np.isin(result.pool.ids, ids))
+        nothing = result.state.selection.subset(np.empty(0, np.int64))
+        return replace(nothing.plus(rows, np.zeros_like(rows), np.ones(len(rows))), curve=CURVE)
+
+    monkeypatch.setattr(SearchResult, "selection", property(selection))
+    monkeypatch.setattr("odstkit.figures.report.report_page", lambda *_, **__: "")

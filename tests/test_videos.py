@@ -88,7 +88,7 @@ def test_a_frames_id_is_a_source():
         read("pool/a.mp4#t=30")
 
 
-def test_a_detection_in_a_video_labels_none_of_its_frames():
+def test_a_detection_without_a_frame_number_labels_no_frame():
     film("pool/a.mp4")
     shot("pool/b.jpg")
     found = [{"category": "1", "conf": 0.9, "bbox": [0.1, 0.1, 0.5, 0.5]}]
@@ -96,7 +96,7 @@ def test_a_detection_in_a_video_labels_none_of_its_frames():
     Path("pool/md.json").write_text(json.dumps({"images": entries, "detection_categories": {"1": "animal"}}))
     images = read("pool/md.json")
     assert images.ids == ["b.jpg"]
-    assert images.skipped == (("a.mp4", "md.json: a video's annotations are not read"),)
+    assert images.skipped == (("a.mp4", "md.json does not say which of its frames is meant"),)
 
 
 def test_a_variable_rate_gives_no_frame_twice():

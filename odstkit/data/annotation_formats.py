@@ -8,6 +8,8 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from odstkit.data.names import tidy
 from odstkit.data.tables import MAX_BYTES
+from odstkit.data.video import is_video
+from odstkit.data.video_sources import FRAME
 from odstkit.errors import OdstError
 
 ROUGH_BOX = "confirmed, rough box"
@@ -128,6 +130,8 @@ class _DetectorImage(_Record):
     detections: list[_Detection] | None = None
     failure: str | None = None
     manually_checked: bool | None = None
+    frame_rate: float | None = None
+    frames_processed: list[int] | None = None
 
 
 class _MegaDetector(_Record):
@@ -137,7 +141,7 @@ class _MegaDetector(_Record):
 
 
 def parse_annotations(path: Path) -> tuple[list[AnnotatedImage], set[str]]:
-    """The file's images, and the names of its categories. An image that a detector failed on is left out."""
+    """The file's images, and its categories' names. A video comes as its frames, and a failed image not at all."""
     content = _load(path)
     if not isinstance(content, dict) or not isinstance(content.get("images"), list):
         raise OdstError(
@@ -223,8 +227,18 @@ def _from_megadetector(file: _MegaDetector) -> tuple[list[AnnotatedImage], list[
         if image.failure is None and image.detections is not None:
             checked = bool(image.manually_checked)
             # By the format's specification, a category that the file does not list is no detection.
-            found = [
-                annotation(each, checked) for each in image.detections if each.category in file.detection_categories
-            ]
-            images.append(AnnotatedImage(tuple(filter(None, (image.file, image.export_path))), found, None, checked))
+            listed = [each for each in image.detections if each.category in file.detection_categories]
+            for paths, detections in _by_frame(image, listed).items():
+                images.append(AnnotatedImage(paths, [annotation(each, checked) for each in detections], None, checked))
     return images, [*file.detection_categories.values(), *species.values()]
+
+
+def _by_frame(image: _DetectorImage, detections: list[_Detection]) -> dict[tuple[str, ...], list[_Detection]]:
+    """The detections by the paths of the image, or of each frame of the video if the file numbers them."""
+    rate = image.frame_rate or 0
+    if not is_video(image.file) or rate <= 0 or any(each.frame_number is None for each in detections):
+        return {tuple(filter(None, (image.file, image.export_path))): detections}
+    frames: dict[int, list[_Detection]] = {number: [] for number in image.frames_processed or ()}
+    for each in detections:
+        frames.setdefault(each.frame_number or 0, []).append(each)
+    return {(f"{image.file}{FRAME}{round(number / rate, 3)}",): found for number, found in frames.items()}

@@ -215,3 +215,9 @@ def read_frames(path: Path, times: Sequence[int]) -> Iterator[Content]:
             yield error
         except Exception as error:  # Codecs raise many kinds of error, and one bad frame must not end a run.
             yield Undecodable(f"cannot be decoded: {error}")
+
+
+def frame_rate(path: Path) -> float:
+    """The video's own frames a second, on average."""
+    with _opened(path) as stream:
+        return float(stream.average_rate or stream.guessed_rate or 25)

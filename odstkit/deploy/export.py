@@ -16,10 +16,9 @@ from odstkit.deploy.export_place import check_place, default_place, owner_marks
 from odstkit.deploy.formats import FORMATS, Export
 from odstkit.deploy.model_files import ModelFiles
 from odstkit.deploy.onnx_file import check_onnx_packages
-from odstkit.deploy.photo import Photo, Row
+from odstkit.deploy.photo import Row
+from odstkit.deploy.verdicts import Verdicts, with_boxes
 from odstkit.errors import OdstError, check_known
-from odstkit.labels import Answer
-from odstkit.labels.verdict import Verdict, verdict
 from odstkit.progress import say
 from odstkit.result import ORIGINS, Accept, Classifier, Result
 
@@ -41,14 +40,15 @@ def write_export(
         check_onnx_packages()
     out = out or default_place(result)
     check_place(result, out)
-    model, verdicts = result.model(accept), _Verdicts(result.labels.history(), result.classes)
+    model, verdicts = result.model(accept), Verdicts(result.labels.history(), result.classes)
     sets = [result.pool, *result.splits.values()]
     with ExportFolder.opened(out) as folder:
         for name in names:
             folder.check_unedited(FORMATS[name].file)
         draft = Draft(folder, result.classes, result.certified_classes, training_set)
         _draft_images(result, sets, draft, verdicts)
-        export = Export(result, draft.rows, model, ModelFiles(result, model, needs_onnx), report)
+        rows = with_boxes(result, draft.rows, verdicts)
+        export = Export(result, rows, folder.read, model, ModelFiles(result, model, needs_onnx), report)
         for name in names:
             FORMATS[name].write(export, folder.draft / FORMATS[name].file)
         facts = _facts(result, model) | {"accept": accept, "largest_differences": export.model_files.differences}
@@ -77,26 +77,7 @@ def _facts(result: Result, model: Classifier) -> dict[str, Any]:
     }
 
 
-class _Verdicts:
-    """What people have said of each picture, whether or not the pool still has it."""
-
-    def __init__(self, history: list[Answer], classes: tuple[str, ...]) -> None:
-        self.classes, self.pictures = classes, {answer.label.hash: answer.key for answer in history}
-        self.answers: dict[int, list[Answer]] = {}
-        for answer in history:
-            self.answers.setdefault(answer.key, []).append(answer)
-
-    def key(self, photo: Photo) -> int:
-        return self.pictures.get(photo.hash, photo.picture)
-
-    def of(self, photo: Photo) -> Verdict:
-        return verdict(self.answers.get(self.key(photo), []), self.classes)
-
-    def confirmed(self) -> set[int]:
-        return {key for key, answers in self.answers.items() if verdict(answers, self.classes).names}
-
-
-def _draft_images(result: Result, sets: list[Images], draft: Draft, verdicts: _Verdicts) -> None:
+def _draft_images(result: Result, sets: list[Images], draft: Draft, verdicts: Verdicts) -> None:
     """Fill the draft. The originals of an earlier export's images are looked for in `sets`."""
     try:
         draft.add_chosen(contents.training_set(result) if draft.training_set else contents.curated(result))
@@ -117,7 +98,7 @@ def _unreadable(result: Result, reason: str) -> OdstError:
     )
 
 
-def _tell(folder: ExportFolder, rows: list[Row], verdicts: _Verdicts) -> None:
+def _tell(folder: ExportFolder, rows: list[Row], verdicts: Verdicts) -> None:
     def tell(what: str, count: int, more: str = "") -> None:
         if count:
             say(f"{what}: {count:,}. {more}".strip())

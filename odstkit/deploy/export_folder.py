@@ -155,6 +155,10 @@ class ExportFolder:
             status = copy.path.stat()
             os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
+    def read(self, name: str) -> bytes:
+        """The content of a file of the new export. One that is unchanged is not in the draft."""
+        return (self.draft / name if (self.draft / name).exists() else self.path / name).read_bytes()
+
     def is_other_copy(self, name: str, copy: Copy) -> bool:
         """Whether `copy` has the bytes of this earlier image, and is not that very file under another name."""
         return self.untouched[name] == copy.checksum and not (copy.path and copy.path.samefile(self.path / name))

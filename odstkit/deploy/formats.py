@@ -5,12 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from odstkit.data.capture import capture_of
+from odstkit.deploy.annotation_files import coco, frame_rates_of, megadetector
 from odstkit.deploy.model_files import ModelFiles
 from odstkit.deploy.photo import Photo, Row
 from odstkit.embeddings.saved import write_embeddings
 from odstkit.result import Classifier, Result
-from odstkit.storage.files import write_csv, write_text
+from odstkit.storage.files import write_csv, write_json, write_text
 
+BOX_COLUMNS = ("x0", "y0", "x1", "y1", "box")
+COLUMNS = ("id", "label", "confidence", "file", "source", "problem", "score", "origin", "split", "claim", *BOX_COLUMNS)
 CLAIMS = {
     "confirmed": "An answer confirmed it.",
     "proposed": "The model proposes it, and nobody has checked it.",
@@ -26,9 +32,15 @@ class Export:
     result: Result
     rows: list[Row]
     """Each exported image, with its file's place in the export."""
+    read: Callable[[str], bytes]
+    """Gives the content of a row's file."""
     model: Classifier
     model_files: ModelFiles
     report: str
+
+    def size_of(self, row: Row) -> tuple[int, int]:
+        """The width and height of a row's file when it is upright."""
+        return capture_of(self.read(row.file))[:2]
 
 
 Writer = Callable[[Export, Path], None]
@@ -64,12 +76,27 @@ def _table(export: Export, path: Path) -> None:
             return CLAIMS[photo.origin]
         return " ".join(text for names, text in claims if photo.label in names)
 
-    columns = ["id", "label", "confidence", "file", "source", "problem", "score", "origin", "split", "claim"]
-    rows = [
-        vars(photo) | {"file": file, "source": photo.id, "problem": problem, "claim": claim(photo)}
-        for photo, file, problem in export.rows
-    ]
-    write_csv(path, columns, ([row[name] for name in columns] for row in rows))
+    def cells(row: Row) -> list[object]:
+        photo = row.photo
+        named = vars(photo) | {"file": row.file, "source": photo.id, "problem": row.problem, "claim": claim(photo)}
+        if row.box and row.file:
+            pixels = np.round(np.multiply(row.box, export.size_of(row) * 2), 1).tolist()
+            named |= dict(zip(BOX_COLUMNS, [*pixels, row.box_origin], strict=True))
+        return [named.get(name) for name in COLUMNS]
+
+    write_csv(path, COLUMNS, map(cells, export.rows))
+
+
+@file_format("coco", "coco.json")
+def _coco(export: Export, path: Path) -> None:
+    write_json(path, coco(export.rows, export.result.classes, export.size_of))
+
+
+@file_format("megadetector", "megadetector.json")
+def _megadetector(export: Export, path: Path) -> None:
+    result = export.result
+    held = result.pool.find(np.array([row.photo.picture for row in export.rows], np.uint64))
+    write_json(path, megadetector(export.rows, result.classes, frame_rates_of(result.pool.subset(held))))
 
 
 @file_format("report", "report.html")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from odstkit.labels import Box
+
 
 @dataclass(frozen=True)
 class Photo:
@@ -26,3 +28,20 @@ class Row(NamedTuple):
     photo: Photo
     file: str
     problem: str = ""
+    box: Box | None = None
+    """Where in the image its class is."""
+    drawn: bool = False
+    """Whether a person gave the box. Otherwise it is the model's rough one."""
+    simulated: bool = False
+    """Whether its answer came from a dataset's true labels, and not from a person."""
+
+    @property
+    def box_origin(self) -> str:
+        return "" if self.box is None else "drawn" if self.drawn else "model"
+
+    @property
+    def qualifier(self) -> str:
+        """The word for a row whose class no person gave, or else an empty string."""
+        if self.simulated:
+            return "simulated"
+        return self.photo.origin if self.photo.origin in ("certified", "proposed") else ""

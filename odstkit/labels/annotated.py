@@ -12,7 +12,7 @@ from odstkit.data.readers.annotated import image_folder, largest_first
 from odstkit.errors import OdstError, some
 from odstkit.labels.answers import Answer, Shown
 from odstkit.labels.boxes import Box
-from odstkit.labels.matching import rows_by_content, rows_by_path
+from odstkit.labels.matching import rows_by_content, rows_by_path, rows_by_time
 from odstkit.progress import say
 
 
@@ -53,7 +53,9 @@ def _by_picture(
 ) -> tuple[dict[int, list[AnnotatedImage]], list[str]]:
     """The file's entries for each picture, under one of its pool rows, and the paths that are not in the pool."""
     folder = image_folder(file.path)
-    rows = rows_by_path(pool, {path for image in images for path in image.paths}, folder)
+    paths = {path for image in images for path in image.paths}
+    rows = rows_by_path(pool, paths, folder)
+    rows |= rows_by_time(pool, paths - rows.keys())
     rows |= rows_by_content(pool, {each.paths[0] for each in images if rows.keys().isdisjoint(each.paths)}, folder)
     pictures = dict(zip(rows, pool.pictures_at(np.array(list(rows.values()), np.int64)).tolist(), strict=True))
     row_of = {pictures[path]: row for path, row in rows.items()}

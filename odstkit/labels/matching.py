@@ -11,7 +11,11 @@ from odstkit.data.identity import picture_key, shows
 from odstkit.data.paths import by_ending
 from odstkit.data.readers.folders import read_file
 from odstkit.data.shard import content_hash
+from odstkit.data.video_sources import split_frame
 from odstkit.labels.answers import Shown
+
+SAME_FRAME = 100
+"""Frames that are at most this many milliseconds apart count as one, since programs number them differently."""
 
 
 def rows_by_path(pool: Images, paths: Collection[str], folder: Path) -> dict[str, int]:
@@ -28,6 +32,24 @@ def rows_by_path(pool: Images, paths: Collection[str], folder: Path) -> dict[str
         return isinstance(content, bytes) and content_hash(content) != image.hash and not shows(content, image.picture)
 
     return {path: int(rows[id]) for path, id in matched.items() if not is_another_file(path, shown[id])}
+
+
+def rows_by_time(pool: Images, paths: Collection[str]) -> dict[str, int]:
+    """The row of each path that names a video's frame, if the pool has a frame of nearly the same time."""
+    wanted = {path: (video, time) for path in paths for video, time in [split_frame(path)] if time is not None}
+    if not wanted:
+        return {}
+    frames: dict[str, dict[int, int]] = {}
+    for row, (video, time) in enumerate(split_frame(id) for rows in pool.blocks() for id in pool.ids_at(rows)):
+        if time is not None:
+            frames.setdefault(video, {})[time] = row
+    videos, found = by_ending({video for video, _ in wanted.values()}, frames), {}
+    for path, (video, time) in wanted.items():
+        known = frames[videos[video][0]] if len(videos[video]) == 1 else {}
+        near = [(abs(each - time), each) for each in range(time - SAME_FRAME, time + SAME_FRAME + 1) if each in known]
+        if near:
+            found[path] = known[min(near)[1]]
+    return found
 
 
 def rows_by_content(pool: Images, paths: Collection[str], folder: Path) -> dict[str, int]:

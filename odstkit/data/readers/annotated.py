@@ -9,6 +9,7 @@ import numpy as np
 from odstkit.data.annotation_formats import AnnotatedImage
 from odstkit.data.annotations import Annotations, Corners, has_shape, shape_notes
 from odstkit.data.containers import Entry, Listing, Skipped
+from odstkit.data.contents import file_of
 from odstkit.data.decode import Framing
 from odstkit.data.images import Images
 from odstkit.data.names import name_key
@@ -17,6 +18,7 @@ from odstkit.data.readers.folders import Folder
 from odstkit.data.readers.tables import Files
 from odstkit.data.shard import as_text
 from odstkit.data.video import is_video
+from odstkit.data.video_sources import split_frame
 from odstkit.errors import OdstError
 from odstkit.storage.files import stamp
 
@@ -72,20 +74,22 @@ def _packed(file: Annotations, wanted: list[AnnotatedImage], framing: Framing) -
     listing = Listing(skipped=skipped, notes=file.notes())
     for name, entries in located.items():
         labels = dict.fromkeys(label for image in entries for label in file.by_category(image))
-        listing.entries += [Entry(name, stamp(folder / name), label or None) for label in labels or [""]]
+        listing.entries += [Entry(name, stamp(folder / file_of(name)), label or None) for label in labels or [""]]
     return pack(Folder(folder), framing, listing), located
 
 
 def _locate(file: Annotations, wanted: list[AnnotatedImage], folder: Path) -> tuple[Located, list[Skipped]]:
-    found = Files(folder, search=True).find({path for image in wanted for path in image.paths})
+    found = Files(folder, search=True).find({split_frame(path)[0] for image in wanted for path in image.paths})
     located: Located = {}
     skipped = []
     for image in wanted:
-        matches = next((found[path] for path in image.paths if found[path]), [])
-        if len(matches) == 1 and is_video(matches[0].name):  # Its annotations are of some of its frames only.
-            skipped.append(Skipped(as_text(image.paths[0]), f"{file.path.name}: a video's annotations are not read"))
+        path = next((path for path in image.paths if found[split_frame(path)[0]]), image.paths[0])
+        written = split_frame(path)[0]
+        matches = found[written]
+        if is_video(path):
+            skipped.append(Skipped(as_text(path), f"{file.path.name} does not say which of its frames is meant"))
         elif len(matches) == 1:
-            located.setdefault(matches[0].as_posix(), []).append(image)
+            located.setdefault(matches[0].as_posix() + path.removeprefix(written), []).append(image)
         else:
             problem = "several files have that name" if matches else "the file is missing"
             skipped.append(Skipped(as_text(image.paths[0]), f"{file.path.name}: {problem}"))
