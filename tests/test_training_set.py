@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from footage import shot
 from helpers import answer, contents
 from torchvision.datasets import ImageFolder
 
@@ -72,3 +73,14 @@ def test_a_search_exports_one_too(find):
     counts, confirmed = table["origin"].value_counts(), sum(id[5] == "0" for id in page["id"])
     assert (counts["labelled"], counts["confirmed"], counts["rejected"]) == (1, confirmed, 30 - confirmed)
     assert table["file"].notna().all()
+
+
+def test_a_burst_stays_on_one_side_of_the_split(find):
+    for burst in range(12):
+        for frame in range(4):
+            shot(f"bursts/{burst}-{frame}.jpg", 600 * burst + frame)
+    search = find("bursts")
+    search.answer(dict.fromkeys(search.pool.ids))
+    splits = table_of(odstkit.export(search, training_set=True)).query("origin == 'rejected'").set_index("id")["split"]
+    assert splits.groupby(lambda id: id.partition("-")[0]).nunique().max() == 1
+    assert set(splits) == {"train", "validation"}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from odstkit.data import Images, join
-from odstkit.data.copies import copy_groups
+from odstkit.data.groups import split_groups
 from odstkit.result import Result
 
 NEGATIVE = -1
@@ -40,15 +40,15 @@ def curated(result: Result) -> Contents:
 def training_set(result: Result) -> Contents:
     """The labelled images in their own splits, and the curated and rejected ones, split by their content.
 
-    Only answered images are used for validation, and copies of one photo stay together. Where a class has a
-    certificate, its proposed images are left out.
+    Only answered images are used for validation, and copies of one photo stay together, as do the frames of an
+    event. Where a class has a certificate, its proposed images are left out.
     """
     labelled = [_known(images, images.labels, "labelled", split) for split, images in result.splits.items()]
     rest = _joined([curated(result), _rejected(result)])
     covered = np.isin(rest.label, [result.classes.index(name) for name in result.certified_classes])
     rest = rest.subset(~(covered & (rest.origin == "proposed")))
     rest = rest.subset(~np.isin(_pictures(rest.images), np.concatenate([_pictures(each.images) for each in labelled])))
-    group = copy_groups(rest.images) if len(rest.images) else np.empty(0, np.int64)
+    group = split_groups(rest.images) if len(rest.images) else np.empty(0, np.int64)
     lowest = np.full(len(group), np.iinfo(np.uint64).max)
     np.minimum.at(lowest, group, rest.images.hashes_at(np.arange(len(group))))
     unanswered = np.isin(group, group[~np.isin(rest.origin, ("confirmed", "rejected"))])
