@@ -10,6 +10,7 @@ from PIL import Image
 
 import odstkit
 from odstkit import OdstError
+from odstkit.cli.arguments import name_and_value
 from odstkit.labels import Box, Feedback, LabelStore, Shown
 
 CLASSES = ("fox", "deer")
@@ -201,3 +202,8 @@ def test_a_run_learns_from_a_detectors_file_only_if_the_user_vouches_for_it(star
     assert run.task.classes == ("=green", "blue", "red")
     assert len(run.task.labelled) + len(run.task.validation) == 48
     assert odstkit.Run.open(odstkit.share(run, "shared")).task.classes == run.task.classes
+
+
+@pytest.mark.parametrize(("given", "name"), [("boxes.json#label=fox", None), ("a#1=boxes.json#label=fox", "a#1")])
+def test_an_option_on_the_command_line_is_not_taken_for_a_class_name(given, name):
+    assert name_and_value(given) == (name, "boxes.json#label=fox")

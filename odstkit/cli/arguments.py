@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import tomllib
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -10,7 +11,7 @@ import odstkit
 from odstkit.errors import OdstError
 
 SOURCES = {
-    "labelled": "your labelled images: class folders, an archive, a table, Parquet or NumPy",
+    "labelled": "your labelled images: class folders, an archive, a table, COCO, Parquet or NumPy",
     "pool": "your unlabelled images",
     "validation": "held-out labelled images (default: a quarter of the labelled ones)",
     "test": "labelled images that are only reported on",
@@ -29,6 +30,10 @@ POSITIONALS = {
 }
 METHOD = "odst (default), nsst, oe, plain, fixmatch, cafa-pi and more; or module:Class for your own"
 LIKE = "example photos: an image, a folder of one class, or a folder a class"
+FORMAT = (
+    "further files: coco (for CVAT, Label Studio and FiftyOne), megadetector (for Timelapse and AddaxAI), or scores"
+)
+IMPORT = "a table, or a COCO or MegaDetector file, whose name may end in #complete=yes or #confidence=0.8"
 ACCEPT = "as strictly as the pool's images were selected (default), or so that 95%% of the relevant ones pass"
 REPEATABLE: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
@@ -63,7 +68,7 @@ def parser() -> Parser:
 
     export = command("export", "copy out the images that a run or a search found, with its model", "dir")
     export.add_argument("--out", metavar="DIR", help="default: a folder of its own under exports/")
-    export.add_argument("--format", default="folders", metavar="A,B", help="further files, such as scores")
+    export.add_argument("--format", default="folders", metavar="A,B", help=FORMAT)
     export.add_argument("--embeddings", action="store_true", help="also the pool's embeddings")
     export.add_argument("--training-set", action="store_true", help="with labelled and rejected images, in splits")
     export.add_argument("--onnx", action=argparse.BooleanOptionalAction, help="default: where it is possible")
@@ -109,8 +114,8 @@ def parser() -> Parser:
     merge = command("merge", "bring a shared copy's answers and classes into a run or a search", "copy")
     merge.add_argument("--into", required=True, metavar="DIR", help=POSITIONALS["dir"])
     command("unmerge", "take back the last merge into a run or a search", "dir")
-    labels = command("labels", "count the answers of a run or a search, or import or export them as CSV", "dir")
-    labels.add_argument("--import", dest="source", metavar="FILE")
+    labels = command("labels", "count the answers of a run or a search, import them, or export them as CSV", "dir")
+    labels.add_argument("--import", dest="source", metavar="FILE", help=IMPORT)
     labels.add_argument("--export", dest="target", metavar="FILE")
     labels.add_argument("--attach", metavar="FILE", help="use this label store from now on")
     labels.add_argument("--recover", action="store_true", help="rebuild a lost store from the copy in the folder")
@@ -175,6 +180,10 @@ def sweep_of(pairs: Sequence[str]) -> dict[str, list[Any]]:
 
 
 def name_and_value(text: str) -> tuple[str | None, str]:
-    """Split NAME=VALUE, where the name is optional. A name may begin with '=', and an existing path is never split."""
+    """Split NAME=VALUE, where the name is optional and may begin with '='.
+
+    An existing path is never split, nor is a source's option, as in `boxes.json#label=fox`.
+    """
     name, equals, value = text[1:].partition("=")
-    return (text[0] + name, value) if equals and not os.path.exists(text) else (None, text)  # noqa: PTH110 (any length)
+    is_whole = os.path.exists(text) or re.search(r"#[a-z]+$", name)  # noqa: PTH110 (any length)
+    return (text[0] + name, value) if equals and not is_whole else (None, text)
