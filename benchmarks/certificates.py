@@ -34,7 +34,7 @@ RANKINGS = (*RUNS, "cifar-10x25", "search:photos-3x15", "search:cifar-10x25", "j
 def searched(task: odstkit.Task) -> odstkit.Result:
     labels, truth = task.labelled.labels, np.asarray(task.truth)
     like = {name: task.labelled.subset(np.flatnonzero(labels == k)[:1]) for k, name in enumerate(task.classes)}
-    search = odstkit.find(task.pool, like=like, image_size=task.defaults["image_size"])
+    search = odstkit.find(task.pool, like=like, image_size=task.defaults["image_size"], field_of_view="centre")
     for _ in range(100 // PAGE):
         page = search.page(size=PAGE)[["id", "row"]].values
         search.answer({id: task.classes[truth[row]] if truth[row] >= 0 else None for id, row in page})

@@ -57,7 +57,7 @@ def cpu_row(folder: Path, model: str, size: int, count: int) -> Row:
     photos = folder / f"photos-{count}"
     unpack_photos(photos, count)
     pixels = read_source(photos, encoder.framing).take(np.arange(count))
-    plain, prepare = AutoModel.from_pretrained(model).eval(), encoder.backbone.pixels(size)
+    plain, prepare = AutoModel.from_pretrained(model).eval(), encoder.backbone.pixels(encoder.framing.size)
 
     def usual() -> None:
         for batch in prepare(torch.from_numpy(pixels)).contiguous().split(16):

@@ -47,7 +47,9 @@ class Photos:
         return np.where(np.isin(names, self.labelled.classes), names, "")
 
     def run(self) -> Run:
-        return Run(odstkit.load_task(labelled=self.labelled, pool=self.pool, image_size=SIZE)).fit()
+        return Run(
+            odstkit.load_task(labelled=self.labelled, pool=self.pool, image_size=SIZE, field_of_view="centre")
+        ).fit()
 
     def accepted(self, result: Run | Search) -> tuple[int, int]:
         """How many of the new photos `predict` accepts rightly, and in all."""
@@ -147,7 +149,7 @@ def after_search(data: Path, seed: int) -> Row:
     """A search from one photo a class, until it is done or has 200 answers a class. Then a run on it."""
     photos = draw(data, seed, 1 + seed % 3, 1, 2000, 0.025 * (1 + seed % 3))
     like = {name: photos.labelled.subset([label]) for label, name in enumerate(photos.labelled.classes)}
-    search = odstkit.find(photos.pool, like=like, image_size=SIZE)
+    search = odstkit.find(photos.pool, like=like, image_size=SIZE, field_of_view="centre")
     truth = photos.truth(search.pool)
     for _ in range(10 * len(like)):
         if search.progress["done"].all():

@@ -18,7 +18,7 @@ from odstkit.data.readers import read_source
 from odstkit.data.task import truth_of
 from odstkit.runs.loading import framing_for
 
-STRONG = {"model": "facebook/dinov2-small", "purity": 0.9}
+STRONG = {"model": "facebook/dinov2-small", "purity": 0.9, "field_of_view": "centre"}
 
 
 def measured(run: Run) -> dict[str, Any]:

@@ -31,6 +31,8 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from served import chromium, grid_of, served
 
 SEED, MILLION, PAGES = 20, 1_000_000, 15
+ENCODER = {"image_size": 98, "field_of_view": "centre"}
+"""As in the haystack. benchmarks/regions.py times a search by regions."""
 
 
 def million(task: odstkit.Task, vectors: np.ndarray) -> tuple[Images, np.ndarray]:
@@ -39,7 +41,7 @@ def million(task: odstkit.Task, vectors: np.ndarray) -> tuple[Images, np.ndarray
     file.write_bytes(random.bytes(MILLION * 192))
     pool = Images((map_in_place(file, (MILLION, 8, 8, 3)),), np.arange(MILLION), np.full(MILLION, -1, np.int32))
     embedder, (first, second) = (
-        odstkit.Encoder(image_size=98).embedder,
+        odstkit.Encoder(**ENCODER).embedder,
         random.integers(len(vectors), size=(2, MILLION)),
     )
     for rows in pool.blocks():
@@ -52,7 +54,7 @@ def million(task: odstkit.Task, vectors: np.ndarray) -> tuple[Images, np.ndarray
 
 def started(pool: Images, truth: np.ndarray, classes: int, name: str) -> odstkit.Search:
     like = {str(label): pool.subset(np.flatnonzero(truth == label)[:1]) for label in range(classes)}
-    return odstkit.find(pool, like, out=f"searches/{name}-{classes}", image_size=98)
+    return odstkit.find(pool, like, out=f"searches/{name}-{classes}", **ENCODER)
 
 
 def in_words(milliseconds: list[float]) -> str:
@@ -115,7 +117,7 @@ def rows_for(name: str, pool: Images, truth: np.ndarray, browser: bool) -> Itera
 def measure(browser: bool = True) -> Iterator[Row]:
     with redirect_stdout(sys.stderr):
         task = odstkit.load_task("cifar10-haystack", seed=SEED)
-        vectors = odstkit.embed(task.pool, image_size=98).vectors
+        vectors = odstkit.embed(task.pool, **ENCODER).vectors
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         yield from rows_for("25,000 images", task.pool, np.asarray(task.truth), browser)
         yield "25,000 images, 50 classes, 20,000 answers: in Python", turns_in_kernel(*long_search(task.pool, vectors))

@@ -21,7 +21,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from haystacks import photo_images
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
@@ -30,15 +29,17 @@ from sklearn.metrics import average_precision_score
 import odstkit
 from odstkit.curate import paging
 from odstkit.curate.answer_log import YES
-from odstkit.curate.classifier import SearchHeads
+from odstkit.curate.classifier import SearchHeads, head_inputs
 from odstkit.curate.pool import EmbeddedPool, HashIndex
+from odstkit.curate.seeds import Seeds
 from odstkit.curate.settings import Settings
-from odstkit.curate.state import SearchState, Seeds
+from odstkit.curate.state import SearchState
 from odstkit.curate.words import best_matches, text_embedder
 from odstkit.data import Images
 from odstkit.data.images import join
 from odstkit.embeddings import Embedder
 from odstkit.labels import Answer, Shown
+from odstkit.recipe import View
 
 PAGE = 20
 HIDDEN = {"photo": 80, "few": 15, "many": 400, "absent": 0, "weak": 80, "words": 80}
@@ -57,6 +58,7 @@ class Trial(NamedTuple):
     truth: np.ndarray
     """Each pool image's class, or a negative number."""
     image_size: int
+    view: View = "centre"
 
 
 @cache
@@ -65,12 +67,8 @@ def haystack(data: Path, seed: int) -> odstkit.Task:
 
 
 @cache
-def embedder(image_size: int) -> Embedder:
-    return odstkit.Encoder(image_size=image_size).embedder
-
-
-def vectors(images: Images, image_size: int) -> np.ndarray:
-    return embedder(image_size).embed(images).take(np.arange(len(images)))
+def embedder(image_size: int, view: View) -> Embedder:
+    return odstkit.Encoder(image_size=image_size, field_of_view=view).embedder
 
 
 def numbered(labels: np.ndarray, sought: Sequence[int]) -> np.ndarray:
@@ -92,17 +90,20 @@ def cifar_trial(task: odstkit.Task, sought: Sequence[int]) -> Trial:
     return Trial(tuple(task.classes[each] for each in sought), examples, task.pool, numbered(task.truth, sought), 98)
 
 
-def trials(case: str, data: Path, seed: int) -> list[Trial]:
+def trials(case: str, data: Path, seed: int, view: View) -> list[Trial]:
     if case not in HIDDEN:
         return [cifar_trial(haystack(data, seed), [label]) for label in range(10)]
     size = 42 if case == "weak" else 112
-    return [photo_trial(photo_images(data, size), [label], HIDDEN[case], seed, size) for label in range(15)]
+    images = photo_images(data, size)
+    return [photo_trial(images, [label], HIDDEN[case], seed, size)._replace(view=view) for label in range(15)]
 
 
 def first_state(trial: Trial, from_words: bool) -> SearchState:
-    encoder = embedder(trial.image_size)
+    encoder = embedder(trial.image_size, trial.view)
     encoder.embed(trial.pool)
-    pool, examples = EmbeddedPool(trial.pool, HashIndex(trial.pool), encoder), vectors(trial.examples, trial.image_size)
+    pool, features = EmbeddedPool(trial.pool, HashIndex(trial.pool), encoder), encoder.embed(trial.examples)
+    rows = np.arange(len(trial.examples))
+    examples, regions = features.take(rows), features.regions and features.regions.take(rows)
     if from_words:
         reader = text_embedder(Settings().text_model, encoder, encoder.device)
         matches = {name: best_matches(name, pool, reader, has_all=False) for name in trial.classes}
@@ -110,7 +111,7 @@ def first_state(trial: Trial, from_words: bool) -> SearchState:
     shown = Shown.of(trial.examples, np.arange(len(examples)))
     names = {each.hash: name for each, name in zip(shown, trial.classes, strict=True)}
     return SearchState(
-        pool, Seeds(trial.classes, names, {each.hash: each.picture for each in shown}, examples, {}), [], 0.9
+        pool, Seeds(trial.classes, names, {each.hash: each.picture for each in shown}, examples, {}, regions), [], 0.9
     )
 
 
@@ -202,22 +203,23 @@ def average_precisions(log_odds: np.ndarray, truth: np.ndarray) -> tuple[float, 
 def models(trial: Trial, answers: int, new: Images, truth: np.ndarray) -> dict[str, float]:
     """Average precision on `new` images: of the search's model, and of scikit-learn's on the same answers."""
     [(state, _)] = islice(states(trial, "model", 0, 0), answers // PAGE - 1, answers // PAGE)
-    pool, rows, inputs = state.pool, np.unique(state.log.rows), vectors(new, trial.image_size)
+    pool, rows = state.pool, np.unique(state.log.rows)
+    inputs = head_inputs(embedder(trial.image_size, trial.view).embed(new), np.arange(len(new)))
     known = np.concatenate([pool.take(rows), pool.scaled(state.seeds.vectors)])
     labels = np.append(trial.truth[rows], np.arange(len(trial.classes)))
     regression = LogisticRegression(C=10, max_iter=1000).fit(known.astype(float), labels)
-    theirs = logit(regression.predict_proba(pool.scaled(inputs).astype(float))[:, regression.classes_ >= 0])
-    ours = SearchHeads(state, "recall")(torch.from_numpy(inputs))[0].numpy()
+    theirs = logit(regression.predict_proba(pool.scaled(inputs[0].numpy()).astype(float))[:, regression.classes_ >= 0])
+    ours = SearchHeads(state, "recall")(*inputs)[0].numpy()
     columns = ("by class", "together", "multinomial by class", "multinomial together")
     return dict(zip(columns, average_precisions(ours, truth) + average_precisions(theirs, truth), strict=True))
 
 
-def model_rows(data: Path, seed: int) -> Iterator[dict[str, Any]]:
+def model_rows(data: Path, seed: int, view: View) -> Iterator[dict[str, Any]]:
     """A quarter of the photos are kept out of the pool. The new CIFAR images are the haystack's test sets."""
     images, random = photo_images(data, 112), np.random.default_rng(seed)
     for classes, hidden, answers in MODEL_TASKS:
         is_new, sought = random.random(len(images)) < 0.25, sorted(random.choice(15, classes, replace=False))
-        trial = photo_trial(images.subset(~is_new), sought, hidden, seed)
+        trial = photo_trial(images.subset(~is_new), sought, hidden, seed)._replace(view=view)
         found = models(trial, answers, images.subset(is_new), numbered(images.labels[is_new], sought))
         yield {"task": f"photos, {classes} x {hidden or 'all'}, {answers} answers"} | found
     task = haystack(data, seed)
@@ -233,18 +235,19 @@ def main() -> None:
     parser.add_argument("--data", type=lambda path: Path(path).absolute(), required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[30, 31, 32])
     parser.add_argument("--slips", type=float, default=0, help="the share of answers that are wrong")
+    parser.add_argument("--view", choices=["frame", "centre"], default="frame", help="the photos' field of view")
     parser.add_argument("--classes", nargs="+", help="only these")
     parser.add_argument("--out", type=Path, help="a folder for each case's table")
     args = parser.parse_args()
     for case in args.cases:
         with redirect_stdout(sys.stderr):
             if case == "model":
-                rows = [row for seed in args.seeds for row in model_rows(args.data, seed)]
+                rows = [row for seed in args.seeds for row in model_rows(args.data, seed, args.view)]
             else:
                 rows = [
                     {"name": trial.classes[0], "seed": seed} | page
                     for seed in args.seeds
-                    for trial in trials(case, args.data, seed)
+                    for trial in trials(case, args.data, seed, args.view)
                     if not args.classes or trial.classes[0] in args.classes
                     for page in pages(trial, case, args.slips, seed)
                 ]

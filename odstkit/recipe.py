@@ -23,6 +23,8 @@ Share = Annotated[float, must_be("from 0 to 1", lambda value: 0 <= value <= 1)]
 UnderOne = Annotated[float, must_be("from 0 to under 1", lambda value: 0 <= value < 1)]
 Side = Annotated[int, must_be("from 8 to 1024", lambda value: 8 <= value <= 1024)]
 Level = Annotated[float, must_be("between 0 and 1, such as 0.9", lambda value: 0 < value < 1)]
+View = Literal["frame", "centre"]
+"""What a network sees of a photo: the whole frame, squeezed into a square, or a square from its centre."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Training(Validated):
     model: str = "small-cnn"
     finetune: bool = False
     image_size: Side | None = None
+    field_of_view: View = "frame"
     second_look: str | None = None
     second_look_size: Side | None = None
     second_look_share: Annotated[float, must_be("above 0 and at most 1", lambda value: 0 < value <= 1)] = 0.12
@@ -211,7 +214,7 @@ def inherit(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[st
     defaults, settings = with_model_names(flat(defaults)), with_model_names(flat(settings))
     replaced = set(shared(settings))
     if build(Recipe, shared(defaults | settings)).kind != build(Recipe, shared(defaults)).kind:
-        kept = {"model", "augment", "precision", "learn_validation"}
+        kept = {"model", "field_of_view", "augment", "precision", "learn_validation"}
         if "model" not in settings:
             kept.add("image_size")
         replaced |= {each.name for each in fields(Training)} - kept | {"student_schedules"}
@@ -220,12 +223,14 @@ def inherit(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[st
 
 
 def with_model_names(settings: dict[str, Any]) -> dict[str, Any]:
-    """Replace an `odstkit.Encoder` by its name and size, and make a model's path absolute, in place."""
+    """Replace an `odstkit.Encoder` by its name, size and view, and make a model's path absolute, in place."""
     for key, model in list(settings.items()):
         if key.endswith(("model", "second_look")):
             size = key + "_size" if key.endswith("second_look") else key.removesuffix("model") + "image_size"
             if getattr(model, "image_size", None) and not settings.get(size):
                 settings[size] = model.image_size
+            if key == "model" and getattr(model, "field_of_view", None) == "centre":
+                settings.setdefault("field_of_view", "centre")
             name = settings[key] = getattr(model, "model_name", model)
             may_be_path = isinstance(name, str | Path) and name not in (*SCRATCH_MODELS, "none", "")
             if may_be_path and Path(name).expanduser().exists():

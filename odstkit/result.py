@@ -40,7 +40,7 @@ class Classifier(Protocol):
     """For each class, the confidence from which an image is accepted."""
 
     def predict(self, images: Images) -> pd.DataFrame:
-        """Each image's id, label, confidence, whether it is accepted, and score."""
+        """Each image's id, label, confidence, whether it is accepted, and score. With regions, its box too."""
 
     def probabilities(self, images: Images) -> np.ndarray:
         """(images, classes), as the standalone model should give them."""
@@ -49,7 +49,10 @@ class Classifier(Protocol):
         """The images' embeddings, and the name of their encoder."""
 
     def standalone(self) -> nn.Module:
-        """A module from upright uint8 RGB images (N, 3, H, W) to probabilities (N, classes) and accepted (N)."""
+        """A module from upright uint8 RGB images (N, 3, H, W) to probabilities (N, classes) and accepted (N).
+
+        With regions, it also gives boxes (N, 4) as shares.
+        """
 
 
 class Growth(NamedTuple):

@@ -13,13 +13,13 @@ from children import two_ranks
 from helpers import photo, pictures
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 from sklearn.neighbors import NearestNeighbors
 
 import odstkit
 from odstkit import Encoder, OdstError, Run
 from odstkit.cli import main
 from odstkit.compute.device import Device
+from odstkit.data import decode
 from odstkit.data.originals import tiles
 from odstkit.embeddings import Embedder, Features
 from odstkit.storage.files import cache_root
@@ -35,7 +35,7 @@ def roll(photos, empty_cache):
 @pytest.fixture
 def work(monkeypatch):
     """Counts the images that are decoded and embedded."""
-    counts, open, forward = {"decoded": 0, "embedded": 0}, Image.open, Embedder.forward
+    counts, open, forward = {"decoded": 0, "embedded": 0}, decode._open, Embedder.forward
 
     def counted_open(*given, **more):
         counts["decoded"] += 1
@@ -45,7 +45,7 @@ def work(monkeypatch):
         counts["embedded"] += len(pixels)
         return forward(self, pixels)
 
-    monkeypatch.setattr(Image, "open", counted_open)
+    monkeypatch.setattr(decode, "_open", counted_open)
     monkeypatch.setattr(Embedder, "forward", counted_forward)
     return counts
 
@@ -141,7 +141,7 @@ def test_embedding_backs_off_when_memory_runs_out(roll, backbone, capsys):
     assert sizes == [256, 128, 64, 64, 64, 64, 44]
     assert "batches of 64" in capsys.readouterr().out
     assert found.vectors[-5:] == pytest.approx(
-        encoder.embedder.forward(found.images.take(np.arange(295, 300))), abs=1e-5
+        encoder.embedder.forward(found.images.take(np.arange(295, 300))).vectors, abs=1e-5
     )
 
 

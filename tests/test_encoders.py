@@ -125,7 +125,7 @@ def images():
 
 def assert_same(name, images, inputs, wanted):
     """The pixels agree to within rounding, here and in an export, and so do the embeddings."""
-    encoder = Encoder(name, precision="float32")
+    encoder = Encoder(name, field_of_view="centre", precision="float32")
     prepare, found = encoder.backbone.pixels(None), encoder.images("images").vectors
     step = 1 / 255 / min(encoder.backbone.std)
     for image, theirs in zip(images, inputs, strict=True):
@@ -133,6 +133,20 @@ def assert_same(name, images, inputs, wanted):
         for ours in (torch.tensor(encoder.framing.apply(image))[None], exported):
             assert (prepare(ours)[0] - theirs).abs().max() < 2.5 * step
     assert np.abs(found - wanted.numpy()).max() < 0.05 * (wanted[0] - wanted[1]).abs().max()
+    assert_whole_frame_with_regions(name, images)
+
+
+def assert_whole_frame_with_regions(name, images):
+    """By default the same network sees each image whole, and its patches give regions that cover it."""
+    encoder = Encoder(name, precision="float32")
+    found, side, backbone = encoder.images("images"), encoder.framing.size, encoder.backbone
+    whole = np.stack([image.resize((side, side), Image.Resampling[backbone.resample.upper()]) for image in images])
+    wanted = backbone.trunk(side).eval()(backbone.pixels(side)(torch.tensor(whole)))
+    assert found.vectors == pytest.approx(wanted.numpy(), abs=1e-4)
+    if name not in ("mobilevit", "efficientnet"):  # These shrink so small an image to one patch.
+        boxes = found.features.regions.boxes(np.arange(2))
+        assert boxes.min() < 0.05
+        assert boxes.max() > 0.95
 
 
 @pytest.mark.parametrize("family", FAMILIES)

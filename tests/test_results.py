@@ -49,7 +49,7 @@ def test_an_export_has_the_same_files_and_its_model_takes_batches_as_predict_doe
     ids = ["2020/0-0.jpg", "2021/1-1.jpg", "2020/3-100.jpg"]
     predicted = odstkit.predict(engine.path, "roll").set_index("id").loc[ids]
     batch = torch.tensor(np.stack([Image.open(Path("roll", id)) for id in ids])).permute(0, 3, 1, 2).contiguous()
-    probabilities, accepted = torch.export.load("out/model.pt2").module()(batch)
+    probabilities, accepted = torch.export.load("out/model.pt2").module()(batch)[:2]
     assert np.allclose(probabilities.amax(dim=1), predicted.confidence, atol=0.05)
     assert accepted.tolist() == predicted.accepted.tolist()
     assert not accepted[2]

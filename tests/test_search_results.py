@@ -48,7 +48,7 @@ def test_the_export_has_the_finds_the_scores_and_two_models_that_agree_with_the_
     batch = torch.tensor(np.stack([Image.open(Path("roll", id)) for id in ids])).permute(0, 3, 1, 2).contiguous()
     ours, module = predicted.set_index("id").loc[ids], torch.export.load("out/model.pt2").module()
     for model in (module, lambda x: onnxruntime.InferenceSession("out/model.onnx").run(None, {"images": x.numpy()})):
-        probabilities, accepted = map(np.asarray, model(batch))
+        probabilities, accepted, _ = map(np.asarray, model(batch))
         assert np.allclose(probabilities.max(axis=1), ours.confidence, atol=0.03)
         assert accepted.tolist() == ours.accepted.tolist()
         assert model(batch[:1, :, :30])[0].shape == (1, 2)
@@ -111,7 +111,9 @@ def test_a_run_opens_as_a_search_and_they_share_their_answers(start):
     search = Search.open(run.path)
     assert search.progress.confirmed.to_dict() == {"=green": 0, "blue": 0, "red": 1}
     page = answer_page(search, "blue", size=10)
-    assert set(run.task.pool.ids_at(run.answers.people().confirmed[0])) == {*page.id, "2020/0-0.jpg"}
+    finds = page.id[page.id.map(colour) == "blue"]
+    assert len(finds) >= 9
+    assert set(run.task.pool.ids_at(run.answers.people().confirmed[0])) == {*finds, "2020/0-0.jpg"}
     assert odstkit.find(run).path == search.path
     assert search.inputs.embedder.key == run.steps.models.inputs.embedder.key
 

@@ -14,14 +14,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 
 from odstkit import Search, widgets
-from odstkit.curate import class_model, paging
+from odstkit.curate import head_data, paging
 from odstkit.curate.answer_log import NO, PASSED_OVER, YES, ClassAnswers
 from odstkit.curate.classifier import SearchHeads
 from odstkit.curate.doubts import MOST_ASKINGS, chance_of_class
 from odstkit.curate.margin import Missed, may_be_missed
 from odstkit.curate.multinomial import fit_multinomial
 from odstkit.curate.pool import EmbeddedPool, HashIndex
-from odstkit.curate.state import CLASSES_A_PAGE, SearchState, Seeds
+from odstkit.curate.seeds import Seeds
+from odstkit.curate.state import CLASSES_A_PAGE, SearchState
 from odstkit.curate.stretch import Bound, bound_on, most_finds
 from odstkit.embeddings.features import Features
 from odstkit.labels import Shown
@@ -244,9 +245,9 @@ def test_on_the_screen_a_doubted_yes_that_is_left_unmarked_is_taken_back(slipped
 
 
 def test_a_page_refits_a_few_classes_and_gives_what_a_new_start_would(monkeypatch):
-    search, fits, fit = Simulation([40] * 20, outliers=700), [], class_model.fit_head
-    monkeypatch.setattr(class_model, "OTHERS", 100)
-    monkeypatch.setattr(class_model, "fit_head", lambda *data: (fits.append(1), fit(*data))[1])
+    search, fits, fit = Simulation([40] * 20, outliers=700), [], head_data.fit_head
+    monkeypatch.setattr(head_data, "OTHERS", 100)
+    monkeypatch.setattr(head_data, "fit_head", lambda *data: (fits.append(1), fit(*data))[1])
     for _ in range(14):
         fits.clear()
         assert len({offer.label for offer in search.turn()}) == CLASSES_A_PAGE
@@ -298,7 +299,7 @@ def test_where_most_of_the_pool_is_relevant_the_model_beats_the_classes_own_head
     truth = np.arange(2000) % 4 - 1
     vectors = points(truth, 3, seed=2)
     ours = SearchHeads(search.state, "recall")(torch.from_numpy(vectors))[0].numpy().T
-    heads = [model.head(search.pool.scaled(vectors)) for model in search.state.class_models]
+    heads = [model.scorer.head(search.pool.scaled(vectors)) for model in search.state.class_models]
     precisions = [[average_precision_score(truth == k, each[k]) for k in range(3)] for each in (ours, heads)]
     assert np.mean(precisions[0]) > np.mean(precisions[1])
 

@@ -24,6 +24,7 @@ Rebuilding = Literal["quick", "slow", "impossible"]
 QUICK = {
     "base-models": "Shared base models",
     "indexes": "Neighbour indexes",
+    "signs": "Indexes of regions",
     "duplicates": "Duplicate searches",
     "signatures": "Signatures for finding copies",
     "backbones": "Descriptions of encoders",
@@ -90,8 +91,8 @@ class Survey:
                 yield Item(QUICK[kind], "", "quick", folder)
             elif kind == "thumbnails":
                 yield Item("Thumbnails", "", "slow", folder, self._lost_keys(Shard.thumbnail_keys))
-            elif kind == "embeddings":
-                yield from map(self._embeddings, sorted(folder.glob("[!.]*")))
+            elif kind in ("embeddings", "regions"):
+                yield from (self._embeddings(kind.capitalize(), each) for each in sorted(folder.glob("[!.]*")))
             elif kind == "arrays":
                 yield from map(_arrays, sorted(folder.glob("[!.]*")))
             elif kind == "packed":
@@ -121,14 +122,14 @@ class Survey:
             return len(container.listing().entries) > sum(len(each) + len(each.meta["broken"]) for each in siblings)
         return True
 
-    def _embeddings(self, folder: Path) -> Item:
+    def _embeddings(self, what: str, folder: Path) -> Item:
         lost = self._lost_keys(Shard.decoded_keys)
         try:
             facts = read_json(folder / "encoder.json")
         except Damaged:
-            return Item("Embeddings", "an unknown encoder", "impossible" if len(lost) else "slow", folder)
-        source = f"{facts['model']} at {facts['image_size']}, {facts['precision']}"
-        return Item("Embeddings", source, "slow", folder, lost ^ np.uint64(facts["framing_key"]))
+            return Item(what, "an unknown encoder", "impossible" if len(lost) else "slow", folder)
+        source = f"{facts['model']} at {facts['image_size']}, {facts.get('view', 'centre')}, {facts['precision']}"
+        return Item(what, source, "slow", folder, lost ^ np.uint64(facts["framing_key"]))
 
 
 def _hashes(shard: Shard) -> np.ndarray:

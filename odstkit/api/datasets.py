@@ -1,7 +1,7 @@
 """What the command line and the notebooks ask about data: sources, manifests, downloads and duplicates."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -16,15 +16,16 @@ from odstkit.data.readers import BUNDLES, read_labelled
 from odstkit.data.readers.columns import split_source
 from odstkit.data.readers.folders import is_image, is_own_output
 from odstkit.data.sources import needs
-from odstkit.errors import OdstError
+from odstkit.errors import OdstError, check_known
 from odstkit.progress import say
+from odstkit.recipe import View
 from odstkit.storage.files import write_csv
 
 OTHER_WORK = (".html", ".json", ".pt", ".pt2", ".sqlite", ".toml", ".xlsx")
 
 
-def read_images(path: Any, size: int = 32) -> Images:
-    """The images of a source, each with its short side resized to `size` and its centre kept.
+def read_images(path: Any, size: int = 32, field_of_view: View = "frame") -> Images:
+    """The images of a source as squares of `size`: each whole frame, or its "centre".
 
     `path` is a folder, an archive, a table, a Parquet or NumPy file, or a pattern for several shards. From Python it
     may also be an array, an (images, labels) pair, a DataFrame or a torch dataset. An image of several classes comes
@@ -32,7 +33,8 @@ def read_images(path: Any, size: int = 32) -> Images:
     """
     if not 1 <= size <= 1024:
         raise OdstError(f"The size must be from 1 to 1024, not {size}.")
-    return _read(path, Framing(size))
+    check_known("field of view", [field_of_view], get_args(View))
+    return _read(path, Framing(size, squash=field_of_view == "frame"))
 
 
 def _read(path: Any, framing: Framing) -> Images:

@@ -21,17 +21,18 @@ from odstkit.embeddings.saved import write_embeddings
 from odstkit.errors import OdstError, check_known
 from odstkit.models.encoders import find_backbone, own
 from odstkit.progress import say
-from odstkit.recipe import resolve, without_int8
+from odstkit.recipe import View, resolve, without_int8
 from odstkit.runs.loading import check_paths
 
-SETTINGS = ("model", "image_size", "precision")
+SETTINGS = ("model", "image_size", "field_of_view", "precision")
 
 
 class Encoder:
     """A model by its hub name or folder, or a module of your own. Give it to a run as `model` or `second_look`.
 
     Your module gets images (N, 3, image_size, image_size), scaled to 0..1 and then normalised by `mean` and `std`, and
-    gives (N, width). Before that, an image's short side is resized to `image_size / crop`, and its centre is kept.
+    gives (N, width), or for regions a pair of that and a map of patches (N, channels, h, w). It sees the whole frame.
+    With field_of_view="centre", an image's short side is resized to `image_size / crop`, and its centre is kept.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Encoder:
         mean: Sequence[float] = (0.0, 0.0, 0.0),
         std: Sequence[float] = (1.0, 1.0, 1.0),
         crop: float = 1.0,
+        field_of_view: View = "frame",
         precision: str = "auto",
     ) -> None:
         if isinstance(model, nn.Module):
@@ -50,11 +52,14 @@ class Encoder:
                     "Your own encoder needs an image_size, three means, three stds above 0, and a crop up to 1."
                 )
             model = own.register(model, image_size, mean=list(mean), std=list(std), crop=crop).name
-        recipe = resolve({}, {"model": model, "image_size": image_size, "precision": precision})
+        recipe = resolve(
+            {}, {"model": model, "image_size": image_size, "field_of_view": field_of_view, "precision": precision}
+        )
         if recipe.kind == "scratch":
             raise OdstError(f"{recipe.model} has no pretrained weights to embed with. Try facebook/dinov2-small.")
         self.model_name, self.image_size = recipe.model, recipe.image_size
-        self.backbone = find_backbone(recipe.model)
+        self.field_of_view = recipe.field_of_view
+        self.backbone = find_backbone(recipe.model).viewing(recipe.field_of_view)
         self.framing = self.backbone.framing(recipe.image_size)
         self.embedder = embedder_for(self.backbone, recipe.image_size, choose_device(recipe.precision))
 
@@ -147,7 +152,7 @@ def _is_ours(path: Path) -> bool:
 
 
 def embed(path: Any, out: str | Path | None = None, **settings: Any) -> Embeddings:
-    """Embed a source's images, and perhaps save them. The settings are model, image_size and precision.
+    """Embed a source's images, and perhaps save them. The settings are model, image_size, field_of_view and precision.
 
     Under torchrun, the ranks share the work, and rank 0 saves.
     """

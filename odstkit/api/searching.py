@@ -27,7 +27,10 @@ def find(
 
     `like` is `{name: source}`, or a source of class folders. A single image or a flat folder is one class. `text` is
     `{name: words}`. Calling it again keeps the answers and the classes, and gives the named ones these examples or
-    words. The settings are model, image_size, precision, text_model and purity.
+    words. A photo may come with a box around its subject, in the upright photo's pixels:
+    `{"bike": ("street.jpg", (x0, y0, x1, y1))}`.
+
+    The settings are model, image_size, field_of_view, precision, text_model and purity.
 
     `out` defaults to a folder under searches/. `labels` attaches a label store other than the project's own. With
     `wait=False`, the pool is embedded in another process, and the search begins with the images that are ready.

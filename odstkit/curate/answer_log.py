@@ -6,14 +6,14 @@ at an earlier time, from which a class's model can be fitted again.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from odstkit.curate.pool import HashIndex
-from odstkit.labels import Answer
+from odstkit.labels import Answer, Box
 from odstkit.labels.verdict import Verdict, verdict
 
 UNKNOWN, YES, NO, OTHER_CLASS, PASSED_OVER = range(5)
@@ -33,6 +33,8 @@ class ClassAnswers:
     own_status: np.ndarray
     own_entries: np.ndarray
     """The entry of the log at which each of those was first answered."""
+    boxes: Mapping[int, Box] = field(default_factory=dict)
+    """By row, the box or the click of its latest confirmation, where that has one."""
 
     @cached_property
     def found(self) -> np.ndarray:
@@ -80,11 +82,15 @@ class AnswerLog:
         self.counts = continued("counts", counts)
         """Whether an entry is about the first copy of an image that is no example."""
         before = np.where(previous[:, None] >= 0, self.status[previous], UNKNOWN)
-        changes = status != before
-        self.changes = continued("changes", changes)
-        """(entries, classes): whether the entry changed the row's status."""
         numbers = {name: label for label, name in enumerate(classes)}
         named = np.array([numbers.get(each.label.name or "", -1) for _, each in new], np.int64)
+        confirms = np.where([each.label.answer == "relevant" for _, each in new], named, -1)
+        self.confirms = continued("confirms", confirms)
+        """The class that each entry confirms, or -1."""
+        has_box = np.array([each.box is not None for _, each in new], bool)
+        changes = (status != before) | (has_box[:, None] & (confirms[:, None] == np.arange(len(classes))))
+        self.changes = continued("changes", changes)
+        """(entries, classes): whether the entry changed the row's status, or gave it a box."""
         corrects = np.array([each.label.answer == "relevant" and len(each.about or ()) == 2 for _, each in new], bool)
         own = (named[:, None] == np.arange(len(classes))) | (corrects[:, None] & (said == NO))
         own |= (said == YES) | (before == YES)
@@ -142,7 +148,9 @@ class AnswerLog:
         kept = np.flatnonzero(np.isin(rows, self.rows[own]))
         kept = kept[np.argsort(rows[kept])]
         own_status = status[kept[np.searchsorted(rows[kept], self.rows[own])]]
-        return ClassAnswers(rows, status, self.rows[own], own_status, own)
+        confirmations = dict(self.entries[entry] for entry in np.flatnonzero(self.confirms[:end] == label).tolist())
+        boxes = {row: answer.box for row, answer in confirmations.items() if answer.box}
+        return ClassAnswers(rows, status, self.rows[own], own_status, own, boxes)
 
     def latest(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows that have any answer, and their present status as (rows, classes)."""

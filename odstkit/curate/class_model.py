@@ -6,17 +6,13 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logit
 
-from odstkit.curate.answer_log import NO, OTHER_CLASS, YES, ClassAnswers
+from odstkit.curate.answer_log import YES, ClassAnswers
 from odstkit.curate.forecast import Forecast, HitRateModel
-from odstkit.curate.heads import Head, fit_head, held_out_scores
+from odstkit.curate.head_data import HeadData
 from odstkit.curate.pool import EmbeddedPool
 from odstkit.curate.rerank import reranked
+from odstkit.curate.scorer import Scorer
 
-BACKGROUND_WEIGHT = 0.02
-GUESSES, GUESS_WEIGHT = 5, 0.3
-"""Until a class has an image, the best matches of its words stand in for some."""
-OTHERS = 1000
-"""Of the images that were answered on other classes' pages, a head learns from those most like its own, up to this."""
 KNOTS = 64
 FEWEST_FINDS = 5
 """With fewer finds than this, nothing is selected unseen."""
@@ -31,90 +27,30 @@ KINDS_PER_LOOK = 4
 
 
 @dataclass(frozen=True, eq=False)
-class HeadData:
-    """What one head learns from: the answered rows first, then the examples, then weak guesses and the background."""
-
-    rows: np.ndarray
-    """The pool rows that have an answer, without copies."""
-    inputs: np.ndarray
-    positive: np.ndarray
-    weights: np.ndarray
-    known: int
-    """How many of the inputs are answers or examples."""
-    easy_rows: np.ndarray
-    """The rows that are known not to be of the class, and are left out since they are so unlike it."""
-
-    @classmethod
-    def of(
-        cls,
-        pool: EmbeddedPool,
-        answers: ClassAnswers,
-        example_rows: np.ndarray,
-        examples: np.ndarray,
-        own_examples: np.ndarray,
-        matches: np.ndarray | None,
-    ) -> "HeadData":
-        """`examples` are the scaled embeddings of all classes' examples, and `own_examples` marks this class's."""
-        usable = pool.by_hash.is_first[answers.rows] & pool.embedded[answers.rows]
-        usable &= np.isin(answers.status, (YES, NO, OTHER_CLASS)) & ~np.isin(answers.rows, example_rows)
-        order = np.argsort(answers.rows[usable])
-        rows, found = answers.rows[usable][order], answers.status[usable][order] == YES
-        kept = np.isin(rows, answers.own_rows)
-        others = np.flatnonzero(~kept)
-        if len(others) > OTHERS:
-            direction = np.concatenate([pool.take(rows[found]), examples[own_examples]]).sum(axis=0)
-            others = others[np.argpartition(-pool.similarity(direction, rows[others]), OTHERS)[:OTHERS]]
-        kept[others] = True
-        positive, guesses = np.append(found[kept], own_examples), np.empty(0, np.int64)
-        if not positive.any() and matches is not None:
-            guesses = matches[~np.isin(matches, answers.rows)][:GUESSES]
-        background = pool.background[~np.isin(pool.sample, np.append(answers.rows, guesses))]
-        sizes = [len(positive), len(guesses), len(background)]
-        return cls(
-            rows[kept],
-            np.concatenate([pool.take(rows[kept]), examples, pool.take(guesses), background]),
-            np.append(positive, np.repeat([True, False], sizes[1:])),
-            np.repeat([1, GUESS_WEIGHT, BACKGROUND_WEIGHT], sizes),
-            len(positive),
-            rows[~kept],
-        )
-
-    def fit(self) -> Head:
-        return fit_head(self.inputs, self.positive, self.weights)
-
-    @property
-    def found(self) -> np.ndarray:
-        """Whether each of the `rows` is of the class."""
-        return self.positive[: len(self.rows)]
-
-    @property
-    def has_positives(self) -> bool:
-        return bool(self.positive[: self.known].any())
-
-
-@dataclass(frozen=True, eq=False)
 class ClassModel:
-    """A class's fitted head, with its scores on the pool and all that is estimated from them.
+    """A class's fitted heads, with their scores on the pool and all that is estimated from them.
 
     It follows from `answers` alone, and so is kept from page to page until the class has new ones.
     """
 
     pool: EmbeddedPool
     answers: ClassAnswers
-    data: HeadData
-    head: Head
+    scorer: Scorer
     scores: np.ndarray
+
+    @property
+    def data(self) -> HeadData:
+        return self.scorer.data
 
     @property
     def can_rank(self) -> bool:
         """Whether the class has an example, a find or words to rank by."""
         return bool(self.data.positive.any())
 
-    @cached_property
+    @property
     def held_out(self) -> np.ndarray:
         """The score that each answered image and example would have without its own answer."""
-        data = self.data
-        return held_out_scores(self.head, data.inputs, data.positive, data.weights, data.known)
+        return self.scorer.held_out
 
     def held_out_at(self, rows: np.ndarray) -> np.ndarray:
         """The scores of any rows, none of which is helped by its own answer."""
@@ -169,18 +105,17 @@ class ClassModel:
     @cached_property
     def likeliest(self) -> np.ndarray:
         """The candidates in the order in which to offer them."""
-        rows, data = self.candidates[:SHORTLIST], self.data
-        known = data.inputs[: data.known], data.positive[: data.known]
-        crowding = self.pool.crowding(rows) if len(data.rows) else None
-        order = reranked(self.head, self.pool.take(rows), *known, crowding)
+        rows, data, scorer = self.candidates[:SHORTLIST], self.data, self.scorer
+        crowding = (1 - scorer.region_share) * self.pool.crowding(rows) if len(data.rows) else None
+        order = reranked(scorer.head, scorer.inputs(rows), scorer.known, data.positive[: data.known], crowding)
         return np.append(rows[order], self.candidates[SHORTLIST:])
 
     @cached_property
     def neighbours(self) -> np.ndarray:
         """The unanswered images that are among the nearest of some find or example, the likeliest first."""
-        known, rows = self.data.inputs[: self.data.known], self.candidates
+        known, rows = self.scorer.known, self.candidates
         finds = np.flatnonzero(self.data.positive[: self.data.known])
-        similarity = known[finds] @ np.concatenate([known, self.pool.take(rows)]).T
+        similarity = known[finds] @ np.concatenate([known, self.scorer.inputs(rows)]).T
         similarity[np.arange(len(finds)), finds] = -np.inf
         places = []
         for _ in range(NEIGHBOURS):

@@ -11,10 +11,12 @@ from itertools import count
 from odstkit.data import Images
 from odstkit.data.names import known_as, tidy
 from odstkit.errors import OdstError, unknown
-from odstkit.labels import Project
+from odstkit.labels import Box, Project
 from odstkit.storage.files import digest
 
 LONGEST_NAME = 200
+Places = tuple[tuple[int, Box], ...]
+"""Boxes, each with the content hash of its example photo."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Part:
     made: float = 0
     changed: float = 0
     """When the part was made and last changed. Of two copies of a search, the later change wins."""
+    boxes: Places = ()
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,14 @@ class Classes:
     def examples(self) -> dict[int, str]:
         """Each example's class, by its content hash."""
         return {content: part.name for part in self.sought for content in part.examples}
+
+    @property
+    def boxes(self) -> dict[int, list[Box]]:
+        """The boxes of the examples that have any, by content hash. A later part's replace an earlier one's."""
+        found: dict[int, list[Box]] = {}
+        for part in self.sought:
+            found |= {content: [box for each, box in part.boxes if each == content] for content, _ in part.boxes}
+        return found
 
     @property
     def tokens(self) -> dict[int, str | None]:
@@ -126,11 +137,13 @@ class Classes:
         firsts = {self._root_part(part).token for part in self.sought if part.name == self.names[self.number(name)]}
         return [part for part in self.parts if part.token in firsts]
 
-    def _new_part(self, given: str | None, name: str, examples: tuple[int, ...], words: str | None) -> Part:
+    def _new_part(
+        self, given: str | None, name: str, examples: tuple[int, ...], words: str | None, boxes: Places
+    ) -> Part:
         first = int(digest(name, sorted(examples), words)[:12], 16)
         token = next(each for each in count(first) if each not in self.tokens)
         into = self._root_parts(name)[0].token if name in self.names else None
-        return Part(given, name, token, examples, words, into)
+        return Part(given, name, token, examples, words, into, boxes=boxes)
 
     def _removed_last(self, name: str) -> list[Part]:
         """The root parts of the class that had this name when it was removed, as they are once it is back."""
@@ -138,25 +151,28 @@ class Classes:
         latest = max((part.changed for part in removed), default=None)
         return [replace(part, removed=False) for part in removed if part.changed == latest]
 
-    def given(self, name: str, examples: Iterable[int], words: str | None) -> Classes:
+    def given(self, name: str, examples: Iterable[int], words: str | None, boxes: Places = ()) -> Classes:
         """Add a class that a search starts from. One that is given again keeps its answers and any new name."""
         hashes = tuple(dict.fromkeys(examples))
         name = known_as(name, [part.given for part in self.parts if part.given]) or name
         for old in self.parts:
             if old.given == name:
                 again = replace(old, examples=hashes or old.examples, words=words or old.words, removed=False)
+                again = replace(again, boxes=boxes if hashes else old.boxes)
                 return self._put([replace(self._root_part(old), removed=False)])._put([again])
-        return self._put([self._new_part(name, known_as(name, self.names) or name, hashes, words)])
+        return self._put([self._new_part(name, known_as(name, self.names) or name, hashes, words, boxes)])
 
-    def added(self, name: str, examples: Iterable[int], words: str | None) -> Classes:
+    def added(self, name: str, examples: Iterable[int], words: str | None, boxes: Places = ()) -> Classes:
         """Add a new class, bring back a removed one, or give more examples or words to one that is there."""
         parts = [] if known_as(name, self.names) else self._removed_last(name)
         back = self._put(parts)
         name, known = known_as(name, back.names) or name, back.examples
         hashes = tuple(content for content in dict.fromkeys(examples) if known.get(content) != name)
         words = None if words in back.words(name) else words
-        if hashes or words or name not in back.names:
-            parts.append(back._new_part(None, name, hashes, words))
+        moved = {content for content, box in boxes if box not in back.boxes.get(content, ())}
+        boxes = tuple((content, box) for content, box in boxes if content in moved)
+        if hashes or words or boxes or name not in back.names:
+            parts.append(back._new_part(None, name, hashes, words, boxes))
         return self._put(parts, f"adding {name}").checked()
 
     def renamed(self, name: str, new: str) -> Classes:

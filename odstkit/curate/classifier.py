@@ -10,15 +10,21 @@ from scipy.special import expit, logit
 from torch import Tensor, nn
 
 from odstkit.curate.class_model import ClassModel
+from odstkit.curate.heads import Head
 from odstkit.curate.inputs import SearchInputs
 from odstkit.curate.multinomial import Multinomial
+from odstkit.curate.pool_regions import PoolRegions
+from odstkit.curate.scorer import Scorer
 from odstkit.curate.state import SearchState
 from odstkit.data import Images
 from odstkit.embeddings import Features
 from odstkit.embeddings.given import GivenEmbeddings, other_embeddings
+from odstkit.embeddings.regions import boxes_of, vectors_of
 from odstkit.errors import some
+from odstkit.labels import Box
 from odstkit.models.backbone import Backbone
-from odstkit.models.standalone import ROUNDING, encoder_of, interpolate
+from odstkit.models.regions import REGIONS, region_products, subject_boxes
+from odstkit.models.standalone import ROUNDING, EncodeWithRegions, encoder_of, interpolate
 from odstkit.progress import say
 from odstkit.result import Accept
 
@@ -26,25 +32,50 @@ MAPPED_ROWS = 50_000
 """Beside the answered images, so many of the pool carry a class's thresholds and probabilities over to the blend."""
 TIE_BREAK = 1e-4
 """So much of the score is added to the log-odds, which would otherwise be level at their highest and lowest."""
+BLOCK = 1024
 NEVER = -1e3
 """The score of a class that has nothing to rank by."""
+
+
+class RegionHeads(nn.Module):
+    """Every class's head on regions, with its share in the class's score."""
+
+    def __init__(self, regions: PoolRegions, scorers: list[Scorer]) -> None:
+        super().__init__()
+        untrained = Head(np.zeros_like(regions.scaling.centre), 0)
+        heads = [each.regions.head if each.regions else untrained for each in scorers]
+        self.centre, self.damping = _buffer(regions.scaling.centre), _buffer(regions.scaling.matrix)
+        self.shares = _buffer([each.region_share for each in scorers])
+        self.weight, self.bias = _buffer([head.weight for head in heads]), _buffer([head.bias for head in heads])
+
+    def with_best(self, frame_scores: Tensor, regions: Tensor) -> Tensor:
+        best = region_products(regions, self.centre, self.damping, self.weight).amax(dim=2) + self.bias
+        return frame_scores + self.shares * (best - frame_scores)
+
+    def boxes(self, regions: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
+        """Where each image shows the class of its label. `labels` is (N, 1)."""
+        products = region_products(regions, self.centre, self.damping, self.weight)
+        own = products.gather(1, labels[..., None].expand(-1, -1, REGIONS))[:, 0]
+        return subject_boxes(own, boxes, self.shares[labels])
 
 
 class SearchHeads(nn.Module):
     """Embeddings to each class's log-odds, and whether the likeliest class accepts the image.
 
-    A class's score is a blend of its own head's and the multinomial's. One curve turns the scores of all classes into
-    log-odds, since a curve for each is too uncertain to compare classes by.
+    A class's score for the frame is a blend of its own head's and the multinomial's, and its best region has the same
+    share beside that as in the search. One curve turns the scores of all classes into log-odds, since a curve for each
+    is too uncertain to compare classes by.
     """
 
     def __init__(self, state: SearchState, accept: Accept) -> None:
         super().__init__()
         models, multinomial = state.class_models, Multinomial(state)
         self.centre = _buffer(state.pool.centre)
-        self.weight = _buffer([model.head.weight for model in models])
-        self.bias = _buffer([model.head.bias if model.can_rank else NEVER for model in models])
+        self.weight = _buffer([model.scorer.frame_head.weight for model in models])
+        self.bias = _buffer([model.scorer.frame_head.bias if model.can_rank else NEVER for model in models])
         self.joint_weight, self.joint_bias = _buffer(multinomial.weight), _buffer(multinomial.bias)
         self.rivals, self.blend = _buffer(multinomial.rivals), _buffer(multinomial.blend)
+        self.regions = state.pool.regions and RegionHeads(state.pool.regions, [model.scorer for model in models])
 
         knots, thresholds = [], []
         for model, (own, blended) in zip(models, self._matching_scores(state), strict=True):
@@ -65,25 +96,41 @@ class SearchHeads(nn.Module):
         pool = state.pool
         rows = np.union1d(pool.by_hash.distinct[:MAPPED_ROWS], state.log.rows)
         rows = np.union1d(rows[pool.embedded[rows]], pool.sample)
-        blocks = np.array_split(rows, len(rows) // 8192 + 1)
-        blended = np.concatenate([self.scores(torch.from_numpy(pool.features.take(each))).numpy() for each in blocks])
+        blocks = np.array_split(rows, len(rows) // BLOCK + 1)
+        blended = np.concatenate([self.scores(*head_inputs(pool.features, each)[:2]).numpy() for each in blocks])
         pairs = zip(state.class_models, blended.T, strict=True)
         return [(np.sort(model.scores[rows]), np.sort(scores)) for model, scores in pairs]
 
-    def scores(self, vectors: Tensor) -> Tensor:
+    def scores(self, vectors: Tensor, regions: Tensor | None = None) -> Tensor:
         inputs = nn.functional.normalize(vectors - self.centre)
         own = inputs @ self.weight.T + self.bias
         chances = (inputs @ self.joint_weight.T + self.joint_bias).softmax(dim=1).clamp(min=1e-30)
         joint = chances[:, :-1].log() - (chances @ self.rivals.T).log()
-        return own + self.blend * (joint - own)
+        frame = own + self.blend * (joint - own)
+        return self.regions.with_best(frame, regions) if self.regions and regions is not None else frame
 
     def log_odds(self, scores: Tensor) -> Tensor:
         return interpolate(scores, self.knots, self.levels) + TIE_BREAK * scores
 
-    def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        scores = self.scores(vectors)
-        passes = scores >= self.thresholds - ROUNDING
-        return self.log_odds(scores), passes.gather(1, scores.argmax(dim=1, keepdim=True))[:, 0]
+    def forward(
+        self, vectors: Tensor, regions: Tensor | None = None, boxes: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        """With the images' `regions` and their `boxes`, it also gives the likeliest class's box."""
+        scores = self.scores(vectors, regions)
+        labels, passes = scores.argmax(dim=1, keepdim=True), scores >= self.thresholds - ROUNDING
+        outputs = self.log_odds(scores), passes.gather(1, labels)[:, 0]
+        if self.regions and regions is not None and boxes is not None:
+            return *outputs, self.regions.boxes(regions, boxes, labels)
+        return outputs
+
+
+def head_inputs(features: Features, rows: np.ndarray) -> list[Tensor]:
+    """The rows' embeddings, and any regions with their boxes, as `SearchHeads` takes them."""
+    arrays = [features.take(rows)]
+    if features.regions:
+        records = features.regions.take(rows)
+        arrays += [vectors_of(records), boxes_of(records)]
+    return list(map(torch.from_numpy, arrays))
 
 
 def _buffer(values: Any) -> nn.Buffer:
@@ -100,15 +147,19 @@ def _shared_curve(models: list[ClassModel], knots: list[np.ndarray]) -> tuple[np
 
 
 class Standalone(nn.Module):
-    """Upright uint8 RGB images (N, 3, H, W), of any size, to each class's probability and whether they are accepted."""
+    """Upright uint8 RGB images (N, 3, H, W), of any size, to each class's probability and whether they are accepted.
+
+    With regions, a third output (N, 4) is the likeliest class's x0, y0, x1 and y1, as shares of the image.
+    """
 
     def __init__(self, encode: nn.Module, heads: SearchHeads) -> None:
         super().__init__()
         self.encode, self.heads = encode, heads
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        log_odds, accepted = self.heads(self.encode(images))
-        return log_odds.sigmoid(), accepted
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        inputs = self.encode(images) if self.heads.regions else [self.encode(images)]
+        log_odds, *others = self.heads(*inputs)
+        return log_odds.sigmoid(), *others
 
 
 class SearchClassifier:
@@ -123,16 +174,18 @@ class SearchClassifier:
         self.backbone: Backbone | None = self.embedder.backbone
         self.cut_confidence = self.heads.log_odds(self.heads.thresholds).sigmoid().tolist()
 
-    def _outputs(self, images: Images) -> tuple[np.ndarray, np.ndarray]:
+    def _outputs(self, images: Images) -> list[np.ndarray]:
         features = self.embedder.embed(images)
-        parts = [self.heads(torch.from_numpy(features.take(rows))) for rows in images.blocks(1024)]
-        log_odds, accepted = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
-        return log_odds, accepted
+        parts = [self.heads(*head_inputs(features, rows)) for rows in images.blocks(BLOCK)]
+        return [torch.cat(each).numpy() for each in zip(*parts, strict=True)]
 
     def predict(self, images: Images) -> pd.DataFrame:
-        log_odds, accepted = self._outputs(images)
+        log_odds, accepted, *boxes = self._outputs(images)
         labels, score = np.array(self.classes, object)[log_odds.argmax(axis=1)], log_odds.max(axis=1)
         columns = {"id": images.ids, "label": labels, "confidence": expit(score), "accepted": accepted, "score": score}
+        if boxes:
+            pixels = boxes[0] * np.tile(images.sizes_at(np.arange(len(images))), 2)
+            columns |= zip(Box._fields, pixels.round(1).T, strict=True)
         return pd.DataFrame(columns)
 
     def probabilities(self, images: Images) -> np.ndarray:
@@ -142,4 +195,5 @@ class SearchClassifier:
         return self.embedder.embed(images), self.settings.without_paths().model
 
     def standalone(self) -> nn.Module:
-        return Standalone(encoder_of(self.framing, self.backbone, self.settings.image_size), self.heads)
+        encode = EncodeWithRegions if self.heads.regions else encoder_of
+        return Standalone(encode(self.framing, self.embedder.backbone, self.settings.image_size), self.heads)

@@ -1,6 +1,6 @@
 """The photos that a search starts from. It keeps copies of them and their embeddings, so the originals may go."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from odstkit.curate.classes import class_name
+from odstkit.curate.classes import Places, class_name
 from odstkit.curate.pool import AnyEmbedder
 from odstkit.data import Framing, Images
 from odstkit.data.containers import skipped_note
@@ -20,8 +20,11 @@ from odstkit.data.readers.folders import is_image
 from odstkit.data.readers.metadata import check_labels
 from odstkit.data.shard import FORMAT
 from odstkit.data.user_task import name_of
+from odstkit.embeddings import Embedder
 from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.errors import Damaged, OdstError
+from odstkit.labels import Box
+from odstkit.models.backbone import Backbone
 from odstkit.progress import say
 from odstkit.storage.files import atomic, digest, read_arrays, write_arrays
 
@@ -31,13 +34,28 @@ class Example(NamedTuple):
 
     name: str | None
     path: str | Path
+    box: Sequence[float] | None = None
+    """Where the subject is, in the upright photo's pixels."""
 
 
-def read_examples(like: Any, framing: Framing, quietly: bool = False) -> dict[str, Images]:
-    """The examples of each class, from `{name: source}`, from one source, or from a list of paths or of `Example`s."""
-    found: dict[str, list[Images]] = {}
-    for name, source in _named_sources(like):
+class ClassExamples(NamedTuple):
+    images: Images
+    boxes: Places = ()
+
+    @property
+    def hashes(self) -> list[int]:
+        return hashes_of(self.images)
+
+
+def read_examples(like: Any, framing: Framing, quietly: bool = False) -> dict[str, ClassExamples]:
+    """The examples of each class, from `{name: source}`, from one source, or from a list of paths or of `Example`s.
+
+    One photo may come as a pair of it and a box.
+    """
+    found: dict[str, list[ClassExamples]] = {}
+    for name, source, box in _named_sources(like):
         images = _read(source, framing)
+        boxes = () if box is None else (_place(images, source, box),)
         if images.skipped and not quietly:
             say(skipped_note(images.skipped, " among the examples"))
         if name is None:
@@ -51,29 +69,64 @@ def read_examples(like: Any, framing: Framing, quietly: bool = False) -> dict[st
             groups = {name_of(source) if name is None else name: images.once()}
         for each, group in groups.items():
             if len(group):
-                found.setdefault(known_as(class_name(each), found) or class_name(each), []).append(group.unlabelled())
-    return {name: join(groups) for name, groups in found.items()}
+                known = known_as(class_name(each), found) or class_name(each)
+                found.setdefault(known, []).append(ClassExamples(group.unlabelled(), boxes))
+    return {
+        name: ClassExamples(join([each.images for each in groups]), tuple(box for each in groups for box in each.boxes))
+        for name, groups in found.items()
+    }
 
 
-def _named_sources(like: Any) -> list[tuple[Any, Any]]:
+def _place(images: Images, source: Any, box: Any) -> tuple[int, Box]:
+    what = str(source) if isinstance(source, str | Path) else "the example"
+    if len(images) > 1:
+        raise OdstError(f"A box belongs to one photo, and {what} holds {len(images):,}. Give each its own box.")
+    return hashes_of(images)[0], Box.of(box, what, images.sizes_at(np.arange(1))[0])
+
+
+def _named_sources(like: Any) -> list[tuple[Any, Any, Any]]:
+    """Each source with its class's name and its box, either of which may be None."""
     if isinstance(like, Mapping):
-        several = {name: each if _is_paths(each) else [each] for name, each in like.items()}
-        return [(name, source) for name, sources in several.items() for source in sources]
-    if _is_paths(like):
-        like = [Example(None, each) for each in like]
-    if not (isinstance(like, list) and all(isinstance(each, Example) for each in like)):
-        return [] if like is None else [(None, like)]
-    loose = [path for name, path in like if name is None and is_image(Path(path).name)]
-    return [(name_of(loose[0]) if name is None and path in loose else name, path) for name, path in like]
+        return [(name, *source) for name, each in like.items() for source in _sources(each)]
+    if isinstance(like, list) and all(isinstance(each, Example) for each in like):
+        given = like
+    else:
+        given = [] if like is None else [(None, *source) for source in _sources(like)]
+    loose = [path for name, path, _ in given if name is None and _is_path(path) and is_image(Path(path).name)]
+    return [
+        (name_of(loose[0]) if name is None and _is_path(path) and path in loose else name, path, box)
+        for name, path, box in given
+    ]
 
 
-def _is_paths(value: Any) -> bool:
-    return isinstance(value, list | tuple) and bool(value) and all(isinstance(each, str | Path) for each in value)
+def _sources(given: Any) -> list[tuple[Any, Any]]:
+    """One class's sources, each with its box or None."""
+    if _is_boxed(given):
+        return [tuple(given)]
+    if isinstance(given, list | tuple) and given and (all(map(_is_path, given)) or any(map(_is_boxed, given))):
+        return [tuple(each) if _is_boxed(each) else (each, None) for each in given]
+    return [(given, None)]
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | Path)
+
+
+def _is_one_image(value: Any) -> bool:
+    return isinstance(value, bytes | Image.Image) or (getattr(value, "ndim", 0) == 3 and value.shape[-1] in (3, 4))
+
+
+def _is_boxed(value: Any) -> bool:
+    """Whether it is a photo and a row of numbers, and not two photos, or several with their labels."""
+    if not (isinstance(value, list | tuple) and len(value) == 2):
+        return False
+    photo, box = value
+    is_row = getattr(box, "ndim", 0) == 1 or (isinstance(box, list | tuple) and not _is_boxed(box))
+    return is_row and (isinstance(photo, str | Path | Images) or _is_one_image(photo))
 
 
 def _read(source: Any, framing: Framing) -> Images:
-    single = isinstance(source, bytes | Image.Image) or (getattr(source, "ndim", 0) == 3 and source.shape[-1] in (3, 4))
-    images = read_labelled([source] if single else source, framing)
+    images = read_labelled([source] if _is_one_image(source) else source, framing)
     where = source if isinstance(source, str | Path) else "what was given"
     if not len(images):
         raise OdstError(f"Found no example photo in {where}.{images.why_empty} Give another.")
@@ -106,6 +159,7 @@ class Examples:
         key = embedder.key if given else digest(embedder.key, FORMAT, framing.ranges)
         self._file = self.path / f".embeddings-{key}.npz"
         self._vectors: dict[int, np.ndarray] = {}
+        self._regions: dict[int, np.ndarray] = {}
         self._pictures: dict[int, int] = {}
 
     def keep(self, images: Images) -> None:
@@ -150,16 +204,47 @@ class Examples:
         width = self.embedder.backbone.width
         return np.array([self._vectors[content] for content in hashes], np.float32).reshape(-1, width)
 
+    def regions(self, hashes: list[int]) -> np.ndarray | None:
+        """The records of the examples' regions, if the encoder gives any and there are examples."""
+        self.vectors(hashes)
+        return np.array([self._regions[content] for content in hashes]) if hashes and self._regions else None
+
+    def in_boxes(self, boxes: Mapping[int, Sequence[Box]]) -> dict[int, np.ndarray]:
+        """For each example with boxes, a region of what they hold. It is saved, so that opening needs no network."""
+        if not (isinstance(self.embedder, Embedder) and self.embedder.region_store):
+            return {}
+        found = {}
+        for content, own in boxes.items():
+            file = self.path / f".box-{digest(self._file.name, content, own)}.npz"
+            try:
+                found[content] = read_arrays(file)["region"]
+            except Damaged:
+                mean = self.embedder.in_boxes(self.images([content] * len(own)), np.array(own)).mean(axis=0)
+                found[content] = mean / np.linalg.norm(mean)
+                with suppress(OSError):
+                    write_arrays(file, {"region": found[content]})
+        return found
+
     def _load(self) -> None:
         with suppress(Damaged):
             saved = read_arrays(self._file)
             self._vectors |= zip(saved["hashes"].tolist(), saved["vectors"], strict=True)
+            self._regions |= zip(saved["hashes"].tolist(), saved.get("regions", ()), strict=False)
 
     def _save(self, hashes: list[int], images: Images) -> None:
         self._load()
         if not self._vectors.keys() >= set(hashes):
-            vectors = self.embedder.embed(images, "examples").take(np.arange(len(images)))
-            self._vectors |= zip(hashes, vectors, strict=True)
+            features, rows = self.embedder.embed(images, "examples"), np.arange(len(images))
+            self._vectors |= zip(hashes, features.take(rows), strict=True)
             arrays = {"hashes": np.array(list(self._vectors), np.uint64), "vectors": list(self._vectors.values())}
+            if features.regions:
+                self._regions |= zip(hashes, features.regions.take(rows), strict=True)
+                arrays["regions"] = [self._regions[content] for content in self._vectors]
             with suppress(OSError):  # The search may be on a read-only disk.
                 write_arrays(self._file, arrays)
+
+
+def warn_of_unused_boxes(examples: Mapping[str, ClassExamples], backbone: Backbone) -> None:
+    if not backbone.region_width and any(each.boxes for each in examples.values()):
+        remedy = "Use --set field_of_view=frame." if backbone.patch_width else "Use an encoder that gives patches."
+        say(f"Warning: this search has no regions, so it learns from an example's whole photo, not its box. {remedy}")

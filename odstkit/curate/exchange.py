@@ -36,7 +36,9 @@ def search_of(run: Run, out: str | Path | None, changes: Mapping[str, Any]) -> t
     if is_search(folder.path) and not changes:
         return folder, None
     task, recipe = run.task, run.recipe
-    settings: dict[str, Any] = {"purity": recipe.purity} if recipe.purity else {}
+    settings: dict[str, Any] = {"field_of_view": recipe.field_of_view} | (
+        {"purity": recipe.purity} if recipe.purity else {}
+    )
     if recipe.kind != "scratch":
         settings |= {"model": recipe.model, "image_size": recipe.image_size}
         settings |= {"precision": run.info["device"]["precision"]}
@@ -78,6 +80,7 @@ def task_of(inputs: SearchInputs, state: SearchState, name: str, options: Mappin
     write_text(folder / "metadata.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
     ours = inputs.settings
     given: dict[str, Any] = {"labelled": folder, "pool": inputs.source, "name": name, "purity": ours.purity}
+    given |= {"field_of_view": ours.field_of_view}
     if "model" not in options:
         given |= {"model": ours.model, "image_size": ours.image_size}
         given |= {"precision": inputs.device.precision}

@@ -21,7 +21,7 @@ from odstkit.runs.portable import follow_move
 from odstkit.storage.files import check_format, read_json, relative_path, write_json
 
 FORMAT = 2
-"""Format 1 needs no migration. The fields that it lacks have defaults, and its merged parts share a name."""
+"""Format 1 saw the centre of each photo. Its other missing fields have defaults. Its merged parts share a name."""
 RECORD = "search.json"
 
 
@@ -87,7 +87,8 @@ class SearchFolder:
         saved = read_json(self.path / RECORD)
         try:
             check_format(self.path, saved.pop("format"), FORMAT)
-            return RECORDS.validate_python(saved | {"settings": without_int8(saved.get("settings", {}))})
+            settings = {"field_of_view": "centre"} | without_int8(saved.get("settings", {}))
+            return RECORDS.validate_python(saved | {"settings": settings})
         except (AttributeError, KeyError, TypeError, ValidationError):
             raise Damaged(self.path / RECORD) from None
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -49,16 +49,35 @@ def held_out_scores(
 
     This is one Newton step from the full fit: approximate leave-one-out, by Rahnama Rad and Maleki (2020).
     """
+    scores, slope, curvature, factor = _derivatives(head, inputs, positive, weights)
+    solved = solve_triangular(factor, _with_ones(inputs[:count]).T, lower=True, check_finite=False)
+    leverage = np.einsum("ij,ij->j", solved, solved)
+    return scores[:count] + slope[:count] * leverage / (1 - curvature[:count] * leverage).clip(min=1e-3)
+
+
+def held_out_changes(
+    head: Head, inputs: np.ndarray, positive: np.ndarray, weights: np.ndarray, count: int
+) -> np.ndarray:
+    """How the weights and the bias would change without each of the first `count` rows, as (count, width + 1).
+
+    It is the same Newton step as in `held_out_scores`.
+    """
+    _, slope, curvature, factor = _derivatives(head, inputs, positive, weights)
+    rows = _with_ones(inputs[:count])
+    solved = cho_solve((factor, True), rows.T, check_finite=False).T
+    leverage = np.einsum("ij,ij->i", solved, rows)
+    return solved * (slope[:count] / (1 - curvature[:count] * leverage).clip(min=1e-3))[:, None]
+
+
+def _derivatives(head: Head, inputs: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each row's score, the slope and the curvature of its loss there, and the Cholesky factor of the Hessian."""
     scores = head(inputs).astype(float)
     slope, curvature = weights * (expit(scores) - positive), weights * expit(scores) * expit(-scores)
     kept = curvature > MIN_CURVATURE
     curved = _with_ones(inputs[kept]) * np.sqrt(curvature[kept, None], dtype=np.float32)
     hessian = curved.T @ curved
     hessian[np.diag_indices_from(hessian)] += np.append(np.full(inputs.shape[1], PENALTY), 1e-2)
-    factor = cholesky(hessian.T, lower=True, overwrite_a=True, check_finite=False)
-    solved = solve_triangular(factor, _with_ones(inputs[:count]).T, lower=True, check_finite=False)
-    leverage = np.einsum("ij,ij->j", solved, solved)
-    return scores[:count] + slope[:count] * leverage / (1 - curvature[:count] * leverage).clip(min=1e-3)
+    return scores, slope, curvature, cholesky(hessian.T, lower=True, overwrite_a=True, check_finite=False)
 
 
 def _with_ones(inputs: np.ndarray) -> np.ndarray:

@@ -13,8 +13,8 @@ from odstkit.curate.classes import Classes
 from odstkit.curate.examples import Examples
 from odstkit.curate.folder import Place, Record
 from odstkit.curate.pool import EmbeddedPool, HashIndex
+from odstkit.curate.seeds import Seeds
 from odstkit.curate.source import read_pool, remember_pool, reread_pool
-from odstkit.curate.state import Seeds
 from odstkit.curate.words import SavedMatches, best_matches, text_embedder
 from odstkit.data import Framing
 from odstkit.data.user_task import state_of
@@ -35,7 +35,7 @@ def backbone_of(folder: Path, record: Record) -> Backbone:
         remedy = f"{command('find', 'POOL', out=folder)} with --set model=PATH"
         raise OdstError(f"The search's encoder is no longer at {model}. If it has moved, give its new place: {remedy}")
     local = Path(model).is_absolute()  # Other weights there only mean other embeddings, so its version is not pinned.
-    return find_backbone(model, None if local else record.backbone or None)
+    return find_backbone(model, None if local else record.backbone or None).viewing(record.settings.field_of_view)
 
 
 class SearchInputs:
@@ -51,7 +51,8 @@ class SearchInputs:
             self.images = read_pool(source, self.framing)
             self.source = Path(source).expanduser().absolute() if isinstance(source, str | Path) else None
         if self.images.has_pixels and self.images.shape[0] != self.framing.size:
-            self.framing = Framing(self.images.shape[0])  # Other images get the size that the pool was packed at.
+            # Other images get the size that the pool was packed at.
+            self.framing = Framing(self.images.shape[0], squash=self.settings.field_of_view == "frame")
         self.framing = replace(self.framing, ranges=self.images.ranges)
         self.by_hash = HashIndex(self.images)
         self.examples = Examples(folder, self.embedder, self.framing)
@@ -128,6 +129,6 @@ class SearchInputs:
                 ranks = np.concatenate([np.arange(len(each)) for each in lists])
                 matches[name] = np.concatenate(lists)[np.argsort(ranks, kind="stable")]
         examples = list(classes.examples)
-        return Seeds(
-            classes.names, classes.examples, self.examples.pictures(examples), self.examples.vectors(examples), matches
-        )
+        pictures, vectors = self.examples.pictures(examples), self.examples.vectors(examples)
+        regions, boxed = self.examples.regions(examples), self.examples.in_boxes(classes.boxes)
+        return Seeds(classes.names, classes.examples, pictures, vectors, matches, regions, classes.boxes, boxed)

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
 from odstkit.curate.answer_log import NO, YES
-from odstkit.curate.class_model import BACKGROUND_WEIGHT
+from odstkit.curate.head_data import BACKGROUND_WEIGHT
 from odstkit.curate.heads import BIAS_SCALE, PENALTY
 from odstkit.curate.state import SearchState
 

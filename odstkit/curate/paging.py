@@ -86,7 +86,7 @@ def more_like(state: SearchState, aim: int | None, row: int, size: int) -> list[
     if aim is None:
         known = state.feedback.verdicts.get(row)
         aim = state.classes.index(known.name) if known and known.name else int(state.log_odds(np.array([row])).argmax())
-    similarity = state.pool.products(state.pool.take(np.array([row])))[0]
+    similarity = state.class_models[aim].scorer.similarity_to(row)
     return [Offer(each, aim) for each in state.class_progress[aim].highest(size, similarity).tolist()]
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from odstkit.curate.pool_regions import PoolRegions
 from odstkit.data import Images
 from odstkit.embeddings import Embedder
 from odstkit.embeddings.features import ABSENT
@@ -62,6 +63,9 @@ class EmbeddedPool:
         self.count = int(self.embedded.sum())
         self.sample = by_hash.distinct[self.embedded[by_hash.distinct]][:SAMPLE]
         self._crowding = np.full(len(images), np.nan, np.float32)
+        self.regions = (
+            PoolRegions(self.features.regions, self.sample, by_hash.hashes) if self.features.regions else None
+        )
 
     def __len__(self) -> int:
         return len(self.images)

@@ -80,6 +80,9 @@ class SearchResult(Result):
         best = log_odds.max(axis=0)
         return PoolScores(np.where(self.state.pool.embedded[rows], log_odds.argmax(axis=0), -1), best, expit(best))
 
+    def model_boxes(self, rows: np.ndarray, labels: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+        return self.state.boxes(rows, labels)
+
     def check_scored(self) -> None:
         pool = self.state.pool
         if not pool.complete:
@@ -157,8 +160,9 @@ class SearchResult(Result):
             words = f" and the words “{part.words}”" if part.words else ""
             lines.append(f"{part.name}{earlier} was given {photos}{words}.")
         size = inputs.embedder.backbone.framing(settings.image_size).size
+        seen = "the whole frame" if settings.field_of_view == "frame" else "the centre of each image"
         return [
             *lines,
-            f"The encoder: {settings.model} at {size} pixels.",
+            f"The encoder: {settings.model} at {size} pixels, on {seen}.",
             f"The model aims for its proposed images to be {settings.purity:.0%} right. That is no guarantee.",
         ]

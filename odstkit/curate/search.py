@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 
 from odstkit.curate import exchange, paging
 from odstkit.curate.classes import Classes, class_name
-from odstkit.curate.examples import hashes_of, read_examples
+from odstkit.curate.examples import read_examples, warn_of_unused_boxes
 from odstkit.curate.folder import Record, SearchFolder, SearchLabels, Unwritable, is_search
 from odstkit.curate.inputs import SearchInputs
 from odstkit.curate.paging import Mode, Offer
@@ -23,7 +23,7 @@ from odstkit.curate.start import confirm_examples, read_texts
 from odstkit.curate.state import SearchState
 from odstkit.data import Images, Task
 from odstkit.errors import OdstError, unknown
-from odstkit.labels import Answer, LabelStore, Shown
+from odstkit.labels import Answer, Box, LabelStore, Shown
 from odstkit.labels.audit import Audit
 from odstkit.labels.history import HistoryReader
 from odstkit.labels.sampling import RandomDraws, disputed_rows
@@ -32,6 +32,13 @@ from odstkit.result import Growth, Result
 from odstkit.runs.run import Run
 
 LARGEST_PAGE = 1000
+
+
+class Offered(NamedTuple):
+    shown: Shown
+    proposal: str | None
+    size: np.ndarray
+    """The upright photo's width and height."""
 
 
 class Search:
@@ -43,8 +50,8 @@ class Search:
         """The latest state, with the record and the answers that it was made from."""
         self._actions: list[int | None] = []
         """For undo: the label store's actions, and None for a change of the classes."""
-        self._offered: dict[str, tuple[Shown, str | None]] = {}
-        """The images on pages that are not answered yet, and what each was proposed as."""
+        self._offered: dict[str, Offered] = {}
+        """The images on pages that are not answered yet."""
         self._random_page: set[str] = set()
         self._load(inputs, wait)
 
@@ -169,7 +176,9 @@ class Search:
     def page(
         self, name: str | None = None, size: int = 20, *, mode: Mode = "collect", like: str | None = None
     ) -> pd.DataFrame:
-        """The next images to answer: id, label (the proposal), probability and row. Without a `name`, of any class.
+        """The next images to answer: id, label (the proposal), probability, row, box. Without a `name`, of any class.
+
+        x0, y0, x1 and y1 say where the class seems to be, in the upright photo's pixels. Without regions they are NaN.
 
         `mode` is "collect" for the likeliest, "teach" for those near the cut, "check" for random draws from the next
         stretch of the ranking, "random" for draws from the whole pool, "confirmed" to look those over, "doubts" for
@@ -187,10 +196,15 @@ class Search:
         rows, labels, chances = paging.arranged(state, offers, relabel, sort=not like and mode != "random")
         names = [state.classes[label] for label in labels]
         page = pd.DataFrame({"id": self.pool.ids_at(rows), "label": names, "probability": chances, "row": rows})
+        page[list(Box._fields)] = state.boxes(rows, labels) * np.tile(self.pool.sizes_at(rows), 2)
         self._random_page = set(page["id"]) if mode == "random" and not like else set()
         proposals = [None] * len(page) if self._random_page else names
-        self._offered |= zip(page["id"], zip(Shown.of(self.pool, rows), proposals, strict=True), strict=True)
+        self._offered |= self._as_offered(rows, proposals)
         return page
+
+    def _as_offered(self, rows: np.ndarray, proposals: Sequence[str | None]) -> dict[str, Offered]:
+        found = map(Offered, Shown.of(self.pool, rows), proposals, self.pool.sizes_at(rows))
+        return {each.shown.id: each for each in found}
 
     def doubts(self, size: int = 20, name: str | None = None) -> pd.DataFrame:
         """A page of the answers that are most likely slips. Nothing on it says what was answered before."""
@@ -221,27 +235,37 @@ class Search:
             )
         return [rows[id] for id in wanted]
 
-    def answer(self, answers: Mapping[str, str | Sequence[str] | None]) -> None:
+    def answer(self, answers: Mapping[str, str | Sequence[str] | None], boxes: Mapping[str, Any] | None = None) -> None:
         """Save each image's class, a list of its classes, or None for none of those now sought. All are saved, or none.
 
         Answers add up: naming a class takes back no other, apart from the one that the image was proposed as.
+
+        `boxes` says where a confirmed class is: by id, (x0, y0, x1, y1) or a click (x, y), in the upright photo's
+        pixels. For an image of several classes it is `{name: box}`.
         """
-        given = {id: _as_names(names) for id, names in answers.items()}
+        given, boxes = {id: _as_names(names) for id, names in answers.items()}, boxes or {}
+        unconfirmed = [id for id in boxes if not given.get(id)]
+        if unconfirmed:
+            raise OdstError(
+                f"{unconfirmed[0]} has a box but is not confirmed, so nothing was saved. Give its class too."
+            )
         if any(name not in self.record.classes.names for names in given.values() for name in names):
             self.record = replace(self.record, classes=self.folder.record().classes)
         classes, offered = self.record.classes, dict(self._offered)
         only_class = classes.names[0] if len(classes.names) == 1 else None
         others = np.array(self._rows(id for id in given if id not in offered), np.int64)
-        offered |= {shown.id: (shown, only_class) for shown in Shown.of(self.pool, others)}
+        offered |= self._as_offered(others, [only_class] * len(others))
         # Only a whole page is a fair sample.
         random = self._random_page if self._random_page <= given.keys() else set()
         saved: list[Answer] = []
         for id, names in given.items():
-            shown, proposal = offered[id]
+            shown, proposal, _ = offered[id]
             drawn = "random" if id in random else "review"
             proposal = proposal if proposal in classes.names else None
             if names:
-                saved += shown.confirmed(drawn, (classes.names[classes.number(name)] for name in names), proposal)
+                names = [classes.names[classes.number(name)] for name in names]
+                places = _places(boxes[id], names, classes, offered[id]) if id in boxes else None
+                saved += shown.confirmed(drawn, names, proposal, boxes=places)
             else:  # The proposal is saved too, so that each class knows how much looking it has had.
                 saved.append(shown.answer(drawn, "ood", proposal))
         if saved:
@@ -263,18 +287,20 @@ class Search:
     def add(self, name: str, *, like: Any = None, text: str | None = None) -> None:
         """Seek one more class, from example photos, from words, or from the images that are marked as it later.
 
-        A class that is already sought gets these examples or words as well.
+        A class that is already sought gets these examples or words as well. A photo may come with a box, as in `find`.
         """
         name = class_name(name)
         examples = read_examples(None if like is None else {name: like}, self.inputs.framing)
         texts = read_texts(None if text is None else {name: text})
-        hashes = [content for images in examples.values() for content in hashes_of(images)]
+        hashes = [content for each in examples.values() for content in each.hashes]
+        boxes = tuple(box for each in examples.values() for box in each.boxes)
+        warn_of_unused_boxes(examples, self.inputs.embedder.backbone)
         before = self.folder.record().classes
-        before.added(name, hashes, texts.get(name))  # A mistake shows before any slow work.
+        before.added(name, hashes, texts.get(name), boxes)  # A mistake shows before any slow work.
         self.inputs.match(texts.values())
-        for images in examples.values():
+        for images, _ in examples.values():
             self.inputs.examples.keep(images)
-        self._change(lambda classes: classes.added(name, hashes, texts.get(name)))
+        self._change(lambda classes: classes.added(name, hashes, texts.get(name), boxes))
         confirm_examples(self.store(), self.record.classes, examples, known=before.examples)
 
     def rename(self, name: str, new: str) -> None:
@@ -316,6 +342,20 @@ class Search:
     def as_task(self, **options: Any) -> Task:
         """A task whose labelled set is the examples and the confirmed images. `odstkit.run(search)` trains on it."""
         return exchange.task_of(self.inputs, self.state, self.record.name, options)
+
+
+def _places(given: Any, names: list[str], classes: Classes, image: Offered) -> dict[str, Box]:
+    """An image's boxes by class, from `{name: box}`, or from one box for its only class or its proposed one."""
+    id = image.shown.id
+    if not isinstance(given, Mapping):
+        if len(names) > 1 and image.proposal not in names:
+            raise OdstError(f"{id} is of several classes, so nothing was saved. Give its boxes as {{name: box}}.")
+        given = {image.proposal if len(names) > 1 else names[0]: given}
+    found = {classes.names[classes.number(name)]: Box.of(box, id, image.size) for name, box in given.items()}
+    others = sorted(found.keys() - names)
+    if others:
+        raise OdstError(f"{id} has a box for {others[0]!r} but is not confirmed as that, so nothing was saved.")
+    return found
 
 
 def _as_names(given: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from pydantic.dataclasses import dataclass
 
 from odstkit.data.user_task import DEFAULTS
 from odstkit.errors import OdstError
-from odstkit.recipe import SCRATCH_MODELS, Level, Side, short_model, with_model_names, without_int8
+from odstkit.recipe import SCRATCH_MODELS, Level, Side, View, short_model, with_model_names, without_int8
 from odstkit.validation import Validated, build
 
 
@@ -16,6 +16,7 @@ from odstkit.validation import Validated, build
 class Settings(Validated):
     model: str = str(DEFAULTS["model"])
     image_size: Side | None = None
+    field_of_view: View = "frame"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     text_model: str = "google/siglip2-base-patch16-224"
     """The model that reads words, unless `model` can."""

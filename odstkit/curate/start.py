@@ -9,13 +9,12 @@ import numpy as np
 
 from odstkit.compute.device import choose_device
 from odstkit.curate.classes import Classes, class_name
-from odstkit.curate.examples import hashes_of, read_examples
+from odstkit.curate.examples import ClassExamples, hashes_of, read_examples, warn_of_unused_boxes
 from odstkit.curate.folder import Place, Record, SearchFolder, SearchLabels, is_search
 from odstkit.curate.inputs import SearchInputs, backbone_of
 from odstkit.curate.settings import Settings
 from odstkit.curate.source import growth
 from odstkit.curate.words import text_embedder
-from odstkit.data import Images
 from odstkit.data.containers import skipped_note
 from odstkit.data.readers.columns import split_source
 from odstkit.data.user_task import name_of
@@ -36,18 +35,19 @@ def read_texts(text: str | Mapping[Any, str] | None) -> dict[str, str]:
     return {class_name(name): words.strip() for name, words in texts.items()}
 
 
-def with_given(classes: Classes, examples: Mapping[str, Images], texts: Mapping[str, str]) -> Classes:
+def with_given(classes: Classes, examples: Mapping[str, ClassExamples], texts: Mapping[str, str]) -> Classes:
     for name in dict.fromkeys([*examples, *texts]):
-        classes = classes.given(name, hashes_of(examples[name]) if name in examples else [], texts.get(name))
+        hashes, boxes = (examples[name].hashes, examples[name].boxes) if name in examples else ([], ())
+        classes = classes.given(name, hashes, texts.get(name), boxes)
     return classes.checked()
 
 
 def confirm_examples(
-    store: LabelStore, classes: Classes, examples: Mapping[str, Images], known: Mapping[int, str]
+    store: LabelStore, classes: Classes, examples: Mapping[str, ClassExamples], known: Mapping[int, str]
 ) -> None:
     """Take back any earlier rejection of the photos that are given as examples, apart from the `known` ones."""
     answers = []
-    for images in examples.values():
+    for images, _ in examples.values():
         rows = np.flatnonzero([content not in known for content in hashes_of(images)])
         said = Feedback.about_rows(store, images, rows, classes.names).verdicts
         for row, shown in zip(rows.tolist(), Shown.of(images, rows), strict=True):
@@ -83,6 +83,7 @@ def start(
     _check_place(folder.path, pool)
     inputs = SearchInputs(folder.path, record, pool)
     examples = read_examples(like, inputs.framing)
+    warn_of_unused_boxes(examples, backbone)
 
     def changed(present: Record) -> Record:
         before = present.classes
@@ -95,12 +96,12 @@ def start(
             store.attach_new()
         store.claim()
         store.remember()
-        for images in examples.values():
+        for images, _ in examples.values():
             inputs.examples.keep(images)
         confirm_examples(store, present.classes, examples, known=before.examples)
         return inputs.updated_record(present, len(store.history()), growth(folder.path, present, inputs.images))
 
-    for images in examples.values():
+    for images, _ in examples.values():
         inputs.embedder.embed(images, "examples")
     folder.edit(changed, record)
     skipped = inputs.images.skipped

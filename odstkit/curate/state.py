@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from odstkit.curate.answer_log import YES, AnswerLog, ClassAnswers
-from odstkit.curate.class_model import ClassModel, HeadData
-from odstkit.curate.heads import Head
+from odstkit.curate.class_model import ClassModel
 from odstkit.curate.pool import EmbeddedPool
 from odstkit.curate.progress import ClassProgress
+from odstkit.curate.scorer import Scorer
+from odstkit.curate.seeds import Seeds
 from odstkit.curate.stretch import DROUGHT, STRETCH, in_random_order
 from odstkit.curate.threads import map_in_threads
-from odstkit.labels import Answer, Feedback, Label
+from odstkit.labels import Answer, Feedback
 from odstkit.stages import Selection
 
 CLASSES_A_PAGE = 5
@@ -26,29 +26,6 @@ REFIT_GROWTH, REFIT_OFFSET = 1.5, 100
 """With more classes, one that has no new answers of its own learns from the others' when they have grown so much."""
 AFTER_GROWTH = 20
 """After new photos have come, a class needs so many answers of its own before it is done again."""
-
-
-@dataclass(frozen=True, eq=False)
-class Seeds:
-    """What the classes start from."""
-
-    classes: tuple[str, ...]
-    examples: Mapping[int, str]
-    """Each example's class, by content hash."""
-    pictures: Mapping[int, int]
-    """Each example's picture key, by content hash."""
-    vectors: np.ndarray
-    """The examples' embeddings, in that order."""
-    matches: Mapping[str, np.ndarray]
-    """For a class that was described in words: pool rows, the best match first."""
-
-    @cached_property
-    def as_answers(self) -> list[Answer]:
-        """The examples as confirmations, for the pool's copies of them."""
-        return [
-            Answer(Label(content, "", "imported", "relevant", name), frozenset([name]), picture=self.pictures[content])
-            for content, name in self.examples.items()
-        ]
 
 
 class SearchState:
@@ -146,18 +123,17 @@ class SearchState:
         keys = [key for key in dict.fromkeys([*models, *(key[:2] for key in stretches)]) if key not in self._models]
         fitted = dict(self._models)
         if keys:
-            examples, names = self.pool.scaled(self.seeds.vectors), np.array(list(self.seeds.examples.values()), object)
+            answers = [self.log.about(*key) for key in keys]
 
-            def fit(key: tuple[int, int]) -> tuple[ClassAnswers, HeadData, Head]:
-                name, answers = self.classes[key[0]], self.log.about(*key)
-                matches = self.seeds.matches.get(name)
-                data = HeadData.of(self.pool, answers, self.example_rows, examples, names == name, matches)
-                return answers, data, data.fit()
+            def fit(place: int) -> Scorer:
+                name = self.classes[keys[place][0]]
+                return Scorer.fit(self.pool, answers[place], self.seeds, self.example_rows, name)
 
-            fits = map_in_threads(fit, keys)
-            products = self.pool.products(np.array([head.weight for *_, head in fits]))
-            for key, (answers, data, head), product in zip(keys, fits, products, strict=True):
-                fitted[key] = ClassModel(self.pool, answers, data, head, product + np.float32(head.bias))
+            scorers = map_in_threads(fit, range(len(keys)))
+            products = self.pool.products(np.array([each.frame_head.weight for each in scorers]))
+            scores = map_in_threads(lambda place: scorers[place].pool_scores(products[place]), range(len(keys)))
+            for place, key in enumerate(keys):
+                fitted[key] = ClassModel(self.pool, answers[place], scorers[place], scores[place])
         self._models |= {key: fitted[key] for key in models}
         for label, end, size in stretches:
             rows = fitted[label, end].highest(size)
@@ -177,6 +153,16 @@ class SearchState:
         """Each class's log-odds, as (classes, rows). They are NaN for an image that is not yet embedded."""
         found = np.array([model.log_odds(model.scores[rows]) for model in self.class_models])
         return np.where(self.pool.embedded[rows], found, np.nan)
+
+    def boxes(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Where each row shows the class of that number, as `Result.boxes` gives it."""
+        found = np.full((len(rows), 4), np.nan)
+        for label in np.unique(labels[labels >= 0]).tolist():
+            places, answers = np.flatnonzero(labels == label), self.class_answers[label]
+            confirmed = set(answers.rows[answers.status == YES].tolist())
+            given = [answers.boxes.get(row) if row in confirmed else None for row in rows[places].tolist()]
+            found[places] = self.class_models[label].scorer.boxes(rows[places], given)
+        return found
 
     @cached_property
     def selection(self) -> Selection:

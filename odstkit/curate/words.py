@@ -27,7 +27,7 @@ def text_embedder(name: str, own: AnyEmbedder, device: Device) -> Embedder:
         return own
     remedy = "Give an example photo with --like instead, or name a text model with --set text_model=NAME."
     try:
-        backbone = find_backbone(name)
+        backbone = find_backbone(name).viewing(own.backbone.view)
     except OdstError as error:
         raise OdstError(f"Words need a text model, and there is none at hand. {error} {remedy}") from None
     if not backbone.has_text:

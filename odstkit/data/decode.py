@@ -29,7 +29,10 @@ Resample = Literal["nearest", "bilinear", "bicubic"]
 
 @dataclass(frozen=True)
 class Framing:
-    """How an image becomes a square: resize its short side to `size / crop`, then keep the centre. See `LONG`."""
+    """How an image becomes a square: resize its short side to `size / crop`, then keep the centre. See `LONG`.
+
+    With `squash` and a `crop` of 1, the square holds the whole frame.
+    """
 
     size: int = 32
     crop: float = 1.0

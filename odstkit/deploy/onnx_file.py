@@ -34,7 +34,8 @@ def write_onnx(program: ExportedProgram, samples: list[Tensor], path: Path) -> f
         logging.getLogger(name).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):  # The warnings are about torch's internals.
-            names = {"input_names": ["images"], "output_names": ["probabilities", "accepted"]}
+            outputs = ["probabilities", "accepted", "boxes"][: len(program.graph_signature.user_outputs)]
+            names = {"input_names": ["images"], "output_names": outputs}
             exported = torch.onnx.export(program, (), verbose=False, **names)  # type: ignore[arg-type]
             assert exported is not None
             ClearMetadataAndDocStringPass()(exported.model)  # The metadata names the user's paths.

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from odstkit.embeddings.regions import Regions
+
 ABSENT = -1
 BLOCK = 20_000
 
@@ -16,6 +18,8 @@ class Features:
     """The stored embeddings, as (any number, width). They may be mapped from disk."""
     slots: np.ndarray
     """Each image's row in `vectors`. An image that was not embedded is ABSENT, and reads as zeros."""
+    regions: Regions | None = None
+    """The same images' regions, if the encoder and the view give any."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -32,9 +36,13 @@ class Features:
 
     def spread(self, rows: np.ndarray, count: int) -> "Features":
         """Place these embeddings at `rows` in a set of `count` images, whose other images are ABSENT."""
-        slots = np.full(count, ABSENT)
-        slots[rows] = self.slots
-        return Features(self.vectors, slots)
+
+        def placed(own: np.ndarray) -> np.ndarray:
+            slots = np.full(count, ABSENT)
+            slots[rows] = own
+            return slots
+
+        return Features(self.vectors, placed(self.slots), self.regions and self.regions.at(placed(self.regions.slots)))
 
     def nearest(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """For `queries` (Q, width), return the rows (Q, count) with the nearest first, and their cosines."""

@@ -13,7 +13,7 @@ from odstkit.recipe import SCRATCH_MODELS, Recipe, addressed_to, inherit, matche
 from odstkit.validation import build, convert
 
 RECIPE_FIELDS = [field.name for field in fields(Recipe) if field.name != "options"]
-TASK_WIDE = ("model", "image_size", "finetune")
+TASK_WIDE = ("model", "image_size", "field_of_view", "finetune")
 MAY_BE_ZERO = (
     *("weight", "entropy_weight", "consistency_weight", "threshold", "open_threshold", "negative_threshold"),
     *("ramp_share", "start_share", "warmup_share", "labelled_share", "warmup_passes", "test_distance"),

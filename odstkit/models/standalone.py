@@ -51,10 +51,29 @@ class Encode(nn.Module):
     def __init__(self, framing: Framing, backbone: Backbone | None, size: int | None) -> None:
         super().__init__()
         self.framing = framing if framing.keep_pixels or not backbone else backbone.framing(size)
-        self.network = nn.Sequential(*([backbone.pixels(size), backbone.trunk(size)] if backbone else []))
+        self.network = nn.Sequential(*(self.parts(backbone, backbone.side(size)) if backbone else []))
+
+    def parts(self, backbone: Backbone, side: int) -> list[nn.Module]:
+        return [backbone.pixels(side), backbone.trunk(side)]
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(frame(images, self.framing))
+
+
+class EncodeWithRegions(Encode):
+    """From images of any one size to their embeddings, their regions and the regions' boxes."""
+
+    def __init__(self, framing: Framing, backbone: Backbone, size: int | None) -> None:
+        super().__init__(framing, backbone, size)
+        self.pooling = backbone.region_pooling()
+
+    def parts(self, backbone: Backbone, side: int) -> list[nn.Module]:
+        return [backbone.pixels(side), backbone.trunk_with_patches(side)]
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
+        vectors, patch_map = super().forward(images)
+        regions, boxes = self.pooling(patch_map)
+        return vectors, regions, boxes
 
 
 def encoder_of(framing: Framing, backbone: Backbone | None, size: int | None) -> nn.Module:

@@ -42,10 +42,10 @@ class RunClassifier:
         self.framing = Framing(**run.info["framing"])
         self.first_look = run.first_look()
         self.device = choose_device("auto", run.info["device"])
-        version = run.info["backbone"]
-        self.first_backbone = self.backbone = version and find_backbone(self.recipe.model, version)
+        version, view = run.info["backbone"], self.recipe.field_of_view
+        self.first_backbone = self.backbone = version and find_backbone(self.recipe.model, version).viewing(view)
         if self.recipe.second_look:
-            self.backbone = find_backbone(self.recipe.second_look, run.info["second_backbone"])
+            self.backbone = find_backbone(self.recipe.second_look, run.info["second_backbone"]).viewing(view)
         if embeddings:
             self.backbone = other_embeddings(self.backbone, embeddings)
         self.ood_score = _own_part(run, "ood_score")

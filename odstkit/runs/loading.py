@@ -94,13 +94,14 @@ def check_paths(*sources: Any) -> None:
 
 
 def framing_for(settings: Mapping[str, Any], fixed_size: int | None) -> Framing:
-    """How images are sized and cropped: whole at a manifest's `fixed_size`, or else as the model wants them."""
+    """How images are made square by the view: at a manifest's `fixed_size`, or else as the model wants them."""
     recipe = resolve(settings, {})
-    backbone = None if recipe.kind == "scratch" else find_backbone(recipe.model)
+    backbone = None if recipe.kind == "scratch" else find_backbone(recipe.model).viewing(recipe.field_of_view)
+    whole = recipe.field_of_view == "frame"
     if fixed_size is not None:
         if not 8 <= fixed_size <= 1024:
             raise OdstError(f"A manifest's size must be from 8 to 1024, not {fixed_size}.")
-        return Framing(fixed_size)
+        return Framing(fixed_size, squash=whole)
     if backbone is None:
-        return Framing(recipe.image_size or 32)
-    return backbone.framing(recipe.image_size, keep_pixels=recipe.kind != "frozen")
+        return Framing(recipe.image_size or 32, squash=whole)
+    return backbone.framing(recipe.image_size, keep_pixels=recipe.kind != "frozen", frozen=recipe.kind == "frozen")

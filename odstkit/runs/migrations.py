@@ -20,10 +20,14 @@ from odstkit.storage.files import digest, map_array
 
 
 def upgraded(info: dict[str, Any]) -> dict[str, Any]:
-    """The contents of a run.json, without the recipe's `int8`. If that was on, `from_int8` records it."""
+    """The contents of a run.json, without the recipe's `int8`. If that was on, `from_int8` records it.
+
+    A run from before the setting `field_of_view` saw the centre of each photo, and `before_views` records that.
+    """
     recipe = info.get("recipe", {})
     marker = {"from_int8": True} if recipe.get("int8") else {}
-    return info | marker | {"recipe": without_int8(recipe)}
+    marker |= {} if "field_of_view" in recipe else {"before_views": True}
+    return info | marker | {"recipe": {"field_of_view": "centre"} | without_int8(recipe)}
 
 
 def comparable_recipe(recipe: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:

@@ -70,14 +70,16 @@ class Run(SavedRun):
         named for the method, or for `variant`. Without `answers`, the run learns from nobody's, as in a comparison.
         """
         name = name_of(method)
-        request = setup.Request(task, name, recipe_for(name, task.defaults, settings, len(task.labelled)), seed)
+        recipe = recipe_for(name, task.defaults, settings, len(task.labelled))
+        request = setup.Request(task, name, recipe, seed, names_view="field_of_view" in {*task.defaults, *settings})
         if out:
             folder = RunFolder(out)
             setup.prepare(folder, request)
         else:
             folder = siblings.folder_for(setup.default_folder(task, variant or name, seed), request, labels, answers)
         self._attach(folder, answers)
-        self.task = task
+        if self.recipe.field_of_view == recipe.field_of_view:  # Or else the task is read from the folder.
+            self.task = task
         if labels:
             self.labels.attach(labels)
         elif answers:

@@ -50,6 +50,8 @@ class Request:
     recipe: Recipe
     seed: int
     resuming: bool = False
+    names_view: bool = True
+    """Whether the view was asked for. If not, a run from before that setting goes on with its own."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 1 << 32:
@@ -94,6 +96,8 @@ class Request:
         recipe, rounds = migrations.comparable_recipe(self.facts["recipe"], saved), saved["recipe"]["rounds"]
         if saved.get("continued_from", rounds) <= recipe["rounds"] < rounds:
             recipe["rounds"] = rounds
+        if saved.get("before_views") and not self.names_view:
+            recipe["field_of_view"] = saved["recipe"]["field_of_view"]
         if recipe["purity"] or recipe["target_temperature"] or not self.facts["outline"]["student"]:
             # No student learns at the calibrated temperature, so its lower limit has no effect.
             recipe["min_target_temperature"] = saved["recipe"]["min_target_temperature"]
@@ -109,7 +113,8 @@ class Request:
         was = {name: saved.get(name) for name in names} | _as_json(asdict(build(Recipe, saved["recipe"])))
         now = {name: wanted[name] for name in names} | self.recipe_in(saved)
         now["rounds"] = min(now["rounds"], was["rounds"])
-        was["framing"], now["framing"] = Framing(**saved["framing"]).geometry, self.task.framing.geometry
+        if was["field_of_view"] == self.recipe.field_of_view:  # Another view has another framing.
+            was["framing"], now["framing"] = Framing(**saved["framing"]).geometry, self.task.framing.geometry
         for key, setting in BACKBONES.items():
             if now[key] == was[key] is not None:
                 now[setting] = was[setting]

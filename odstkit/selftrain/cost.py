@@ -72,7 +72,7 @@ def disk_need(models: Models, rounds: list[int]) -> tuple[int, int]:
     a_round = scores * _passes(recipe) + weights * recipe.models_a_round
     # Scores exist twice while their chunks are joined. A checkpoint holds five sets of weights, and is written anew.
     temporary = scores + 10 * weights + 3 * pool * models.procedure.base.state_bytes(recipe, classes)
-    features = sum(4 * embedder.backbone.width * count for embedder, count in _unembedded(models, rounds))
+    features = sum(embedder.bytes_an_image * count for embedder, count in _unembedded(models, rounds))
     shared = a_round if 0 in rounds and models.procedure.outline().self_training else 0
     return len(rounds) * a_round + temporary, features + shared
 

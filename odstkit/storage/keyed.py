@@ -4,6 +4,9 @@
 matches, so whatever a kill or a bad disk has damaged is made again. Of two values for one key, the later holds.
 """
 
+import ctypes
+import mmap
+import sys
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +20,8 @@ from filelock import FileLock
 from odstkit.storage.files import map_bytes, with_retries
 
 ENTRY = np.dtype([("key", "<u8"), ("start", "<u8"), ("size", "<u4"), ("checksum", "<u4")])
+LARGE, HELD = 500_000_000, 16_000_000
+"""Of a store of more than LARGE bytes, about HELD bytes that have been read stay in memory, with those around them."""
 
 
 def _checksum(key: int, value: bytes | memoryview) -> int:
@@ -33,6 +38,7 @@ class Snapshot:
         entries = np.frombuffer(index, ENTRY, len(index) // ENTRY.itemsize)
         self._entries = np.append(np.zeros(1, ENTRY), entries[np.argsort(entries["key"], kind="stable")])
         self._keys = np.ascontiguousarray(self._entries["key"])
+        self._held = 0
 
     def __len__(self) -> int:
         return len(self._keys) - 1
@@ -52,8 +58,19 @@ class Snapshot:
 
     def has(self, keys: np.ndarray) -> np.ndarray:
         """A mask of the keys whose values are present and undamaged."""
-        blocks = np.array_split(keys, len(keys) // 50_000 + 1)
-        return np.array([value is not None for block in blocks for value in self.read(block)], bool)
+        found: list[bool] = []
+        for block in np.array_split(keys, len(keys) // 20_000 + 1):
+            found += (value is not None for value in self.read(block))
+            self.done_with(int(self.entries(block)["size"].sum()))
+        return np.array(found, bool)
+
+    def done_with(self, size: int) -> None:
+        """Note that so many bytes have been read. A large store gives its pages back now and then."""
+        self._held += size
+        if sys.platform != "win32" and len(self.values) > LARGE and self._held > HELD:
+            self._held = 0
+            start = ctypes.c_void_p(np.frombuffer(self.values, np.uint8).ctypes.data)
+            ctypes.CDLL(None).madvise(start, ctypes.c_size_t(len(self.values)), mmap.MADV_DONTNEED)
 
 
 @lru_cache(8)

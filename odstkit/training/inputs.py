@@ -47,7 +47,9 @@ class Inputs:
 
     @cached_property
     def backbone(self) -> Backbone | None:
-        return None if self.recipe.kind == "scratch" else find_backbone(self.recipe.model, self._version)
+        if self.recipe.kind == "scratch":
+            return None
+        return find_backbone(self.recipe.model, self._version).viewing(self.recipe.field_of_view)
 
     @cached_property
     def embedder(self) -> Embedder | GivenEmbeddings:

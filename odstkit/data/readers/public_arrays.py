@@ -1,6 +1,7 @@
 """Public datasets that come as arrays. Each reader takes the data root and the framing first."""
 
 import gzip
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -25,7 +26,7 @@ DIGITS = [str(digit) for digit in range(10)]
 def read_tiny_images(root: Path, framing: Framing, exclude_cifar: bool = True) -> Images:
     """Map a user's own copy of Tiny Images, or its start, in place. An image's id is its record's number, from 0."""
     [path] = locate("tiny-images", root)
-    if framing != Framing(32):
+    if replace(framing, squash=False) != Framing(32):
         raise OdstError("Tiny Images is read in place, at 32x32. Give its manifest the line: size = 32")
     count = path.stat().st_size // RECORD
     if not count:

@@ -1,12 +1,15 @@
 """Find a pretrained encoder by its name: on the hub or in a folder, a user's own module, or a file of embeddings."""
 
 import hashlib
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from odstkit.errors import OdstError, first_line, missing_extra
-from odstkit.models.backbone import Backbone
+from odstkit.models.backbone import ENLARGEMENT, Backbone
 from odstkit.models.encoders import hub, own, precomputed
 from odstkit.models.encoders.open_clip import OpenClipBackbone
 from odstkit.models.encoders.timm import TimmBackbone
@@ -77,13 +80,36 @@ def _describe(kind: Any, name: str, folder: Path, version: str) -> Backbone:
 
     def write(draft: Path) -> None:
         try:
-            write_json(draft / "card.json", kind.describe(folder))
+            card = kind.describe(folder)
+            plain = kind(name, str(folder), version, **{key: card[key] for key in card.keys() - {"corrected"}})
+            write_json(draft / "card.json", card | _describe_patches(plain))
         except ModuleNotFoundError as error:
             raise missing_extra(name, error, "encoders") from None
         except Exception as error:  # Whatever the folder holds, each library has its own error for it.
             reason = first_line(error)
             raise OdstError(f"Cannot use {name} as an image backbone ({reason}). Try facebook/dinov2-small.") from None
 
-    card = read_json(cached_folder(cache_root() / "backbones-3" / f"{version}-{kind.__name__}", write) / "card.json")
+    card = read_json(cached_folder(cache_root() / "backbones-4" / f"{version}-{kind.__name__}", write) / "card.json")
     corrected = card.pop("corrected", False)
     return kind(name, str(folder), version + CORRECTED if corrected else version, **card)
+
+
+@torch.no_grad()
+def _describe_patches(backbone: Backbone) -> dict[str, int]:
+    """Find by trial whether the encoder gives a map of patches, and whether it takes a larger image than its own."""
+
+    def patch_map(size: int) -> torch.Tensor:
+        vectors, found = backbone.trunk_with_patches(size).eval()(torch.zeros(1, 3, size, size))
+        if vectors.shape != (1, backbone.width) or not 1 < found.shape[2] == found.shape[3]:
+            raise ValueError("it has no square map of patches")
+        return found
+
+    card = {}
+    with suppress(Exception):  # Each architecture fails in its own way.
+        _, card["patch_width"], patches, _ = patch_map(backbone.size).shape
+        stride = round(backbone.size / patches)
+        # One that squeezes has learnt whole frames at its own size, and words were matched with images of that size.
+        if not (backbone.squash or backbone.has_text):
+            patch_map(int(ENLARGEMENT * backbone.size / stride) * stride)
+            card["stride"] = stride
+    return card

@@ -19,6 +19,16 @@ def _load(folder: str | Path, size: int | None = None) -> Any:
     return open_clip.create_model(f"local-dir:{folder}", force_image_size=size, require_pretrained=True).eval()
 
 
+class WithPatches(nn.Module):
+    def __init__(self, visual: Any) -> None:
+        super().__init__()
+        self.visual = visual
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        found = self.visual.forward_intermediates(inputs, indices=1, normalize_intermediates=True)
+        return found["image_features"], found["image_intermediates"][-1]
+
+
 class OpenClipBackbone(Backbone):
     @classmethod
     def describe(cls, folder: Path) -> dict[str, Any]:
@@ -42,6 +52,9 @@ class OpenClipBackbone(Backbone):
 
     def trunk(self, size: int | None = None) -> nn.Module:
         return _load(self.folder, None if size == self.size else size).visual
+
+    def trunk_with_patches(self, size: int) -> nn.Module:
+        return WithPatches(self.trunk(size))
 
     def embed_texts(self, texts: list[str]) -> Tensor:
         tokenize, model = _text_tower(self.folder)

@@ -4,15 +4,27 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from odstkit.models.backbone import Backbone
+from odstkit.models.regions import as_patch_map
 
 
 def _load(folder: str | Path) -> Any:
     import timm
 
     return timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).eval()
+
+
+class WithPatches(nn.Module):
+    def __init__(self, net: Any) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        states = self.net.forward_features(inputs)
+        channels_last = states.ndim == 4 and getattr(self.net, "output_fmt", "") == "NHWC"
+        return self.net.forward_head(states), as_patch_map(states.permute(0, 3, 1, 2) if channels_last else states)
 
 
 class TimmBackbone(Backbone):
@@ -41,3 +53,6 @@ class TimmBackbone(Backbone):
         if size not in (None, self.size) and hasattr(net, "set_input_size"):
             net.set_input_size(img_size=(size, size))
         return net
+
+    def trunk_with_patches(self, size: int) -> nn.Module:
+        return WithPatches(self.trunk(size))

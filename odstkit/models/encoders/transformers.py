@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from odstkit.errors import OdstError, first_line, some
 from odstkit.models.backbone import Backbone
+from odstkit.models.regions import as_patch_map
 
 CORRECTED = "+2"
 """This suffix ends the version of a model whose embeddings differ from those of release 0.1."""
@@ -60,7 +61,9 @@ class Pooled(nn.Module):
             self.corrected = True
 
     def forward(self, inputs: Tensor) -> Tensor:
-        output = self.net(pixel_values=inputs, **self.options)
+        return self.pool(self.net(pixel_values=inputs, **self.options))
+
+    def pool(self, output: Any) -> Tensor:
         if self.use_pooler and getattr(output, "pooler_output", None) is not None:
             pooled = output.pooler_output.flatten(1)
             return pooled if self.projection is None else self.projection(pooled)
@@ -69,6 +72,15 @@ class Pooled(nn.Module):
             return states.mean(dim=(2, 3))
         self.corrected |= self.average
         return states.mean(dim=1) if self.average else states[:, 0]
+
+
+class PooledWithPatches(Pooled):
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        output = self.net(pixel_values=inputs, **self.options)
+        states = output.last_hidden_state
+        if "ids_restore" in output:  # MAE shuffles its patches.
+            states = states[:, 1:].gather(1, output.ids_restore[..., None].expand(-1, -1, states.shape[2]))
+        return self.pool(output), as_patch_map(states)
 
 
 def _check_weights(part: nn.Module, whole: nn.Module, report: dict[str, Any]) -> None:
@@ -101,6 +113,9 @@ class TransformersBackbone(Backbone):
 
     def trunk(self, size: int | None = None) -> nn.Module:
         return Pooled(self.folder, self.as_published)
+
+    def trunk_with_patches(self, size: int) -> nn.Module:
+        return PooledWithPatches(self.folder, self.as_published)
 
     def embed_texts(self, texts: list[str]) -> Tensor:
         if not self.has_text:
