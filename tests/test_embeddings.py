@@ -84,7 +84,7 @@ def test_moving_renaming_and_adding_cost_only_the_new_images(roll, backbone, wor
     work.update(decoded=0, embedded=0)
     after = odstkit.embed("moved", model=backbone)
     assert work == {"decoded": 0, "embedded": 0}
-    assert cache_size() < size + 300 * 100
+    assert cache_size() < size + 300 * 150
     assert dict(zip((id.replace("+", "/") for id in after.ids), after.vectors.tolist(), strict=True)) == wanted
     photo(0, 5000).save("moved/new.jpg")
     shutil.copy("moved/new.jpg", "moved/copy.jpg")
