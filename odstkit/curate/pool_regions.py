@@ -46,10 +46,12 @@ class PoolRegions:
     def products(self, weight: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The dot products of `weight` with the scaled regions of these rows, as (rows, regions)."""
         found = np.empty((len(rows), self.stored.records.shape[1]), np.float32)
+        order = np.argsort(self.stored.slots[rows], kind="stable")
         for start in range(0, len(rows), BLOCK):
-            vectors = self.stored.take(rows[start : start + BLOCK])[..., :-4].astype(np.float32)
+            places = order[start : start + BLOCK]
+            vectors = self.stored.take(rows[places])[..., :-4].astype(np.float32)
             products = self.scaling.products(vectors.reshape(-1, len(weight)), weight)
-            found[start : start + BLOCK] = products.reshape(len(vectors), -1)
+            found[places] = products.reshape(len(vectors), -1)
         return found
 
     @cached_property

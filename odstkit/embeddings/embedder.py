@@ -111,7 +111,7 @@ class Embedder:
         regions = None
         if self.region_store:
             shape = (REGIONS, self.backbone.region_width + 4)
-            regions = Regions(*_as_array(snapshots[1], keys, np.dtype((np.int8, shape))), snapshots[1].done_with)
+            regions = Regions(*_as_array(snapshots[1], keys, np.dtype((np.int8, shape))), snapshots[1].release)
         return Features(*_as_array(snapshots[0], keys, np.dtype((np.float32, (self.backbone.width,)))), regions)
 
     def save(self, keys: np.ndarray, found: Embedded) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-LARGEST = 127
+LARGEST, AT_ONCE = 127, 64
 
 
 def as_records(vectors: Tensor, boxes: Tensor) -> np.ndarray:
@@ -37,8 +37,8 @@ class Regions:
     """(any number, regions, width + 4). They may be mapped from disk."""
     slots: np.ndarray
     """Each image's row in `records`. An image that was not embedded has a negative one, and reads as zeros."""
-    done_with: Callable[[int], None] = lambda size: None
-    """It is told how many bytes were read, and gives their memory back. A large pool's regions would fill it."""
+    release: Callable[[int, int], None] = lambda start, end: None
+    """Gives back the memory of a span of bytes that was read. A large pool's regions would fill it."""
 
     @property
     def width(self) -> int:
@@ -46,15 +46,18 @@ class Regions:
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The records of these rows, for `vectors_of` and `boxes_of`."""
-        slots = self.slots[rows]
-        found = self.records[slots]
-        found[slots < 0] = 0
-        self.done_with(found.nbytes)
+        slots, size = self.slots[rows], self.records.strides[0]
+        found, order = np.zeros((len(rows), *self.records.shape[1:]), np.int8), np.argsort(slots)[np.sum(slots < 0) :]
+        for start in range(0, len(order), AT_ONCE):
+            places = order[start : start + AT_ONCE]
+            found[places] = self.records[slots[places]]
+            self.release(int(slots[places[0]]) * size, int(slots[places[-1]] + 1) * size)
         return found
 
     def boxes(self, rows: np.ndarray) -> np.ndarray:
-        """The boxes of these rows' regions, without reading their vectors."""
-        return boxes_of(self.records[self.slots[rows], :, -4:])
+        """The boxes of these rows' regions, as (rows, regions, 4)."""
+        blocks = np.array_split(rows, len(rows) // (16 * AT_ONCE) + 1)
+        return np.concatenate([boxes_of(self.take(block)) for block in blocks])
 
     def at(self, slots: np.ndarray) -> "Regions":
         return replace(self, slots=slots)

@@ -20,8 +20,10 @@ from filelock import FileLock
 from odstkit.storage.files import map_bytes, with_retries
 
 ENTRY = np.dtype([("key", "<u8"), ("start", "<u8"), ("size", "<u4"), ("checksum", "<u4")])
-LARGE, HELD = 500_000_000, 16_000_000
-"""Of a store of more than LARGE bytes, about HELD bytes that have been read stay in memory, with those around them."""
+LARGE = 500_000_000
+"""A store of more bytes than this does not stay in memory once it has been read."""
+AROUND = 2 << 20
+"""Reading one byte may bring in so many."""
 
 
 def _checksum(key: int, value: bytes | memoryview) -> int:
@@ -38,7 +40,6 @@ class Snapshot:
         entries = np.frombuffer(index, ENTRY, len(index) // ENTRY.itemsize)
         self._entries = np.append(np.zeros(1, ENTRY), entries[np.argsort(entries["key"], kind="stable")])
         self._keys = np.ascontiguousarray(self._entries["key"])
-        self._held = 0
 
     def __len__(self) -> int:
         return len(self._keys) - 1
@@ -61,16 +62,15 @@ class Snapshot:
         found: list[bool] = []
         for block in np.array_split(keys, len(keys) // 20_000 + 1):
             found += (value is not None for value in self.read(block))
-            self.done_with(int(self.entries(block)["size"].sum()))
+            self.release(0, len(self.values))
         return np.array(found, bool)
 
-    def done_with(self, size: int) -> None:
-        """Note that so many bytes have been read. A large store gives its pages back now and then."""
-        self._held += size
-        if sys.platform != "win32" and len(self.values) > LARGE and self._held > HELD:
-            self._held = 0
-            start = ctypes.c_void_p(np.frombuffer(self.values, np.uint8).ctypes.data)
-            ctypes.CDLL(None).madvise(start, ctypes.c_size_t(len(self.values)), mmap.MADV_DONTNEED)
+    def release(self, start: int, end: int) -> None:
+        """Let the system take back the memory around these bytes of a large store. They are read again if needed."""
+        if sys.platform != "win32" and len(self.values) > LARGE:
+            start, end = max(0, start // AROUND - 1) * AROUND, min(end + AROUND, len(self.values))
+            address = np.frombuffer(self.values, np.uint8).ctypes.data + start
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(address), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
 
 
 @lru_cache(8)
