@@ -60,7 +60,8 @@ def test_a_changed_label_gives_a_new_run_and_undoing_it_the_old(task, trained, e
     assert Run(task, method).path not in (first.path, second.path)
 
 
-def test_a_continued_run_stays_continued_and_exports(start, no_model):
+def test_a_continued_run_stays_continued_and_exports(start, quick, no_model):
+    quick["field_of_view"] = "centre"
     run = start(rounds=1)
     answer(run, flagged := run.select(1).index[:1], "ood")
     odstkit.resume(run, rounds=2)

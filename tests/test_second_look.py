@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import answer
+from helpers import answer, photo
 from PIL import Image
 from torch import nn
 
@@ -29,7 +29,7 @@ def test_only_the_labelled_and_the_best_are_embedded_again_and_selected(
     start, second, empty_cache, monkeypatch, purity
 ):
     empty_cache()
-    counts, forward = {28: 0, 16: 0}, Embedder.forward
+    counts, forward = {35: 0, 16: 0}, Embedder.forward
 
     def counted(self, pixels):
         counts[pixels.shape[1]] += len(pixels)
@@ -39,7 +39,7 @@ def test_only_the_labelled_and_the_best_are_embedded_again_and_selected(
     run = start(**second, rounds=1, purity=purity, alpha=0.8, quota=0.5)
     passed, ids = run.first_look().passed["pool"], run.task.pool.ids_at(run.select(1).index)
     assert 100 < passed.sum() < 250, "The pool has 60 relevant images, so 12% of it would be too few."
-    assert counts == {28: 348, 16: 48 + passed.sum()}
+    assert counts == {35: 348, 16: 48 + passed.sum()}
     assert passed[run.select(1).index].all()
     assert len(ids) > 12
     assert np.mean([id[5] != "3" for id in ids]) > 0.8
@@ -54,7 +54,7 @@ def test_only_the_labelled_and_the_best_are_embedded_again_and_selected(
 
 
 def test_predict_and_the_standalone_model_apply_both_looks(start, second):
-    run = start(**second, test=(np.stack([np.full((20, 20, 3), 130, np.uint8)]), ["red"]))
+    run = start(**second, test=(np.stack([photo(3, 7000)]), ["red"]))
     assert not run.first_look().passed["test"].any()
     assert run.metrics["test_accuracy"].notna().all()
     table = odstkit.predict(run, "roll")
