@@ -67,7 +67,8 @@ def large_pool(
         others = random.choice(np.flatnonzero(~is_subject), len(rows))
         regions = real.regions[scenes[rows]]
         regions[:, ::3] = real.regions[others, ::3]
-        vectors = (real.vectors[scenes[rows]] + real.vectors[others]) / 2
+        # The frame's vector says nothing of the subject, so that every page is scored by regions.
+        vectors = (real.vectors[random.permutation(others)] + real.vectors[others]) / 2
         embedder.save(embedder.keys(pool.subset(rows)), Embedded(vectors, regions))
     return pool, is_subject[scenes]
 
