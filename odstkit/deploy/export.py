@@ -9,7 +9,7 @@ import numpy as np
 
 from odstkit.data import Images
 from odstkit.data.fetch import SourceGone
-from odstkit.deploy import contents
+from odstkit.deploy import contents, sidecars
 from odstkit.deploy.export_folder import PROPOSED, REPLACED, TABLE, WITHDRAWN, ExportFolder
 from odstkit.deploy.export_images import ONLY_COPY, Draft
 from odstkit.deploy.export_place import check_place, default_place, owner_marks
@@ -33,9 +33,10 @@ def write_export(
     needs_onnx: bool,
     training_set: bool,
 ) -> Path:
-    """`formats` are names from `FORMATS`. `report` is the page that goes with the images, as HTML."""
-    names = list(dict.fromkeys(["folders", *formats]))
-    check_known("format", names, FORMATS)
+    """`formats` are names from `FORMATS`, or "xmp". `report` is the page that goes with the images, as HTML."""
+    asked = list(dict.fromkeys(["folders", *formats]))
+    check_known("format", asked, [*FORMATS, sidecars.FORMAT])
+    names = [name for name in asked if name in FORMATS]
     if needs_onnx:
         check_onnx_packages()
     out = out or default_place(result)
@@ -45,12 +46,14 @@ def write_export(
     with ExportFolder.opened(out) as folder:
         for name in names:
             folder.check_unedited(FORMATS[name].file)
-        draft = Draft(folder, result.classes, result.certified_classes, training_set)
+        draft = Draft(folder, result.classes, result.certified_classes, training_set, sidecars.FORMAT in asked)
         _draft_images(result, sets, draft, verdicts)
         rows = with_boxes(result, draft.rows, verdicts)
         export = Export(result, rows, folder.read, model, ModelFiles(result, model, needs_onnx), report)
         for name in names:
             FORMATS[name].write(export, folder.draft / FORMATS[name].file)
+        if draft.sidecars:
+            sidecars.add_sidecars(folder, rows)
         facts = _facts(result, model) | {"accept": accept, "largest_differences": export.model_files.differences}
         originals = (copy for _, copy in draft.originals_of_earlier(sets))
         folder.publish(facts | {"owner": owner_marks(result, out)}, draft.class_folders(), originals)
@@ -112,4 +115,5 @@ def _tell(folder: ExportFolder, rows: list[Row], verdicts: Verdicts) -> None:
     tell("Confirmed photos that are missing from the pool, and so from the export", len(lost))
     tell("Files of rejected images that may have no other copy", tops[WITHDRAWN], f"They are in {WITHDRAWN}/.")
     tell("Earlier versions of files that have been tagged or edited", tops[REPLACED], f"They are in {REPLACED}/.")
+    tell("Sidecars that were changed elsewhere", len(folder.edited_sidecars), "They stay, with their old keywords.")
     tell("Files that were added or changed by hand", len(by_hand), f"They are kept, and not in {TABLE}.")

@@ -28,6 +28,7 @@ FORMAT = 3
 RECORD, TABLE = "export.json", FORMATS["folders"].file
 IMAGES, PROPOSED, WITHDRAWN, REPLACED = IMAGE_FOLDERS = "images", "proposed", "withdrawn", "replaced"
 DRAFT = ".odstkit-draft"
+SIDECAR = ".xmp"
 
 
 class Copy(NamedTuple):
@@ -50,6 +51,12 @@ def _is_export_file(name: str) -> bool:
     """True for paths that an export can contain. Stops an edited export.json from deleting other files."""
     parts = PurePosixPath(name).parts
     return name in format_files() or (len(parts) in (3, 4) and parts[0] in IMAGE_FOLDERS and ".." not in parts)
+
+
+def _checksums(path: Path, names: Iterable[str]) -> dict[str, str]:
+    """The checksums of those `names` that are files in the folder, and are not reached through a link."""
+    plain = (name for name in names if (path / name).resolve() == path.resolve() / name)
+    return {name: Copy.of(path / name).checksum for name in plain if (path / name).is_file()}
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -75,6 +82,12 @@ class ExportFolder:
     """Files that odstkit wrote, and that somebody has changed or removed since."""
     earlier: dict[str, Photo]
     """The earlier export's untouched images, by file name."""
+    earlier_sidecars: dict[str, str]
+    """The checksums of the untouched sidecars that odstkit made. They can be made again, and so are no only copy."""
+    sidecars: dict[str, str] = field(default_factory=dict)
+    """The checksums of the new export's sidecars."""
+    edited_sidecars: set[str] = field(default_factory=set)
+    """The sidecars that were not written, because a person has made or changed a file of that name."""
     photos: dict[str, Photo] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)
     """The images of the new export so far."""
@@ -103,9 +116,11 @@ class ExportFolder:
         record = read_record(path)
         replacing, written = record.get("replacing", {}), record.get("checksums")
         names = set(filter(_is_export_file, [*record.get("files", ()), *(written or ()), *replacing, *format_files()]))
-        present = {name for name in names if (path / name).exists()}
-        plain = [name for name in present if (path / name).resolve() == path.resolve() / name]  # Not through a link.
-        now = {name: Copy.of(path / name).checksum for name in plain if (path / name).is_file()}
+        made = [pair for pair in record.get("sidecars", ()) if _is_export_file(pair[0]) and pair[0].endswith(SIDECAR)]
+        on_disk = _checksums(path, {name for name, _ in made})
+        sidecars = {name: checksum for name, checksum in made if on_disk.get(name) == checksum}
+        present = {name for name in names if (path / name).exists()} - sidecars.keys()
+        now = _checksums(path, present)
         if written is None:
             written = migrations.checksums_of_format_1(path, now)
         untouched = {name: found for name, found in now.items() if found in (written.get(name), replacing.get(name))}
@@ -113,7 +128,7 @@ class ExportFolder:
         images, saved = sorted(untouched.keys() - format_files()), record.get("photos", {})
         earlier = {name: build(Photo, saved[name]) for name in images if name in saved}
         earlier |= migrations.photos_from_table(path, [name for name in images if name not in saved])
-        return cls(path, record, untouched, present - untouched.keys(), removed, earlier)
+        return cls(path, record, untouched, present - untouched.keys(), removed, earlier, sidecars)
 
     @property
     def draft(self) -> Path:
@@ -122,7 +137,8 @@ class ExportFolder:
     def others(self) -> set[str]:
         """The image files that a person has added or changed."""
         files = (file for folder in IMAGE_FOLDERS for file in self.path.glob(f"{folder}/*/**/*") if not file.is_dir())
-        return {file.relative_to(self.path).as_posix() for file in files} - self.untouched.keys()
+        ours = {*self.untouched, *self.earlier_sidecars, *self.sidecars}
+        return {file.relative_to(self.path).as_posix() for file in files} - ours
 
     def check_unedited(self, name: str) -> None:
         """Refuse to write a file whose earlier version a person has changed or removed."""
@@ -154,6 +170,12 @@ class ExportFolder:
         if copy.path:
             status = copy.path.stat()
             os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    def add_sidecar(self, name: str, content: bytes) -> None:
+        self.sidecars[name] = Copy.of(None, content).checksum
+        if self.earlier_sidecars.get(name) != self.sidecars[name]:
+            (self.draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.draft / name).write_bytes(content)
 
     def read(self, name: str) -> bytes:
         """The content of a file of the new export. One that is unchanged is not in the draft."""
@@ -189,6 +211,9 @@ class ExportFolder:
         """
         beside = {name: Copy.of(self.draft / name).checksum for name in format_files() if (self.draft / name).exists()}
         self._write_record(facts | {"replacing": self.untouched}, self.checksums | beside, self.earlier | self.photos)
+        for name, _ in self.earlier_sidecars.items() - self.sidecars.items():
+            (self.path / name).unlink()
+        self.earlier_sidecars = {}
         drafted = {name for name in self.photos if (self.draft / name).exists()}
         outdated = drafted & self.earlier.keys()
         self._move_in(drafted - outdated)
@@ -199,6 +224,7 @@ class ExportFolder:
             (self.path / name).unlink()
         for name in beside:
             (self.draft / name).replace(self.path / name)
+        self._move_in_sidecars()
         self._tidy(folders)
         checksums = {name: self.untouched[name] for name in left} | self.checksums | beside
         self._write_record(facts, checksums, {name: self.earlier[name] for name in left} | self.photos)
@@ -212,6 +238,15 @@ class ExportFolder:
             elif Copy.of(target).checksum != self.checksums[name]:  # Equal ones meet where letter case is ignored.
                 raise OdstError(f"{target} appeared during the export, and is left as it is. Export again.")
 
+    def _move_in_sidecars(self) -> None:
+        """Put each new sidecar in place, unless a person's file has its name."""
+        for name in [name for name in self.sidecars if (self.draft / name).exists()]:
+            if not os.path.lexists(self.path / name):
+                (self.draft / name).replace(self.path / name)
+            elif _checksums(self.path, [name]).get(name) != self.sidecars[name]:
+                self.edited_sidecars.add(name)
+                del self.sidecars[name]
+
     def _tidy(self, folders: Iterable[str]) -> None:
         for folder in sorted((each for top in IMAGE_FOLDERS for each in self.path.glob(f"{top}/**/")), reverse=True):
             with suppress(OSError):  # Only an empty one goes.
@@ -221,5 +256,10 @@ class ExportFolder:
 
     def _write_record(self, facts: dict[str, Any], checksums: dict[str, str], photos: dict[str, Photo]) -> None:
         files = [name for name, photo in self.photos.items() if name.startswith(IMAGES) and not photo.companion]
-        listed = {"files": files, "checksums": checksums, "photos": {name: asdict(photos[name]) for name in photos}}
+        listed: dict[str, Any] = {
+            "files": files,
+            "checksums": checksums,
+            "photos": {name: asdict(photos[name]) for name in photos},
+        }
+        listed["sidecars"] = sorted({*self.earlier_sidecars.items(), *self.sidecars.items()})
         write_json(self.path / RECORD, {"format": FORMAT} | facts | listed)

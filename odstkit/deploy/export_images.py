@@ -12,7 +12,7 @@ from odstkit.data.originals import as_file, originals
 from odstkit.data.video_sources import split_frame
 from odstkit.deploy.companions import Companions
 from odstkit.deploy.contents import Contents
-from odstkit.deploy.export_folder import IMAGES, PROPOSED, REPLACED, WITHDRAWN, Copy, ExportFolder
+from odstkit.deploy.export_folder import IMAGES, PROPOSED, REPLACED, SIDECAR, WITHDRAWN, Copy, ExportFolder
 from odstkit.deploy.photo import Photo, Row
 from odstkit.labels.answers import Shown
 from odstkit.labels.verdict import Verdict
@@ -48,9 +48,14 @@ def _stem(id: str) -> str:
 class Draft:
     """Fills an `ExportFolder` with images. A file name that one picture has had is never given to another."""
 
-    def __init__(self, folder: ExportFolder, classes: Sequence[str], certified: set[str], training_set: bool) -> None:
-        """The proposed images of the `certified` classes are kept apart from the others."""
-        self.certified = certified
+    def __init__(
+        self, folder: ExportFolder, classes: Sequence[str], certified: set[str], training_set: bool, sidecars: bool
+    ) -> None:
+        """The proposed images of the `certified` classes are kept apart from the others.
+
+        If the export has `sidecars` of its own, those of the originals make way: NAME.xmp becomes NAME.xmp_original.
+        """
+        self.certified, self.sidecars = certified, sidecars
         self.folder, self.training_set, self.rows = folder, training_set, list[Row]()
         self._homes, self._taken = dict[str, str](), {name.casefold() for name in folder.others() - folder.changed}
         negatives = next(name for name in numbered(NEGATIVES) if name not in map(str.casefold, classes))
@@ -104,7 +109,10 @@ class Draft:
         stem, own = _stem(photo.id), ""
         for companion, copy in sorted(files.items()):
             each = replace(photo, companion=companion)
-            name = self._name(home, stem, companion or ending, each, copy, top)
+            makes_way = self.sidecars and top in (IMAGES, PROPOSED) and companion.lower().endswith(SIDECAR)
+            name = self._name(
+                home, stem, f"{companion}_original" if makes_way else companion or ending, each, copy, top
+            )
             self.folder.add(name, each, copy)
             if not companion:
                 own, stem = name, PurePosixPath(name).stem
