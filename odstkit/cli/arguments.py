@@ -29,9 +29,10 @@ POSITIONALS = {
     "path": "images: a folder, an archive, a table, Parquet or NumPy",
 }
 METHOD = "odst (default), nsst, oe, plain, fixmatch, cafa-pi and more; or module:Class for your own"
-LIKE = "example photos: an image, a folder of one class, or a folder a class"
+LIKE = "example photos: an image, a folder of one class, a folder a class, or a COCO or MegaDetector file"
 FORMAT = (
-    "further files: coco (for CVAT, Label Studio and FiftyOne), megadetector (for Timelapse and AddaxAI), or scores"
+    "further files: coco (for CVAT, Label Studio and FiftyOne), megadetector (for Timelapse and AddaxAI), "
+    "xmp (for Lightroom, digiKam and darktable), or scores"
 )
 IMPORT = "a table, or a COCO or MegaDetector file, whose name may end in #complete=yes or #confidence=0.8"
 ACCEPT = "as strictly as the pool's images were selected (default), or so that 95%% of the relevant ones pass"

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from odstkit.curate.annotated_examples import annotated_examples
 from odstkit.curate.classes import Places, class_name
 from odstkit.curate.pool import AnyEmbedder
 from odstkit.data import Framing, Images
+from odstkit.data.annotations import Annotations, is_annotations
 from odstkit.data.containers import skipped_note
 from odstkit.data.images import join
 from odstkit.data.names import known_as
 from odstkit.data.originals import as_file, originals
 from odstkit.data.readers import read_labelled, read_source
+from odstkit.data.readers.columns import split_source
 from odstkit.data.readers.folders import is_image
 from odstkit.data.readers.metadata import check_labels
 from odstkit.data.shard import FORMAT
@@ -54,27 +57,37 @@ def read_examples(like: Any, framing: Framing, quietly: bool = False) -> dict[st
     """
     found: dict[str, list[ClassExamples]] = {}
     for name, source, box in _named_sources(like):
-        images = _read(source, framing)
-        boxes = () if box is None else (_place(images, source, box),)
-        if images.skipped and not quietly:
-            say(skipped_note(images.skipped, " among the examples"))
-        if name is None:
-            check_labels(images)
-        if name is None and np.any(images.labels >= 0):
-            loose = int(np.sum(images.labels < 0))
-            if loose and not quietly:
-                say(f"Examples outside any class are left out: {loose:,}.")
-            groups = {each: images.subset(images.labels == label) for label, each in enumerate(images.classes)}
+        path, options = split_source(source) if _is_path(source) else (Path(), {})
+        if is_annotations(path) and box is None:
+            groups, notes = annotated_examples(Annotations.read(path, options), name, "label" in options, framing)
         else:
-            groups = {name_of(source) if name is None else name: images.once()}
-        for each, group in groups.items():
-            if len(group):
+            groups, notes = _plain_examples(source, name, box, framing)
+        for note in [] if quietly else notes:
+            say(note)
+        for each, (images, boxes) in groups.items():
+            if len(images):
                 known = known_as(class_name(each), found) or class_name(each)
-                found.setdefault(known, []).append(ClassExamples(group.unlabelled(), boxes))
+                found.setdefault(known, []).append(ClassExamples(images.unlabelled(), boxes))
     return {
         name: ClassExamples(join([each.images for each in groups]), tuple(box for each in groups for box in each.boxes))
         for name, groups in found.items()
     }
+
+
+def _plain_examples(
+    source: Any, name: str | None, box: Any, framing: Framing
+) -> tuple[dict[str, tuple[Images, Places]], list[str]]:
+    """The photos and boxes of each class of one source, and sentences on what is left out."""
+    images = _read(source, framing)
+    boxes = () if box is None else (_place(images, source, box),)
+    notes = [skipped_note(images.skipped, " among the examples")] if images.skipped else []
+    if name is None:
+        check_labels(images)
+    if name is not None or np.all(images.labels < 0):
+        return {name_of(source) if name is None else name: (images.once(), boxes)}, notes
+    if np.any(images.labels < 0):
+        notes.append(f"Examples outside any class are left out: {np.sum(images.labels < 0):,}.")
+    return {each: (images.subset(images.labels == label), boxes) for label, each in enumerate(images.classes)}, notes
 
 
 def _place(images: Images, source: Any, box: Any) -> tuple[int, Box]:

@@ -97,7 +97,7 @@ class Annotations:
                 f"A detector's annotations in {self.path.name} are left out: {len(detections):,}. To vouch for those "
                 f"from some confidence on, as if they were your own, give '{self.path.name}#confidence=0.8'."
             )
-        elif self.threshold is not None:
+        elif detections and self.threshold is not None:
             taken = int(np.sum(np.array(detections) >= self.threshold))
             notes.append(
                 f"Of a detector's {len(detections):,} annotations in {self.path.name}, {taken:,} reach the confidence "
