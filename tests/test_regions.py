@@ -13,11 +13,11 @@ from torch import nn
 
 import odstkit
 from odstkit import Encoder, OdstError, Search
-from odstkit.curate import heads, pool_regions, region_signs
-from odstkit.curate.pool_regions import PoolRegions
-from odstkit.curate.scorer import best_share, prior_share
 from odstkit.data.manifest import built_in, read_manifest
 from odstkit.embeddings.regions import Regions, as_records, boxes_of, vectors_of
+from odstkit.heads import linear, pool_regions, region_signs
+from odstkit.heads.pool_regions import PoolRegions
+from odstkit.heads.share import best_share, prior_share
 from odstkit.labels import Box
 from odstkit.models.regions import REGIONS, RegionPooling, region_width, subject_boxes
 from odstkit.runs.loading import framing_for
@@ -159,7 +159,7 @@ def test_the_held_out_head_is_near_scikit_learns_without_that_row():
     random = np.random.default_rng(0)
     inputs = random.normal(size=(200, 5)).astype("f4")
     positive, weights = inputs[:, 0] + random.normal(size=200) > 0, np.ones(200)
-    changes = heads.held_out_changes(heads.fit_head(inputs, positive, weights), inputs, positive, weights, 1)
+    changes = linear.held_out_changes(linear.fit_head(inputs, positive, weights), inputs, positive, weights, 1)
     full, without = (LogisticRegression(C=10, tol=1e-8).fit(inputs[at:], positive[at:]) for at in (0, 1))
     wanted = np.append(without.coef_ - full.coef_, without.intercept_ - full.intercept_)
     assert changes[0] == pytest.approx(wanted, abs=0.1 * float(np.abs(wanted).max()))

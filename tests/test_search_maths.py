@@ -11,11 +11,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from odstkit.curate.class_model import _pure_enough
 from odstkit.curate.forecast import HitRateModel, _chances
-from odstkit.curate.heads import fit_head, held_out_scores
 from odstkit.curate.pool import EmbeddedPool, HashIndex
 from odstkit.curate.rerank import likely_errors
 from odstkit.curate.threads import map_in_threads
 from odstkit.embeddings.features import ABSENT, Features
+from odstkit.heads.linear import fit_head, held_out_scores
 
 
 @pytest.fixture

@@ -10,10 +10,8 @@ from scipy.special import expit, logit
 from torch import Tensor, nn
 
 from odstkit.curate.class_model import ClassModel
-from odstkit.curate.heads import Head
 from odstkit.curate.inputs import SearchInputs
 from odstkit.curate.multinomial import Multinomial
-from odstkit.curate.pool_regions import PoolRegions
 from odstkit.curate.scorer import Scorer
 from odstkit.curate.state import SearchState
 from odstkit.data import Images
@@ -21,6 +19,8 @@ from odstkit.embeddings import Features
 from odstkit.embeddings.given import GivenEmbeddings, other_embeddings
 from odstkit.embeddings.regions import boxes_of, vectors_of
 from odstkit.errors import some
+from odstkit.heads.linear import Head
+from odstkit.heads.pool_regions import PoolRegions
 from odstkit.labels import Box
 from odstkit.models.backbone import Backbone
 from odstkit.models.regions import REGIONS, region_products, subject_boxes

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from odstkit.curate.answer_log import NO, OTHER_CLASS, YES, ClassAnswers
-from odstkit.curate.heads import Head, fit_head
 from odstkit.curate.pool import EmbeddedPool
+from odstkit.heads.linear import Head, fit_head
 
 BACKGROUND_WEIGHT = 0.02
 GUESSES, GUESS_WEIGHT = 5, 0.3

@@ -11,8 +11,8 @@ from scipy.special import expit, softmax
 
 from odstkit.curate.answer_log import NO, YES
 from odstkit.curate.head_data import BACKGROUND_WEIGHT
-from odstkit.curate.heads import BIAS_SCALE, PENALTY
 from odstkit.curate.state import SearchState
+from odstkit.heads.linear import BIAS_SCALE, PENALTY
 
 LEFT_OUT = 3
 """For each image of the sample that is expected to be of a class, so many of its likeliest are no background."""

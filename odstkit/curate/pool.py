@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from odstkit.curate.pool_regions import PoolRegions
 from odstkit.data import Images
 from odstkit.embeddings import Embedder
 from odstkit.embeddings.features import ABSENT
 from odstkit.embeddings.given import GivenEmbeddings
+from odstkit.heads.pool_regions import PoolRegions
 from odstkit.labels import Answer, Feedback
 
 AnyEmbedder = Embedder | GivenEmbeddings

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from odstkit.curate.heads import Head
+from odstkit.heads.linear import Head
 
 LARGEST_ERRORS, SHARPNESS, RIDGE, ERRORS_WEIGHT = 300, 4, 0.5, 8
 NEIGHBOURS, NEIGHBOURS_WEIGHT = 6, 0.5

@@ -11,19 +11,13 @@ import torch
 
 from odstkit.curate.answer_log import ClassAnswers
 from odstkit.curate.head_data import HeadData
-from odstkit.curate.heads import Head, held_out_scores
 from odstkit.curate.pool import EmbeddedPool
-from odstkit.curate.region_head import Known, RegionFit, candidates, fit_regions
 from odstkit.curate.seeds import Seeds
+from odstkit.heads.linear import Head, held_out_scores
+from odstkit.heads.region_head import Known, RegionFit, candidates, fit_regions
+from odstkit.heads.share import best_share, prior_share
 from odstkit.labels import Box
 from odstkit.models.regions import subject_boxes
-
-SHARES = np.linspace(0, 1, 5)
-"""The shares that the best region may have in a score. The frame has the rest."""
-SMALL = 0.3
-"""A subject is small if its box covers less than this share of the image."""
-PRIOR_WEIGHT, PRIOR_WEIGHT_A_FIND = 3.0, 0.1
-"""The evidence, in nats, that it takes to move the share from one end to the other."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,24 +137,3 @@ class Scorer:
             if box and not box.is_click:
                 found[place] = box
         return found
-
-
-def prior_share(places: Sequence[Box]) -> float:
-    """Regions serve a class whose subjects were marked as small or clicked on, and the frame serves any other."""
-    areas = [(box.x1 - box.x0) * (box.y1 - box.y0) for box in places]
-    sizes = [area for area in areas if area] or areas
-    return float(bool(sizes) and np.median(sizes) < SMALL)
-
-
-def best_share(finds: np.ndarray, misses: np.ndarray, sample: np.ndarray, weight: float, prior: float) -> float:
-    """The share under which the finds rank highest in the pool, unless the evidence is too weak to leave the `prior`.
-
-    Each row is an image's scores by frame and by region, held out for the `finds` and `misses`. Each image of the
-    unanswered `sample` stands for `weight` images. A find at rank r costs log r.
-    """
-    costs = (PRIOR_WEIGHT + PRIOR_WEIGHT_A_FIND * len(finds)) * np.abs(SHARES - prior)
-    for place, share in enumerate(SHARES):
-        mixture = np.array([1 - share, share])
-        above = [len(each) - np.searchsorted(np.sort(each @ mixture), finds @ mixture) for each in (misses, sample)]
-        costs[place] += np.log(1 + above[0] + weight * above[1]).sum()
-    return float(SHARES[costs.argmin()])

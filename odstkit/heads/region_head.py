@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from odstkit.curate.heads import Head, fit_head, held_out_changes
-from odstkit.curate.pool_regions import PoolRegions
 from odstkit.embeddings.region_scaling import unit
 from odstkit.embeddings.regions import boxes_of
+from odstkit.heads.linear import Head, fit_head, held_out_changes
+from odstkit.heads.pool_regions import PoolRegions
 from odstkit.labels import Box
 
 AVERAGINGS, FITS = 2, 2

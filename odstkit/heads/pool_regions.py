@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from odstkit.curate.region_signs import RegionSigns
 from odstkit.data.shard import content_hash
 from odstkit.embeddings.region_scaling import RegionScaling
 from odstkit.embeddings.regions import Regions, vectors_of
+from odstkit.heads.region_signs import RegionSigns
 from odstkit.storage.files import digest
 
 SAMPLE = 1000

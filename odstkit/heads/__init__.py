@@ -1,0 +1,1 @@
+"""Linear heads on embeddings and on regions, which a search and a run share."""
