@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logit
 
-from odstkit.curate.answer_log import YES, ClassAnswers
+from odstkit.curate.answer_log import ClassAnswers
 from odstkit.curate.forecast import Forecast, HitRateModel
 from odstkit.curate.head_data import HeadData
 from odstkit.curate.pool import EmbeddedPool
 from odstkit.curate.rerank import reranked
+from odstkit.curate.scope import Scope
 from odstkit.curate.scorer import Scorer
 
 KNOTS = 64
@@ -30,13 +31,15 @@ KINDS_PER_LOOK = 4
 class ClassModel:
     """A class's fitted heads, with their scores on the pool and all that is estimated from them.
 
-    It follows from `answers` alone, and so is kept from page to page until the class has new ones.
+    It follows from `answers` alone, and so is kept from page to page until the class has new ones. Ranks and
+    counts are of events, each of which scores as its best frame.
     """
 
     pool: EmbeddedPool
     answers: ClassAnswers
     scorer: Scorer
     scores: np.ndarray
+    scope: Scope
 
     @property
     def data(self) -> HeadData:
@@ -60,11 +63,11 @@ class ClassModel:
 
     @cached_property
     def _ascending(self) -> np.ndarray:
-        """The embedded images' scores in order. An answered image ranks by its held-out score."""
-        scores = self.scores.copy()
-        scores[self.data.rows] = self.held_out[: len(self.data.rows)]
+        """The embedded events' scores in order. An answered event ranks by its held-out score."""
+        scores = self.scope.maxima(self.scores)
+        scores[self.scope.events[self.data.rows]] = self.held_out[: len(self.data.rows)]
         scores.sort()
-        return scores[len(self.pool) - self.pool.count :]
+        return scores[np.searchsorted(scores, np.float32(-np.inf), side="right") :]
 
     def ranks_of(self, scores: np.ndarray) -> np.ndarray:
         return len(self._ascending) - np.searchsorted(self._ascending, scores.astype(np.float32), side="right") + 1
@@ -77,26 +80,33 @@ class ClassModel:
         data = self.data
         scores = self.held_out[: len(data.rows)]
         misses = np.sort(np.append(scores[~data.found], self.scores[data.easy_rows]))
-        return HitRateModel(self.ranks_of(scores[data.found]), self.ranks_of(misses), self.pool.count)
+        return HitRateModel(self.ranks_of(scores[data.found]), self.ranks_of(misses), len(self._ascending))
 
     @cached_property
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """The calibration curve: ascending scores, and the log-odds at each. It is linear between them."""
-        ranks = np.geomspace(self.pool.count, 1, KNOTS).round()
+        ranks = np.geomspace(len(self._ascending), 1, KNOTS).round()
         chances = self.hit_rate.chances(ranks).mean(axis=0, dtype=float) if self.can_rank else np.zeros(KNOTS)
         return self.score_at(ranks), logit(chances.clip(min=1e-9))
 
     def log_odds(self, scores: np.ndarray | float) -> np.ndarray:
         return np.interp(scores, *self.curve)
 
-    def highest(self, count: int, values: np.ndarray | None = None) -> np.ndarray:
-        """The unanswered rows with the highest scores or `values`, in order, with one for all copies of an image."""
-        values = self.scores if values is None else values
-        values = np.where(self.pool.embedded & self.pool.by_hash.is_first, -values, np.inf)
-        values[self.answers.rows] = np.inf
-        rows = np.argpartition(values, min(count, len(values) - 1))[:count]
-        rows = rows[np.lexsort((rows, values[rows]))]
-        return rows[np.isfinite(values[rows])]
+    def highest(self, count: int, values: np.ndarray | None = None, *, untouched: bool = False) -> np.ndarray:
+        """The unanswered rows within the limit that have the highest scores or `values`, in order.
+
+        There is one for all copies of an image, and one for an event. `untouched` leaves out the events that have any
+        answer.
+        """
+        values = np.where(self.pool.embedded & self.scope.offered, self.scores if values is None else values, -np.inf)
+        values[self.scope.frames(self.answers.rows) if untouched else self.answers.rows] = -np.inf
+        return self.scope.best(values, count)
+
+    def best_among(self, rows: np.ndarray) -> np.ndarray:
+        """Like `highest`, but all that there are among these rows."""
+        rows = rows[self.pool.embedded[rows] & self.scope.offered[rows] & ~np.isin(rows, self.answers.rows)]
+        rows = rows[np.argsort(-self.scores[rows], kind="stable")]
+        return rows[self.scope.firsts(rows)]
 
     @cached_property
     def candidates(self) -> np.ndarray:
@@ -132,18 +142,27 @@ class ClassModel:
         wanted = -(-len(pool.kinds) // KINDS_PER_LOOK) if self.answers.found.any() else len(pool.kinds)
         if len(seen) >= wanted:
             return np.empty(0, np.int64)
-        rows = np.setdiff1d(np.append(self.candidates, pool.sample), self.answers.rows)
+        rows = np.union1d(self.candidates, self.best_among(self.scope.frames(pool.sample)))
         rows = rows[np.argsort(-self.scores[rows], kind="stable")]
         kinds, firsts = np.unique(pool.kinds_of(rows), return_index=True)
         return rows[np.sort(firsts[~np.isin(kinds, seen)])[: wanted - len(seen)]]
 
     @cached_property
     def forecast(self) -> Forecast:
-        answered = self.answers.rows[self.pool.embedded[self.answers.rows]]
-        binned = self.hit_rate.binned(self.ranks_of(np.sort(self.held_out_at(answered))))
-        unanswered = (np.diff(self.hit_rate.edges) - binned).clip(min=0)
-        confirmed, recent = int(np.sum(self.answers.status == YES)), int(self.answers.found[-RECENT:].sum())
-        return self.hit_rate.left(unanswered, confirmed, len(self.pool) - self.pool.count, recent)
+        """How many events of the class are left within the limit."""
+        scope, leads = self.scope, self.answers.leads
+        if scope.limited:
+            untouched = scope.events_inside.copy()
+            untouched[scope.events[leads]] = False
+            scores = np.sort(scope.maxima(self.scores)[untouched])
+            unanswered = self.hit_rate.binned(self.ranks_of(scores[np.isfinite(scores)]))
+            unranked = int(np.isinf(scores).sum())
+        else:
+            binned = self.hit_rate.binned(self.ranks_of(np.sort(self.held_out_at(leads[self.pool.embedded[leads]]))))
+            unanswered = (np.diff(self.hit_rate.edges) - binned).clip(min=0)
+            unranked = len(scope.sizes) - len(self._ascending)
+        confirmed = int(scope.inside[self.answers.confirmed_leads].sum())
+        return self.hit_rate.left(unanswered, confirmed, unranked, int(self.answers.found[-RECENT:].sum()))
 
     @cached_property
     def _cautious(self) -> np.ndarray:
@@ -155,7 +174,8 @@ class ClassModel:
         """The rows that are more likely of the class than not, by a cautious reading, the best first."""
         if self.data.found.sum() < FEWEST_FINDS or self._cautious[0] < 0.5:
             return np.empty(0, np.int64)
-        rows = np.flatnonzero(self.scores >= self.score_at(self.hit_rate.ranks[self._cautious >= 0.5][-1]))
+        lowest = self.score_at(self.hit_rate.ranks[self._cautious >= 0.5][-1])
+        rows = np.flatnonzero((self.scores >= lowest) & self.scope.inside)
         return rows[np.argsort(-self.scores[rows], kind="stable")]
 
     def unseen_selection(self, answered: np.ndarray, purity: float) -> np.ndarray:

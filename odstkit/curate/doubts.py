@@ -45,6 +45,7 @@ def chance_of_class(log_odds: np.ndarray, yeses: np.ndarray, noes: np.ndarray, r
 def doubts_about(log: AnswerLog, label: int, model: ClassModel, answers: ClassAnswers) -> Doubts:
     """`answers` are the class's present ones, which may be more than its model was fitted on."""
     kept = np.isin(answers.status, (YES, NO)) & np.isin(answers.rows, model.data.rows)
+    kept &= model.scope.counted[answers.rows]
     rows, confirmed = answers.rows[kept], answers.status[kept] == YES
     said = log.times_said(label, rows)
     chances = chance_of_class(model.log_odds(model.held_out_at(rows)), said[:, YES], said[:, NO], slip_rate(log))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from filelock import FileLock
 from pydantic import TypeAdapter, ValidationError
 
 from odstkit.curate.classes import Classes
+from odstkit.curate.scope import Limit
 from odstkit.curate.settings import Settings
 from odstkit.data.readers.columns import split_source
 from odstkit.errors import Damaged, OdstError
@@ -21,7 +22,8 @@ from odstkit.runs.portable import follow_move
 from odstkit.storage.files import check_format, read_json, relative_path, write_json
 
 FORMAT = 2
-"""Format 1 saw the centre of each photo. Its other missing fields have defaults. Its merged parts share a name."""
+"""Format 1 saw the centre of each photo, and no events. Its other missing fields have defaults. Its merged parts share
+a name."""
 RECORD = "search.json"
 
 
@@ -61,7 +63,17 @@ class Record:
     state: tuple[int, ...] = ()
     """How many images the pool had when it was last read, and a number that changes when they do."""
     grown_at: int = 0
-    """How many answers there were when new photos last came."""
+    """How many answers there were when new photos last came, or when a limit that had answers was changed."""
+    limit: Limit = field(default_factory=Limit)
+    limited_at: int = 0
+    """How many answers there were when the limit was set."""
+
+    def with_limit(self, limit: Limit, answers: int) -> Record:
+        """The record under another limit. Images that the last one kept from the pages count as new photos."""
+        if limit == self.limit:
+            return self
+        grown_at = answers if self.limit and answers > self.limited_at else self.grown_at
+        return replace(self, limit=limit, limited_at=answers, grown_at=grown_at)
 
 
 RECORDS = TypeAdapter(Record)
@@ -87,7 +99,7 @@ class SearchFolder:
         saved = read_json(self.path / RECORD)
         try:
             check_format(self.path, saved.pop("format"), FORMAT)
-            settings = {"field_of_view": "centre"} | without_int8(saved.get("settings", {}))
+            settings = {"field_of_view": "centre", "event_gap": 0} | without_int8(saved.get("settings", {}))
             return RECORDS.validate_python(saved | {"settings": settings})
         except (AttributeError, KeyError, TypeError, ValidationError):
             raise Damaged(self.path / RECORD) from None

@@ -13,15 +13,18 @@ from odstkit.curate.classes import Classes
 from odstkit.curate.examples import Examples
 from odstkit.curate.folder import Place, Record
 from odstkit.curate.pool import EmbeddedPool, HashIndex
+from odstkit.curate.scope import Limit, Scope
 from odstkit.curate.seeds import Seeds
 from odstkit.curate.source import read_pool, remember_pool, reread_pool
 from odstkit.curate.words import SavedMatches, best_matches, text_embedder
 from odstkit.data import Framing
+from odstkit.data.events import Timeline
 from odstkit.data.user_task import state_of
 from odstkit.embeddings import Embedder, embedder_for
 from odstkit.errors import OdstError
 from odstkit.models.backbone import Backbone
 from odstkit.models.encoders import find_backbone
+from odstkit.progress import say
 from odstkit.remedies import command
 from odstkit.result import Growth
 
@@ -60,6 +63,19 @@ class SearchInputs:
         self._matches = SavedMatches(folder, self.settings.text_model)
         self._pool: EmbeddedPool | None = None
         self._stored = 0
+        self._scope: tuple[Limit, Scope] | None = None
+
+    def scope(self, limit: Limit) -> Scope:
+        """The pool's events, and its images within the limit. One that no longer fits the pool leaves no image."""
+        if not self._scope or self._scope[0] != limit:
+            try:
+                inside = limit.mask(self.images)
+            except OdstError as error:
+                say(f"Warning: The search is limited to the images {limit}. {error} Or lift the limit.")
+                inside = np.zeros(len(self.images), bool)
+            timeline = Timeline(self.images)
+            self._scope = limit, Scope(self.by_hash, timeline.events(self.settings.event_gap), timeline.rows, inside)
+        return self._scope[1]
 
     def updated_record(self, record: Record, answers: int, growth: Growth) -> Record:
         """The record with this encoder and this pool. `answers` is how many there are now."""

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 from scipy.special import expit
 
-from odstkit.curate.answer_log import YES
 from odstkit.curate.progress import ClassProgress
 from odstkit.curate.state import CLASSES_A_PAGE, SearchState
 from odstkit.curate.threads import map_in_threads
@@ -79,13 +78,17 @@ def arranged(
     return rows[order], labels[order], chances[order]
 
 
+def class_of(state: SearchState, row: int) -> int:
+    """The class that a row is confirmed as, or else its likeliest one."""
+    known = state.feedback.verdicts.get(row)
+    return state.classes.index(known.name) if known and known.name else int(state.log_odds(np.array([row])).argmax())
+
+
 def more_like(state: SearchState, aim: int | None, row: int, size: int) -> list[Offer]:
     """The images most like `row`. Without an `aim`, they are offered as its class, or its likeliest one."""
     if not state.pool.embedded[row]:
         raise OdstError("That image is not embedded yet. Try again in a while.")
-    if aim is None:
-        known = state.feedback.verdicts.get(row)
-        aim = state.classes.index(known.name) if known and known.name else int(state.log_odds(np.array([row])).argmax())
+    aim = class_of(state, row) if aim is None else aim
     similarity = state.class_models[aim].scorer.similarity_to(row)
     return [Offer(each, aim) for each in state.class_progress[aim].highest(size, similarity).tolist()]
 
@@ -98,7 +101,9 @@ def _collect(state: SearchState, progress: ClassProgress, share: int, size: int)
         best = progress.highest(size)
     matches = state.seeds.matches.get(state.classes[progress.label])
     if matches is not None and not model.data.has_positives:
-        best = np.array(_interleaved([progress.unanswered(matches)[:size].tolist(), best.tolist()]), np.int64)
+        matches = progress.unanswered(matches[state.scope.inside[matches]])
+        matches = matches[state.scope.firsts(matches)]
+        best = np.array(_interleaved([matches[:size].tolist(), best.tolist()]), np.int64)
     others = _elsewhere(progress, share) if progress.looks_elsewhere else _probes(progress, share)
     best = best[~np.isin(best, others)]
     return np.concatenate([best[: share - len(others)], others, best[share - len(others) :]])
@@ -106,7 +111,7 @@ def _collect(state: SearchState, progress: ClassProgress, share: int, size: int)
 
 def _elsewhere(progress: ClassProgress, share: int) -> np.ndarray:
     """Where a class whose finds have thinned out must still look: near its finds, in other kinds, and at random."""
-    places = _interleaved([progress.neighbours.tolist(), progress.other_kinds.tolist()])
+    places = _interleaved([each.tolist() for each in (progress.open_frames, progress.neighbours, progress.other_kinds)])
     places = places[: share if progress.nearly_done else int(np.ceil(ELSEWHERE * share))]
     draws = [] if progress.stretch is None else progress.unanswered(progress.stretch)[: int(DRAWS * share)].tolist()
     return np.array(list(dict.fromkeys(places + draws))[:share], np.int64)
@@ -118,7 +123,9 @@ def _probes(progress: ClassProgress, share: int) -> np.ndarray:
     if not count or progress.answers.found.sum() < FINDS_BEFORE_PROBES:
         return np.empty(0, np.int64)
     level = model.score_at(model.hit_rate.cuts(np.array([0.25])))
-    if np.sum(model.scores >= level) - np.sum(model.scores[progress.answers.rows] >= level) < 2 * share:
+    above = (model.scores >= level) & model.scope.inside
+    above[progress.answers.rows] = False
+    if model.scope.maxima(above).sum() < 2 * share:
         return np.empty(0, np.int64)
     ranks = model.hit_rate.cuts(np.linspace(0.1, 0.7, count)) * np.geomspace(0.7, 2, count)
     rows, steps = progress.highest(int(ranks[-1]) + count), np.arange(count)
@@ -150,9 +157,10 @@ def _check(state: SearchState, progress: ClassProgress, share: int, size: int) -
 
 
 def _confirmed(state: SearchState, progress: ClassProgress, share: int, size: int) -> np.ndarray:
-    """The confirmed rows, by the age of their latest answer, so that answering one page leads to the next."""
-    rows = progress.answers.rows[progress.answers.status == YES]
-    return rows[np.isin(rows, state.log.rows[state.log.counts])][:size]
+    """The confirmed events, by the age of their latest answer, so that answering one page leads to the next."""
+    rows, events = progress.answers.confirmed_leads, state.scope.events
+    answered = np.isin(events[rows], events[state.log.rows[state.log.counts]])
+    return rows[answered & state.scope.counted[rows]][:size]
 
 
 def _doubts(state: SearchState, classes: list[ClassProgress], size: int) -> list[Offer]:
@@ -170,7 +178,11 @@ def _interleaved(lists: Sequence[Sequence[T]]) -> list[T]:
 
 
 def _distinct(state: SearchState, found: Iterable[Offer], size: int) -> list[Offer]:
+    """The first offers, with one for all copies of an image and one for an event."""
     by_content: dict[int, Offer] = {}
     for offer in found:
         by_content.setdefault(int(state.pool.by_hash.hashes[offer.row]), offer)
-    return list(by_content.values())[:size]
+    by_event: dict[int, Offer] = {}
+    for offer in by_content.values():
+        by_event.setdefault(int(state.scope.events[offer.row]), offer)
+    return list(by_event.values())[:size]

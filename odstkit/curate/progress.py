@@ -33,7 +33,10 @@ CANNOT_TELL = "cannot tell yet what is left"
 
 @dataclass(frozen=True, eq=False)
 class ClassProgress:
-    """`answers` are the class's present ones. Other classes' pages may have added to those that `model` learnt from."""
+    """`answers` are the class's present ones. Other classes' pages may have added to those that `model` learnt from.
+
+    What is left, and whether the class is done, are about the events within the search's limit.
+    """
 
     log: AnswerLog
     label: int
@@ -46,11 +49,13 @@ class ClassProgress:
 
     @property
     def confirmed(self) -> int:
+        """How many images are confirmed, in the whole pool."""
         return int(np.sum(self.answers.status == YES))
 
-    @property
+    @cached_property
     def unanswered_count(self) -> int:
-        return len(self.model.pool) - len(self.answers.rows)
+        """How many events within the limit have a frame without an answer."""
+        return self.model.scope.open_events(self.answers.rows)
 
     def unanswered(self, rows: np.ndarray) -> np.ndarray:
         return rows[~np.isin(rows, self.answers.rows)]
@@ -82,6 +87,12 @@ class ClassProgress:
         """One image of each kind that the class has yet to look at."""
         return self.unanswered(self.model.other_kinds)
 
+    @cached_property
+    def open_frames(self) -> np.ndarray:
+        """The best unanswered frame of each event of which only some frames were confirmed."""
+        frames = self.model.scope.frames(self.answers.confirmed_leads)
+        return self.model.best_among(self.unanswered(frames))
+
     @property
     def looks_elsewhere(self) -> bool:
         """Whether the best images yield so little that pages should hold the neighbours and the other kinds too."""
@@ -96,13 +107,16 @@ class ClassProgress:
 
     @cached_property
     def _believed(self) -> np.ndarray:
-        """The finds that are not doubted, without copies."""
-        return np.setdiff1d(self.model.data.rows[self.model.data.found], self.to_ask_again)
+        """The finds within the limit that are not doubted, without copies."""
+        finds = self.model.data.rows[self.model.data.found]
+        return np.setdiff1d(finds[self.model.scope.counted[finds]], self.to_ask_again)
 
     @cached_property
     def missed(self) -> Missed | None:
-        """How many images the finds' margin says are missed. None without a find, or with nothing to compare with."""
-        best = self.model.candidates[: FRONTIER + 1]
+        """How many events the finds' margin says are missed. None without a find, or with nothing to compare with."""
+        best, events = self.model.candidates, self.model.scope.events
+        untouched = best[~np.isin(events[best], events[self.model.answers.rows])]
+        best = (untouched if len(untouched) else best)[: FRONTIER + 1]
         if not len(self._believed) or not len(best):
             return None
         margin = self.model.held_out_at(self._believed).mean() - self.model.scores[best[-1]]
@@ -112,19 +126,20 @@ class ClassProgress:
 
     @cached_property
     def left(self) -> Forecast | None:
-        """How many images of the class nobody has confirmed, or None where the forecast cannot be trusted."""
+        """How many events of the class nobody has confirmed, or None where the forecast cannot be trusted."""
         if not self.unanswered_count:
             return Forecast(0, 0, 0)
         if len(self.answers.found) < FEWEST_ANSWERS or not self.missed:
             return None
         middle, low, high = self.model.forecast
+        confirmed = int(self.model.scope.inside[self.answers.confirmed_leads].sum())
         if self.missed.margin >= CLEAR_MARGIN and not self._still_finding and self.model.pool.complete:
             low = min(low, self.missed.quantile(OUTSIDE))
             middle, high = self.missed.quantile(0.5), self.missed.quantile(1 - OUTSIDE)
-        elif not self._still_finding and 2 * low < self.confirmed:  # The hit rate holds only where much is left.
+        elif not self._still_finding and 2 * low < confirmed:  # The hit rate holds only where much is left.
             return None
         middle, low, high = (min(each, self.unanswered_count) for each in (middle, low, high))
-        narrow = self.confirmed + high <= 4 * (self.confirmed + low) + 10
+        narrow = confirmed + high <= 4 * (confirmed + low) + 10
         return Forecast(middle, low, high) if narrow else None
 
     @cached_property
@@ -144,7 +159,7 @@ class ClassProgress:
         if self.stale or not pool.complete or misses < FEWEST_MISSES:
             return False
         if not self.missed:
-            return misses >= np.clip(ABSENT_SHARE * len(pool), ABSENT_AT_LEAST, ABSENT_AFTER)
+            return misses >= np.clip(ABSENT_SHARE * self.model.scope.events_inside.sum(), ABSENT_AT_LEAST, ABSENT_AFTER)
         if self._still_finding:
             return False
         allowed = may_be_missed(self.missed.found)
@@ -154,20 +169,25 @@ class ClassProgress:
 
     @cached_property
     def done(self) -> bool:
-        return self.nearly_done and not (len(self.to_ask_again) or len(self.neighbours) or len(self.other_kinds))
+        if not self.nearly_done:
+            return False
+        return not (len(self.to_ask_again) or len(self.neighbours) or len(self.other_kinds) or len(self.open_frames))
 
     # In words
 
     @property
     def verdict(self) -> str:
         """Whether to go on, in a few words."""
+        scope = self.model.scope
+        done, where = ("done within the limit", "that part") if scope.limited else ("done", "the pool")
         if self.done and not self.unanswered_count:
-            return "done: every image has an answer"
+            return f"{done}: every image has an answer"
         if self.done and not self.missed:
-            return "done: the pool seems to lack it, or it needs another example"
+            return f"{done}: {where} seems to lack it, or it needs another example"
         if self.done and self.missed:
             allowed = may_be_missed(self.missed.found)
-            return f"done: likely no more than {allowed:,} {'is' if allowed == 1 else 'are'} missed"
+            events = f" event{'s' * (allowed > 1)}" if scope.has_bursts else ""
+            return f"{done}: likely no more than {allowed:,}{events} {'is' if allowed == 1 else 'are'} missed"
         if not self.model.can_rank:
             return "needs an example, or words"
         if self.nearly_done:
@@ -182,8 +202,9 @@ class ClassProgress:
             return ""
         text = f"The last {dry:,} answers found none." if self.answers.found.any() else f"{dry:,} answers found none."
         if bound:
+            images = "events' best frames in" if self.model.scope.has_bursts else "images of"
             text += (
-                f" {bound.draws:,} of them were random draws, by which the next {bound.unseen:,} images of the "
+                f" {bound.draws:,} of them were random draws, by which the next {bound.unseen:,} {images} the "
                 f"ranking hold at most {bound.at_most:,}, with {1 - RISK:.0%} confidence."
             )
         return text

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,15 +13,18 @@ import pandas as pd
 
 from odstkit.curate import exchange, paging
 from odstkit.curate.classes import Classes, class_name
+from odstkit.curate.event_answers import with_whole_events
 from odstkit.curate.examples import read_examples, warn_of_unused_boxes
 from odstkit.curate.folder import Record, SearchFolder, SearchLabels, Unwritable, is_search
 from odstkit.curate.inputs import SearchInputs
 from odstkit.curate.paging import Mode, Offer
+from odstkit.curate.scope import Folders, Limit
 from odstkit.curate.settings import Settings
 from odstkit.curate.source import growth
 from odstkit.curate.start import confirm_examples, read_texts
 from odstkit.curate.state import SearchState
 from odstkit.data import Images, Task
+from odstkit.data.limits import When
 from odstkit.errors import OdstError, unknown
 from odstkit.labels import Answer, Box, LabelStore, Shown
 from odstkit.labels.audit import Audit
@@ -39,6 +42,7 @@ class Offered(NamedTuple):
     proposal: str | None
     size: np.ndarray
     """The upright photo's width and height."""
+    row: int
 
 
 class Search:
@@ -131,7 +135,8 @@ class Search:
         if earlier and answers is history:
             return earlier
         seeds = earlier.seeds if earlier else self.inputs.seeds(record.classes, pool)
-        state = SearchState(pool, seeds, history, record.settings.purity, record.grown_at, earlier)
+        scope = self.inputs.scope(record.limit)
+        state = SearchState(pool, seeds, history, record.settings.purity, record.grown_at, earlier, scope)
         self._state = record, history, state
         return state
 
@@ -163,6 +168,9 @@ class Search:
 
         That is since_last_find; stretch_at_most, a bound on the finds among the next `stretch` images of the ranking;
         and doubts, the answers that are to be asked for again.
+
+        confirmed and selected count images, and confirmed_events and selected_events their events. The other columns
+        count events, within the limit.
         """
         return self.state.progress()
 
@@ -179,6 +187,7 @@ class Search:
         """The next images to answer: id, label (the proposal), probability, row, box. Without a `name`, of any class.
 
         x0, y0, x1 and y1 say where the class seems to be, in the upright photo's pixels. Without regions they are NaN.
+        A page has one frame of a burst or a clip: `event` numbers it, and `frames` says how many it has.
 
         `mode` is "collect" for the likeliest, "teach" for those near the cut, "check" for random draws from the next
         stretch of the ranking, "random" for draws from the whole pool, "confirmed" to look those over, "doubts" for
@@ -194,16 +203,34 @@ class Search:
         offers = self._offers(state, name, size, mode, like)
         relabel = name is None and mode not in ("check", "confirmed", "conflicts")
         rows, labels, chances = paging.arranged(state, offers, relabel, sort=not like and mode != "random")
-        names = [state.classes[label] for label in labels]
-        page = pd.DataFrame({"id": self.pool.ids_at(rows), "label": names, "probability": chances, "row": rows})
-        page[list(Box._fields)] = state.boxes(rows, labels) * np.tile(self.pool.sizes_at(rows), 2)
+        page = self._table(state, rows, labels, chances)
         self._random_page = set(page["id"]) if mode == "random" and not like else set()
-        proposals = [None] * len(page) if self._random_page else names
+        proposals = [None] * len(page) if self._random_page else list(page["label"])
         self._offered |= self._as_offered(rows, proposals)
         return page
 
+    def frames(self, id: str, name: str | None = None) -> pd.DataFrame:
+        """A page of all the frames of this image's event, in order of time.
+
+        They are proposed as the class `name`, or else as the one that the image was offered as or is likeliest of.
+        """
+        state, [row] = self.state, self._rows([id])
+        if name is None and id in self._offered and self._offered[id].proposal in state.classes:
+            name = self._offered[id].proposal
+        label = paging.class_of(state, row) if name is None else self.record.classes.number(name)
+        offers = [Offer(frame, label) for frame in state.scope.frames(np.array([row])).tolist()]
+        rows, labels, chances = paging.arranged(state, offers, relabel=False, sort=False)
+        self._offered |= self._as_offered(rows, [state.classes[label]] * len(rows))
+        return self._table(state, rows, labels, chances)
+
+    def _table(self, state: SearchState, rows: np.ndarray, labels: np.ndarray, chances: np.ndarray) -> pd.DataFrame:
+        names, events = [state.classes[label] for label in labels], state.scope.events[rows]
+        page = pd.DataFrame({"id": self.pool.ids_at(rows), "label": names, "probability": chances, "row": rows})
+        page[list(Box._fields)] = state.boxes(rows, labels) * np.tile(self.pool.sizes_at(rows), 2)
+        return page.assign(event=events, frames=state.scope.sizes[events])
+
     def _as_offered(self, rows: np.ndarray, proposals: Sequence[str | None]) -> dict[str, Offered]:
-        found = map(Offered, Shown.of(self.pool, rows), proposals, self.pool.sizes_at(rows))
+        found = map(Offered, Shown.of(self.pool, rows), proposals, self.pool.sizes_at(rows), rows.tolist())
         return {each.shown.id: each for each in found}
 
     def doubts(self, size: int = 20, name: str | None = None) -> pd.DataFrame:
@@ -226,7 +253,11 @@ class Search:
 
     def _rows(self, ids: Iterable[str]) -> list[int]:
         wanted = dict.fromkeys(ids)
-        rows = {id: row for row, id in enumerate(self.pool.ids) if id in wanted} if wanted else {}
+        offered = [self._offered[id].row for id in wanted if id in self._offered]
+        offered = [row for row in offered if row < len(self.pool)]
+        rows = dict(zip(self.pool.ids_at(np.array(offered, np.int64)), offered, strict=True))
+        if wanted.keys() - rows.keys():  # Reading every id is slow.
+            rows = {id: row for row, id in enumerate(self.pool.ids) if id in wanted}
         absent = [id for id in wanted if id not in rows]
         if absent:
             [usual] = self.pool.ids_at(np.array([0]))
@@ -235,13 +266,22 @@ class Search:
             )
         return [rows[id] for id in wanted]
 
-    def answer(self, answers: Mapping[str, str | Sequence[str] | None], boxes: Mapping[str, Any] | None = None) -> None:
+    def answer(
+        self,
+        answers: Mapping[str, str | Sequence[str] | None],
+        boxes: Mapping[str, Any] | None = None,
+        *,
+        whole_events: bool = False,
+    ) -> None:
         """Save each image's class, a list of its classes, or None for none of those now sought. All are saved, or none.
 
         Answers add up: naming a class takes back no other, apart from the one that the image was proposed as.
 
         `boxes` says where a confirmed class is: by id, (x0, y0, x1, y1) or a click (x, y), in the upright photo's
         pixels. For an image of several classes it is `{name: box}`.
+
+        With `whole_events`, each answer also goes to the other frames of the image's burst or clip, apart from those
+        that were answered alone. The class learns from the frame that is named, so name one that shows it.
         """
         given, boxes = {id: _as_names(names) for id, names in answers.items()}, boxes or {}
         unconfirmed = [id for id in boxes if not given.get(id)]
@@ -259,7 +299,7 @@ class Search:
         random = self._random_page if self._random_page <= given.keys() else set()
         saved: list[Answer] = []
         for id, names in given.items():
-            shown, proposal, _ = offered[id]
+            shown, proposal, *_ = offered[id]
             drawn = "random" if id in random else "review"
             proposal = proposal if proposal in classes.names else None
             if names:
@@ -268,9 +308,16 @@ class Search:
                 saved += shown.confirmed(drawn, names, proposal, boxes=places)
             else:  # The proposal is saved too, so that each class knows how much looking it has had.
                 saved.append(shown.answer(drawn, "ood", proposal))
+        if whole_events:
+            saved = self.with_events(saved, given)
         if saved:
             self._actions.append(self.store().add(saved))
         self._offered = {id: offer for id, offer in self._offered.items() if id not in given}
+
+    def with_events(self, answers: Sequence[Answer], ids: Collection[str]) -> list[Answer]:
+        """Unsaved answers, followed by what those about these `ids` say of the frames of their events."""
+        scope, rows = self.inputs.scope(self.record.limit), dict(zip(dict.fromkeys(ids), self._rows(ids), strict=True))
+        return with_whole_events(answers, rows, scope, self.pool, self.store(), self.record.classes.names)
 
     def undo(self) -> None:
         """Take back the last `answer` or change of the classes that was made through this object."""
@@ -283,6 +330,17 @@ class Search:
             self._actions.pop()
 
     # Changing what is sought
+
+    def limit(self, folders: Folders = None, since: When = None, until: When = None) -> None:
+        """Seek only in or below these folders of the pool, and between these dates. Without arguments, seek anywhere.
+
+        Pages, proposed images, new audits, what is left and `done` are then about that part. The heads still learn from
+        every answer, and an export still holds every confirmed or certified image.
+        """
+        limit, answers = Limit.of(folders, since, until), len(self.labels.history())
+        limit.mask(self.pool)
+        edited = self.folder.edit(lambda record: record.with_limit(limit, answers))
+        self.record = replace(self.record, limit=edited.limit)
 
     def add(self, name: str, *, like: Any = None, text: str | None = None) -> None:
         """Seek one more class, from example photos, from words, or from the images that are marked as it later.

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from pydantic import Field
 from pydantic.dataclasses import dataclass
 
+from odstkit.data.events import EVENT_GAP, MAX_SECONDS
 from odstkit.data.user_task import DEFAULTS
 from odstkit.errors import OdstError
 from odstkit.recipe import SCRATCH_MODELS, Level, Side, View, short_model, with_model_names, without_int8
@@ -22,6 +24,8 @@ class Settings(Validated):
     """The model that reads words, unless `model` can."""
     purity: Level = 0.9
     """The purity that is aimed at for the images that are selected unseen."""
+    event_gap: Annotated[float, Field(ge=0, le=MAX_SECONDS)] = EVENT_GAP
+    """The most seconds between neighbouring photos of a burst. With 0, every photo and frame stands alone."""
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         """These settings with `changes` applied. Another model starts from its own image size."""

@@ -12,6 +12,7 @@ from odstkit.curate.classes import Classes, class_name
 from odstkit.curate.examples import ClassExamples, hashes_of, read_examples, warn_of_unused_boxes
 from odstkit.curate.folder import Place, Record, SearchFolder, SearchLabels, is_search
 from odstkit.curate.inputs import SearchInputs, backbone_of
+from odstkit.curate.scope import Limit
 from odstkit.curate.settings import Settings
 from odstkit.curate.source import growth
 from odstkit.curate.words import text_embedder
@@ -66,8 +67,9 @@ def start(
     labels: str | Path | None,
     changes: Mapping[str, Any],
     run: Path | None = None,
+    limit: Limit | None = None,
 ) -> tuple[SearchFolder, SearchInputs]:
-    """Make or update a search's folder. It embeds the examples, and none of the pool."""
+    """Make or update a search's folder. It embeds the examples, and none of the pool. A `limit` replaces its own."""
     check_paths(pool)
     texts = read_texts(text)
     folder = SearchFolder(out) if out else _default_folder(pool, like, texts, Settings().changed(changes))
@@ -82,6 +84,8 @@ def start(
         text_embedder(record.settings.text_model, embedder_for(backbone, size, device), device)
     _check_place(folder.path, pool)
     inputs = SearchInputs(folder.path, record, pool)
+    if limit:
+        limit.mask(inputs.images)
     examples = read_examples(like, inputs.framing)
     warn_of_unused_boxes(examples, backbone)
 
@@ -99,7 +103,9 @@ def start(
         for images, _ in examples.values():
             inputs.examples.keep(images)
         confirm_examples(store, present.classes, examples, known=before.examples)
-        return inputs.updated_record(present, len(store.history()), growth(folder.path, present, inputs.images))
+        answers = len(store.history())
+        present = present if limit is None else present.with_limit(limit, answers)
+        return inputs.updated_record(present, answers, growth(folder.path, present, inputs.images))
 
     for images, _ in examples.values():
         inputs.embedder.embed(images, "examples")

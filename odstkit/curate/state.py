@@ -11,13 +11,16 @@ import pandas as pd
 
 from odstkit.curate.answer_log import YES, AnswerLog, ClassAnswers
 from odstkit.curate.class_model import ClassModel
+from odstkit.curate.event_answers import by_event, for_learning, within_limit
 from odstkit.curate.pool import EmbeddedPool
 from odstkit.curate.progress import ClassProgress
+from odstkit.curate.scope import Scope
 from odstkit.curate.scorer import Scorer
 from odstkit.curate.seeds import Seeds
 from odstkit.curate.stretch import DROUGHT, STRETCH, in_random_order
 from odstkit.curate.threads import map_in_threads
 from odstkit.labels import Answer, Feedback
+from odstkit.labels.answers import WITH_EVENT
 from odstkit.stages import Selection
 
 CLASSES_A_PAGE = 5
@@ -37,12 +40,18 @@ class SearchState:
         purity: float,
         grown_at: int = 0,
         earlier: SearchState | None = None,
+        scope: Scope | None = None,
     ) -> None:
-        """What an `earlier` state computed is taken over where it would come out the same, which changes no result."""
+        """What an `earlier` state computed is taken over where it would come out the same, which changes no result.
+
+        Without a `scope`, it is that state's, or else one without bursts and without a limit.
+        """
         self.pool, self.seeds, self.classes, self.purity = pool, seeds, seeds.classes, purity
-        self._since_growth = Counter(answer.label.name for answer in history[grown_at:]) if grown_at else None
-        if earlier and (earlier.pool is not pool or earlier.seeds is not seeds):
+        recent = (each.label.name for each in history[grown_at:] if each.label.drawn != WITH_EVENT)
+        self._since_growth = Counter(recent) if grown_at else None
+        if earlier and (earlier.pool is not pool or earlier.seeds is not seeds or scope not in (None, earlier.scope)):
             earlier = None
+        self.scope: Scope = scope or (earlier.scope if earlier else Scope(pool.by_hash))
         answers = [*seeds.as_answers, *history]
         earlier_log = earlier.log if earlier else None
         self.log: AnswerLog = AnswerLog(pool.by_hash, self.classes, seeds.examples, answers, earlier_log)
@@ -61,7 +70,12 @@ class SearchState:
 
     @cached_property
     def class_answers(self) -> list[ClassAnswers]:
-        return [self.log.about(label) for label in range(len(self.classes))]
+        return [within_limit(self._answers(label), self.scope) for label in range(len(self.classes))]
+
+    def _answers(self, label: int, end: int | None = None) -> ClassAnswers:
+        """What the first `end` entries of the log say about a class, by event."""
+        own = np.array([name == self.classes[label] for name in self.seeds.examples.values()], bool)
+        return by_event(self.log.about(label, end), self.scope, self.pool, self.example_rows, self.seeds.vectors[own])
 
     @cached_property
     def class_models(self) -> list[ClassModel]:
@@ -123,20 +137,23 @@ class SearchState:
         keys = [key for key in dict.fromkeys([*models, *(key[:2] for key in stretches)]) if key not in self._models]
         fitted = dict(self._models)
         if keys:
-            answers = [self.log.about(*key) for key in keys]
+            answers = [self._answers(*key) for key in keys]
 
             def fit(place: int) -> Scorer:
                 name = self.classes[keys[place][0]]
-                return Scorer.fit(self.pool, answers[place], self.seeds, self.example_rows, name)
+                return Scorer.fit(
+                    self.pool, for_learning(answers[place], self.scope), self.seeds, self.example_rows, name
+                )
 
             scorers = map_in_threads(fit, range(len(keys)))
             products = self.pool.products(np.array([each.frame_head.weight for each in scorers]))
             scores = map_in_threads(lambda place: scorers[place].pool_scores(products[place]), range(len(keys)))
             for place, key in enumerate(keys):
-                fitted[key] = ClassModel(self.pool, answers[place], scorers[place], scores[place])
+                counted = within_limit(answers[place], self.scope)
+                fitted[key] = ClassModel(self.pool, counted, scorers[place], scores[place], self.scope)
         self._models |= {key: fitted[key] for key in models}
         for label, end, size in stretches:
-            rows = fitted[label, end].highest(size)
+            rows = fitted[label, end].highest(size, untouched=True)
             self._stretches[label, end, size] = in_random_order(rows, self.pool.by_hash.hashes[rows], end)
 
     @property
@@ -181,6 +198,10 @@ class SearchState:
         )
         return unseen.plus(np.concatenate(confirmed), np.repeat(np.arange(len(parts)), list(map(len, confirmed))))
 
+    def events_by_class(self, selection: Selection) -> list[int]:
+        """How many events each class's selected images belong to."""
+        return [self.scope.count(selection.index[selection.label == label]) for label in range(len(self.classes))]
+
     def progress(self) -> pd.DataFrame:
         """Where the forecast cannot be trusted, `left` is NaN, and its range is all that is possible."""
         classes = self.class_progress
@@ -197,6 +218,8 @@ class SearchState:
             "stretch": [each.bound.unseen if each.bound else np.nan for each in classes],
             "stretch_at_most": [each.bound.at_most if each.bound else np.nan for each in classes],
             "doubts": [len(each.to_ask_again) for each in classes],
+            "confirmed_events": [len(each.answers.confirmed_leads) for each in classes],
+            "selected_events": self.events_by_class(self.selection),
         }
         return pd.DataFrame(columns, pd.Index(self.classes, name="class"))
 

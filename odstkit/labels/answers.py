@@ -8,7 +8,9 @@ import numpy as np
 from odstkit.data import Images
 from odstkit.labels.boxes import Box
 
-DRAWS = ("random", "flag", "review", "audit", "imported")
+WITH_EVENT = "event"
+"""The draw of an answer that a frame got as a part of its burst or clip. Nobody need have seen that frame."""
+DRAWS = ("random", "flag", "review", "audit", "imported", WITH_EVENT)
 """The ways in which an image comes before a person. Only "random" is independent of every model's score."""
 ANSWERS = ("relevant", "ood", "unsure", "mistake", "withdrawn")
 

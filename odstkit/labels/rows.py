@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from odstkit.labels.answers import Answer, Label
+from odstkit.labels.answers import WITH_EVENT, Answer, Label
 from odstkit.labels.boxes import Box
 
 CURRENT = """
@@ -98,7 +98,7 @@ def as_answers(rows: Sequence[Row], names: Mapping[str, str]) -> Iterator[Answer
 def _takes_back(row: Row, confirmation: Row, names: Mapping[str, str]) -> bool:
     id = str(confirmation.confirms)
     flags_it = row.answer == "mistake" and id in members(row.about) and names.get(row.class_id or "") == names[id]
-    doubts_it = row.answer in ("unsure", "withdrawn") and row.drawn == confirmation.drawn
+    doubts_it = row.answer in ("unsure", "withdrawn") and confirmation.drawn in (row.drawn, WITH_EVENT)
     known = row.comes_after(confirmation) or row.action == confirmation.action
     return known and (id in row.denies or flags_it or doubts_it)
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from odstkit.labels.answers import Answer
+from odstkit.labels.answers import WITH_EVENT, Answer
 
 Names = frozenset[str]
 
@@ -69,7 +69,7 @@ def _about(answer: Answer, classes: Names) -> Names:
 
 def _takes_back(later: Answer, earlier: Answer, classes: Names) -> bool:
     overlap = _about(later, classes) & _about(earlier, classes)
-    return later.label.drawn == earlier.label.drawn and (bool(overlap) or not classes)
+    return earlier.label.drawn in (later.label.drawn, WITH_EVENT) and (bool(overlap) or not classes)
 
 
 def _replaces(later: Answer, earlier: Answer) -> bool:
