@@ -162,7 +162,7 @@ def test_one_image_at_a_time_is_its_original(find):
     screen = widgets.Curator(find(like={"red": "roll/0-large.jpg"}))
     screen.marking.confirm({row: {"answer": "relevant"} for row in screen.marking.page})
     row = screen.search.pool.ids.index("0-large.jpg")
-    screen.marking._proposals[row], screen.marking._single = ("red", 1), True
+    screen.marking._proposals[row], screen.marking._single = "red", True
     screen.marking._show(np.array([row]), {})
     assert Image.open(io.BytesIO(screen.marking.grid.tiles[0].picture)).size == (900, 700)
 

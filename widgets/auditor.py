@@ -4,6 +4,8 @@ import ipywidgets
 import numpy as np
 import pandas as pd
 
+from odstkit.figures.galleries import with_boxes
+from odstkit.figures.sheets import Tile
 from odstkit.labels.audit import Audit
 from odstkit.result import Result, ResultLike
 
@@ -77,6 +79,9 @@ class Auditor(Marking):
 
     def _proposal(self, row: int) -> str:
         return self.audit.label_of(row)
+
+    def _with_boxes(self, rows: np.ndarray, found: list[Tile]) -> list[Tile]:
+        return with_boxes(found, self.run, rows, self._labels(rows))
 
     def _progress(self) -> tuple[int, int, str]:
         answers, finished = self.audit.answers, self.audit.finished

@@ -51,7 +51,9 @@ class ClassEditor(ipywidgets.VBox):
                 self.search.add(self.new.value, like=photos or None, text=words or None)
             except OdstError as error:  # A person knows the files by their names alone.
                 raise OdstError(re.sub(re.escape(folder) + r".\d+.", "", str(error))) from None
-        return self._changed(f"{self.new.value.strip()} is now sought.")
+        boxable = photos and self.search.state.pool.regions
+        advice = " If it is small in its photo, click that among the examples above, and draw a box." if boxable else ""
+        return self._changed(f"{self.new.value.strip()} is now sought.{advice}")
 
     def _undo(self) -> str:
         return self._changed(f"Undone: {self.search.undo_class_change()}.")

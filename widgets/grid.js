@@ -1,4 +1,4 @@
-// The one image grid under every gallery and labeller. It follows connection.js and tiles.js.
+// The one image grid under every gallery and labeller. It follows the other scripts that grid.py names.
 
 const MOVES = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const PAGING = ["next", "previous"];
@@ -27,7 +27,8 @@ function render({ model, el }) {
   let page = { tiles: [] }, nodes = [], shownAt = 0;
   let cursor = 0, anchor = 0, sent = null, pending = new Set(), connected = true, adding = false, clickMarked = false;
 
-  const showTiles = keepTiles(model, grid);
+  const showTiles = keepTiles(model, grid), drawPlace = keepPlaces(model, grid);
+  const viewer = makeViewer(detail, givePlace, () => closeDetail());
   const marks = () => page.marks ?? model.get("marks");
   const yes = () => page.choices[0].answer, no = () => page.choices[1].answer;
   const canMark = () => connected && (!sent || page.saving === "mark");
@@ -61,12 +62,14 @@ function render({ model, el }) {
   }
 
   // A mark names its class, so it means the same when its image is later proposed as another.
+  // A yes keeps the place that its image was given.
   function withClass(key, value) {
     const proposal = page.tiles.find((tile) => tile.key === key).proposal, present = marks()[key];
+    if (present?.box && (value?.also || value?.answer === "relevant")) value = { box: present.box, ...value };
     if (value?.also) {
       const names = present?.answer === "relevant" ? [present.name, ...(present.also ?? [])] : [proposal];
       const [name, ...also] = new Set([...names, ...value.also].filter(Boolean));
-      return { answer: "relevant", name, also };
+      return { ...value, answer: "relevant", name, also };
     }
     return proposal && ["relevant", "no"].includes(value?.answer) ? { name: proposal, ...value } : value;
   }
@@ -83,6 +86,12 @@ function render({ model, el }) {
     send(page.saving === "mark" ? "mark" : "confirm", { marks: given });
   }
 
+  // A place says yes, to the classes that the image is marked as already, or else to the one that it is shown as.
+  function givePlace(key, box) {
+    if (page.placing === "example") return sent || send("place", { marks: { [key]: { box } } });
+    mark([key], { ...(marks()[key]?.answer === "relevant" ? marks()[key] : { answer: "relevant" }), box });
+  }
+
   // Gives the chosen tiles this answer, or takes it off if they all have it.
   function toggle(answer) {
     const again = page.saving !== "answer" && range().every((key) => marks()[key]?.answer === answer);
@@ -93,7 +102,7 @@ function render({ model, el }) {
   function click(answer) {
     const tile = page.tiles[anchor], first = marks()[tile.key];
     const byHand = first?.answer === answer && (first.name !== tile.proposal || first.also?.length);
-    if (anchor !== cursor && byHand) mark(range(), first);
+    if (anchor !== cursor && byHand) mark(range(), { answer, ...(first.name && { name: first.name }), ...(first.also && { also: first.also }) });
     else toggle(answer);
   }
 
@@ -149,9 +158,9 @@ function render({ model, el }) {
     }
     picker.placeholder = "class name (c)";
     const keys = ["the same mark again takes it off", "arrows move", "space clicks", "shift extends, a takes all"];
-    keys.push(page.classes.length > 1 && "0–9 give a class", "v or a double click opens", "+ − resize", "Esc gives the keys back");
+    keys.push(page.classes.length > 1 && "0–9 give a class", "v or a double click opens" + (page.placing ? ", to give the place" : ""), "+ − resize", "Esc gives the keys back");
     hint.replaceChildren();
-    if (!page.commands.length) return;
+    if (!page.choices.length) return;
     element("span", "odst-with-keys", hint, keys.filter(Boolean).join(" · "));
     element("span", "odst-without-keys", hint, "The keys work after a click in the grid.");
   }
@@ -165,6 +174,7 @@ function render({ model, el }) {
     nodes = showTiles(page);
     grid.classList.toggle("odst-marking", page.choices.length > 0);
     grid.classList.toggle("odst-single", page.saving === "answer");
+    root.classList.toggle("odst-examples", page.placing === "example");
     drawBar();
     paint();
   }
@@ -180,6 +190,7 @@ function render({ model, el }) {
       node.children[1].textContent = value ? `${symbol} ${names}`.trim() : "";
       node.ariaSelected = chosen.has(tile.key);
       node.classList.toggle("odst-pending", pending.has(tile.key));
+      drawPlace(node, tile, value);
     });
     root.style.setProperty("--odst-tile", `${model.get("tile_size")}px`);
     root.ariaBusy = Boolean(sent);
@@ -188,16 +199,12 @@ function render({ model, el }) {
     status.textContent = page.status ?? model.get("status");
     notice.textContent = connected ? model.get("notice") : "";
     error.textContent = connected ? model.get("error") : disconnected(model);
-    detail.querySelector(".odst-detail-mark")?.replaceChildren(nodes[cursor]?.children[1].textContent ?? "");
+    viewer.paint(page, marks(), error.textContent || waiting.textContent || (nodes[cursor]?.children[1].textContent ?? ""));
   }
 
   function drawDetail() {
-    const { picture, lines } = model.get("detail");
-    detail.replaceChildren();
-    if (!picture) return detail.close();
-    element("img", "", detail).src = urlOf(picture);
-    element("div", "odst-detail-mark", detail);
-    for (const line of [...lines, "Click, or press v, Enter or Esc, to close"]) element("div", "", detail, line);
+    viewer.show(model.get("detail"));
+    if (!model.get("detail").picture) return;
     if (!detail.open && root.contains(document.activeElement)) detail.showModal(); // Not in a tab that did not ask.
     paint();
   }
@@ -298,7 +305,6 @@ function render({ model, el }) {
     event.stopPropagation(); // Or JupyterLab would open its menu.
     click(no());
   });
-  detail.addEventListener("click", (event) => isRepeat(event) || closeDetail());
   picker.addEventListener("blur", () => (adding = false));
 
   model.on("change:page", () => drawPage());

@@ -14,11 +14,14 @@ from odstkit.data.originals import picture
 from odstkit.errors import OdstError
 from odstkit.figures.sheets import Tile
 
-from .marks import NO, NONE, Choice, Mark, Marks, Rule
+from .close_ups import CloseUps
+from .marks import NO, NONE, Choice, Mark, Marks, Rule, place_in
 from .views import View, explain, source
 
 Saving = Literal["confirm", "answer", "mark"]
 """When marks are saved: as the page is confirmed, as the one answer of a page of one image, or each at once."""
+Placing = Literal["", "answer", "example"]
+"""What a place that is drawn in the enlarged view becomes: nothing, a part of the mark, or the command "place"."""
 
 
 @dataclass(frozen=True)
@@ -56,12 +59,13 @@ class Page(NamedTuple):
     marks: Marks
     status: str
     proposals: Sequence[str | None] = ()
+    placing: Placing = ""
 
 
 class Grid(View):
     """Shows a page of `images`, and passes each command from the browser to `on_command`, with the marks."""
 
-    _esm = source("connection.js", "tiles.js", "grid.js")
+    _esm = source("connection.js", "places.js", "tiles.js", "close_ups.js", "viewer.js", "grid.js")
 
     page, marks, detail = (traitlets.Dict().tag(sync=True) for _ in range(3))
     ahead = traitlets.Dict().tag(sync=True)
@@ -76,7 +80,7 @@ class Grid(View):
         self, images: Images, on_command: Callable[[str, Marks], None] | None = None, tile_size: int = 56
     ) -> None:
         super().__init__(tile_size=tile_size)
-        self.images, self._on_command = images, on_command
+        self.images, self.on_command, self._close_ups = images, on_command, CloseUps()
         self.rows = np.empty(0, np.int64)
         self.tiles: Sequence[Tile] = ()
         self.cursor: int | None = None
@@ -95,12 +99,15 @@ class Grid(View):
 
     def _described(self, page: Page) -> dict[str, Any]:
         """The page's tiles as the browser takes them, with all their pictures in one buffer."""
-        described = zip_longest(page.rows.tolist(), self.images.ids_at(page.rows), page.tiles, page.proposals)
+        sizes = self.images.sizes_at(page.rows).tolist() if page.placing else []
+        described = zip_longest(page.rows.tolist(), self.images.ids_at(page.rows), page.tiles, page.proposals, sizes)
         return {
             "tiles": [
                 {"key": str(row), "id": id, "caption": tile.caption, "wrong": tile.wrong, "proposal": proposal}
-                for row, id, tile, proposal in described
+                | {"size": size, "box": tile.box and list(tile.box), "drawn": tile.drawn, "enlarged": tile.enlarged}
+                for row, id, tile, proposal, size in described
             ],
+            "placing": page.placing,
             "offsets": [0, *accumulate(len(tile.picture) for tile in page.tiles)],
             "pictures": b"".join(tile.picture for tile in page.tiles),
         }
@@ -124,7 +131,9 @@ class Grid(View):
             if mark:
                 answer, name = mark["answer"], mark.get("name") or ""
                 words = {NO.answer: f"not {name}", NONE.answer: "outlier"}.get(answer, name or answer)
-                tile = Tile(tile.picture, words, wrong=answer in (NO.answer, NONE.answer))
+                tile = tile._replace(caption=words, wrong=answer in (NO.answer, NONE.answer))
+                box = place_in(mark)
+                tile = tile._replace(box=box, drawn=True) if box and not box.is_click else tile
             found.append(tile)
         return found
 
@@ -135,7 +144,7 @@ class Grid(View):
         caption = self.tiles[self.rows.tolist().index(row)].caption
         lines = [line for line in dict.fromkeys([id, caption, origin]) if line]
         # The message's token makes this a change even if the image is the same.
-        self.detail = {"picture": content, "lines": lines, "asked": self.handled}
+        self.detail = {"key": str(row), "picture": content, "lines": lines, "asked": self.handled}
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -150,14 +159,21 @@ class Grid(View):
     def _receive(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
         if message["command"] == "ahead":
             return self._send_ahead()
+        if message["command"] == "close-ups":
+            return self.send({"closeUps": self._close_ups.urls(self.images, message["crops"])})
         with self.reporting():
             self.handled = message["token"]
             stale = message["keys"] != [str(row) for row in self.rows.tolist()]
             self.cursor = int(message["key"]) if "key" in message else None
             if message["command"] == "zoom" and not stale:
                 self.zoom(int(message["key"]))
-            elif self._on_command and (message["command"] == "mark" or not stale):  # Only a mark outlasts its page.
-                self._on_command(message["command"], {int(key): mark for key, mark in message["marks"].items()})
+            elif self.on_command and (message["command"] == "mark" or not stale):  # Only a mark outlasts its page.
+                self.on_command(message["command"], {int(key): mark for key, mark in message["marks"].items()})
+
+
+def placing_for(tiles: Sequence[Tile]) -> Placing:
+    """A person can correct places where a model gives any."""
+    return "answer" if any(tile.box for tile in tiles) else ""
 
 
 def check_page_size(page_size: int) -> None:

@@ -14,7 +14,7 @@ from odstkit.labels.subject import Subject
 from odstkit.remedies import on_page
 
 from .drafts import Draft
-from .grid import UNDO, Command, Controls, Grid, Page, check_page_size
+from .grid import UNDO, Command, Controls, Grid, Page, Placing, check_page_size, placing_for
 from .marks import YES, Mark, Marks, Rule, answers_for, names_in
 
 
@@ -79,6 +79,17 @@ class Marking(ipywidgets.VBox):
 
     def _caption(self, row: int) -> str:
         return self._proposal(row) or ""
+
+    def _with_boxes(self, rows: np.ndarray, found: list[Tile]) -> list[Tile]:
+        """The tiles with the places of the classes that they are shown as, if a model gives any."""
+        return found
+
+    def _labels(self, rows: np.ndarray) -> np.ndarray:
+        """The numbers of the classes that these rows are shown as."""
+        return np.array([self.task.classes.index(str(self._proposal(row))) for row in rows.tolist()], np.int64)
+
+    def _placing(self, found: Sequence[Tile]) -> Placing:
+        return placing_for(found)
 
     def _save(self, answers: list[Answer]) -> int:
         """Save a page's answers, and return the store's number for that action."""
@@ -185,7 +196,7 @@ class Marking(ipywidgets.VBox):
         self._asked_again = self._answered(rows) if self.rule.decides else set()
         single = self.single and len(rows) <= 1
         pictures = [picture(self.task.pool, row)[0] for row in rows.tolist()] if single else tiles(self.task.pool, rows)
-        found = list(map(Tile, pictures, map(self._caption, rows.tolist())))
+        found = self._with_boxes(rows, list(map(Tile, pictures, map(self._caption, rows.tolist()))))
 
         done, wanted, words = self._progress()
         status = f"{self.subject}. {words} {self.instruction if len(rows) else self.when_empty}"
@@ -197,7 +208,8 @@ class Marking(ipywidgets.VBox):
         elsewhere = sum(bool(mark) and row not in rows for row, mark in marks.items())
         if elsewhere and not single:
             notes.append(f"Marks on other pages, not saved yet: {elsewhere:,}. They come back with their images.")
-        page = Page(rows, found, {**restored, **marks}, status, list(map(self._likeliest, rows.tolist())))
+        proposals = list(map(self._likeliest, rows.tolist()))
+        page = Page(rows, found, {**restored, **marks}, status, proposals, self._placing(found))
         self.grid.show(page, self._controls(single), " ".join(filter(None, notes)))
         self.progress.bar_style = "success" if done >= wanted else ""
         self.progress.max, self.progress.value = max(1, wanted), done
@@ -215,14 +227,18 @@ class Marking(ipywidgets.VBox):
         return {row for row, names in about.items() if self._proposal(row) in names}
 
     def _show_examples(self) -> None:
+        self.reference.show(self._examples(), Controls())
+
+    def _examples(self) -> Page:
+        """A few of each class's labelled images: the last, which in a search are the latest."""
         labelled, classes = self.task.labelled, self.task.classes
         each = max(1, 14 // len(classes))
-        rows = np.concatenate([np.flatnonzero(labelled.labels == label)[:each] for label in range(len(classes))])
+        rows = np.concatenate([np.flatnonzero(labelled.labels == label)[-each:] for label in range(len(classes))])
         examples = list(map(Tile, tiles(labelled, rows), (classes[label] for label in labelled.labels[rows])))
         self.reference.images = labelled
         keys = ", ".join(f"{number} for {name}" for number, name in enumerate(classes[:10]))
         heading = ("Labelled examples. " if len(rows) else "") + (f"The keys are {keys}." if len(classes) > 1 else "")
-        self.reference.show(Page(rows, examples, {}, heading), Controls())
+        return Page(rows, examples, {}, heading)
 
     def _save_draft(self, _change: object) -> None:
         try:

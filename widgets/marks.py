@@ -8,10 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from odstkit.errors import unknown
-from odstkit.labels import Answer, Shown
+from odstkit.labels import Answer, Box, Shown
 
 Mark = Mapping[str, Any]
-"""An "answer" of a `Choice`, perhaps a class "name", and perhaps a list of further classes under "also"."""
+"""An "answer" of a `Choice`, perhaps a class "name", and perhaps a list of further classes under "also".
+
+A yes may have a "box": the place that a person gave for the class "name", as the four numbers of a `Box`.
+"""
 Marks = Mapping[int, Mark | None]
 """Marks by pool row."""
 
@@ -74,6 +77,11 @@ def names_in(mark: Mark) -> list[str]:
     return [name for name in (mark.get("name"), *mark.get("also", ())) if name]
 
 
+def place_in(mark: Mark) -> Box | None:
+    """The box or the click that a person gave with a mark."""
+    return Box(*mark["box"]) if mark.get("box") else None
+
+
 def answers_for(
     mark: Mark, image: Shown, drawn: str, shown_as: str | None, classes: Sequence[str], marked: bool = True
 ) -> list[Answer]:
@@ -83,7 +91,8 @@ def answers_for(
     if strangers:
         raise unknown("class", strangers[0], classes)
     if mark["answer"] == YES.answer and names:
-        return image.confirmed(drawn, names, shown_as, marked)
+        box = place_in(mark)
+        return image.confirmed(drawn, names, shown_as, marked, {names[0]: box} if box else None)
     if mark["answer"] == NO.answer:
         about = frozenset(names) or None
         return [image.answer(drawn, "ood", names[0] if names else None, marked)._replace(about=about)]

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from odstkit.figures.browse import Order, RankedImages
-from odstkit.figures.galleries import ranked_tiles
+from odstkit.figures.galleries import ranked_tiles, with_boxes
 from odstkit.labels import Feedback, Shown
 from odstkit.labels.verdict import Verdict
 from odstkit.result import Result
 
-from .grid import UNDO, Command, Controls, Grid, Page, check_page_size
+from .grid import UNDO, Command, Controls, Grid, Page, check_page_size, placing_for
 from .marks import GALLERY, NO, NONE, UNSURE, YES, Mark, Marks, answers_for
 
 COMMANDS = (Command("previous", "p", "‹ Previous"), Command("next", "n", "Next ›"), UNDO)
@@ -70,10 +70,15 @@ class Pager:
             if row in marked_here and row in answers.verdicts
         }
         found = ranked_tiles(result, result.labels, page, self.named, self.by_truth)
+        found = with_boxes(found, result, page.rows, page.label, answers)
+        for (row, label), box in answers.boxes.items():  # The tile's own box would not show a click.
+            mark = marks.get(row)
+            if mark and box.is_click and mark.get("name") == result.classes[label]:
+                marks[row] = {**mark, "box": list(box)}
         status = f"{self._span(number)} images {self.what}."
         if any(tile.wrong and row not in marks for row, tile in zip(page.rows.tolist(), found, strict=True)):
             status += " A dashed frame is a known mistake."
-        return Page(page.rows, found, marks, status, names)
+        return Page(page.rows, found, marks, status, names, placing_for(found))
 
     def _next_page(self) -> Page | None:
         return self._page(self.number + 1) if (self.number + 1) * self.page_size < len(self.ranked) else None

@@ -7,13 +7,14 @@ from pathlib import Path
 import ipywidgets
 from markupsafe import Markup
 
-from odstkit.api.results import export, report
+from odstkit.api.results import report
 from odstkit.remedies import on_page
 from odstkit.result import Engine
 
 from .actions import Actions
 from .auditor import Auditor
-from .controls import row_of, text_field
+from .controls import row_of
+from .export_bar import ExportBar
 from .galleries import SelectionGallery
 
 Views = Mapping[str, Callable[[], ipywidgets.Widget]]
@@ -31,10 +32,9 @@ class ResultPage(ipywidgets.VBox):
         self.choice = ipywidgets.ToggleButtons(options=list(self.views()), style={"button_width": "auto"})
         self.choice.observe(lambda _: self.actions.do(self._open), "value")
         self.choice.layout.flex = "1 0 auto"
-        self._folder = text_field("to", width="13em", placeholder="a folder in exports/")
+        self.exporting = ExportBar(engine, self.actions)
         work = [*buttons, ("Look for new photos", self._grow), ("Write the report", self._report)]
-        exporting = row_of([self.actions.button("Export", self._export), self._folder])
-        bar = row_of([self.choice, *(self.actions.button(*each) for each in work), exporting])
+        bar = row_of([self.choice, *(self.actions.button(*each) for each in work), self.exporting.row])
         super().__init__([bar, self.actions, self._view])
         self.actions.do(self._open)
 
@@ -56,8 +56,3 @@ class ResultPage(ipywidgets.VBox):
         if on_page() and path.parent == Path(os.environ["ODSTKIT_PAGE"]):
             return Markup('✓ <a href="report" target="_blank" style="text-decoration: underline">Open the report</a>')
         return f"✓ The report is {path}."
-
-    def _export(self) -> str:
-        self.actions.say("Exporting. With the model, this can take a minute or two…")
-        path = export(self.engine, self._folder.value.strip() or None)
-        return f"✓ Exported to {path}. Open report.html there first."

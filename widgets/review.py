@@ -3,6 +3,8 @@
 import numpy as np
 
 from odstkit.api.results import RunLike, as_run
+from odstkit.figures.galleries import with_boxes
+from odstkit.figures.sheets import Tile
 from odstkit.labels import Feedback
 from odstkit.labels.sampling import disputed_rows, review_order
 from odstkit.runs.run import Run
@@ -30,6 +32,7 @@ class Review(Marking):
         self.round = self.run.best if round is None else round
         self.title = f"Review of {self.run.path.name}, round {self.round},"
         self.goal_reached = f"The goal is reached. {next_step('Run again to learn from these answers.')}"
+        self._result = self.run.result(self.round)
         super().__init__(self.run.task, self.run.labels, page_size)
 
     @property
@@ -53,6 +56,9 @@ class Review(Marking):
 
     def _proposal(self, row: int) -> str:
         return self._predicted[row]
+
+    def _with_boxes(self, rows: np.ndarray, found: list[Tile]) -> list[Tile]:
+        return with_boxes(found, self._result, rows, self._labels(rows))
 
     def _progress(self) -> tuple[int, int, str]:
         feedback = self.feedback.only("review")

@@ -1,18 +1,21 @@
 """The page of a live search. Mark what is sought, and confirm: the next page comes from a model that has learnt it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from odstkit.api.results import Search
 from odstkit.curate import SearchResult
 from odstkit.curate.paging import Mode
-from odstkit.labels import Answer
+from odstkit.figures.galleries import with_boxes
+from odstkit.figures.sheets import Tile
+from odstkit.labels import Answer, Shown
 
 from .drafts import Draft
-from .grid import Command
+from .examples import Examples, has_regions
+from .grid import Command, Placing
 from .marking import Marking
-from .marks import CONFIRMED, RANDOM, SEARCH, Mark, Marks, names_in
+from .marks import CONFIRMED, RANDOM, SEARCH, YES, Mark, Marks, answers_for, names_in, place_in
 
 MODES = [
     ("The likeliest, to collect them", "collect"),
@@ -40,7 +43,7 @@ class SearchPage(Marking):
     """The images of a search that a person marks. `on_show` is called after each page is shown."""
 
     title, goal_reached = "Search", "More looking is unlikely to pay. Press “Export” above."
-    more_commands = (Command("like", "l", "More like this"),)
+    more_commands = (Command("like", "l", "More like this"), Command("example", "e", "Use as example"))
     task: SearchResult
     drawn, rule = "review", SEARCH
 
@@ -48,7 +51,8 @@ class SearchPage(Marking):
         self.search, self._on_show = search, on_show
         self._name: str | None = None
         self._mode: Mode = "collect"
-        self._proposals: dict[int, tuple[str, float]] = {}
+        self._proposals: dict[int, str] = {}
+        self.examples = Examples(self.refresh)
         super().__init__(SearchResult(search), search.labels, page_size)
         self.grid.tile_size = 64 if self.task.framing.size <= 64 else 120
         self.progress.layout.display = "none"
@@ -67,7 +71,7 @@ class SearchPage(Marking):
         self._name = self._name if self._name in self.search.classes else None
         page = self.search.page(self._name, count, mode=self._mode, like=like)
         self._follow()
-        self._proposals |= zip(page["row"].tolist(), zip(page["label"], page["probability"], strict=True), strict=True)
+        self._proposals |= zip(page["row"].tolist(), page["label"], strict=True)
         return page["row"].to_numpy()
 
     def _follow(self) -> None:
@@ -80,6 +84,7 @@ class SearchPage(Marking):
             self._draft = Draft(self.store.path, self.drawn, now)
             self.grid.marks, self.grid.history = {}, []
             self._show_examples()
+        self.task = now
 
     def _show(self, rows: np.ndarray, marks: Marks, notice: str = "") -> None:
         super()._show(rows, marks, notice)
@@ -87,14 +92,33 @@ class SearchPage(Marking):
 
     def _proposal(self, row: int) -> str | None:
         """The class that an image is shown as. Random draws have none, so that no model sways them."""
-        return None if self._mode == "random" else self._proposals[row][0]
+        return None if self._mode == "random" else self._proposals[row]
 
     def _likeliest(self, row: int) -> str:
-        return self._proposals[row][0]
+        return self._proposals[row]
 
     def _caption(self, row: int) -> str:
-        name, probability = self._proposals[row]
-        return {"random": "", "confirmed": name, "doubts": f"{name}?"}.get(self._mode, f"{name}? {probability:.0%}")
+        name = self._proposals[row]
+        return {"random": "", "confirmed": name}.get(self._mode, f"{name}?")
+
+    def _with_boxes(self, rows: np.ndarray, found: list[Tile]) -> list[Tile]:
+        """A class is enlarged if it is sought mostly by region. A box hints at no earlier answer."""
+        if self._mode == "random" or not len(rows):
+            return found
+        labels, models = self._labels(rows), self.task.state.class_models
+        found = with_boxes(found, self.task, rows, labels)
+        return [
+            tile._replace(
+                enlarged=models[label].scorer.region_share >= 0.5, drawn=tile.drawn and self._mode == "confirmed"
+            )
+            for tile, label in zip(found, labels.tolist(), strict=True)
+        ]
+
+    def _placing(self, found: Sequence[Tile]) -> Placing:
+        return "answer" if has_regions(self.task) else ""
+
+    def _show_examples(self) -> None:
+        self.examples.show(self.reference, self.task, self._examples())
 
     def _save(self, answers: list[Answer]) -> int:
         """Save under the classes as the page shows them, even if they have been changed since."""
@@ -116,8 +140,25 @@ class SearchPage(Marking):
         else:
             self._show(self._next_rows(self.page_size, id), self.grid.marked, f"The images most like {id}.")
 
+    def use_as_example(self, row: int) -> None:
+        """Make an image an example of the class that it is marked or shown as, with its box. It is confirmed too."""
+        mark = self.marks.get(row) or {"answer": YES.answer}
+        if mark["answer"] != YES.answer:
+            self.grid.notice = "An example shows its class, and this image is marked otherwise. Mark it ✓ first."
+            return
+        mark = {"name": self._likeliest(row), **mark}
+        [image] = Shown.of(self.task.pool, np.array([row]))
+        answers = answers_for(mark, image, "review", self._proposal(row), self.task.classes)
+        self.examples.add(row, mark["name"], place_in(mark), answers)
+        self._draft.take([row])
+        self.grid.marks = {key: each for key, each in self.grid.marks.items() if key != str(row)}
+        self.refresh()
+        self.grid.notice = f"{image.id} is an example of {mark['name']}, and the search goes on from it."
+
     def _command(self, name: str, marks: Marks) -> None:
         if name == "like" and self.grid.cursor is not None:
             self.more_like(self.grid.cursor)
+        elif name == "example" and self.grid.cursor is not None:
+            self.use_as_example(self.grid.cursor)
         else:
             super()._command(name, marks)

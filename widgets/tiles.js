@@ -14,6 +14,9 @@ function tileNode(tile, url) {
   element("span", "odst-badge", node);
   element("span", "odst-zoom", node, "⤢").title = "Open";
   element("span", "odst-no", node, "✗").title = "No, as with a right click";
+  if (tile.size) shape("svg", node, { class: "odst-place" });
+  if (tile.enlarged) shape("svg", node, { class: "odst-close-up" });
+  node.classList.toggle("odst-enlarged", tile.enlarged);
   if (tile.caption) element("span", "odst-caption", node, tile.caption);
   return node;
 }
@@ -25,7 +28,7 @@ function keepTiles(model, grid) {
   function nodesOf(page) {
     return new Map((page.tiles ?? []).map((tile, place) => {
       const url = urlOf(page.pictures, page.offsets[place], page.offsets[place + 1]);
-      const name = [tile.key, tile.id, tile.caption, url].join("\n");
+      const name = JSON.stringify(tile) + url;
       return [name, shown.get(name) ?? ahead.get(name) ?? tileNode(tile, url)];
     }));
   }

@@ -23,8 +23,10 @@ from odstkit.figures.browse import (
 )
 from odstkit.figures.sheets import Tile, contact_sheet, in_rows
 from odstkit.figures.style import Figure
-from odstkit.labels import LabelStore
+from odstkit.heads.share import SMALL
+from odstkit.labels import Box, Feedback, LabelStore
 from odstkit.labels.subject import Subject
+from odstkit.result import Result
 from odstkit.runs.run import Run, RunLike
 
 MOST_CLASSES = 20
@@ -75,6 +77,24 @@ def ranked_tiles(
         ]
     wrong = mistakes(subject, store, ranked, by_truth).tolist()
     return list(map(Tile, tiles(subject.pool, ranked.rows), captions, wrong))
+
+
+def with_boxes(
+    found: Sequence[Tile], result: Result, rows: np.ndarray, labels: np.ndarray, answers: Feedback | None = None
+) -> list[Tile]:
+    """The tiles with their classes' places. `answers` may be later than the result's own.
+
+    A class is enlarged if most of its boxes here are small, so that its tiles all have one layout.
+    """
+    given = (answers or result.answers).boxes_at(rows, labels)
+    drawn = given[:, 2] > given[:, 0]
+    boxes = np.where(drawn[:, None], given, result.boxes(rows, labels))
+    areas = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1)
+    small = {label: bool(np.mean(areas[labels == label] < SMALL) > 0.5) for label in set(labels.tolist())}
+    return [
+        tile._replace(box=None if np.isnan(box[0]) else Box(*box), drawn=by_hand, enlarged=small[label])
+        for tile, box, by_hand, label in zip(found, boxes.tolist(), drawn.tolist(), labels.tolist(), strict=True)
+    ]
 
 
 def samples(images: Images, columns: int = 16, rows: int = 4) -> Figure:

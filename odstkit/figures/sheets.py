@@ -11,17 +11,25 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 
 from odstkit.figures.style import RED, Figure, styled
+from odstkit.labels import Box
 
 CELL = 0.56
 """A tile's side, in inches. It is the unit of a sheet's layout."""
 
 RED_FRAME = "A red frame with × is a mistake, by the dataset's truth or a person's answer."
+BOXES = "A dashed box is where the model sees the class, and a solid one is a person's."
 
 
 class Tile(NamedTuple):
     picture: bytes
     caption: str = ""
     wrong: bool = False
+    box: Box | None = None
+    """Where the subject is, or seems to be."""
+    drawn: bool = False
+    """Whether a person drew that box."""
+    enlarged: bool = False
+    """Whether a screen shows a close-up of the box above the frame."""
 
 
 Panel = Sequence[Sequence[Tile]]
@@ -81,6 +89,14 @@ def _draw_tile(axes: Axes, tile: Tile, x: float, y: float) -> None:
     image = Image.open(io.BytesIO(tile.picture))
     wide, tall = (side / max(image.size) / 2 for side in image.size)
     axes.imshow(image, extent=(x + 0.5 - wide, x + 0.5 + wide, y + 0.5 + tall, y + 0.5 - tall), in_layout=False)
+    if tile.box:
+        x0, y0, x1, y1 = tile.box
+        corner = x + 0.5 + wide * (2 * x0 - 1), y + 0.5 + tall * (2 * y0 - 1)
+        place = Rectangle(
+            corner, 2 * wide * (x1 - x0), 2 * tall * (y1 - y0), fill=False, linewidth=0.8, in_layout=False
+        )
+        place.set(edgecolor="springgreen" if tile.drawn else "gold", linestyle="-" if tile.drawn else "--")
+        axes.add_patch(place)
     if tile.wrong:
         frame = Rectangle((x + 0.02, y + 0.02), 0.96, 0.96, fill=False, color=RED, linewidth=1.8, in_layout=False)
         axes.add_patch(frame)
@@ -95,8 +111,10 @@ def contact_sheet(
 ) -> Figure:
     sheet = Sheet(panels, titles, row_names)
     width = max(3, CELL * sheet.size[0] + 0.1)
-    notes = [note, RED_FRAME if any(tile.wrong for panel in panels for row in panel for tile in row) else ""]
-    lines = textwrap.wrap(" ".join(notes).strip(), int(16 * width))
+    tiles = [tile for panel in panels for row in panel for tile in row]
+    notes = [note, RED_FRAME if any(tile.wrong for tile in tiles) else ""]
+    notes += [BOXES] if any(tile.box for tile in tiles) else []
+    lines = textwrap.wrap(" ".join(filter(None, notes)), int(16 * width))
     figure = Figure(width, CELL * sheet.size[1] + 0.1 + 0.16 * len(lines), title)
     figure.name_after(titles)
     if lines:
