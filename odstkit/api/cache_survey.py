@@ -28,6 +28,8 @@ QUICK = {
     "duplicates": "Duplicate searches",
     "signatures": "Signatures for finding copies",
     "backbones": "Descriptions of encoders",
+    "videos": "Lists of videos' frames",
+    "captures": "Dates and sizes of photos",
     "pixels": "Packed pixels",
 }
 """The cache folders that are quick to rebuild, by name. On disk a name is followed by a format number."""

@@ -16,6 +16,7 @@ from odstkit.data.readers import BUNDLES, read_labelled
 from odstkit.data.readers.columns import split_source
 from odstkit.data.readers.folders import is_image, is_own_output
 from odstkit.data.sources import needs
+from odstkit.data.video import is_video
 from odstkit.errors import OdstError, check_known
 from odstkit.progress import say
 from odstkit.recipe import View
@@ -60,7 +61,8 @@ def check_not_input(out: str | Path | None, *sources: Any) -> None:
         raise OdstError(f"{out} is an input, and would be overwritten. Choose another file.")
     if path.is_file() and is_own_output(path.parent) and path.name in ("metrics.csv", "selection.csv", "scores.csv"):
         raise OdstError(f"{out} belongs to a run or an export, and would be overwritten. Choose another file.")
-    if path.is_file() and (is_image(path.name) or path.name.lower().endswith((*BUNDLES, *OTHER_WORK))):
+    is_picture = is_image(path.name) or is_video(path.name)
+    if path.is_file() and (is_picture or path.name.lower().endswith((*BUNDLES, *OTHER_WORK))):
         raise OdstError(f"{out} is no table, and would be overwritten by one. Choose a name that ends in .csv.")
 
 

@@ -19,17 +19,24 @@ SOURCES = {
     "ood_test": "images of none of the classes, for FPR95",
 }
 NOT_SETTINGS = {"answers", "callback", "data", "labels", "manifest", "method", "methods", "name", "out", "seed"}
-NOT_SETTINGS |= {"job", "list_jobs", "seeds", "sweep", "task", "train", *SOURCES}
-"""Names that --set refuses, because they are arguments of `odstkit.run` or `odstkit.compare`."""
+NOT_SETTINGS |= {"job", "list_jobs", "seeds", "sweep", "task", "train", "folders", "since", "until", *SOURCES}
+"""Names that --set refuses, because they are arguments of `odstkit.run`, `odstkit.compare` or `odstkit.find`."""
 POSITIONALS = {
     "dir": "the folder of a run or a search",
     "run": "the folder of a run",
     "copy": "the folder of the shared copy",
-    "pool": "the unlabelled images to look through: a folder, an archive, a table, Parquet or NumPy",
+    "pool": "the unlabelled images to look through: a folder, a video, an archive, a table, Parquet or NumPy. "
+    "Videos give a frame a second, or as many as POOL#fps=RATE says",
     "path": "images: a folder, an archive, a table, Parquet or NumPy",
 }
 METHOD = "odst (default), nsst, oe, plain, fixmatch, cafa-pi and more; or module:Class for your own"
-LIKE = "example photos: an image, a folder of one class, a folder a class, or a COCO or MegaDetector file"
+LIKE = (
+    "example photos: an image, a folder of one class, a folder a class, or a COCO or MegaDetector file. "
+    "PHOTO#box=X0,Y0,X1,Y1 marks the subject, in pixels. VIDEO#t=SECONDS is a frame"
+)
+VIEW = "field_of_view (frame, or centre for a crop)"
+DATE = "only images taken %s this date, such as 2024, 2024-06-30 or '2024-06-30 18:00'"
+EVENT_GAP = "the longest gap within a burst (default: 5). With 0, every photo and frame stands alone"
 FORMAT = (
     "further files: coco (for CVAT, Label Studio and FiftyOne), megadetector (for Timelapse and AddaxAI), "
     "xmp (for Lightroom, digiKam and darktable), or scores"
@@ -60,9 +67,13 @@ def parser() -> Parser:
     find.add_argument("--text", **REPEATABLE, metavar="NAME=WORDS", help="a class in words")
     find.add_argument("--out", metavar="DIR", help="default: searches/<pool>-<class>")
     find.add_argument("--labels", metavar="FILE", help="the label store (default: the project's, in labels/)")
-    find.add_argument(
-        "--set", **REPEATABLE, metavar="KEY=VALUE", help="model, image_size, precision, text_model, purity"
-    )
+    find.add_argument("--folder", **REPEATABLE, metavar="NAME", help="only images in or below these folders of POOL")
+    find.add_argument("--since", metavar="DATE", help=DATE % "on or after")
+    find.add_argument("--until", metavar="DATE", help=DATE % "on or before")
+    find.add_argument("--no-limit", action="store_true", help="lift the search's limit by folder and date")
+    find.add_argument("--event-gap", type=float, metavar="SECONDS", help=EVENT_GAP)
+    settings = f"model, image_size, {VIEW}, precision, text_model, purity"
+    find.add_argument("--set", **REPEATABLE, metavar="KEY=VALUE", help=settings)
     run = command("run", "start a run: give labelled images, and it trains and picks out more of them by itself")
     run.add_argument("--method", default="odst", help=METHOD)
     curate = command("curate", "open a run or a search in the browser, to mark images and export them", "dir")
@@ -129,7 +140,7 @@ def parser() -> Parser:
     duplicates.add_argument("--close", action="store_true", help="also list the close pairs that are no duplicates")
     embed = command("embed", "save the embeddings of a source's images", "path")
     embed.add_argument("--out", required=True, metavar="FILE", help="an .npz, with the arrays ids and embeddings")
-    embed.add_argument("--set", **REPEATABLE, metavar="KEY=VALUE", help="model, image_size or precision")
+    embed.add_argument("--set", **REPEATABLE, metavar="KEY=VALUE", help=f"model, image_size, {VIEW} or precision")
     manifests = command("manifests", "list the built-in tasks, the data that each needs, and how to get it")
     manifests.add_argument("names", nargs="*", metavar="MANIFEST")
     download = command("download", "fetch public datasets, and check them")
@@ -188,3 +199,16 @@ def name_and_value(text: str) -> tuple[str | None, str]:
     name, equals, value = text[1:].partition("=")
     is_whole = os.path.exists(text) or re.search(r"#[a-z]+$", name)  # noqa: PTH110 (any length)
     return (text[0] + name, value) if equals and not is_whole else (None, text)
+
+
+def path_and_box(text: str) -> tuple[str, list[float] | None]:
+    """Split PHOTO#box=X0,Y0,X1,Y1, where the box is optional. An existing path is never split."""
+    path, has_box, numbers = text.rpartition("#box=")
+    if not has_box or os.path.exists(text):  # noqa: PTH110 (any length)
+        return text, None
+    try:
+        return path, [float(number) for number in numbers.split(",")]
+    except ValueError:
+        raise OdstError(
+            f"{numbers!r} is no box. Give its left, top, right and bottom in pixels, as in {path}#box=40,30,200,180."
+        ) from None

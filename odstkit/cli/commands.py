@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import odstkit
-from odstkit.cli.arguments import SOURCES, name_and_value, settings_of, sweep_of
+from odstkit.cli.arguments import SOURCES, name_and_value, path_and_box, settings_of, sweep_of
 from odstkit.errors import OdstError
 from odstkit.remedies import command
 
@@ -27,9 +27,15 @@ def find(args: Namespace) -> None:
     from odstkit.curate.examples import Example
     from odstkit.figures.searches import summary
 
-    like = [Example(*name_and_value(each)) for each in args.like] or None
+    like = [Example(name, *path_and_box(path)) for name, path in map(name_and_value, args.like)] or None
     text = {name or words: words for name, words in map(name_and_value, args.text)}
-    search = odstkit.find(args.pool, like, text, out=args.out, labels=args.labels, **settings_of(args.set))
+    if args.no_limit and (args.folder or args.since or args.until):
+        raise OdstError("--no-limit lifts the limit, and --folder, --since and --until set one. Give only one kind.")
+    options = _options(args, "out", "labels", "since", "until") | settings_of(args.set)
+    options["folders"] = [] if args.no_limit else args.folder or None
+    if args.event_gap is not None:
+        options["event_gap"] = args.event_gap
+    search = odstkit.find(args.pool, like, text, **options)
     print(f"{summary(search)}\nTo look through it: {command('curate', search.path)}")
 
 

@@ -23,6 +23,8 @@ from odstkit.data.readers.folders import is_image
 from odstkit.data.readers.metadata import check_labels
 from odstkit.data.shard import FORMAT
 from odstkit.data.user_task import name_of
+from odstkit.data.video import is_video
+from odstkit.data.video_sources import split_frame
 from odstkit.embeddings import Embedder
 from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.errors import Damaged, OdstError
@@ -105,7 +107,7 @@ def _named_sources(like: Any) -> list[tuple[Any, Any, Any]]:
         given = like
     else:
         given = [] if like is None else [(None, *source) for source in _sources(like)]
-    loose = [path for name, path, _ in given if name is None and _is_path(path) and is_image(Path(path).name)]
+    loose = [path for name, path, _ in given if name is None and _is_path(path) and _is_photo_or_video(path)]
     return [
         (name_of(loose[0]) if name is None and _is_path(path) and path in loose else name, path, box)
         for name, path, box in given
@@ -123,6 +125,10 @@ def _sources(given: Any) -> list[tuple[Any, Any]]:
 
 def _is_path(value: Any) -> bool:
     return isinstance(value, str | Path)
+
+
+def _is_photo_or_video(path: str | Path) -> bool:
+    return is_image(Path(path).name) or is_video(split_frame(split_source(path)[0].name)[0])
 
 
 def _is_one_image(value: Any) -> bool:
