@@ -26,7 +26,7 @@ from odstkit.stages import PoolScores, Selection
 
 Accept = Literal["selection", "recall"]
 """How strictly new images are accepted: as the pool's were selected, or so that 95% of the relevant ones pass."""
-ORIGINS = ("confirmed", "certified", "proposed")
+ORIGINS = ("confirmed", "event", "certified", "proposed")
 
 
 class Classifier(Protocol):
@@ -115,6 +115,8 @@ class Result(ABC):
     answers: Feedback
     purity: float = 0.9
     """The purity that was asked of the selection, and so of a certificate by default."""
+    inside: np.ndarray | None = None
+    """A mask of the part of the pool that the engine is limited to, if it is."""
     round: int = 0
     rounds: Sequence[int] = ()
     """The rounds that have a selection, if the engine works in rounds."""
@@ -259,10 +261,14 @@ class Result(ABC):
 
     @cached_property
     def origins(self) -> np.ndarray:
-        """For each curated image: "confirmed" by a person, "certified", or only "proposed" by the model."""
+        """For each curated image: "confirmed" by a person, "certified", or only "proposed" by the model.
+
+        It is "event" for a frame that was confirmed only as a part of its burst or clip.
+        """
         selection = self.curated.selection
         unseen = np.where(np.isin(selection.index, self.certified[0]), "certified", "proposed")
-        return np.where(selection.score == np.inf, "confirmed", unseen)
+        answered = np.where(self.answers.only_with_event(selection.index, selection.label), "event", "confirmed")
+        return np.where(selection.score == np.inf, answered, unseen)
 
     @property
     def certified_classes(self) -> set[str]:
@@ -273,6 +279,7 @@ class Result(ABC):
         """How many images are confirmed, certified and proposed, as a sentence."""
         words = {
             "confirmed": "confirmed by " + ("simulated or saved answers" if self.answers.simulated else "a person"),
+            "event": "confirmed only as a part of their burst or clip",
             "certified": "certified",
             "proposed": "only proposed by the model and checked by nobody",
         }
@@ -298,12 +305,16 @@ class Result(ABC):
             sentences.append("Nothing is selected.")
         elif np.all(self.origins == "confirmed"):
             sentences.append("Each image was confirmed by a person, or given as an example.")
+        elif np.all(np.isin(self.origins, ("confirmed", "event"))):
+            sentences.append("Each event was confirmed by a person, or given as an example.")
         elif not self.certificates:
             audit = "An audit of a few pages of random draws can certify them."
             sentences += ["Nothing is certified.", self.describe().purity, audit]
         elif "proposed" in self.origins:
             apart = "An export keeps them apart where a class is certified."
             sentences += ["Nothing is claimed of the proposed images.", apart]
+        if "event" in self.origins:
+            sentences.append("A frame that was confirmed only with its event may lack the subject.")
         return " ".join(filter(None, sentences))
 
     def table(self) -> pd.DataFrame:
@@ -314,8 +325,8 @@ class Result(ABC):
         scores, names = self.scores(np.arange(len(self.pool))), np.array([*self.classes, None], object)
         table = {"id": self.pool.ids, "label": names[scores.label], "probability": scores.probability}
         curated = self.curated.selection
-        selected = curated.subset(np.isfinite(curated.score)).plus(*self.answers.confirmed)
-        chosen = {"confirmed_as": self.answers.confirmed, "selected_as": (selected.index, selected.label)}
+        selected = curated.subset(np.isfinite(curated.score)).plus(*self.answers.confirmed_as)
+        chosen = {"confirmed_as": self.answers.confirmed_as, "selected_as": (selected.index, selected.label)}
         for column, (rows, labels) in chosen.items():
             table[column] = np.full(len(self.pool), None, object)
             table[column][rows] = names[labels]

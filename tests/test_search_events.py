@@ -6,15 +6,19 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from footage import shot
+from footage import film, shot
 from helpers import photo
 from pandas.testing import assert_frame_equal
 from searching import answer_page, colour, until_done
 
+import odstkit
 from odstkit import OdstError, Search
+from odstkit.cli import main
 from odstkit.curate.pool import HashIndex
 from odstkit.curate.scope import Scope
+from odstkit.labels import Shown
 
 DAY = 86_400
 
@@ -211,3 +215,72 @@ def test_the_best_frames_of_the_best_events(search):
     assert scope.best(values, 9).tolist() == [1, 2, 5]
     assert scope.frames(np.array([3, 0])).tolist() == [2, 0, 5, 3]
     assert scope.open_events(np.array([0, 2, 1])) == 3
+
+
+def test_an_export_and_a_run_tell_the_frame_that_was_seen_from_the_rest_of_its_event(search):
+    search.answer({"north/0-0-2.jpg": "red", "south/0-1-1.jpg": "red"}, whole_events=True)
+    search.answer({"north/0-0-1.jpg": "red"})
+    seen = {"north/0-0-1.jpg", "north/0-0-2.jpg", "south/0-1-1.jpg"}
+    out = odstkit.export(search, "out", format="coco", onnx=False)
+    table = pd.read_csv(out / "selection.csv")
+    assert set(table.query("origin == 'confirmed'").id) == seen
+    assert table.query("origin == 'event'").claim.str.contains("may lack the subject").sum() == 5
+    assert "They are in 2 of 60 events" in (out / "report.html").read_text()
+    notes = json.loads((out / "coco.json").read_text())["annotations"]
+    assert [each["attributes"]["origin"] for each in notes].count("event") == 5
+    assert set(search.pool.ids_at(search.state.feedback.confirmed[0])) == seen
+    assert len(search.as_task().known) == 4
+
+
+def test_a_table_of_the_answers_carries_whole_events_to_another_search(find, search):
+    search.answer({"north/3-0-0.jpg": None})
+    search.answer({"north/0-0-2.jpg": "red", "north/3-20-0.jpg": None}, whole_events=True)
+    search.labels.export_csv("answers.csv")
+    other = find("trap", out="elsewhere/searches/s")
+    other.labels.import_csv("answers.csv", other.pool)
+    assert_frame_equal(other.scores, search.scores)
+
+
+def test_unsure_about_one_frame_takes_back_what_its_event_said_of_it(search):
+    search.answer({"north/0-0-2.jpg": "red"}, whole_events=True)
+    [frame] = Shown.of(search.pool, search.frames("north/0-0-2.jpg").row.to_numpy()[-1:])
+    search.store().add([frame.answer("review", "unsure", "red")])
+    assert confirmed(search) == {"north/0-0-1.jpg", "north/0-0-2.jpg", "north/0-0-3.jpg"}
+
+
+def test_an_audit_draws_single_images_within_the_limit(search):
+    answer_events(search, 8)
+    search.limit("south")
+    before, audit = search.state.feedback.verdicts, search.certify(0.5)
+    page = audit.page()
+    audit.answer({id: colour(id) == "red" for id in page.id})
+    assert len(page)
+    assert page.id.str.startswith("south/").all()
+    assert search.state.feedback.verdicts.keys() - before.keys() == set(page.row)
+
+
+def test_the_command_line_limits_a_search_takes_a_box_and_counts_events(search, capsys):
+    line = ["find", "trap", "--out", str(search.path)]
+    assert not main([*line, "--like", "red=birds/red/0.jpg#box=6,11,30,22", "--folder", "north", "--since", "2024-07"])
+    said = capsys.readouterr().out
+    assert "240 images in 60 events" in said
+    assert "0 in 0 events confirmed" in said
+    assert "Limited to the 60 images in north from 2024-07." in said
+    assert "0.25" in (search.path / "search.json").read_text()
+    assert not main([*line, "--no-limit", "--event-gap", "0"])
+    assert "240 images for" in capsys.readouterr().out
+    assert not search.folder.record().limit
+    assert main([*line, "--like", "birds/red/0.jpg#box=left"])
+    assert "is no box" in capsys.readouterr().err
+
+
+def test_a_clip_is_an_event_and_the_notes_on_it_are_said_once(find, capsys):
+    film("clips/a.mp4")
+    shot("clips/undated.jpg")
+    search = find("clips", like=["birds/red/0.jpg", "clips/a.mp4#t=1"])
+    Search.open(search.path)
+    assert "".join(capsys.readouterr()).count("Videos read as frames, 1 a second: 1.") == 1
+    assert search.classes == ("0",)
+    assert sorted(search.page().frames) == [1, 3]
+    with pytest.raises(OdstError, match="would be overwritten"):
+        odstkit.predict(search, "birds", "clips/a.mp4")

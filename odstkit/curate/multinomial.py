@@ -61,14 +61,16 @@ def _training_data(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The inputs, their allowed outputs and their weights. `expected` counts each class's images in the sample."""
     pool, outputs = state.pool, np.eye(len(state.classes) + 1, dtype=bool)
-    background = ~np.isin(pool.sample, rows)
+    background = ~np.isin(pool.sample, state.scope.frames(rows))
     for model, count in zip(state.class_models, expected, strict=True):
         likeliest = np.argsort(-model.scores[pool.sample], kind="stable")
         background[likeliest[: min(int(LEFT_OUT * count), len(likeliest) // 2)]] = False
     usable = pool.by_hash.is_first[rows] & pool.embedded[rows] & ~np.isin(rows, state.example_rows)
-    rows, confirmed, excluded = rows[usable], status[usable] == YES, status[usable] == NO
+    rows, status = rows[usable], status[usable]
+    leads = np.column_stack([np.isin(rows, answers.leads) for answers in state.class_answers])
+    confirmed, excluded = (status == YES) & leads, status == NO
     found, labels = np.nonzero(confirmed)
-    rejected = ~confirmed.any(axis=1) & excluded.any(axis=1)
+    rejected = ~(status == YES).any(axis=1) & (excluded & leads).any(axis=1)
     examples = [state.classes.index(name) for name in state.seeds.examples.values()]
     parts = [
         (pool.take(rows[found]), outputs[labels], 1 / confirmed.sum(axis=1)[found]),

@@ -44,6 +44,8 @@ class SearchResult(Result):
         self.pool, self.framing = self.inputs.images, self.inputs.framing
         self.purity = self.inputs.settings.purity
         self.labels, self.answers = search.store(), self.state.feedback
+        self.limit, scope = search.record.limit, self.state.scope
+        self.inside = scope.inside if scope.limited else None
 
     @classmethod
     def open(cls, given: object, round: int | None) -> SearchResult | None:
@@ -112,17 +114,19 @@ class SearchResult(Result):
 
     def describe(self) -> Description:
         state, curated = self.state, self.curated.selection
-        unseen = curated.subset(np.isfinite(curated.score))
+        unseen = self._unseen_events(curated)
         expected = np.bincount(unseen.label, unseen.chance, len(self.classes))
         missed = [
             (max(0, each.left.low - count), max(0, round(each.left.high - right))) if each.left else None
             for each, count, right in zip(state.class_progress, unseen.counts.tolist(), expected, strict=True)
         ]
+        events = {"Events": [f"{count:,}" for count in state.events_by_class(curated)]}
         return Description(
             title=f"Search for {', '.join(self.classes)}",
             subtitle=f"{self.name}, on {date.today():%d %B %Y}",
             outcome={"Likely missed": self._missed(missed), "Looking": self._looking()},
-            by_class={
+            by_class=(events if state.scope.has_bursts else {})
+            | {
                 "Likely missed": [range_text(*counts) if counts else "cannot tell" for counts in missed],
                 "Status": [each.status for each in state.class_progress],
             },
@@ -131,16 +135,40 @@ class SearchResult(Result):
             facts={
                 "method": "search",
                 "settings": asdict(self.inputs.settings.without_paths()),
+                "limit": asdict(self.limit) if self.limit else None,
                 "progress": json.loads(state.progress().reset_index().to_json(orient="records")),
                 "versions": versions(),
             },
         )
 
+    def found(self) -> str:
+        scope, sentences = self.state.scope, [super().found()]
+        if scope.has_bursts:
+            sentences.append(
+                f"They are in {scope.count(self.curated.selection.index):,} of {len(scope.sizes):,} events."
+            )
+        if self.limit:
+            sentences.append(
+                f"The search is limited to the {scope.inside.sum():,} images {self.limit}. Outside those, the model "
+                "proposes none, and the confirmed and certified ones stay."
+            )
+        return " ".join(sentences)
+
+    def _unseen_events(self, curated: Selection) -> Selection:
+        """The likeliest curated image of each event within the limit that nobody has confirmed as its class."""
+        scope, order = self.state.scope, np.argsort(-curated.score, kind="stable")
+        keys = scope.events[curated.index] * len(self.classes) + curated.label
+        best = np.sort(order[np.unique(keys[order], return_index=True)[1]])
+        return curated.subset(best[np.isfinite(curated.score[best]) & scope.inside[curated.index[best]]])
+
     def _missed(self, by_class: list[tuple[int, int] | None]) -> str:
         unknown = [name for name, counts in zip(self.classes, by_class, strict=True) if not counts]
         if unknown:
             return f"The answers so far cannot tell, for {', '.join(unknown)}."
-        return f"{range_text(*np.sum([counts for counts in by_class if counts], axis=0))}, by a forecast."
+        total = range_text(*np.sum([counts for counts in by_class if counts], axis=0))
+        return (
+            f"{total}{' events' * self.state.scope.has_bursts}{' within the limit' * bool(self.limit)}, by a forecast."
+        )
 
     def _looking(self) -> str:
         answered = self.state.answered
@@ -159,6 +187,11 @@ class SearchResult(Result):
             photos = f"{len(part.examples) or 'no'} example photo{'' if len(part.examples) == 1 else 's'}"
             words = f" and the words “{part.words}”" if part.words else ""
             lines.append(f"{part.name}{earlier} was given {photos}{words}.")
+        if self.state.scope.has_bursts:
+            lines.append(
+                f"An event is a stretch of a video, or a burst with no gap over {settings.event_gap:g} seconds. What "
+                "is likely missed is counted in events."
+            )
         size = inputs.embedder.backbone.framing(settings.image_size).size
         seen = "the whole frame" if settings.field_of_view == "frame" else "the centre of each image"
         return [

@@ -79,7 +79,7 @@ class Search:
 
     def __repr__(self) -> str:
         state = self.state
-        counts = f"{len(state.feedback.confirmed[0]):,} confirmed in {state.answered:,} answers"
+        counts = f"{len(state.feedback.confirmed_as[0]):,} confirmed in {state.answered:,} answers"
         return f"<Search for {', '.join(self.classes)} among {len(self.pool):,} images: {counts}, in {self.path}>"
 
     # Keeping up with the folder, the pool and the answers
@@ -90,6 +90,8 @@ class Search:
         self.growth = growth(self.path, self.record, self.pool)
         """How the pool had changed when it was last read."""
         if inputs is None:
+            for note in self.pool.notes if self.growth.added != 0 else ():
+                say(note)
             answers = len(self.labels.history())
             if self.inputs.updated_record(self.record, answers, self.growth) != self.record:
                 with suppress(Unwritable):  # It can still be looked at, and exported to another disk.

@@ -110,6 +110,8 @@ def start(
     for images, _ in examples.values():
         inputs.embedder.embed(images, "examples")
     folder.edit(changed, record)
+    for note in inputs.images.notes:
+        say(note)
     skipped = inputs.images.skipped
     if skipped:
         say(skipped_note(skipped))

@@ -13,7 +13,7 @@ from odstkit.data.video_sources import FRAME
 from odstkit.errors import OdstError
 
 ROUGH_BOX = "confirmed, rough box"
-QUALIFIERS = (ROUGH_BOX, "certified", "proposed", "simulated")
+QUALIFIERS = (ROUGH_BOX, "event", "certified", "proposed", "simulated")
 """An export adds one to a class's name, unless a person gave both the class and the box. Other programs drop fields
 that they do not know, but keep a name."""
 NEVER = -1.0

@@ -23,7 +23,7 @@ class Contents(NamedTuple):
     confidence: np.ndarray
     score: np.ndarray
     origin: np.ndarray
-    """One of "confirmed", "certified", "proposed", "rejected" and "labelled"."""
+    """One of "confirmed", "event", "certified", "proposed", "rejected" and "labelled"."""
     split: np.ndarray
     """Empty strings, unless the export is a training set."""
 
@@ -51,7 +51,7 @@ def training_set(result: Result) -> Contents:
     group = split_groups(rest.images) if len(rest.images) else np.empty(0, np.int64)
     lowest = np.full(len(group), np.iinfo(np.uint64).max)
     np.minimum.at(lowest, group, rest.images.hashes_at(np.arange(len(group))))
-    unanswered = np.isin(group, group[~np.isin(rest.origin, ("confirmed", "rejected"))])
+    unanswered = np.isin(group, group[~np.isin(rest.origin, ("confirmed", "event", "rejected"))])
     held_out = (lowest[group] % np.uint64(VALIDATION_ONE_IN) == 0) & ~unanswered
     return _joined([*labelled, rest._replace(split=np.where(held_out, "validation", "train"))])
 

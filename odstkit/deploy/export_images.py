@@ -201,7 +201,8 @@ class Draft:
     def _keep(self, photo: Photo, labels: list[str], said: Verdict, ending: str, files: Files) -> None:
         """Keep a picture that has left the pool, and that was exported under these `labels`."""
         if said.names:
-            photo = replace(photo, origin="confirmed", confidence=1.0, score=None)
+            origin = "event" if photo.origin == "event" else "confirmed"
+            photo = replace(photo, origin=origin, confidence=1.0, score=None)
         chosen = said.names or [label for label in dict.fromkeys(labels) if label not in said.barred]
         if not chosen or (photo.origin == "rejected" and not self.training_set):
             self._add(WITHDRAWN, photo, ending, files)

@@ -19,6 +19,7 @@ BOX_COLUMNS = ("x0", "y0", "x1", "y1", "box")
 COLUMNS = ("id", "label", "confidence", "file", "source", "problem", "score", "origin", "split", "claim", *BOX_COLUMNS)
 CLAIMS = {
     "confirmed": "An answer confirmed it.",
+    "event": "An answer confirmed its burst or clip as a whole. This frame may lack the subject.",
     "proposed": "The model proposes it, and nobody has checked it.",
     "rejected": "An answer says that it is of none of the classes.",
     "labelled": "It was given with its label.",

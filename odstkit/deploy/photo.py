@@ -41,7 +41,7 @@ class Row(NamedTuple):
 
     @property
     def qualifier(self) -> str:
-        """The word for a row whose class no person gave, or else an empty string."""
+        """The word for a row whose class no person gave to that very image, or else an empty string."""
         if self.simulated:
             return "simulated"
-        return self.photo.origin if self.photo.origin in ("certified", "proposed") else ""
+        return self.photo.origin if self.photo.origin in ("event", "certified", "proposed") else ""

@@ -32,7 +32,8 @@ def report_page(result: Result, for_owner: bool) -> str:
     columns: dict[str, Sequence[str]] = {"Class": result.classes}
     for origin in ORIGINS:
         counts = np.bincount(selection.label[result.origins == origin], minlength=len(result.classes))
-        columns[origin.capitalize()] = [f"{count:,}" for count in counts]
+        if origin != "event" or counts.any():
+            columns["With their event" if origin == "event" else origin.capitalize()] = [f"{n:,}" for n in counts]
     of_photos = result.pool.thumbnails(np.arange(1))[0] is not None
     return fill(
         "report.html",

@@ -19,8 +19,8 @@ class Line(NamedTuple):
     """One class of the table and of the curve."""
 
     name: str
-    confirmed: int
-    selected: int
+    confirmed: str
+    selected: str
     left: str
     verdict: str
     known: str
@@ -36,15 +36,29 @@ def _points(finds_at: np.ndarray) -> list[tuple[int, int]]:
     return list(zip(finds_at[counts - 1].tolist(), counts.tolist(), strict=True))
 
 
+def _count(state: SearchState, images: int, events: int) -> str:
+    return f"{images:,} in {events:,} event{'s' * (events != 1)}" if state.scope.has_bursts else f"{images:,}"
+
+
+def _limit_note(search: Search, state: SearchState) -> str:
+    if not state.scope.limited:
+        return ""
+    return (
+        f"Limited to the {state.scope.inside.sum():,} images {search.record.limit}. Only those are offered and "
+        "proposed, and what is left is counted among them. Confirmed images count wherever they are."
+    )
+
+
 def lines_of(state: SearchState) -> list[Line]:
-    counts, lines = state.selection.counts.tolist(), []
+    counts, events, lines = state.selection.counts.tolist(), state.events_by_class(state.selection), []
     for label, (name, each) in enumerate(zip(state.classes, state.class_progress, strict=True)):
-        left = range_text(each.left.low, each.left.high) if each.left else "cannot tell yet"
+        unit = " events" if state.scope.has_bursts else ""
+        left = range_text(each.left.low, each.left.high) + unit if each.left else "cannot tell yet"
+        confirmed = _count(state, each.confirmed, len(each.answers.confirmed_leads))
+        selected = _count(state, counts[label], events[label])
         words = left, "needs more answers" if each.verdict == CANNOT_TELL else each.verdict, each.known
         style = COLOURS[label % len(COLOURS)], DASHES[label % len(DASHES)]
-        lines.append(
-            Line(name, each.confirmed, counts[label], *words, each.done, *style, _points(state.finds_at(label)))
-        )
+        lines.append(Line(name, confirmed, selected, *words, each.done, *style, _points(state.finds_at(label))))
     return lines
 
 
@@ -57,15 +71,18 @@ def _overview(state: SearchState) -> dict[str, Any]:
 def overview(search: Search) -> str:
     """The table and the curve, as HTML."""
     state = search.state
-    return fill("search_overview.html", pool=state.pool, error=search.inputs.embedding.error, **_overview(state))
+    error, limit = search.inputs.embedding.error, _limit_note(search, state)
+    return fill("search_overview.html", pool=state.pool, error=error, limit=limit, **_overview(state))
 
 
 def summary(search: Search) -> str:
     """The same counts, as text."""
-    lines = [f"{search.path} searches {len(search.pool):,} images for:"]
-    for line in lines_of(search.state):
-        lines.append(f"  {line.name}: {line.confirmed:,} confirmed, {line.selected:,} selected; left: {line.left}")
-    return "\n".join(lines)
+    state = search.state
+    events = f" in {len(state.scope.sizes):,} events" if state.scope.has_bursts else ""
+    lines = [f"{search.path} searches {len(search.pool):,} images{events} for:"]
+    for line in lines_of(state):
+        lines.append(f"  {line.name}: {line.confirmed} confirmed, {line.selected} selected; left: {line.left}")
+    return "\n".join(filter(None, [*lines, _limit_note(search, state)]))
 
 
 def search_details(result: SearchResult, for_owner: bool) -> str:

@@ -41,6 +41,7 @@ class Audited(Subject, Protocol):
     selection: Selection
     answers: Feedback
     purity: float
+    inside: np.ndarray | None
 
     @property
     def class_tokens(self) -> Mapping[int, str | None]: ...
@@ -252,6 +253,8 @@ def _ranking(result: Audited, names: tuple[str, ...], left_out: np.ndarray) -> t
     places = np.array([*(names.index(name) if name in names else -1 for name in result.classes), -1])
     labels = places[scores.label]
     labels[left_out[left_out >= 0]] = -1
+    if result.inside is not None:
+        labels[~result.inside] = -1
     for row, said in result.answers.verdicts.items():
         if said.names or said.unsure or result.classes[scores.label[row]] in said.barred:
             labels[row] = -1

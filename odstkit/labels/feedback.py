@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from odstkit.data import Images
-from odstkit.labels.answers import Answer, Label
+from odstkit.labels.answers import WITH_EVENT, Answer, Label
 from odstkit.labels.boxes import Box
 from odstkit.labels.migrations import upgraded_round_answers
 from odstkit.labels.store import LabelStore
@@ -109,13 +109,38 @@ class Feedback:
 
     @property
     def confirmed(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that a person confirmed, and for each the class that a run learns it as."""
-        rows = self._where(lambda each: each.name)
-        return rows, np.array([self.classes.index(str(self.verdicts[row].name)) for row in rows], np.int64)
+        """The rows that a person confirmed, and for each the class that a run learns it as.
+
+        A frame that is confirmed only with its event may lack the subject, and is left out.
+        """
+        rows, labels = self.confirmations
+        seen = ~self.only_with_event(rows, labels)
+        return _last_of_each(rows[seen], labels[seen])
+
+    @property
+    def confirmed_as(self) -> tuple[np.ndarray, np.ndarray]:
+        """Like `confirmed`, but with the frames that are confirmed only with their events."""
+        return _last_of_each(*self.confirmations)
+
+    def only_with_event(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """A mask of the rows that only an answer for their whole burst or clip confirms as these class numbers."""
+        pairs = zip(rows.tolist(), labels.tolist(), strict=True)
+        return np.array([(row, self.classes[label]) in self._only_with_event for row, label in pairs], bool)
+
+    @cached_property
+    def _only_with_event(self) -> set[tuple[int, str | None]]:
+        copies = {(row, each.label.name) for row, each in self.answers if each.label.drawn == WITH_EVENT}
+        if not copies:
+            return copies
+        every, own = (
+            {(row, name) for row, each in feedback.verdicts.items() for name in each.names}
+            for feedback in (self, self.without(WITH_EVENT))
+        )
+        return (copies & every) - own
 
     @property
     def confirmations(self) -> tuple[np.ndarray, np.ndarray]:
-        """Like `confirmed`, but a picture of several classes comes once for each."""
+        """Like `confirmed_as`, but a picture of several classes comes once for each."""
         pairs = [(row, self.classes.index(name)) for row, each in self.verdicts.items() for name in each.names]
         rows, labels = np.array(pairs, np.int64).reshape(-1, 2).T
         return rows, labels
@@ -231,3 +256,9 @@ class Feedback:
             for row, content, *fields, sought, marked, box in saved["labels"]
         )
         return cls(answers, classes, saved["simulated"], saved["sets_threshold"])
+
+
+def _last_of_each(rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each of the sorted `rows` once, with the last of its labels."""
+    last = np.diff(rows, append=-1) != 0
+    return rows[last], labels[last]
