@@ -3,11 +3,12 @@
 python benchmarks/regions.py --data DIR --work DIR [--hit-uav DIR] [--baseline DIR] [--seeds 10 11 12] [CASE ...]
 
 `scenes`, `drone`, `edge` and `middle` seek each class of a pool of benchmarks/scenes.py from one box, for 100 answers.
-The seed chooses the example, whose whole flight leaves the pool. With clicks, a find comes with its subject's middle.
-`centred` is the case `photo` of benchmarks/searches.py, from one whole photo. `stop` goes on in the scenes until done.
-`costs` and `speed` are in benchmarks/region_costs.py.
+The seed chooses the example, whose whole flight leaves the pool. In `drone-flight` the rest of its flight stays. With
+clicks, a find comes with its subject's middle. `stop` goes on in the scenes until done, or for 300 answers. `costs` and
+`speed` are in benchmarks/region_costs.py. The centred photos are the case `photo` of benchmarks/searches.py.
 
-`--baseline` is a folder with that release's code, as from `git archive d123ab6`. It gets the example's whole photo.
+`--baseline` is a folder with that release's code, as from `git archive d123ab6`. It takes no box, so it searches three
+times: from the example's whole photo, from its box cut out, and from both.
 `--work` keeps the pools, so that each is embedded once. `--hit-uav` is that dataset's folder normal_xml.
 """
 
@@ -17,6 +18,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from functools import partial
@@ -26,88 +28,90 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import scenes
+from PIL import Image
 
 import odstkit
 
 PAGE, CORNERS = 20, ["x0", "y0", "x1", "y1"]
-IMAGE_SIZES = {"scenes": 224, "stop": 224, "drone": 308, "edge": 112, "middle": 112, "centred": 112}
-ANSWERS = {"centred": 200, "stop": 400}
+IMAGE_SIZES = {"scenes": 224, "stop": 224, "drone": 308, "drone-flight": 308, "edge": 112, "middle": 112}
+ANSWERS = {"stop": 300}
+BASELINES = ["baseline, photo", "baseline, cut out", "baseline, both"]
 CASES = (*IMAGE_SIZES, "costs", "speed")
 
 
 class Trial(NamedTuple):
     name: str
-    example: Any
-    box: list[float] | None
+    example: Path
+    box: list[float]
     pool: Any
     subjects: pd.DataFrame
     """The class's boxes in the pool by id, the largest first."""
 
 
 def pool_of(case: str, args: argparse.Namespace) -> tuple[Path, pd.DataFrame]:
-    if case == "drone":
+    if case.startswith("drone"):
         return scenes.drone_frames(args.hit_uav, args.work / "drone")
     if case in ("edge", "middle"):
         return scenes.written(args.work / case, partial(scenes.wide_frames, args.data, case == "edge"))
     return scenes.written(args.work / "scenes", partial(scenes.nine_photos, args.data))
 
 
-def boxed_trials(case: str, args: argparse.Namespace) -> Iterator[tuple[int, Trial]]:
+def trials(case: str, args: argparse.Namespace) -> Iterator[tuple[int, Trial]]:
     folder, truth = pool_of(case, args)
     images = odstkit.embed(folder, image_size=IMAGE_SIZES[case]).images
     areas = (truth["x1"] - truth["x0"]) * (truth["y1"] - truth["y0"])
     for name, own in truth.loc[areas.sort_values(ascending=False, kind="stable").index].groupby("label"):
         examples = own.drop_duplicates("id").sort_values("id")
         for seed in args.seeds:
-            example = examples.iloc[np.random.default_rng(0).permutation(len(examples))[seed % len(examples)]]
-            pool = images.subset(~np.isin(images.ids, truth["id"][truth["flight"] == example["flight"]]))
-            subjects = own[own["flight"] != example["flight"]].set_index("id")[CORNERS]
+            example = examples.iloc[np.random.default_rng(0).permutation(len(examples))[seed]]
+            apart = "id" if case == "drone-flight" else "flight"
+            pool = images.subset(~np.isin(images.ids, truth["id"][truth[apart] == example[apart]]))
+            subjects = own[own[apart] != example[apart]].set_index("id")[CORNERS]
             yield seed, Trial(str(name), folder / example["id"], example[CORNERS].tolist(), pool, subjects)
 
 
-def centred_trials(args: argparse.Namespace) -> Iterator[tuple[int, Trial]]:
-    images = odstkit.embed(args.data / "photos" / "*.zip", image_size=IMAGE_SIZES["centred"]).images
-    names = np.array([Path(id).parent.name for id in images.ids])
-    for label, name in enumerate(np.unique(names).tolist()):
-        for seed in args.seeds:
-            own = np.random.default_rng([seed, label]).permutation(np.flatnonzero(names == name))
-            pool = images.subset(np.union1d(np.flatnonzero(names != name), own[1:81]))
-            subjects = pd.DataFrame(np.nan, images.ids_at(own[1:81]), CORNERS)
-            yield seed, Trial(name, images.subset(own[:1]), None, pool, subjects)
+def example_for(trial: Trial, way: str, folder: Path) -> Any:
+    if way in ("box", "clicks"):
+        return trial.example, trial.box
+    if way.endswith("photo"):
+        return trial.example
+    cut_out = folder / "cut.png"
+    Image.open(trial.example).crop(trial.box).save(cut_out)
+    return [trial.example, cut_out] if way.endswith("both") else cut_out
 
 
 def searched(trial: Trial, case: str, way: str) -> dict[str, Any]:
-    """One search. `way` is "baseline", "photo" for an example without its box, "box" or "clicks"."""
-    example = (trial.example, trial.box) if way in ("box", "clicks") else trial.example
-    found = on_subject = answers = 0
+    """One search. `way` is one of the BASELINES, "photo" for an example without its box, "box" or "clicks"."""
+    counts, seen = Counter[str](), set[str]()
     with tempfile.TemporaryDirectory() as folder:
-        search = odstkit.find(trial.pool, {trial.name: example}, out=f"{folder}/a/b", image_size=IMAGE_SIZES[case])
-        seen: set[str] = set()
-        while answers < ANSWERS.get(case, 100) and not (case == "stop" and search.progress["done"].all()):
+        like = {trial.name: example_for(trial, way, Path(folder))}
+        search = odstkit.find(trial.pool, like, out=f"{folder}/a/b", image_size=IMAGE_SIZES[case])
+        while counts["answers"] < ANSWERS.get(case, 100) and not (case == "stop" and search.progress["done"].all()):
             page = search.page(trial.name, PAGE).set_index("id")
             finds = page.index.intersection(trial.subjects.index)
             clicks = {}
             for id in finds.difference(seen):
                 x0, y0, x1, y1 = trial.subjects.loc[[id]].to_numpy().T
                 x, y = page.reindex(columns=CORNERS).loc[id].to_numpy(float).reshape(2, 2).mean(axis=0)
-                on_subject += np.any((x0 <= x) & (x <= x1) & (y0 <= y) & (y <= y1))
+                counts["on_subject"] += int(np.any((x0 <= x) & (x <= x1) & (y0 <= y) & (y <= y1)))
                 clicks[id] = (x0[0] + x1[0]) / 2, (y0[0] + y1[0]) / 2
             given = {id: trial.name if id in finds else None for id in page.index}
             search.answer(given, **{"boxes": clicks} if way == "clicks" else {})
             seen.update(finds)
-            found, answers = len(seen), answers + len(page)
-        share = np.nan if way == "baseline" else search.state.class_models[0].scorer.region_share
+            counts["answers"] += len(page)
+            if way not in BASELINES:
+                proposed = set(trial.pool.ids_at(search.state.selection.index)) - seen
+                counts.update(proposed=len(proposed), proposed_right=len(proposed & set(trial.subjects.index)))
+        share = np.nan if way in BASELINES else search.state.class_models[0].scorer.region_share
         done = bool(search.progress["done"].all())
-    total = trial.subjects.index.nunique()
-    return {"found": found, "total": total, "on_subject": on_subject, "answers": answers, "done": done, "share": share}
+    return {"found": len(seen), "total": trial.subjects.index.nunique(), "done": done, "share": share, **counts}
 
 
 def table_of(case: str, ways: list[str], args: argparse.Namespace) -> pd.DataFrame:
     with redirect_stdout(sys.stderr):
-        trials = centred_trials(args) if case == "centred" else boxed_trials(case, args)
         rows = [
             {"way": way, "name": trial.name, "seed": seed} | searched(trial, case, way)
-            for seed, trial in trials
+            for seed, trial in trials(case, args)
             for way in ways
         ]
     return pd.DataFrame(rows)
@@ -131,9 +135,11 @@ def summarise(case: str, table: pd.DataFrame) -> None:
         )
         right = (done["total"] - done["found"] <= 1) | (done["recall"] >= 90)
         print(f"  Done: {len(done)} of {len(rows)}, at a mean of {done['answers'].mean():.0f}. Right: {right.sum()}")
-        if way != "baseline":
+        if way not in BASELINES:
             print(f"  The regions' share at the end: {rows['share'].mean():.2f}")
-        if way != "baseline" and case != "centred":
+            print(
+                f"  Proposed, over all pages: {rows['proposed'].sum():.0f}. Right: {rows['proposed_right'].sum():.0f}"
+            )
             print(f"  Boxes whose middle is on the subject: {rows['on_subject'].sum() / rows['found'].sum():.1%}")
 
 
@@ -147,19 +153,25 @@ def main() -> None:
     parser.add_argument("--work", type=path, required=True)
     parser.add_argument("--hit-uav", type=path)
     parser.add_argument("--baseline", type=path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12, 13, 14])
-    parser.add_argument("--ways", nargs="+", choices=["photo", "box", "clicks"], default=["box", "clicks"])
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=range(10, 20), choices=range(scenes.EACH), metavar="SEED"
+    )
+    parser.add_argument("--ways", nargs="*", choices=["photo", "box", "clicks"], default=["box", "clicks"])
     parser.add_argument("--sizes", type=int, nargs="+", default=[100_000, 1_000_000], help="the pools of `speed`")
+    parser.add_argument("--out", type=path, help="a folder for each case's table")
     parser.add_argument("--as-baseline", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if "drone" in args.cases and not args.hit_uav:
-        parser.error("the case drone needs --hit-uav")
+    if {"drone", "drone-flight"} & set(args.cases) and not args.hit_uav:
+        parser.error("the drone's cases need --hit-uav")
     for case in args.cases:
         if args.as_baseline:
-            print(table_of(case, ["baseline"], args).to_csv(index=False))
+            print(table_of(case, BASELINES, args).to_csv(index=False))
         elif case in IMAGE_SIZES:
             tables = [baseline_table(case, args)] if args.baseline else []
-            summarise(case, pd.concat([*tables, table_of(case, ["photo"] if case == "centred" else args.ways, args)]))
+            table = pd.concat([*tables, table_of(case, args.ways, args)])
+            if args.out:
+                table.to_csv(args.out / f"{case}.csv", index=False)
+            summarise(case, table)
         else:
             import region_costs  # The baseline lacks what it imports.
 
