@@ -210,24 +210,30 @@ def test_an_option_on_the_command_line_is_not_taken_for_a_class_name(given, name
 
 
 def example_boxes(search):
-    """Each example's class and boxes, by the number in its file's name."""
+    """Each example's boxes by class, by the number in its file's name."""
     images, classes = odstkit.read_images("pool"), search.record.classes
     numbers = {content: int(id[-5]) for id, content in zip(images.ids, images.hashes().tolist(), strict=True)}
-    return {numbers[each]: (name, classes.boxes.get(each, [])) for each, name in classes.examples.items()}
+    found = {}
+    for name in classes.names:
+        for each in classes.examples_of(name):
+            found.setdefault(numbers[each], {})[name] = classes.boxes.get(name, {}).get(each, [])
+    return found
 
 
 def test_a_search_starts_from_a_files_boxes(pool, find, capsys):
     half, corner = [0, 0, 100, 100], [150, 50, 50, 50]
-    shared = [(1, "Fox", half), (1, "deer", corner), (2, "Fox", half), (2, "car", corner)]
+    shared = [(1, "Fox", half), (1, "deer", corner), (2, "Fox", half), (2, "car", None)]
+    shared += [(3, "Fox", half), (3, "deer", None)]
     file = saved(coco((4, "Fox", corner), (4, "Fox", half), (0, "deer", None), *shared))
     assert example_boxes(find(like=file)) == {
-        0: ("deer", []),
-        2: ("car", [(0.75, 0.5, 1, 1)]),
-        4: ("Fox", [(0, 0, 0.5, 1), (0.75, 0.5, 1, 1)]),
+        0: {"deer": []},
+        1: {"Fox": [(0, 0, 0.5, 1)], "deer": [(0.75, 0.5, 1, 1)]},
+        2: {"car": []},
+        4: {"Fox": [(0, 0, 0.5, 1), (0.75, 0.5, 1, 1)]},
     }
-    assert capsys.readouterr().out.count("Examples that show several classes are left out: 1.") == 1
-    assert set(example_boxes(find(like={"fox": file}, out="named"))) == {1, 2, 4}
-    assert set(example_boxes(find(like={"prey": file + "#label=deer"}, out="chosen"))) == {0, 1}
+    assert capsys.readouterr().out.count("several classes without a box for each are left out: 1.") == 1
+    assert set(example_boxes(find(like={"fox": file}, out="named"))) == {1, 2, 3, 4}
+    assert set(example_boxes(find(like={"prey": file + "#label=deer"}, out="chosen"))) == {0, 1, 3}
     with pytest.raises(OdstError, match="Say which is 'owl'"):
         find(like={"owl": file}, out="unclear")
 
@@ -236,4 +242,4 @@ def test_a_detectors_output_is_no_example_unless_the_user_vouches_for_it(pool, f
     file = saved(megadetector()) + "#label=fox"
     with pytest.raises(OdstError, match=r"#confidence=0\.8"):
         find(like=file)
-    assert example_boxes(find(like=file + "#confidence=0.9")) == {0: ("fox", [pytest.approx((0.1, 0.2, 0.4, 0.6))])}
+    assert example_boxes(find(like=file + "#confidence=0.9")) == {0: {"fox": [pytest.approx((0.1, 0.2, 0.4, 0.6))]}}

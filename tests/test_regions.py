@@ -229,10 +229,28 @@ def test_an_example_gets_its_box_later_and_in_upright_pixels(seek):
     image.transpose(Image.Transpose.ROTATE_90).save("turned.png", exif=exif)
     search = seek(["example.png", "turned.png"])
     search.add("red", like=[("turned.png", box)])
-    assert list(search.record.classes.boxes.values()) == [[tuple(np.divide(box, [WIDTH, HEIGHT] * 2))]]
+    assert list(search.record.classes.boxes["red"].values()) == [[tuple(np.divide(box, [WIDTH, HEIGHT] * 2))]]
     assert search.state.class_models[0].scorer.region_share == 1
     search.undo()
     assert not search.record.classes.boxes
+
+
+def test_one_photo_is_an_example_of_two_classes_if_each_has_a_box(seek, streets):
+    (folder, boxes), ground = streets, (48, 16, 64, 32)
+    search = seek((folder / "0.png", boxes["0.png"]))
+    with pytest.raises(OdstError, match="or with a box for each"):
+        search.add("ground", like=folder / "0.png")
+    alone = search.state.class_models[0].scores
+    search.add("ground", like=(folder / "0.png", ground))
+    state = Search("searches/s").state
+    assert np.array_equal(state.class_models[0].scores, alone)
+    assert state.progress()["confirmed"].tolist() == [1, 1]
+    shown = state.boxes(np.repeat(state.example_rows, 2), np.arange(2)) * ([WIDTH, HEIGHT] * 2)
+    assert shown.tolist() == [list(boxes["0.png"]), list(ground)]
+    assert set(boxes) - {"0.png"} <= set(search.page("red")["id"])
+    assert len(set(boxes) & set(search.page("ground")["id"])) < 6
+    search.undo()
+    assert list(search.record.classes.boxes) == ["red"]
 
 
 def test_predict_and_the_model_files_give_the_searchs_scores_and_boxes(seek, streets):

@@ -86,7 +86,8 @@ def test_a_box_on_an_example_turns_the_search_to_regions_until_it_is_undone(find
     examples, grid = screen.marking.reference, screen.marking.grid
     assert not any(tile.enlarged for tile in grid.tiles)
     send(examples, "place", marks={"0": {"box": BOX}})
-    assert list(Search.open("searches/s").record.classes.boxes.values()) == [[Box(*BOX)]]
+    [boxes] = Search.open("searches/s").record.classes.boxes.values()
+    assert list(boxes.values()) == [[Box(*BOX)]]
     assert [tile.box for tile in examples.tiles] == [Box(*BOX)]
     assert all(tile.enlarged for tile in grid.tiles)
     screen.mode = "random"

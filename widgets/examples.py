@@ -35,10 +35,11 @@ class Examples:
     def show(self, grid: Grid, result: SearchResult, page: Page) -> None:
         """Show this page of the examples with their boxes."""
         self.grid, self.result, grid.on_command = grid, result, self._command
-        hashes, boxes = list(result.sought.examples), result.sought.boxes
+        examples, boxes = list(result.sought.examples.items()), result.sought.boxes
 
         def boxed(row: int, tile: Tile) -> Tile:
-            own = boxes.get(hashes[row])
+            content, name = examples[row]
+            own = boxes.get(name, {}).get(content)
             return tile._replace(box=own[0], drawn=True) if own else tile
 
         if has_regions(result) and len(page.rows):

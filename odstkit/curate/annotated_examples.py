@@ -1,6 +1,6 @@
 """A search's examples and their boxes, from a COCO or MegaDetector file."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
 import numpy as np
@@ -32,33 +32,38 @@ def annotated_examples(
             f"'{file.path.name}#label={images.classes[0]}'."
         )
     names = [images.classes[label] if name is None else name for label in images.labels]
-    hashes, shown = images.hashes().tolist(), dict[int, set[str]]()
-    for content, each in zip(hashes, names, strict=True):
+    hashes, shown, unboxed = images.hashes().tolist(), dict[int, set[str]](), set[int]()
+    for row, (content, each) in enumerate(zip(hashes, names, strict=True)):
         shown.setdefault(content, set()).add(each)
-    class_of, found = _one_class_each(shown), {}
+        if not boxes[row]:
+            unboxed.add(content)
+    serves, found = _classes_served(shown, unboxed), {}
     for each in dict.fromkeys(names[row] for row in np.argsort(images.labels, kind="stable")):
-        rows = [row for row, content in enumerate(hashes) if names[row] == each == class_of.get(content)]
+        rows = [row for row, content in enumerate(hashes) if names[row] == each and each in serves.get(content, ())]
         places = tuple((hashes[row], Box(*box)) for row in rows for box in boxes[row])
         found[each] = images.subset(np.array(rows, np.int64)).once(), places
     notes = [*images.notes, *([skipped_note(images.skipped, " among the examples")] if images.skipped else [])]
-    if len(class_of) < len(shown):
-        notes.append(f"Examples that show several classes are left out: {len(shown) - len(class_of):,}.")
+    if len(serves) < len(shown):
+        notes.append(
+            f"Examples that show several classes without a box for each are left out: {len(shown) - len(serves):,}."
+        )
     unserved = [each for each, (photos, _) in found.items() if not len(photos)]
     if unserved:
-        notes.append(f"No photo is left for {some(unserved)}, since a photo is an example of only one class.")
+        notes.append(f"No photo is left for {some(unserved)}, since a photo of several classes needs a box for each.")
     return found, notes
 
 
-def _one_class_each(shown: Mapping[int, Collection[str]]) -> dict[int, str]:
-    """The class that each photo is an example of, by its content hash.
+def _classes_served(shown: Mapping[int, Set[str]], unboxed: Set[int]) -> dict[int, Set[str]]:
+    """The classes that each photo is an example of, by its content hash.
 
-    An example counts against the other classes, so a photo of several serves only a class that has none to itself.
+    An `unboxed` photo of several classes could only be an example of one, and would count against the others. So it
+    serves only a class that has no other photo.
     """
-    class_of = {content: name for content, names in shown.items() for name in names if len(names) == 1}
-    served, counts = set(class_of.values()), dict[str, int]()
+    serves = {content: names for content, names in shown.items() if len(names) == 1 or content not in unboxed}
+    served, counts = {name for names in serves.values() for name in names}, dict[str, int]()
     for content, names in shown.items():
-        needy = sorted(set(names) - served, key=lambda name: (counts.get(name, 0), name))
+        needy = sorted(names - served, key=lambda name: (counts.get(name, 0), name))
         if needy:
-            class_of[content] = needy[0]
+            serves[content] = {needy[0]}
             counts[needy[0]] = counts.get(needy[0], 0) + 1
-    return class_of
+    return serves

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -73,16 +74,26 @@ class Classes:
 
     @property
     def examples(self) -> dict[int, str]:
-        """Each example's class, by its content hash."""
+        """Each example's class, by its content hash. Of several, which `boxes` has, it is the latest."""
         return {content: part.name for part in self.sought for content in part.examples}
 
     @property
-    def boxes(self) -> dict[int, list[Box]]:
-        """The boxes of the examples that have any, by content hash. A later part's replace an earlier one's."""
-        found: dict[int, list[Box]] = {}
+    def boxes(self) -> dict[str, dict[int, list[Box]]]:
+        """The examples' boxes, by class and content hash. A later part's replace an earlier one's."""
+        found: dict[str, dict[int, list[Box]]] = {}
         for part in self.sought:
-            found |= {content: [box for each, box in part.boxes if each == content] for content, _ in part.boxes}
+            for content in self.examples_of(part.name) & {content for content, _ in part.boxes}:
+                found.setdefault(part.name, {})[content] = [box for each, box in part.boxes if each == content]
         return found
+
+    def examples_of(self, name: str) -> set[int]:
+        return {content for part in self.sought if part.name == name for content in part.examples}
+
+    @property
+    def _shared(self) -> list[int]:
+        """The photos that are examples of several classes."""
+        counts = Counter(content for name in self.names for content in self.examples_of(name))
+        return [content for content, count in counts.items() if count > 1]
 
     @property
     def tokens(self) -> dict[int, str | None]:
@@ -101,15 +112,18 @@ class Classes:
         return self.names.index(known)
 
     def project(self, name: str, pool: Images | None = None) -> Project:
-        return Project(name, self.names, self.examples, self.tokens, pool=pool)
+        shared = set(self._shared)  # The label store knows a class by its photos, and these belong to no one class.
+        own = {content: each for content, each in self.examples.items() if content not in shared}
+        return Project(name, self.names, own, self.tokens, pool=pool)
 
     def checked(self) -> Classes:
-        examples = self.examples
-        for part in self.sought:
-            others = [examples[content] for content in part.examples if examples[content] != part.name]
-            if others:
+        boxes, examples = self.boxes, {name: self.examples_of(name) for name in self.names}
+        for content in self._shared:
+            names = [name for name in self.names if content in examples[name]]
+            if any(content not in boxes.get(name, ()) for name in names):
                 raise OdstError(
-                    f"One photo is an example of both {part.name!r} and {others[0]!r}. Give it for one class."
+                    f"One photo is an example of both {names[0]!r} and {names[-1]!r}. Give it for one class, or with "
+                    "a box for each."
                 )
         return self._not_empty()
 
@@ -166,10 +180,11 @@ class Classes:
         """Add a new class, bring back a removed one, or give more examples or words to one that is there."""
         parts = [] if known_as(name, self.names) else self._removed_last(name)
         back = self._put(parts)
-        name, known = known_as(name, back.names) or name, back.examples
-        hashes = tuple(content for content in dict.fromkeys(examples) if known.get(content) != name)
+        name = known_as(name, back.names) or name
+        known, known_boxes = back.examples_of(name), back.boxes.get(name, {})
+        hashes = tuple(content for content in dict.fromkeys(examples) if content not in known)
         words = None if words in back.words(name) else words
-        moved = {content for content, box in boxes if box not in back.boxes.get(content, ())}
+        moved = {content for content, box in boxes if box not in known_boxes.get(content, ())}
         boxes = tuple((content, box) for content, box in boxes if content in moved)
         if hashes or words or boxes or name not in back.names:
             parts.append(back._new_part(None, name, hashes, words, boxes))

@@ -146,5 +146,6 @@ class SearchInputs:
                 matches[name] = np.concatenate(lists)[np.argsort(ranks, kind="stable")]
         examples = list(classes.examples)
         pictures, vectors = self.examples.pictures(examples), self.examples.vectors(examples)
-        regions, boxed = self.examples.regions(examples), self.examples.in_boxes(classes.boxes)
+        regions = self.examples.regions(examples)
+        boxed = {name: self.examples.in_boxes(boxes) for name, boxes in classes.boxes.items()}
         return Seeds(classes.names, classes.examples, pictures, vectors, matches, regions, classes.boxes, boxed)

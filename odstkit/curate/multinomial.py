@@ -71,11 +71,11 @@ def _training_data(
     confirmed, excluded = (status == YES) & leads, status == NO
     found, labels = np.nonzero(confirmed)
     rejected = ~(status == YES).any(axis=1) & (excluded & leads).any(axis=1)
-    examples = [state.classes.index(name) for name in state.seeds.examples.values()]
+    examples, shown = np.nonzero(state.seeds.shows)
     parts = [
         (pool.take(rows[found]), outputs[labels], 1 / confirmed.sum(axis=1)[found]),
         (pool.take(rows[rejected]), np.column_stack([~excluded[rejected], np.ones(rejected.sum(), bool)]), 1),
-        (pool.scaled(state.seeds.vectors), outputs[examples], 1),
+        (pool.scaled(state.seeds.vectors[examples]), outputs[shown], 1 / state.seeds.shows.sum(axis=1)[examples]),
         (pool.background[background], outputs[np.full(background.sum(), -1)], BACKGROUND_WEIGHT),
     ]
     inputs, allowed, _ = zip(*parts, strict=True)

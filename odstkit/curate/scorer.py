@@ -33,16 +33,17 @@ class Scorer:
     def fit(
         cls, pool: EmbeddedPool, answers: ClassAnswers, seeds: Seeds, example_rows: np.ndarray, name: str
     ) -> Scorer:
-        own = np.array([each == name for each in seeds.examples.values()], bool)
+        own = seeds.shows[:, seeds.classes.index(name)]
         data = HeadData.of(pool, answers, example_rows, pool.scaled(seeds.vectors), own, seeds.matches.get(name))
         if not (pool.regions and data.has_positives):
             return cls(pool, data, data.fit())
         records, positive = pool.regions.stored.take(data.rows), data.positive[: data.known]
         records = records if seeds.regions is None else np.concatenate([records, seeds.regions])
         answered = [[answers.boxes[row]] if row in answers.boxes else [] for row in data.rows.tolist()]
-        places = [*answered, *(seeds.boxes.get(content, []) for content in seeds.examples)]
+        boxes, in_boxes = seeds.boxes.get(name, {}), seeds.boxed.get(name, {})
+        places = [*answered, *(boxes.get(content, []) for content in seeds.examples)]
         numbered = enumerate(seeds.examples, len(data.rows))
-        boxed = {place: seeds.boxed[content] for place, content in numbered if content in seeds.boxed}
+        boxed = {place: in_boxes[content] for place, content in numbered if content in in_boxes}
         known = Known(records, positive, places, boxed)
         regions = fit_regions(pool.regions, known, np.append(answers.rows, example_rows))
         prior = prior_share([box for each in np.flatnonzero(positive) for box in places[each]])

@@ -108,7 +108,7 @@ class Search:
         """Match the words of the classes that have no image yet. A missing text model gives only a warning."""
         classes = self.record.classes
         answered = {label.name for label in self.labels.labels() if label.answer == "relevant"}
-        bare = set(classes.names) - answered - set(classes.examples.values())
+        bare = {name for name in classes.names if not classes.examples_of(name)} - answered
         try:
             self.inputs.match(words for name in sorted(bare) for words in classes.words(name))
         except OdstError as error:

@@ -52,9 +52,10 @@ def confirm_examples(
         rows = np.flatnonzero([content not in known for content in hashes_of(images)])
         said = Feedback.about_rows(store, images, rows, classes.names).verdicts
         for row, shown in zip(rows.tolist(), Shown.of(images, rows), strict=True):
-            name = classes.examples.get(shown.hash)
-            if row in said and name in said[row].barred:
-                answers.append(shown.answer("imported", "relevant", name))
+            barred = sorted(said[row].barred) if row in said else []
+            answers += shown.confirmed(
+                "imported", [name for name in barred if shown.hash in classes.examples_of(name)], None
+            )
     if answers:
         store.add(answers)
 

@@ -74,7 +74,7 @@ class SearchState:
 
     def _answers(self, label: int, end: int | None = None) -> ClassAnswers:
         """What the first `end` entries of the log say about a class, by event."""
-        own = np.array([name == self.classes[label] for name in self.seeds.examples.values()], bool)
+        own = self.seeds.shows[:, label]
         return by_event(self.log.about(label, end), self.scope, self.pool, self.example_rows, self.seeds.vectors[own])
 
     @cached_property
