@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 import psutil
 import torch
-from timing import gain, in_turns, seconds
+from timing import gain, in_child, in_turns, seconds
 
 import odstkit
+from odstkit.curate.scorer import Scorer
 from odstkit.data import Images
 from odstkit.data.originals import tiles
 from odstkit.data.readers import read_source
@@ -25,7 +26,7 @@ from odstkit.data.shard import map_in_place
 from odstkit.embeddings import Embedder
 from odstkit.embeddings.embedder import Embedded
 
-PAGES, PLANTED = 12, 0.002
+PAGES, PLANTED = 10, 0.002
 
 
 @contextmanager
@@ -54,13 +55,17 @@ def costs(scenes: Path) -> Iterator[str]:
     yield f"Cache an image: {parts.sum():.1f} kB ({', '.join(f'{what} {size:.1f}' for what, size in parts.items())})"
 
 
-def large_pool(
-    folder: Path, count: int, real: Embedded, is_subject: np.ndarray, embedder: Embedder
-) -> tuple[Images, np.ndarray]:
-    """Images of noise whose embeddings and regions blend two scenes', and a mask of those that show the class."""
-    random, file = np.random.default_rng(0), folder / "noise.bin"
-    file.write_bytes(random.bytes(count * 192))
-    pool = Images((map_in_place(file, (count, 8, 8, 3)),), np.arange(count), np.full(count, -1, np.int32))
+def noise_images(folder: Path, count: int) -> Images:
+    return Images(
+        (map_in_place(folder / "noise.bin", (count, 8, 8, 3)),), np.arange(count), np.full(count, -1, np.int32)
+    )
+
+
+def write_large_pool(folder: Path, count: int, real: Embedded, is_subject: np.ndarray, embedder: Embedder) -> None:
+    """Save images of noise whose embeddings and regions blend two scenes', and a mask of those that show the class."""
+    random = np.random.default_rng(0)
+    (folder / "noise.bin").write_bytes(random.bytes(count * 192))
+    pool = noise_images(folder, count)
     chances = np.where(is_subject, PLANTED / is_subject.sum(), (1 - PLANTED) / np.sum(~is_subject))
     scenes = random.choice(len(chances), count, p=chances)
     for rows in pool.blocks(10_000):
@@ -70,12 +75,16 @@ def large_pool(
         # The frame's vector says nothing of the subject, so that every page is scored by regions.
         vectors = (real.vectors[random.permutation(others)] + real.vectors[others]) / 2
         embedder.save(embedder.keys(pool.subset(rows)), Embedded(vectors, regions))
-    return pool, is_subject[scenes]
+    np.save(folder / "relevant.npy", is_subject[scenes])
 
 
-def page_turns(pool: Images, relevant: np.ndarray, out: Path) -> str:
+def page_turns(place: str) -> Iterator[str]:
     """The CPU time from a page's answers to the next one's tiles and counts, and the memory with mapped files."""
-    search = odstkit.find(pool, {"shoes": (pool.subset(np.flatnonzero(relevant)[:1]), (2, 2, 4, 4))}, out=out)
+    folder, relevant = Path(place), np.load(f"{place}/relevant.npy")
+    pool = noise_images(folder, len(relevant))
+    with redirect_stdout(sys.stderr):
+        example = pool.subset(np.flatnonzero(relevant)[:1]), (2, 2, 4, 4)
+        search = odstkit.find(pool, {"shoes": example}, out=folder / "searches" / "large")
     page = pd.DataFrame({"row": np.flatnonzero(relevant)[1:6]})
     page["id"] = pool.ids_at(page["row"].to_numpy())
 
@@ -86,15 +95,17 @@ def page_turns(pool: Images, relevant: np.ndarray, out: Path) -> str:
         tiles(pool, page["row"].to_numpy())
         search.state.progress()
 
-    first, times, memory = seconds(turn, time.process_time), [], 0
-    for _ in range(PAGES):
-        times.append(seconds(turn, time.process_time))
-        memory = max(memory, psutil.Process().memory_info().rss)
-    share = search.state.class_models[0].scorer.region_share
-    return (
-        f"{statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f}) in {memory / 1e9:.1f} GB, "
-        f"with the regions' share at {share:.2f}. The first page took {first:.0f} s."
-    )
+    yield f"The first page: {seconds(turn, time.process_time):.0f} s"
+    for share in (1, 0.5):  # The share is fixed, so that every page that is timed does the same work.
+        times, memory = [], 0
+        with patch.object(Scorer, "region_share", share):
+            for _ in range(PAGES):
+                times.append(seconds(turn, time.process_time))
+                memory = max(memory, psutil.Process().memory_info().rss)
+        yield (
+            f"A page turn with the regions' share at {share}: {statistics.median(times):.2f} s ({min(times):.2f} to "
+            f"{max(times):.2f}) in {memory / 1e9:.2f} GB"
+        )
 
 
 def speed(scenes: Path, truth: pd.DataFrame, sizes: list[int]) -> Iterator[str]:
@@ -104,6 +115,6 @@ def speed(scenes: Path, truth: pd.DataFrame, sizes: list[int]) -> Iterator[str]:
     real = Embedded(found.vectors, found.features.regions.take(rows))
     for count in sizes:
         with empty_cache() as folder, redirect_stdout(sys.stderr):
-            pool, relevant = large_pool(folder, count, real, is_subject, odstkit.Encoder().embedder)
-            line = page_turns(pool, relevant, folder / "searches" / "large")
-        yield f"Page turn at {count:,} images: {line}"
+            write_large_pool(folder, count, real, is_subject, odstkit.Encoder().embedder)
+            lines, own = in_child(f"from region_costs import *; print(*page_turns({str(folder)!r}), sep='\\n')")
+        yield f"{count:,} images, in a new process whose peak is {own:.2f} GB without mapped files:\n{lines}"
