@@ -1,6 +1,7 @@
 """The whole frame, its regions, and the search for a small subject."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import nn
 
 import odstkit
 from odstkit import Encoder, OdstError, Search
+from odstkit.curate.scorer import pool_scores
 from odstkit.data.manifest import built_in, read_manifest
 from odstkit.embeddings.regions import Regions, as_records, boxes_of, vectors_of
 from odstkit.heads import linear, pool_regions, region_signs
@@ -235,6 +237,14 @@ def test_an_example_gets_its_box_later_and_in_upright_pixels(seek):
     assert not search.record.classes.boxes
 
 
+def test_a_score_by_regions_alone_is_the_same_whether_or_not_the_frames_are_read(seek, monkeypatch):
+    state = seek().state
+    [model], by_frame = state.class_models, replace(state.class_models[0].scorer, prior_share=0)
+    beside_another = pool_scores(state.pool, [model.scorer, by_frame])[0]
+    monkeypatch.delattr(type(state.pool), "products")
+    assert np.array_equal(pool_scores(state.pool, [model.scorer])[0], beside_another)
+
+
 def test_one_photo_is_an_example_of_two_classes_if_each_has_a_box(seek, streets):
     (folder, boxes), ground = streets, (48, 16, 64, 32)
     search = seek((folder / "0.png", boxes["0.png"]))
@@ -242,7 +252,7 @@ def test_one_photo_is_an_example_of_two_classes_if_each_has_a_box(seek, streets)
         search.add("ground", like=folder / "0.png")
     alone = search.state.class_models[0].scores
     search.add("ground", like=(folder / "0.png", ground))
-    state = Search("searches/s").state
+    state = search.state
     assert np.array_equal(state.class_models[0].scores, alone)
     assert state.progress()["confirmed"].tolist() == [1, 1]
     shown = state.boxes(np.repeat(state.example_rows, 2), np.arange(2)) * ([WIDTH, HEIGHT] * 2)

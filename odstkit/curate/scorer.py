@@ -13,6 +13,7 @@ from odstkit.curate.answer_log import ClassAnswers
 from odstkit.curate.head_data import HeadData
 from odstkit.curate.pool import EmbeddedPool
 from odstkit.curate.seeds import Seeds
+from odstkit.curate.threads import map_in_threads
 from odstkit.heads.linear import Head, held_out_scores
 from odstkit.heads.region_head import Known, RegionFit, candidates, fit_regions
 from odstkit.heads.share import best_share, prior_share
@@ -73,8 +74,7 @@ class Scorer:
         frames = self._frame_held_out
         return frames + self.region_share * (self.regions.held_out - frames) if self.regions else frames
 
-    def pool_scores(self, frame_products: np.ndarray) -> np.ndarray:
-        """Every image's score, given the pool's products with the weights of the head on frames."""
+    def _pool_scores(self, frame_products: np.ndarray) -> np.ndarray:
         frames = frame_products + np.float32(self.frame_head.bias)
         return self._with_regions(frames, self.regions.head) if self.regions else frames
 
@@ -138,3 +138,13 @@ class Scorer:
             if box and not box.is_click:
                 found[place] = box
         return found
+
+
+def pool_scores(pool: EmbeddedPool, scorers: Sequence[Scorer]) -> list[np.ndarray]:
+    """Each scorer's score for every image. The frames' embeddings are read once, and only if a score has them in it."""
+    shares = map_in_threads(lambda scorer: scorer.region_share, scorers)
+    if min(shares) < 1:
+        products = pool.products(np.array([scorer.frame_head.weight for scorer in scorers]))
+    else:
+        products = np.zeros((len(scorers), len(pool)), np.float32)
+    return map_in_threads(lambda place: scorers[place]._pool_scores(products[place]), range(len(scorers)))

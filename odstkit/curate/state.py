@@ -15,7 +15,7 @@ from odstkit.curate.event_answers import by_event, for_learning, within_limit
 from odstkit.curate.pool import EmbeddedPool
 from odstkit.curate.progress import ClassProgress
 from odstkit.curate.scope import Scope
-from odstkit.curate.scorer import Scorer
+from odstkit.curate.scorer import Scorer, pool_scores
 from odstkit.curate.seeds import Seeds
 from odstkit.curate.stretch import DROUGHT, STRETCH, in_random_order
 from odstkit.curate.threads import map_in_threads
@@ -146,8 +146,7 @@ class SearchState:
                 )
 
             scorers = map_in_threads(fit, range(len(keys)))
-            products = self.pool.products(np.array([each.frame_head.weight for each in scorers]))
-            scores = map_in_threads(lambda place: scorers[place].pool_scores(products[place]), range(len(keys)))
+            scores = pool_scores(self.pool, scorers)
             for place, key in enumerate(keys):
                 counted = within_limit(answers[place], self.scope)
                 fitted[key] = ClassModel(self.pool, counted, scorers[place], scores[place], self.scope)
