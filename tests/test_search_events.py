@@ -128,6 +128,16 @@ def test_if_the_named_frame_is_taken_back_the_one_most_like_the_class_teaches(se
     assert search.state.log.reverses.sum() == 1
 
 
+def test_further_frames_of_an_event_change_neither_the_held_out_scores_nor_the_forecast(search):
+    search.answer({"north/0-0-2.jpg": "red", "south/0-1-1.jpg": "red", "north/3-20-0.jpg": None})
+    before = search.state.class_models[0]
+    search.answer({"north/0-0-1.jpg": "red", "north/0-0-3.jpg": "red", "north/3-0-0.jpg": None})
+    after = search.state.class_models[0]
+    assert after is not before
+    assert np.array_equal(after.held_out, before.held_out)
+    assert after.forecast == before.forecast
+
+
 def test_the_rest_of_an_examples_burst_is_no_find(find, search):
     search = find("trap", like={"red": "trap/north/0-0-1.jpg"})
     search.answer({"north/0-0-2.jpg": "red"}, whole_events=True)
@@ -277,10 +287,10 @@ def test_the_command_line_limits_a_search_takes_a_box_and_counts_events(search, 
 def test_a_clip_is_an_event_and_the_notes_on_it_are_said_once(find, capsys):
     film("clips/a.mp4")
     shot("clips/undated.jpg")
-    search = find("clips", like=["birds/red/0.jpg", "clips/a.mp4#t=1"])
+    search = find("clips", like=["clips/a.mp4#t=1", "birds/red/0.jpg"])
     Search.open(search.path)
     assert "".join(capsys.readouterr()).count("Videos read as frames, 1 a second: 1.") == 1
-    assert search.classes == ("0",)
+    assert search.classes == ("a",)
     assert sorted(search.page().frames) == [1, 3]
     with pytest.raises(OdstError, match="would be overwritten"):
         odstkit.predict(search, "birds", "clips/a.mp4")

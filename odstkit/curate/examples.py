@@ -109,7 +109,11 @@ def _named_sources(like: Any) -> list[tuple[Any, Any, Any]]:
         given = [] if like is None else [(None, *source) for source in _sources(like)]
     loose = [path for name, path, _ in given if name is None and _is_path(path) and _is_photo_or_video(path)]
     return [
-        (name_of(loose[0]) if name is None and _is_path(path) and path in loose else name, path, box)
+        (
+            name_of(split_frame(str(loose[0]))[0]) if name is None and _is_path(path) and path in loose else name,
+            path,
+            box,
+        )
         for name, path, box in given
     ]
 
