@@ -16,7 +16,7 @@ QUICK := test_files or test_download or test_read_ or test_metrics or test_relea
 # The tests that start a browser or run the notebooks.
 SCREENS := tests/test_browser.py tests/test_search_browser.py tests/test_notebooks.py
 
-.PHONY: install demo lab test test-screens test-oldest lint notebooks benchmarks
+.PHONY: install demo lab test test-screens test-oldest lint notebooks benchmarks gpu
 
 install: $(READY)
 
@@ -57,3 +57,6 @@ notebooks: $(READY)
 
 benchmarks: $(READY)
 	"$(BIN)/python" benchmarks/run.py $(ARGS)
+
+gpu: $(READY)
+	"$(BIN)/python" benchmarks/bundle.py $(ARGS)

@@ -18,7 +18,9 @@ from usual import STRONG, Pictures, Usual
 from odstkit.api.selfcheck.comparisons import random_images
 from odstkit.compute.device import Device, choose_device
 from odstkit.data.images import Images
+from odstkit.data.manifest import parse, read_manifest
 from odstkit.models.model import Pixels
+from odstkit.recipe import resolve
 from odstkit.training.augment import augment
 from odstkit.training.loop import Trainer
 from odstkit.training.scoring import logits_of
@@ -55,18 +57,33 @@ def step_times(ours: Sequence[float], theirs: Sequence[float], steps: int) -> st
     return f"{gain(ours, theirs)} times as fast: {fast:,.1f} ms against {slow:,.1f}"
 
 
+def usual_steps(usual: Usual, steps: int, device: Device) -> Callable[[], None]:
+    def turn() -> None:
+        for _ in range(steps):
+            usual.step()
+        device.wait()
+
+    return turn
+
+
+def small_task(pool: Images, pixels: np.ndarray, device: Device, folder: Path) -> Row:
+    """Time a student's step with the network, the batch and the schedule's length of `cifar10-small`."""
+    recipe = resolve(parse(read_manifest("cifar10-small")).recipe, {})
+    settings = {"model": recipe.model, "batch_size": recipe.batch_size, "steps": recipe.steps}
+    trainer = trainer_on(pool, "odst", device, folder, **settings)
+    usual, steps = Usual(pixels, recipe.model, recipe.batch_size, device), trainer.loader.at_once
+    times = turns(device, block_of_steps(trainer), usual_steps(usual, steps, device))
+    what = f"An ODST step of `cifar10-small`, with {2 * recipe.batch_size} images, against the usual loop"
+    return what, step_times(*times, steps)
+
+
 def odst(pool: Images, pixels: np.ndarray, device: Device, folder: Path) -> Iterator[Row]:
     """Time a student's step and scoring. The schedule is long, so on CUDA the network is compiled."""
-    gpu, usual = device.type != "cpu", Usual(pixels, 128, device)
+    gpu, usual = device.type != "cpu", Usual(pixels, "wrn-28-2", 128, device)
     trainer = trainer_on(pool, "odst", device, folder, model="wrn-28-2", batch_size=128)
     steps = length_of_a_turn(trainer)
     ready = torch.cat([part.strong for part in trainer.loader.batch(0).values()])
     count = len(pool) if gpu else 512
-
-    def baseline() -> None:
-        for _ in range(steps):
-            usual.step()
-        device.wait()
 
     def bare() -> None:
         for _ in range(steps):
@@ -81,7 +98,7 @@ def odst(pool: Images, pixels: np.ndarray, device: Device, folder: Path) -> Iter
         return lambda: logits_of(trainer.model, trainer.data.pool, np.arange(count))
 
     stepping = block_of_steps(trainer, steps)
-    ours, best, theirs = turns(device, stepping, bare, baseline)
+    ours, best, theirs = turns(device, stepping, bare, usual_steps(usual, steps, device))
     what = "A WRN-28-2 ODST step of 256 images, against the usual loop"
     yield what, step_times(ours, theirs, steps)
     what = "That step, against the bare network's on a ready tensor, by the same fast path"
@@ -118,11 +135,13 @@ def fixmatch(pool: Images, device: Device, folder: Path, python: str | None) -> 
         return what, step_times(*turns(device, block_of_steps(trainer, steps), peer, repeats=3), steps)
 
 
-def measure(semilearn: str | None = None) -> Iterator[Row]:
+def measure(semilearn: str | None = None, rehearse: bool = False) -> Iterator[Row]:
     device, pixels = choose_device(), random_images(50_000)
     with tempfile.TemporaryDirectory() as name, patch.dict(os.environ, ODSTKIT_CACHE=name):
         pool = pool_file(Path(name, "pool.bin"), len(pixels), pixels)
         if device.type == "cpu":
             yield augmentation(pixels)
-        yield from odst(pool, pixels, device, Path(name))
-        yield fixmatch(pool, device, Path(name), semilearn)
+        yield small_task(pool, pixels, device, Path(name))
+        if not rehearse:
+            yield from odst(pool, pixels, device, Path(name))
+            yield fixmatch(pool, device, Path(name), semilearn)

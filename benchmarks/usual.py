@@ -37,10 +37,10 @@ class Pictures(Dataset):
 
 
 class Usual:
-    def __init__(self, pixels: np.ndarray, batch: int, on: Device) -> None:
+    def __init__(self, pixels: np.ndarray, model: str, batch: int, on: Device) -> None:
         self.pixels, self.device, self.autocast = pixels, on.name, on.autocast
         self.scaler = torch.GradScaler(on.type, enabled=on.precision == "float16")
-        trunk, width = TRUNKS["wrn-28-2"]()
+        trunk, width = TRUNKS[model]()
         self.model = torch.nn.Sequential(trunk, torch.nn.Linear(width, 10)).to(self.device)
         self.optimizer = torch.optim.SGD(self.model.parameters(), 0.01, 0.9, weight_decay=5e-4, nesterov=True)
         self.targets = torch.randn(len(pixels), 10, device=self.device).softmax(dim=1)
