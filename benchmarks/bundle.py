@@ -3,8 +3,8 @@
 python benchmarks/bundle.py --data DIR [--out build/gpu] [--python 3.12] [--have FREEZE.txt]
 python benchmarks/bundle.py --fill results.json
 
-Copy the folder's files to the node, in any order, and run `python start.py` there until it says that all is done. Bring
-back its results.json, and `--fill` writes that into docs/results.md.
+Copy the folder's files to the node, in any order, and run `python start.py` there until it says that nothing is left.
+Bring back its results.json, and `--fill` writes that into docs/results.md.
 """
 
 import argparse

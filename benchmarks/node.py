@@ -134,9 +134,11 @@ def run_pieces(names: list[str], work: Path, results: dict[str, Any], workers: i
         status, output = outcome
         text = "\n".join(output.splitlines()[-piece.lines :]).removesuffix("Saved in check.json").strip()
         found = {"passed": status == 0, "text": text, "output": output, "seconds": round(time.monotonic() - began)}
-        results["pieces"][name] = found | ({"errors": log.read_text("utf-8", "replace")[-10_000:]} if status else {})
+        errors = log.read_text("utf-8", "replace")[-10_000:] if status else ""
+        results["pieces"][name] = found | {"errors": errors}
         save(results, work / "results.json", work.parent / "results.json")
-        print(f"{name}: {'FAILED' if status else 'passed'} in {found['seconds']} s\n{text}\n", flush=True)
+        print(f"{name}: {'FAILED' if status else 'passed'} in {found['seconds']} s")
+        print(text, *errors.splitlines()[-3:], "", sep="\n", flush=True)
 
 
 def main(folder: Path) -> int:
@@ -170,7 +172,11 @@ def main(folder: Path) -> int:
     left = [name for name in PIECES if name not in results["pieces"]]
     failed = [name for name, piece in results["pieces"].items() if not piece["passed"]]
     print(f"Failed: {', '.join(failed)}." if failed else "Nothing has failed.", end=" ")
-    print(f"Call again for: {', '.join(left)}." if left else f"All is done. Bring back {folder / 'results.json'}")
+    print(
+        f"Call again for: {', '.join(left)}."
+        if left
+        else f"Nothing is left to run. Bring back {folder / 'results.json'}"
+    )
     return MORE_TO_DO if left else int(bool(failed))
 
 
