@@ -57,9 +57,11 @@ class Photos:
         return int((table["accepted"] & (table["label"] == self.truth(self.new))).sum()), int(table["accepted"].sum())
 
 
-def draw(data: Path, seed: int, classes: int | Sequence[str], labels: int, size: int, share: float) -> Photos:
+def draw(
+    data: Path, seed: int, classes: int | Sequence[str], labels: int, size: int, share: float, view: str = "centre"
+) -> Photos:
     """Draw a task from the photos. If they do not suffice, the pool is smaller or its relevant share lower."""
-    images, random = photo_images(data, SIZE), np.random.default_rng(seed)
+    images, random = photo_images(data, SIZE, view), np.random.default_rng(seed)
     if isinstance(classes, int):
         classes = sorted(random.choice(images.classes, classes, replace=False).tolist())
     known, order = images.relabelled(classes), random.permutation(len(images))
@@ -75,10 +77,10 @@ def draw(data: Path, seed: int, classes: int | Sequence[str], labels: int, size:
     return Photos(labelled, *(images.subset(np.sort(rows)).unlabelled() for rows in (pool, new)), dict(names))
 
 
-def varied(data: Path, seed: int, labels: int, fewest_classes: int = 1) -> Photos:
+def varied(data: Path, seed: int, labels: int, fewest_classes: int = 1, view: str = "centre") -> Photos:
     """Up to five classes, in a pool of 1,000 to 7,000 of which 1% to 20% is relevant."""
     size, share = np.exp(np.random.default_rng([seed, 1]).uniform(np.log([1000, 0.01]), np.log([7000, 0.2])))
-    return draw(data, seed, fewest_classes + seed % (6 - fewest_classes), labels, int(size), share)
+    return draw(data, seed, fewest_classes + seed % (6 - fewest_classes), labels, int(size), share, view)
 
 
 def small(data: Path, seed: int) -> Photos:

@@ -88,8 +88,8 @@ def hide(images: Images, classes: Sequence[str], labels: int, seed: int, most: i
 
 
 @cache
-def photo_images(data: Path, size: int) -> Images:
-    framing = framing_for(STRONG | {"image_size": size}, None)
+def photo_images(data: Path, size: int, view: str = "centre") -> Images:
+    framing = framing_for(STRONG | {"image_size": size, "field_of_view": view}, None)
     return join([read_source(data / "photos" / f"{name}.zip", framing) for name in ("clothing", "flowers")])
 
 

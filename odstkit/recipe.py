@@ -119,6 +119,11 @@ class Recipe(Training):
         return self.kind == "frozen" and self.neighbours > 0
 
     @property
+    def may_use_regions(self) -> bool:
+        """Whether the run looks for small subjects, if its encoder gives regions."""
+        return self.kind == "frozen" and self.field_of_view == "frame" and not self.second_look
+
+    @property
     def last_look(self) -> "Recipe":
         """The recipe whose model is the encoder that the selection is made on: the second, with a second look."""
         return replace(self, model=self.second_look, image_size=self.second_look_size) if self.second_look else self

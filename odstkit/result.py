@@ -36,6 +36,8 @@ class Classifier(Protocol):
     backbone: Backbone | None
     calibrated: bool
     """Whether its confidences rest on held-out images."""
+    has_boxes: bool
+    """Whether it has regions, and so gives each image's box."""
     cut_confidence: list[float]
     """For each class, the confidence from which an image is accepted."""
 

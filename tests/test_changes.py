@@ -61,9 +61,8 @@ def test_a_changed_label_gives_a_new_run_and_undoing_it_the_old(task, trained, e
 
 
 def test_a_continued_run_stays_continued_and_exports(start, quick, no_model):
-    quick["field_of_view"] = "centre"
     run = start(rounds=1)
-    answer(run, flagged := run.select(1).index[:1], "ood")
+    answer(run, flagged := run.select(1).index[[run.select(1).score.argmin()]], "ood")
     odstkit.resume(run, rounds=2)
     again = start(rounds=1)
     assert (again.path, again.rounds, len(again.metrics)) == (run.path, 2, 3)
@@ -77,6 +76,20 @@ def test_a_continued_run_stays_continued_and_exports(start, quick, no_model):
     assert out == Path("exports/birds/odst-0").absolute()
     with pytest.raises(OdstError, match="can only add"):
         odstkit.resume(run, rounds=0)
+
+
+def test_a_lone_rejection_of_the_surest_image_asks_for_more_answers(start):
+    run = start(rounds=1, field_of_view="centre")
+    surest, *others = run.select(1).index[np.argsort(-run.select(1).score)]
+    answer(run, np.array([surest]), "ood")
+    odstkit.resume(run, rounds=2)
+    assert not len(run.select(2))
+    assert "the rejections (1 of 1) cast doubt" in run.estimate(2).warnings[0]
+    label = run.score(2).top(np.array(others[:20]))[0]
+    for number, name in enumerate(run.classes):
+        answer(run, np.array(others[:20])[label == number], "relevant", name)
+    odstkit.resume(run, rounds=3)
+    assert len(run.select(3)) > 40
 
 
 def test_rounds_raised_as_a_setting_can_be_lowered_again(task, trained):

@@ -25,8 +25,8 @@ def test_no_image_is_scored_by_a_model_that_trained_on_it(task, backbone, empty_
             seen.setdefault(current[-1], set()).update(images.hashes_at(rows).tolist())
         return fetch(self, rows)
 
-    def recorded(self, images, what):
-        images_of[found := rows_of(self, images, what)] = images
+    def recorded(self, images, *rest):
+        images_of[found := rows_of(self, images, *rest)] = images
         return found
 
     images_of, rows_of = {}, Inputs.rows

@@ -95,7 +95,7 @@ def predict(
     with your own network or OOD score needs its `method` again. A result on a file of embeddings takes the new images'
     as `embeddings`. `round` chooses a run's round other than the reported one.
 
-    A search with regions adds x0, y0, x1 and y1: where the label seems to be, in the upright photo's pixels.
+    A result with regions adds x0, y0, x1 and y1: where the label seems to be, in the upright photo's pixels.
 
     `confidence` is the model's own belief, and no promise: it is too high for outliers that look like a class.
     """

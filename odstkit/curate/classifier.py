@@ -1,7 +1,6 @@
 """A search's model for new images."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,12 +20,12 @@ from odstkit.embeddings.regions import boxes_of, vectors_of
 from odstkit.errors import some
 from odstkit.heads.linear import Head
 from odstkit.heads.pool_regions import PoolRegions
-from odstkit.labels import Box
 from odstkit.models.backbone import Backbone
-from odstkit.models.regions import REGIONS, region_products, subject_boxes
+from odstkit.models.focus import RegionHeads, as_buffer
 from odstkit.models.standalone import ROUNDING, EncodeWithRegions, encoder_of, interpolate
 from odstkit.progress import say
 from odstkit.result import Accept
+from odstkit.runs.classifier import box_columns
 
 MAPPED_ROWS = 50_000
 """Beside the answered images, so many of the pool carry a class's thresholds and probabilities over to the blend."""
@@ -37,26 +36,11 @@ NEVER = -1e3
 """The score of a class that has nothing to rank by."""
 
 
-class RegionHeads(nn.Module):
-    """Every class's head on regions, with its share in the class's score."""
-
-    def __init__(self, regions: PoolRegions, scorers: list[Scorer]) -> None:
-        super().__init__()
-        untrained = Head(np.zeros_like(regions.scaling.centre), 0)
-        heads = [each.regions.head if each.regions else untrained for each in scorers]
-        self.centre, self.damping = _buffer(regions.scaling.centre), _buffer(regions.scaling.matrix)
-        self.shares = _buffer([each.region_share for each in scorers])
-        self.weight, self.bias = _buffer([head.weight for head in heads]), _buffer([head.bias for head in heads])
-
-    def with_best(self, frame_scores: Tensor, regions: Tensor) -> Tensor:
-        best = region_products(regions, self.centre, self.damping, self.weight).amax(dim=2) + self.bias
-        return frame_scores + self.shares * (best - frame_scores)
-
-    def boxes(self, regions: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
-        """Where each image shows the class of its label. `labels` is (N, 1)."""
-        products = region_products(regions, self.centre, self.damping, self.weight)
-        own = products.gather(1, labels[..., None].expand(-1, -1, REGIONS))[:, 0]
-        return subject_boxes(own, boxes, self.shares[labels])
+def _region_heads(regions: PoolRegions, scorers: list[Scorer]) -> RegionHeads:
+    scaling, shares = regions.scaling, [each.region_share for each in scorers]
+    heads = [each.regions.head if each.regions else Head(np.zeros_like(scaling.centre), 0) for each in scorers]
+    weight, bias = [head.weight for head in heads], [head.bias for head in heads]
+    return RegionHeads(scaling.centre, scaling.matrix, shares, weight, bias)
 
 
 class SearchHeads(nn.Module):
@@ -70,20 +54,20 @@ class SearchHeads(nn.Module):
     def __init__(self, state: SearchState, accept: Accept) -> None:
         super().__init__()
         models, multinomial = state.class_models, Multinomial(state)
-        self.centre = _buffer(state.pool.centre)
-        self.weight = _buffer([model.scorer.frame_head.weight for model in models])
-        self.bias = _buffer([model.scorer.frame_head.bias if model.can_rank else NEVER for model in models])
-        self.joint_weight, self.joint_bias = _buffer(multinomial.weight), _buffer(multinomial.bias)
-        self.rivals, self.blend = _buffer(multinomial.rivals), _buffer(multinomial.blend)
-        self.regions = state.pool.regions and RegionHeads(state.pool.regions, [model.scorer for model in models])
+        self.centre = as_buffer(state.pool.centre)
+        self.weight = as_buffer([model.scorer.frame_head.weight for model in models])
+        self.bias = as_buffer([model.scorer.frame_head.bias if model.can_rank else NEVER for model in models])
+        self.joint_weight, self.joint_bias = as_buffer(multinomial.weight), as_buffer(multinomial.bias)
+        self.rivals, self.blend = as_buffer(multinomial.rivals), as_buffer(multinomial.blend)
+        self.regions = state.pool.regions and _region_heads(state.pool.regions, [model.scorer for model in models])
 
         knots, thresholds = [], []
         for model, (own, blended) in zip(models, self._matching_scores(state), strict=True):
             cut = model.accepts_from(state.purity) if accept == "selection" else model.recalls_from
             thresholds.append(cut + np.interp(cut, own, blended - own))
             knots.append(model.curve[0] + np.interp(model.curve[0], own, blended - own))
-        self.thresholds = _buffer(thresholds)
-        self.knots, self.levels = map(_buffer, _shared_curve(models, knots))
+        self.thresholds = as_buffer(thresholds)
+        self.knots, self.levels = map(as_buffer, _shared_curve(models, knots))
         empty = [name for name, cut in zip(state.classes, self.thresholds, strict=True) if cut == np.inf]
         if empty:
             say(
@@ -133,10 +117,6 @@ def head_inputs(features: Features, rows: np.ndarray) -> list[Tensor]:
     return list(map(torch.from_numpy, arrays))
 
 
-def _buffer(values: Any) -> nn.Buffer:
-    return nn.Buffer(torch.tensor(np.array(values), dtype=torch.float32))
-
-
 def _shared_curve(models: list[ClassModel], knots: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The mean of the classes' calibration curves, weighted by their finds. `knots` are each curve's scores."""
     ranked = [label for label, model in enumerate(models) if model.can_rank] or [0]
@@ -172,6 +152,7 @@ class SearchClassifier:
         if embeddings:
             self.embedder = GivenEmbeddings(other_embeddings(self.embedder.backbone, embeddings))
         self.backbone: Backbone | None = self.embedder.backbone
+        self.has_boxes = bool(self.heads.regions)
         self.cut_confidence = self.heads.log_odds(self.heads.thresholds).sigmoid().tolist()
 
     def _outputs(self, images: Images) -> list[np.ndarray]:
@@ -183,10 +164,7 @@ class SearchClassifier:
         log_odds, accepted, *boxes = self._outputs(images)
         labels, score = np.array(self.classes, object)[log_odds.argmax(axis=1)], log_odds.max(axis=1)
         columns = {"id": images.ids, "label": labels, "confidence": expit(score), "accepted": accepted, "score": score}
-        if boxes:
-            pixels = boxes[0] * np.tile(images.sizes_at(np.arange(len(images))), 2)
-            columns |= zip(Box._fields, pixels.round(1).T, strict=True)
-        return pd.DataFrame(columns)
+        return pd.DataFrame(columns | (box_columns(images, boxes[0]) if boxes else {}))
 
     def probabilities(self, images: Images) -> np.ndarray:
         return expit(self._outputs(images)[0])

@@ -17,14 +17,14 @@ from odstkit.data.readers import read_source
 from odstkit.data.readers.columns import split_source
 from odstkit.data.shard import Shard
 from odstkit.data.splits import draw_task
-from odstkit.data.task import OOD_TEST, Copy, Task
+from odstkit.data.task import OOD_TEST, Copy, LabelledBox, Task
 from odstkit.data.user_task import state_of, user_task
 from odstkit.errors import OdstError
 from odstkit.remedies import command
 from odstkit.storage.files import cache_root, read_arrays, read_json, write_arrays, write_json
 
 HASHES = "task-hashes.npz"
-FACTS = ("name", "defaults", "description", "notes", "origin", "copies", "left_out", "corruptions")
+FACTS = ("name", "defaults", "description", "notes", "origin", "copies", "left_out", "corruptions", "boxes")
 
 
 def save_task(task: Task, folder: Path) -> None:
@@ -75,6 +75,7 @@ def restore_task(folder: Path, moved: Mapping[str, str | Path] | None = None) ->
     facts = upgraded_facts(read_json(folder / "task.json"))
     facts |= {"framing": Framing(**facts["framing"]), "notes": tuple(facts["notes"])}
     facts["left_out"] = tuple(Copy(*entry) for entry in facts["left_out"])
+    facts["boxes"] = tuple(LabelledBox(*entry) for entry in facts.get("boxes", ()))
     saved, origin = facts.pop("sets"), facts["origin"] or {}
     shards = {role: referenced_shards(entry["shards"] or (), facts["framing"]) for role, entry in saved.items()}
     if all(each and all(shard.intact for shard in each) for each in shards.values()):

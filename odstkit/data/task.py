@@ -17,6 +17,7 @@ from odstkit.data.images import Images, join
 from odstkit.data.names import name_key
 from odstkit.errors import OdstError, some
 from odstkit.metrics import OUTLIER, UNKNOWN
+from odstkit.storage.files import digest
 
 OOD_TEST = "ood_test:"
 
@@ -28,6 +29,18 @@ class Copy(NamedTuple):
     id: str
     match_set: str
     match: str
+
+
+class LabelledBox(NamedTuple):
+    """Where a labelled image shows its class, as shares of the upright image. A click's two corners are one point."""
+
+    content: int
+    """The image's content hash."""
+    name: str
+    x0: float
+    y0: float
+    x1: float
+    y1: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +68,7 @@ class Task:
     left_out: tuple[Copy, ...] = ()
     corruptions: str | None = None
     """Either "generated" or "none", in place of the corrupted test images that its manifest names, if any."""
+    boxes: tuple[LabelledBox, ...] = ()
 
     def __post_init__(self) -> None:
         for role, images in self.sets.items():
@@ -107,6 +121,8 @@ class Task:
                 content.update(images.hashes_at(rows).tobytes())
                 labels.update(known[rows].astype(np.int32).tobytes())
             found[role] = {"images": len(images), "content": content.hexdigest(), "labels": labels.hexdigest()}
+        if self.boxes:
+            found["labelled"]["boxes"] = digest(sorted(self.boxes))
         return found
 
     def __repr__(self) -> str:
@@ -149,5 +165,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
         elif was["images"] != now["images"]:
             found.append(f"the {role} set had {was['images']:,} images and now has {now['images']:,}")
         else:
-            found.append(f"the {role} set's {'labels' if was['content'] == now['content'] else 'images'} have changed")
+            parts = {"content": "images", "labels": "labels", "boxes": "boxes"}
+            changed = next(words for key, words in parts.items() if was.get(key) != now.get(key))
+            found.append(f"the {role} set's {changed} have changed")
     return found

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from odstkit.data.annotations import Annotations, is_annotations
 from odstkit.data.copies import Rule, copies_of, copy_groups
 from odstkit.data.decode import Framing
 from odstkit.data.groups import follows_events, same_event, split_groups
@@ -16,10 +17,11 @@ from odstkit.data.images import Images, join
 from odstkit.data.manifest import read_manifest
 from odstkit.data.names import name_key
 from odstkit.data.readers import read_labelled
+from odstkit.data.readers.annotated import read_boxes
 from odstkit.data.readers.columns import split_source
 from odstkit.data.readers.metadata import check_labels
 from odstkit.data.shard import as_text, content_hash
-from odstkit.data.task import Copy, Task, in_classes
+from odstkit.data.task import Copy, LabelledBox, Task, in_classes
 from odstkit.data.tiff import widest
 from odstkit.data.video_sources import FRAME_RATE
 from odstkit.errors import OdstError, check_known, some
@@ -118,6 +120,30 @@ class _Builder:
                 sets[role] = self.with_classes(found[role], role, sets["labelled"].classes)
         return sets
 
+    def boxes(self, role: str, kept: Images) -> list[LabelledBox]:
+        """The boxes that a set's source gives for the `kept` images, if that is a COCO or MegaDetector file."""
+        if not (role in self.paths and is_annotations(self.paths[role])):
+            return []
+        images, boxes = read_boxes(Annotations.read(*split_source(self.sources[role])), self.framing)
+        self.notes += [note for note in images.notes if note not in self.read_so_far[role].notes]
+        keys = zip(images.hashes().tolist(), images.relabelled(kept.classes).labels.tolist(), strict=True)
+        wanted = set(zip(kept.hashes().tolist(), kept.labels.tolist(), strict=True))
+        return [
+            LabelledBox(content, kept.classes[label], *box)
+            for (content, label), own in zip(keys, boxes, strict=True)
+            for box in own
+            if (content, label) in wanted
+        ]
+
+    def note_several_classes(self, images: Images) -> None:
+        pairs = np.unique([images.hashes(), images.labels.astype(np.uint64)], axis=1)
+        count = np.sum(np.unique(pairs[0], return_counts=True)[1] > 1)
+        if count:
+            self.notes.append(
+                f"Labelled photos of several classes: {count:,}. Each teaches all of its classes, but a run gives "
+                "every image just one. A search, `odstkit find`, can give several."
+            )
+
     def with_classes(self, images: Images, role: str, classes: tuple[str, ...]) -> Images:
         check_labels(images)
         if not np.any(images.labels >= 0):
@@ -204,6 +230,8 @@ def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near
             sets[role] = builder.without_copies(role, sets[role], {other: sets[other]}, note)
             if by_events:
                 sets[role] = builder.without_events(role, sets[role], other, sets[other])
+    boxes = [box for role in ("labelled", "validation") if role in sets for box in builder.boxes(role, sets[role])]
+    builder.note_several_classes(sets["labelled"])
     few = "validation" not in sets and too_few_to_split(sets["labelled"])
     if few:
         builder.notes.append(f"With only {len(sets['labelled'])} labelled images, the model learns from them all.")
@@ -241,4 +269,5 @@ def user_task(sources: Mapping[str, Any], framing: Framing, copies: Rule = "near
         origin=origin if len(builder.paths) == len(sources) else None,
         copies=copies,
         left_out=tuple(builder.left_out),
+        boxes=tuple(boxes),
     )

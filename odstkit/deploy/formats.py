@@ -110,6 +110,11 @@ def _torch(export: Export, path: Path) -> None:
     export.model_files.write_torch(path)
 
 
+@file_format("boxes", "model-with-boxes.pt2")
+def _torch_with_boxes(export: Export, path: Path) -> None:
+    export.model_files.write_torch_with_boxes(path)
+
+
 @file_format("onnx", "model.onnx")
 def _onnx(export: Export, path: Path) -> None:
     export.model_files.write_onnx(path)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from odstkit.data import Images, join
@@ -24,6 +24,15 @@ CHECKED = 6
 """How many images a model file is checked on."""
 MEAN_TOLERANCE, TOLERANCE = 0.1, 0.3
 """How far a probability may differ. A standalone model resizes by itself, in float32, so near the cut it strays."""
+
+
+class WithoutBoxes(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        return self.model(images)[:2]
 
 
 class ModelFiles:
@@ -57,13 +66,24 @@ class ModelFiles:
         return [torch.tensor(np.asarray(decode(content, 512))).permute(2, 0, 1) for content in contents]
 
     @cached_property
+    def _module(self) -> nn.Module:
+        return self.model.standalone().eval().requires_grad_(False)
+
+    @cached_property
     def _program(self) -> ExportedProgram:
-        """The model, traced for any number of images of any one size, or of embeddings."""
+        """The model with two outputs, whether or not it can give boxes."""
+        return self._traced(WithoutBoxes(self._module) if self.model.has_boxes else self._module)
+
+    @cached_property
+    def _whole_program(self) -> ExportedProgram:
+        return self._traced(self._module) if self.model.has_boxes else self._program
+
+    def _traced(self, module: nn.Module) -> ExportedProgram:
+        """The module, traced for any number of images of any one size, or of embeddings."""
         if self._samples[0].ndim == 1:
             example, free_axes = torch.zeros(2, len(self._samples[0])), [0]
         else:
             example, free_axes = torch.zeros(2, 3, 48, 80, dtype=torch.uint8), [0, 2, 3]
-        module = self.model.standalone().eval().requires_grad_(False)
         with warnings.catch_warnings(action="ignore"):  # About torch's own internals, which no user can act on.
             program = torch.export.export(module, (example,), dynamic_shapes=(dict.fromkeys(free_axes, Dim.DYNAMIC),))
         for part in program.graph_module.modules():
@@ -90,16 +110,27 @@ class ModelFiles:
         return False
 
     def write_torch(self, path: Path) -> None:
+        self._write(self._program, path)
+
+    def write_torch_with_boxes(self, path: Path) -> None:
+        if not self.model.has_boxes:
+            raise OdstError(
+                f"This {self.result.kind} has no regions, so its model gives no boxes. That takes a frozen encoder "
+                "with patches, field_of_view=frame and no second look. Leave out the format 'boxes'."
+            )
+        self._write(self._whole_program, path)
+
+    def _write(self, program: ExportedProgram, path: Path) -> None:
         if self._agrees(path.name):
             file = io.BytesIO()
-            torch.export.save(self._program, file)
+            torch.export.save(program, file)
             path.write_bytes(file.getvalue())
 
     def write_onnx(self, path: Path) -> None:
         try:
             check_onnx_packages()
             if self._agrees(path.name):
-                difference = write_onnx(self._program, self._samples, path)
+                difference = write_onnx(self._whole_program, self._samples, path)
                 self.differences[path.name] = max(self.differences[path.name], difference)
         except OdstError as error:
             if self.needs_onnx:

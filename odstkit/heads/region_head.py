@@ -35,6 +35,8 @@ class RegionFit:
     """For each image that it learnt from, the region that stands for it."""
     held_out: np.ndarray
     """The score of each such image's best region, had the head been fitted without that image."""
+    without: np.ndarray
+    """For each such image, the weights and then the bias of that head."""
 
 
 class Known(NamedTuple):
@@ -51,9 +53,7 @@ class Known(NamedTuple):
 def fit_regions(pool: PoolRegions, known: Known, answered: np.ndarray) -> RegionFit:
     """Fit the head on images of which some are positive. The `answered` pool rows are no background."""
     regions, finds, misses = pool.scaled(known.records), np.flatnonzero(known.positive), np.flatnonzero(~known.positive)
-    subjects = _Subjects(
-        regions[finds], boxes_of(known.records[finds]), [known.places[each] for each in finds.tolist()]
-    )
+    subjects = Subjects(regions[finds], boxes_of(known.records[finds]), [known.places[each] for each in finds.tolist()])
     for place, image in enumerate(finds.tolist()):
         if image in known.boxed:
             subjects.pooled[place], subjects.boxed[place] = pool.scaling(known.boxed[image]), True
@@ -79,10 +79,10 @@ def fit_regions(pool: PoolRegions, known: Known, answered: np.ndarray) -> Region
     held_out = (regions @ without[:, :-1, None]).max(axis=(1, 2)) + without[:, -1]
     best = regions[np.arange(len(regions)), (regions @ head.weight).argmax(axis=1)]
     best[finds] = chosen
-    return RegionFit(head, best, held_out)
+    return RegionFit(head, best, held_out, without)
 
 
-class _Subjects:
+class Subjects:
     """The regions of a class's confirmed images and examples, and what people have said of the subjects' places."""
 
     def __init__(self, regions: np.ndarray, boxes: np.ndarray, places: Sequence[Sequence[Box]]) -> None:

@@ -233,9 +233,10 @@ class Feedback:
         excluded = [[name in self.verdicts[row].excluded for name in self.classes] for row in rows]
         return rows, np.array(excluded, bool).reshape(len(rows), len(self.classes))
 
-    def differences(self, other: Feedback) -> int:
-        """How many images have a different verdict in `other`."""
-        return len({row for row, _ in self.verdicts.items() ^ other.verdicts.items()})
+    def differences(self, other: Feedback, boxes: bool = False) -> int:
+        """How many images have a different verdict in `other` or, with `boxes`, a different box."""
+        moved = {row for (row, _), _ in self.boxes.items() ^ other.boxes.items()} if boxes else set()
+        return len(moved | {row for row, _ in self.verdicts.items() ^ other.verdicts.items()})
 
     def save(self, path: Path) -> None:
         sets = list(dict.fromkeys(answer.about for _, answer in self.answers))

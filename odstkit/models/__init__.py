@@ -8,6 +8,7 @@ from torch import nn
 
 from odstkit.models import convnets
 from odstkit.models.backbone import Backbone
+from odstkit.models.focus import Focus
 from odstkit.models.model import Model, Pixels, Standardise
 from odstkit.recipe import Recipe
 
@@ -26,11 +27,21 @@ Network = Callable[[tuple[int, ...], int], nn.Module | None]
 
 
 def build_model(
-    recipe: Recipe, backbone: Backbone | None, packed_size: int, outputs: int, network: Network | None = None
+    recipe: Recipe,
+    backbone: Backbone | None,
+    packed_size: int,
+    outputs: int,
+    network: Network | None = None,
+    focus: Focus | None = None,
 ) -> Model:
-    """Build the model that trains. With a frozen backbone it is only a head, whose inputs are cached embeddings."""
+    """Build the model that trains. With a frozen backbone it is only a head, whose inputs are cached embeddings.
+
+    With a `focus`, the head's inputs are that one's rows.
+    """
     prepare: Pixels | Standardise = Pixels(recipe.image_size or packed_size)
-    if backbone is not None:
+    if focus is not None:
+        prepare = Standardise(focus.width, focus.noise)
+    elif backbone is not None:
         prepare = Standardise(backbone.width) if recipe.kind == "frozen" else backbone.pixels(recipe.image_size)
     shape = (3, prepare.size, prepare.size) if isinstance(prepare, Pixels) else tuple(prepare.mean.shape)
     module = network(shape, outputs) if network else None
@@ -39,8 +50,8 @@ def build_model(
     if backbone is None:
         return Model(prepare, *TRUNKS[recipe.model](), outputs)
     if recipe.kind == "frozen":
-        layer = [nn.Linear(backbone.width, recipe.hidden), nn.ReLU()] if recipe.hidden else []
-        return Model(prepare, nn.Sequential(*layer), recipe.hidden or backbone.width, outputs)
+        layer = [nn.Linear(shape[0], recipe.hidden), nn.ReLU()] if recipe.hidden else []
+        return Model(prepare, nn.Sequential(*layer), recipe.hidden or shape[0], outputs)
     model = Model(prepare, backbone.trunk(recipe.image_size), backbone.width, outputs)
     nn.init.zeros_(model.head.weight)  # A random head would send noise into the pretrained weights.
     return model

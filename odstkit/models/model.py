@@ -41,8 +41,10 @@ class Standardise(nn.Module):
 
     mean: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, noise: float = 1.0) -> None:
+        """`noise` is the factor on the recipe's noise that suits these embeddings."""
         super().__init__()
+        self.noise = noise
         self.register_buffer("mean", torch.zeros(width))
 
     def forward(self, rows: Tensor) -> Tensor:

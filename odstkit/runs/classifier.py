@@ -15,16 +15,18 @@ from odstkit.data.originals import with_pixels
 from odstkit.embeddings import Features, embedder_for
 from odstkit.embeddings.given import other_embeddings
 from odstkit.errors import OdstError
+from odstkit.heads.focus import boxes_in, focused
+from odstkit.labels import Box
 from odstkit.methods import find_method
 from odstkit.metrics import top_score
 from odstkit.models import build_model
 from odstkit.models.encoders import find_backbone
-from odstkit.models.standalone import Encode, encoder_of
+from odstkit.models.standalone import Encode, EncodeWithRegions, encoder_of
 from odstkit.progress import progress
 from odstkit.recipe import short_model
 from odstkit.remedies import command
 from odstkit.result import Accept
-from odstkit.runs.acceptance import Decide, acceptance_of
+from odstkit.runs.acceptance import Decide, Decision, acceptance_of
 from odstkit.runs.run import Run
 from odstkit.selftrain.first_look import FirstLook
 from odstkit.training import Model, Rows, checkpoint, choose_device, logits_of
@@ -40,7 +42,8 @@ class RunClassifier:
         """`embeddings` is a file with the new images' embeddings, for a run that learnt from such a file."""
         self.round, self.recipe, self.classes = round, run.recipe, run.classes
         self.framing = Framing(**run.info["framing"])
-        self.first_look = run.first_look()
+        self.first_look, self.focus = run.first_look(), run.focus()
+        self.has_boxes = self.focus is not None
         self.device = choose_device("auto", run.info["device"])
         version, view = run.info["backbone"], self.recipe.field_of_view
         self.first_backbone = self.backbone = version and find_backbone(self.recipe.model, version).viewing(view)
@@ -70,7 +73,8 @@ class RunClassifier:
     def _load(self, run: Run, folder: str, outputs: int) -> Model:
         weights = checkpoint.load(run.folder.round(self.round) / folder / "model.pt")
         with self.device.own_randomness():
-            model = build_model(self.recipe, self.backbone, self.framing.size, outputs, _own_part(run, "network"))
+            network = _own_part(run, "network")
+            model = build_model(self.recipe, self.backbone, self.framing.size, outputs, network, self.focus)
             if any(name.startswith("detector.") for name in weights):
                 find_method(run.method)(self.recipe).with_heads(model)
         model.load_state_dict(weights)
@@ -96,7 +100,7 @@ class RunClassifier:
             embedder_for(self.backbone, size, self.device).embed(images, what) if is_frozen else with_pixels(images)
         )
         models = list(map(self.device.place, self.models))
-        rows = Rows(stored, self.device)
+        rows = Rows(focused(self.focus, stored) if self.focus and isinstance(stored, Features) else stored, self.device)
         with progress("Predicting", len(images), "images") as bar:
             for block in np.array_split(np.arange(len(images)), len(images) // 1024 + 1):
                 own, *folds = (logits_of(model, rows, block, self.ood_score) for model in models)
@@ -129,7 +133,16 @@ class RunClassifier:
         table = self._after_first_look(self.first_look, images) if self.first_look else self._table(images)
         table.insert(0, "id", images.ids)
         confidence = table["confidence"].astype(float) if self.calibrated else np.nan
+        if self.focus:
+            boxes = boxes_in(self.focus, self._first_features(images), table["label"].to_numpy())
+            table = table.assign(**box_columns(images, boxes))
         return table.assign(label=[self.classes[number] for number in table["label"]], confidence=confidence)
+
+
+def box_columns(images: Images, boxes: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns x0, y0, x1 and y1 in the upright images' pixels, for `boxes` that are shares of them."""
+    pixels = boxes * np.tile(images.sizes_at(np.arange(len(images))), 2)
+    return dict(zip(Box._fields, pixels.round(1).T, strict=True))
 
 
 def _own_part(run: Run, part: str) -> Any:
@@ -154,7 +167,8 @@ class Outputs(nn.Module):
 class Standalone(nn.Module):
     """Maps upright uint8 RGB images (N, 3, H, W) of any size to class probabilities, and whether each is accepted.
 
-    For a run on a file of embeddings, the inputs are embeddings instead.
+    With regions, a third output (N, 4) is the likeliest class's box, as shares of the image. For a run on a file of
+    embeddings, the inputs are embeddings instead.
     """
 
     def __init__(self, classifier: RunClassifier) -> None:
@@ -162,18 +176,26 @@ class Standalone(nn.Module):
         self.classes, self.decide = len(classifier.classes), classifier.decide
         recipe = classifier.recipe
         frozen = classifier.backbone if recipe.kind == "frozen" else None
-        self.encode = encoder_of(classifier.framing, frozen, recipe.last_look.image_size)
+        self.focus = classifier.focus
+        encode = EncodeWithRegions if self.focus else encoder_of
+        self.encode = encode(classifier.framing, frozen, recipe.last_look.image_size)  # type: ignore[arg-type]
         self.networks = nn.ModuleList(Outputs(model, classifier.ood_score) for model in classifier.models)
         self.first_look = None
         if classifier.first_look:
             first, self.cut = classifier.first_look.head(), classifier.first_look.cut
-            encode = Encode(classifier.framing, classifier.first_backbone, recipe.image_size)
-            self.first_look = nn.Sequential(encode, first.prepare, first.head)
+            cheap = Encode(classifier.framing, classifier.first_backbone, recipe.image_size)
+            self.first_look = nn.Sequential(cheap, first.prepare, first.head)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        inputs = self.encode(images)
+    def _decision(self, inputs: Tensor) -> Decision:
         own, *folds = (network(inputs) for network in self.networks)
-        _, _, probabilities, accepted = self.decide(own, folds)
+        return self.decide(own, folds)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        if self.focus:
+            vectors, regions, boxes = self.encode(images)
+            label, _, probabilities, accepted = self._decision(self.focus(vectors, regions))
+            return probabilities, accepted, self.focus.boxes(regions, boxes, label[:, None])
+        _, _, probabilities, accepted = self._decision(self.encode(images))
         if self.first_look is None:
             return probabilities, accepted
         first = self.first_look(images)

@@ -20,7 +20,7 @@ from odstkit.errors import Damaged, OdstError
 from odstkit.labels.link import LINK
 from odstkit.runs import migrations
 from odstkit.runs.portable import follow_move
-from odstkit.runs.round_files import METRICS, File
+from odstkit.runs.round_files import FOCUS, METRICS, File
 from odstkit.selftrain.models import ScoreSpec
 from odstkit.storage.files import check_format, read_json, remove_drafts, write_json
 from odstkit.version import __version__
@@ -74,6 +74,12 @@ class RunFolder:
     @property
     def finished_rounds(self) -> int:
         return next(round for round in count() if not (self.round(round) / METRICS.name).exists())
+
+    @property
+    def learns_boxes(self) -> bool:
+        """Whether the run's models read regions, so that an answer's box changes what they learn."""
+        path = self.round(0) / FOCUS.name
+        return path.exists() and FOCUS.read(path).focus.share > 0
 
     @property
     def foreign(self) -> bool:

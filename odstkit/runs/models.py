@@ -11,9 +11,10 @@ import numpy as np
 from odstkit.compute.distributed import SINGLE, Process, all_ranks, launched
 from odstkit.data.shard import content_hash
 from odstkit.errors import Damaged
+from odstkit.heads.focus import FittedFocus
 from odstkit.runs import migrations
 from odstkit.runs.folder import RunFolder, versions
-from odstkit.runs.round_files import FIRST_LOOK
+from odstkit.runs.round_files import FIRST_LOOK, FOCUS
 from odstkit.selftrain.crossfit import Folds
 from odstkit.selftrain.first_look import FirstLook
 from odstkit.selftrain.models import Models, ModelSpec, ScoreSpec
@@ -34,6 +35,9 @@ class SavedModels(Models):
 
     def spec(self, round: int, fold: int = 0) -> ModelSpec:
         return migrations.model_spec(super().spec(round, fold), self.procedure, self._format)
+
+    def fit_focus(self) -> FittedFocus:
+        return self.folder.saved(0, FOCUS, super().fit_focus)
 
     def look_first(self) -> FirstLook:
         return self.folder.saved(0, FIRST_LOOK, super().look_first)
@@ -112,6 +116,8 @@ class SavedModels(Models):
         seen = self.task.fingerprint  # The test set and the pool's truth are no part of the key.
         data = [seen["labelled"], seen["validation"], seen["pool"]["content"], self.task.framing, self.task.copies]
         data.append(self.folds.by_events)
+        if self.focus and self.focus.focus.share:
+            data += [content_hash(np.ravel(each)) for each in self.focus.arrays().values()]
         backbones = [each.backbone and each.backbone.version for each in (self.first_inputs, inputs)]
         code = [spec.method.__name__, code_digests(spec.method), versions(), backbones]
         passed = self.first_look and content_hash(self.first_look.passed["pool"])

@@ -9,12 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
+from odstkit.compute.device import choose_device
 from odstkit.data import Framing, Images, join
 from odstkit.data.snapshot import saved_sources
+from odstkit.embeddings import Embedder
 from odstkit.errors import OdstError
+from odstkit.heads.focus import boxes_in
 from odstkit.labels import Feedback
 from odstkit.methods.settings import method_title
 from odstkit.metrics import UNKNOWN
+from odstkit.models.encoders import find_backbone
 from odstkit.recipe import short_model
 from odstkit.remedies import command
 from odstkit.result import Accept, Description, Growth, Result
@@ -142,6 +146,21 @@ class RunResult(Result):
         added = (rows >= size) & (rows < len(self._scored))
         label[added], score[added] = self._added.label[rows[added] - size], self._added.score[rows[added] - size]
         return PoolScores(label, score, chance_at(self.selection.curve, score))
+
+    @cached_property
+    def _embedder(self) -> Embedder:
+        recipe, info = self.run.recipe, self.run.info
+        backbone = find_backbone(recipe.model, info["backbone"])
+        return Embedder(backbone, recipe.image_size, choose_device("auto", info["device"]))
+
+    def model_boxes(self, rows: np.ndarray, labels: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+        focus = self.run.focus() if len(rows) else None
+        if focus is None:
+            return super().model_boxes(rows, labels, clicks)
+        images = self.pool.subset(rows)
+        with suppress(OdstError):  # An image that is gone from both the cache and the disk has no box.
+            self._embedder.embed(images)
+        return boxes_in(focus, self._embedder.cached(images), labels, clicks)
 
     def check_scored(self) -> None:
         finished = len(self.run.metrics)

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from odstkit.heads.focus import FittedFocus
 from odstkit.labels import Feedback
 from odstkit.selftrain.first_look import FirstLook
 from odstkit.stages import Acceptance, Calibration, Selection
@@ -57,6 +58,11 @@ FIRST_LOOK = File[FirstLook](
     "first-look.npz",
     lambda path, found: write_arrays(path, found.arrays()),
     lambda path: FirstLook.from_arrays(read_arrays(path)),
+)
+FOCUS = File[FittedFocus](
+    "focus.npz",
+    lambda path, found: write_arrays(path, found.arrays()),
+    lambda path: FittedFocus.from_arrays(read_arrays(path)),
 )
 RELEVANCE = File("relevance.json", _write_relevance, _read_relevance)
 OWN_RULE = File[Any](RELEVANCE.name, _write_relevance, lambda path: read_json(path)["rule"])

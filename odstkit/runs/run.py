@@ -183,7 +183,7 @@ class Run(SavedRun):
         if self.recipe.simulates:
             return 0
         used = self._training_answers(round) if round else self.feedback(0)
-        return self.answers.people().without("audit").differences(used.without("audit"))
+        return self.answers.people().without("audit").differences(used.without("audit"), self.folder.learns_boxes)
 
     def acceptance(self, round: int = 0) -> Acceptance:
         """Which new images this round accepts."""
@@ -260,7 +260,7 @@ class Run(SavedRun):
         def rankings(round: int) -> list[HeldOut]:
             return [self.held_out(round, alone=alone) for alone in {False, self.recipe.smooths}]
 
-        newer = self._training_answers(round).differences(self._training_answers(old)) > 0
+        newer = self._training_answers(round).differences(self._training_answers(old), self.folder.learns_boxes) > 0
         confirmed = self.feedback(round).confirmed
         return handover.improves(row, rows[old], rankings, confirmed, newer, len(self.task.validation))
 

@@ -13,6 +13,8 @@ from odstkit.methods import METHODS, find_method
 from odstkit.methods.procedure import Outline, standard_rule
 from odstkit.methods.rules import OwnRule, QuotaRule
 from odstkit.methods.settings import short
+from odstkit.models.encoders import find_backbone
+from odstkit.models.focus import Focus
 from odstkit.runs import round_files as files
 from odstkit.runs.folder import RunFolder
 from odstkit.runs.models import SavedModels
@@ -141,6 +143,15 @@ class SavedRun:
         first_look = self.first_look()
         passed = first_look.passed[spec.role] if first_look else None
         return Scores.of(outputs, len(self.classes), temperature, "ood_score" in self.outline.replaced, passed)
+
+    def focus(self) -> Focus | None:
+        """Where the models look in each image, and which gives its box. None if the run has no regions."""
+        if not self.recipe.may_use_regions:
+            return None
+        saved = (self.folder.round(0) / files.FOCUS.name).exists()
+        if not (saved or find_backbone(self.recipe.model, self.info["backbone"]).region_width):
+            return None
+        return self._read(0, files.FOCUS, lambda steps: steps.models.fit_focus()).focus
 
     def first_look(self) -> FirstLook | None:
         """Which images of each set the first encoder passed on to the second. None without a second look."""

@@ -68,7 +68,8 @@ class Sibling:
         """How many verdicts differ from those that a round used. Audit answers only measure a run, and do not count."""
         used = [] if self.request.recipe.simulates else answers_used(self.folder, round, self.request.task.classes)
         counted = [each.without("audit") if self.store else each for each in used]
-        return max(map(self._answers.differences, counted), default=0)
+        boxes = round > 0 and self.folder.learns_boxes  # The base model learns from no answer.
+        return max((self._answers.differences(each, boxes) for each in counted), default=0)
 
     def reusable(self, new: dict[str, Any]) -> int | None:
         """How many whole rounds the `new` run can copy. 0 means only the base model, and None means nothing."""

@@ -66,7 +66,7 @@ def _passes(recipe: Recipe) -> int:
 def disk_need(models: Models, rounds: list[int]) -> tuple[int, int]:
     """The bytes that scoring these rounds adds to the run's folder, and to the cache."""
     recipe, pool, classes = models.recipe, len(models.task.pool), len(models.task.classes)
-    model = models.with_heads(models.inputs.blank_model(recipe, classes))
+    model = models.with_heads(models.inputs.without_focus().blank_model(recipe, classes))
     weights = sum(value.nbytes for value in model.state_dict().values())
     scores = pool * (classes + bool(recipe.purity)) * (2 if classes >= COMPACT_FROM else 4)
     a_round = scores * _passes(recipe) + weights * recipe.models_a_round
@@ -96,7 +96,7 @@ def _seconds(device: Device, work: Callable[[], object]) -> float:
 
 def estimate_cost(models: Models, training: list[int], scoring: list[int]) -> Cost:
     """The cost of training the rounds in `training`, and of scoring the pool in those of `scoring`."""
-    task, inputs = models.task, models.first_inputs
+    task, inputs = models.task, models.first_inputs.without_focus()
     recipe = replace(models.recipe, compile=False)
     pool, known = (each.subset(np.arange(min(SAMPLE, len(each)))) for each in (task.pool, task.labelled))
     timed = partial(_seconds, inputs.device)

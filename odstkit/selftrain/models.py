@@ -13,6 +13,7 @@ from odstkit.compute.distributed import SINGLE, Process
 from odstkit.data import Task
 from odstkit.data.duplicates import close_pairs
 from odstkit.errors import OdstError, some
+from odstkit.heads.focus import FittedFocus
 from odstkit.methods.outlier_exposure import Oe
 from odstkit.methods.procedure import Procedure
 from odstkit.methods.purity import Background
@@ -75,13 +76,25 @@ class Models:
         """`backbone` and `second_backbone` pin the versions of pretrained models. `module` is a user's own model."""
         self.task, self.seed = task, seed
         self.procedure, self.recipe = procedure, procedure.recipe
-        self.inputs = self.first_inputs = Inputs(task, self.recipe, device, backbone, procedure.network, module=module)
+        self.inputs = self.first_inputs = Inputs(
+            task, self.recipe, device, backbone, procedure.network, module=module, focus=lambda: self.focus
+        )
         if self.recipe.second_look:
             self.first_inputs = Inputs(task, self.recipe, device, backbone)
             self.inputs = Inputs(task, self.recipe.last_look, device, second_backbone, procedure.network, self._passed)
         self.folds = Folds(task, self.recipe)
         self.ood_score = procedure.ood_score if "ood_score" in procedure.outline().replaced else None
         self.callback: Callback | None = None
+
+    @cached_property
+    def focus(self) -> FittedFocus | None:
+        """Where the models look in each image. None if there are no regions to choose from."""
+        backbone = self.inputs.backbone
+        return self.fit_focus() if self.recipe.may_use_regions and backbone and backbone.region_width else None
+
+    def fit_focus(self) -> FittedFocus:
+        known = self.inputs.embedder.embed(self.task.known, "labelled images")
+        return FittedFocus.of(self.task, known, self.inputs.features("pool"))
 
     @cached_property
     def first_look(self) -> FirstLook | None:

@@ -33,8 +33,10 @@ def with_teacher(
     confirmed = replace(pool.subset(rows[usable]), labels=labels[usable], classes=labelled.classes)
     usable = ~np.isin(negatives, held_out)
     known = join([pool.subset(negatives[usable]), *([outliers] if outliers else [])])
+    hashes = pool.hashes_at(np.array([row for row, _ in answers.boxes], np.int64)).tolist()
+    places = {(content, label): [box] for content, ((_, label), box) in zip(hashes, answers.boxes.items(), strict=True)}
     return replace(
-        inputs.training_set(join([labelled, confirmed])),
+        inputs.training_set(join([labelled, confirmed]), places),
         withheld=np.concatenate([held_out, answers.ood, answers.flagged, answers.rejected, answers.unnamed, rows]),
         negatives=inputs.rows(known, "known negatives") if len(known) else None,
         excluded=np.concatenate([excluded[usable], np.ones((len(outliers or ()), len(answers.classes)), bool)]),

@@ -20,6 +20,7 @@ NOTHING_HELD_OUT = (
 )
 FEWEST_A_CLASS, ENOUGH_IN_ALL = 8, 40
 """With fewer labelled and confirmed images than both, a cut for 90% purity is too often far less pure."""
+A_PAGE = 20
 
 
 class PurityFit(NamedTuple):
@@ -74,10 +75,16 @@ def next_to_nothing(held: HeldOut, selected: int, names: Sequence[str]) -> str |
     """A warning if so few images are selected that they may be look-alike outliers. A search's finds count too."""
     if selected + held.from_pool.drawn.sum() > min(25, len(held.pool) / 1000):
         return None
+    found = f"Found next to nothing: {selected} of {len(held.pool):,} images reach the purity target."
+    reviewed = held.answered.right[held.answered.drawn]
+    if len(reviewed) < A_PAGE and not reviewed.all():
+        return (
+            f"{found} Among so few answers, the rejections ({np.sum(~reviewed)} of {len(reviewed)}) cast doubt on all "
+            "the proposed images. Review a page or two, confirming the right ones too, and then resume."
+        )
     return (
-        f"Found next to nothing: {selected} of {len(held.pool):,} images reach the purity target. The pool may hold no "
-        "relevant images, or none that look like the labelled ones and stand clear of its outliers. If you expect "
-        f"some, label more images or lower the purity.{_confusion(held, names)}"
+        f"{found} The pool may hold no relevant images, or none that look like the labelled ones and stand clear of "
+        f"its outliers. If you expect some, label more images or lower the purity.{_confusion(held, names)}"
     )
 
 

@@ -1,6 +1,7 @@
 """From a task and a recipe to what training needs: rows on the device, and fresh models."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,7 @@ from odstkit.data.live import live_shards
 from odstkit.data.originals import with_pixels
 from odstkit.embeddings import Embedder, Features, embedder_for
 from odstkit.embeddings.given import GivenEmbeddings
+from odstkit.heads.focus import FittedFocus, Places, places_of
 from odstkit.models import Network, build_model
 from odstkit.models.backbone import Backbone
 from odstkit.models.encoders import find_backbone
@@ -35,14 +37,16 @@ class Inputs:
         network: Network | None = None,
         passed: Callable[[str], np.ndarray] | None = None,
         module: Module | None = None,
+        focus: Callable[[], FittedFocus | None] = lambda: None,
     ) -> None:
         """`module` is a user's own, which takes the place of the recipe's model.
 
-        For a second look, `passed` gives the mask of a set's images that the first look passed on.
+        For a second look, `passed` gives the mask of a set's images that the first look passed on. `focus` gives
+        where a frozen encoder's rows look in each image, or None if they hold only its embedding.
         """
         self.task, self.recipe, self.device = task, recipe, device
         self._version, self._network, self._passed = backbone_version, network, passed
-        self.module = module
+        self.module, self._focus = module, focus
         self._features: dict[str, Features] = {}
 
     @cached_property
@@ -70,11 +74,23 @@ class Inputs:
             self._features[role] = found.spread(rows, len(images))
         return self._features[role]
 
-    def rows(self, images: Images, what: str) -> Rows:
+    def without_focus(self) -> "Inputs":
+        """Inputs whose rows and models can be made before the pool is embedded."""
+        plain = copy(self)
+        plain._focus = lambda: None
+        return plain
+
+    def rows(self, images: Images, what: str, places: Places | None = None) -> Rows:
+        """`places` makes them rows to learn from, whose subjects are where people have put them."""
         if live_shards(images):
             return LiveRows(images, self.device)
-        frozen = self.recipe.kind == "frozen"
-        return Rows(self.embedder.embed(images, what) if frozen else with_pixels(images), self.device)
+        if self.recipe.kind == "frozen":
+            return self._focused(images, self.embedder.embed(images, what), places)
+        return Rows(with_pixels(images), self.device)
+
+    def _focused(self, images: Images, features: Features, places: Places | None = None) -> Rows:
+        focus = self._focus()
+        return Rows(focus.rows(images, features, places) if focus else features, self.device)
 
     @cached_property
     def pool(self) -> Rows:
@@ -85,13 +101,14 @@ class Inputs:
 
     def _rows_of(self, role: str) -> Rows:
         if self.recipe.kind == "frozen":
-            return Rows(self.features(role), self.device)
+            return self._focused(self.task.sets[role], self.features(role))
         return self.rows(self.task.sets[role], role)
 
-    def training_set(self, labelled: Images) -> TrainingSet:
+    def training_set(self, labelled: Images, answered: Places | None = None) -> TrainingSet:
+        """`answered` has the boxes of the confirmed pool images among the `labelled` ones."""
         validation = self.task.validation
         return TrainingSet(
-            labelled=self.rows(labelled, "labelled images"),
+            labelled=self.rows(labelled, "labelled images", {**places_of(self.task), **(answered or {})}),
             labels=labelled.labels.astype(np.int64),
             validation=self.rows(validation, "validation images"),
             validation_labels=validation.labels.astype(np.int64),
@@ -102,10 +119,12 @@ class Inputs:
 
     def blank_model(self, recipe: Recipe, outputs: int, key: Sequence[int] = (0,)) -> Model:
         """A newly initialised model, whose features are not centred yet. It serves to load weights into."""
+        fitted = self._focus()
         with self.device.own_randomness():
             self.device.reseed(*key, INITIALISATION)
             if self.module is None:
-                return build_model(recipe, self.backbone, self.task.framing.size, outputs, self._network)
+                size, focus = self.task.framing.size, fitted.focus if fitted else None
+                return build_model(recipe, self.backbone, size, outputs, self._network, focus)
             live = isinstance(self.pool, LiveRows)
             prepare = torch.nn.Identity() if live else Pixels(recipe.image_size or self.task.framing.size)
             return wrap_module(self.module, prepare, self.pool[np.zeros(2, np.int64)], len(self.task.classes), outputs)

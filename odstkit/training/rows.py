@@ -15,6 +15,7 @@ from odstkit.data import Images
 from odstkit.data.live import LiveShard, live_shards
 from odstkit.embeddings import Features
 from odstkit.errors import OdstError
+from odstkit.heads.focus import FocusedFeatures
 from odstkit.stages import Targets
 
 HOST_BYTES = 256 << 20
@@ -25,7 +26,7 @@ MOST_AHEAD = 8
 class Rows:
     """A set's rows. They stay on the device if they fit with room to spare, and are otherwise read batch by batch."""
 
-    def __init__(self, stored: Images | Features, device: Device) -> None:
+    def __init__(self, stored: Images | Features | FocusedFeatures, device: Device) -> None:
         self.stored, self.device = stored, device
         self._reader = ThreadPoolExecutor(1)
         self._ahead: dict[bytes, Future[Tensor]] = {}

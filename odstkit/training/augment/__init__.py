@@ -7,7 +7,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from odstkit.errors import check_known
-from odstkit.models.model import Model
+from odstkit.models.model import Model, Standardise
 from odstkit.recipe import Training
 from odstkit.training.augment import policies
 
@@ -33,5 +33,6 @@ def to_inputs(rows: Tensor, view: str, model: Model, recipe: Training) -> Tensor
     """The model's inputs for augmented rows, with the view's Gaussian noise."""
     pixel_noise = PIXEL_NOISE if view == "noisy" else 0
     noise = recipe.noise * FEATURE_NOISE[view] if rows.ndim == 2 else pixel_noise
+    noise *= model.prepare.noise if isinstance(model.prepare, Standardise) else 1
     inputs = model.prepare(rows)
     return inputs.add_(torch.randn_like(inputs), alpha=noise) if noise else inputs
