@@ -145,7 +145,7 @@ def test_boxes_pass_from_a_search_to_a_run_and_back(streets):  # noqa: F811
     wanted = sorted(tuple(np.divide(each, SIZES)) for each in (box, boxes["0.png"], (120, 30, 120, 30)))
     assert sorted(each[2:] for each in run.task.boxes) == wanted
     back = odstkit.find(run.path)
-    assert sorted(each for own in back.record.classes.boxes.values() for each in own) == wanted
+    assert sorted(each for own in back.record.classes.boxes["red"].values() for each in own) == wanted
 
 
 def test_a_photo_teaches_each_of_its_classes_by_its_own_box(load, streets, boxes, capsys):  # noqa: F811
@@ -159,7 +159,7 @@ def test_a_photo_teaches_each_of_its_classes_by_its_own_box(load, streets, boxes
     names = run.result().table().set_index("id")["selected_as"]
     assert (names[list(boxes)] == "red").all()
     assert (names.filter(like="white") == "white").sum() >= 10
-    assert sorted(odstkit.find(run.path).record.classes.examples.values()) == ["red"] * 8 + ["white"] * 8
+    assert sorted(odstkit.find(run.path).as_task(copies="exact").boxes) == sorted(run.task.boxes)
 
 
 @pytest.mark.parametrize("settings", [{"method": "fixmatch"}, {"method": "cafa-pi", "hidden": 8}, {"purity": "none"}])

@@ -14,7 +14,7 @@ from odstkit.curate.inputs import SearchInputs
 from odstkit.curate.start import start
 from odstkit.curate.state import SearchState
 from odstkit.data import Images, Task
-from odstkit.data.readers import read_source
+from odstkit.data.readers import read_labelled
 from odstkit.data.task import LabelledBox
 from odstkit.embeddings.given import GivenEmbeddings
 from odstkit.errors import OdstError, some
@@ -49,7 +49,8 @@ def search_of(run: Run, out: str | Path | None, changes: Mapping[str, Any]) -> t
         settings |= {"image_size": TINY_SIZE}
     if "model" in changes:
         settings.pop("image_size", None)
-    known, places = _one_class_each(task.known), places_of(task)
+    places = places_of(task)
+    known = _without_rivals(task.known, places)
     like = {
         name: _examples(known.subset(known.labels == label), label, places) for label, name in enumerate(known.classes)
     }
@@ -60,16 +61,14 @@ def search_of(run: Run, out: str | Path | None, changes: Mapping[str, Any]) -> t
     return started
 
 
-def _one_class_each(known: Images) -> Images:
-    """Each photo once, since an example has one class. One of several goes to the class that has the fewest so far."""
-    by_photo: dict[int, list[int]] = {}
-    for row, content in enumerate(known.hashes().tolist()):
-        by_photo.setdefault(content, []).append(row)
-    counts, kept = np.zeros(len(known.classes), int), []
-    for rows in sorted(by_photo.values(), key=len):
-        kept.append(rows[counts[known.labels[rows]].argmin()])
-        counts[known.labels[kept[-1]]] += 1
-    return known.subset(np.sort(kept))
+def _without_rivals(known: Images, places: Places) -> Images:
+    """The images with just their first class, unless they have a box for each. A search's examples must be so."""
+    keys = list(zip(known.hashes().tolist(), known.labels.tolist(), strict=True))
+    unboxed = {content for content, label in keys if (content, label) not in places}
+    firsts: dict[object, int] = {}
+    for row, (content, label) in enumerate(keys):
+        firsts.setdefault(content if content in unboxed else (content, label), row)
+    return known.subset(np.array(list(firsts.values())))
 
 
 def _examples(images: Images, label: int, places: Places) -> Any:
@@ -86,10 +85,10 @@ def task_of(inputs: SearchInputs, state: SearchState, name: str, options: Mappin
     """A task whose labelled set is the examples and confirmed images. They are copied, so that its run opens later."""
     pool, examples = inputs.images, state.seeds.examples
     folder = inputs.folder / "labelled" / file_name(name)
-    rows, labels = state.feedback.confirmed
+    rows = state.feedback.confirmed[0]
     hashes = pool.hashes_at(rows).tolist()
-    named = dict(examples) | dict(zip(hashes, (state.classes[label] for label in labels), strict=True))
-    counts = np.array([list(named.values()).count(each) for each in state.classes])
+    named = _labelled(state, hashes)
+    counts = np.array([sum(each in own for own in named.values()) for each in state.classes])
     if counts.max() < 2:
         raise OdstError("A run needs two images of a class at the least. Confirm some in the search first.")
     few = [each for each, count in zip(state.classes, counts, strict=True) if count < 2]
@@ -101,8 +100,8 @@ def task_of(inputs: SearchInputs, state: SearchState, name: str, options: Mappin
         confirmed = inputs.embedder.embed(pool.subset(rows)).take(np.arange(len(rows)))
         vectors = np.concatenate([inputs.examples.vectors(list(examples)), confirmed])
         inputs.examples.name_copies(folder, [*examples, *hashes], vectors)
-    kept = [each for each in sorted(named) if named[each] not in few]
-    lines = [{"file_name": files[each].name, "label": [named[each]]} for each in kept]  # A list holds any name whole.
+    kept = {content: [each for each in named[content] if each not in few] for content in sorted(named)}
+    lines = [{"file_name": files[content].name, "label": names} for content, names in kept.items() if names]
     write_text(folder / "metadata.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
     ours = inputs.settings
     given: dict[str, Any] = {"labelled": folder, "pool": inputs.source, "name": name, "purity": ours.purity}
@@ -113,19 +112,27 @@ def task_of(inputs: SearchInputs, state: SearchState, name: str, options: Mappin
     if inputs.source or "pool" in options:
         task = load_task(**given | dict(options))
     else:
-        given |= {"labelled": read_source(folder, inputs.framing), "pool": pool}  # That pool has one size only.
+        given |= {"labelled": read_labelled(folder, inputs.framing), "pool": pool}  # That pool has one size only.
         task = replace(load_task(**given | dict(options)), framing=inputs.framing)
-    answered = zip(hashes, rows.tolist(), labels.tolist(), strict=True)
-    boxes = state.feedback.boxes
-    places = {content: [boxes[row, label]] for content, row, label in answered if (row, label) in boxes}
-    places |= {content: list(own) for content, own in state.seeds.boxes.items() if examples[content] == named[content]}
-    return _with_boxes(task, {files[content].name: own for content, own in places.items()})
+    return _with_boxes(task, {files[content].name: own for content, own in named.items()})
 
 
-def _with_boxes(task: Task, by_file: Mapping[str, Sequence[Box]]) -> Task:
+def _labelled(state: SearchState, hashes: list[int]) -> dict[int, dict[str, Sequence[Box]]]:
+    """The classes of each example and confirmed image, each with its boxes. `hashes` are the confirmed images'."""
+    named: dict[int, dict[str, Sequence[Box]]] = {content: {name: ()} for content, name in state.seeds.examples.items()}
+    for content, row, label in zip(hashes, *(each.tolist() for each in state.feedback.confirmed), strict=True):
+        box = state.feedback.boxes.get((row, label))
+        named[content] = {state.classes[label]: [box] if box else ()}
+    for name, boxed in state.seeds.boxes.items():
+        for content, boxes in boxed.items():
+            named[content][name] = boxes
+    return named
+
+
+def _with_boxes(task: Task, by_file: Mapping[str, Mapping[str, Sequence[Box]]]) -> Task:
     """Give the labelled images their boxes. They go by file, since a copy may have other bytes than its original."""
-    known = zip(task.known.ids, task.known.hashes().tolist(), task.known.labels.tolist(), strict=True)
-    boxes = [
-        LabelledBox(content, task.classes[label], *box) for id, content, label in known for box in by_file.get(id, ())
-    ]
-    return replace(task, boxes=(*task.boxes, *boxes))
+    boxes, known = list(task.boxes), task.known
+    for id, content, label in zip(known.ids, known.hashes().tolist(), known.labels.tolist(), strict=True):
+        name = task.classes[label]
+        boxes += [LabelledBox(content, name, *box) for box in by_file.get(id, {}).get(name, ())]
+    return replace(task, boxes=tuple(boxes))
