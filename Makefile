@@ -14,7 +14,7 @@ QUICK := test_files or test_download or test_read_ or test_metrics or test_relea
 	or widgets_are_drawn or the_embed_command_and_its_mistakes
 
 # The tests that start a browser or run the notebooks.
-SCREENS := tests/test_browser.py tests/test_search_browser.py tests/test_notebooks.py
+SCREENS := tests/test_browser.py tests/test_search_browser.py tests/test_places_browser.py tests/test_notebooks.py
 
 .PHONY: install demo lab test test-screens test-oldest lint notebooks benchmarks gpu
 

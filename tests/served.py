@@ -52,3 +52,18 @@ def mark_and_confirm(grid, wanted, rest=None):
     grid.page.wait_for_timeout(300)
     grid.press("Enter")
     status.filter(has_not_text=before).wait_for()
+
+
+def drag_box(page, start, end):
+    """Drag between two points of the enlarged picture, given as shares of its width and height."""
+    overlay = page.locator(".odst-detail[open] .odst-place[viewBox]")
+    on_screen = """(svg, points) => points.map(([x, y]) => {
+        const { width, height } = svg.viewBox.baseVal;
+        const point = new DOMPoint(x * width, y * height).matrixTransform(svg.getScreenCTM());
+        return [point.x, point.y];
+    })"""
+    start, end = overlay.evaluate(on_screen, [list(start), list(end)])
+    page.mouse.move(*start)
+    page.mouse.down()
+    page.mouse.move(*end, steps=3)
+    page.mouse.up()

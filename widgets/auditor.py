@@ -80,7 +80,7 @@ class Auditor(Marking):
     def _proposal(self, row: int) -> str:
         return self.audit.label_of(row)
 
-    def _with_boxes(self, rows: np.ndarray, found: list[Tile]) -> list[Tile]:
+    def _annotated(self, rows: np.ndarray, found: list[Tile]) -> list[Tile]:
         return with_boxes(found, self.run, rows, self._labels(rows))
 
     def _progress(self) -> tuple[int, int, str]:

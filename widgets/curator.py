@@ -11,6 +11,7 @@ from odstkit.figures.style import Figure
 from .button import Timer
 from .class_editor import ClassEditor
 from .controls import ALL, Bound, dropdown, row_of
+from .limit_bar import LimitBar
 from .result_page import ResultPage, Views
 from .search_page import MODES, SearchPage
 
@@ -30,13 +31,14 @@ class Curator(ResultPage):
         self.overview, self._timer = ipywidgets.HTML(), Timer("", self._show_counts)
         self.controls = {"name": dropdown("Aim at", [ANY], ALL), "mode": dropdown("Show", MODES, "collect")}
         self.editor = ClassEditor(self.search, lambda: self.marking.refresh())
+        self.limits = LimitBar(self.search, lambda: self.marking.refresh())
         self._drawing = self._was_shown = False
         self.marking: SearchPage = SearchPage(self.search, page_size, self._follow)
         for control in self.controls.values():
             control.observe(self._aim, "value")
         classes = ipywidgets.Accordion([self.editor], selected_index=None)
         classes.set_title(0, "Add, rename or merge classes")
-        aim = row_of(self.controls.values())
+        aim = row_of([*self.controls.values(), self.limits])
         self._screen = ipywidgets.VBox([self.overview, aim, self.marking, classes, self._timer])
         super().__init__(self.search)
 
@@ -57,6 +59,7 @@ class Curator(ResultPage):
     def _follow(self) -> None:
         """Show the search as it stands, with any classes that were changed elsewhere."""
         self._show_counts()
+        self.limits.follow()
         names, control = self.search.state.classes, self.controls["name"]
         options = [ANY, *((name, name) for name in names)]
         if options != list(control.options):

@@ -28,6 +28,11 @@ class Draft:
     def _keys(self, rows: list[int]) -> list[str]:
         return [f"{content:016x}" for content in self.task.pool.hashes_at(np.array(rows, np.int64)).tolist()]
 
+    def waiting(self, rows: list[int]) -> dict[int, Mark]:
+        """The marks that an earlier widget left on these rows, and that have not been taken."""
+        pairs = zip(rows, self._keys(rows), strict=True)
+        return {row: self._waiting[key] for row, key in pairs if key in self._waiting}
+
     def take(self, rows: list[int]) -> dict[int, Mark]:
         """The marks that an earlier widget left on these rows. Each is handed out once."""
         pairs = zip(rows, self._keys(rows), strict=True)

@@ -62,9 +62,10 @@ function render({ model, el }) {
   }
 
   // A mark names its class, so it means the same when its image is later proposed as another.
-  // A yes keeps the place that its image was given.
+  // A yes keeps the place that its image was given, and a mark on a frame of an open burst says that it is one.
   function withClass(key, value) {
-    const proposal = page.tiles.find((tile) => tile.key === key).proposal, present = marks()[key];
+    const { proposal, alone } = page.tiles.find((tile) => tile.key === key), present = marks()[key];
+    if (value && alone) value = { ...value, alone };
     if (present?.box && (value?.also || value?.answer === "relevant")) value = { box: present.box, ...value };
     if (value?.also) {
       const names = present?.answer === "relevant" ? [present.name, ...(present.also ?? [])] : [proposal];
@@ -169,7 +170,9 @@ function render({ model, el }) {
     const before = page.tiles.map((tile) => tile.key).join();
     page = shown;
     if (!page.tiles) page = { tiles: [], commands: [], choices: [], classes: [], legend: [] };
-    if (before !== page.tiles.map((tile) => tile.key).join()) [cursor, anchor] = [0, 0];
+    if (before !== page.tiles.map((tile) => tile.key).join()) {
+      cursor = anchor = Math.max(0, page.tiles.findIndex((tile) => tile.key === page.cursor));
+    }
     shownAt = performance.now();
     nodes = showTiles(page);
     grid.classList.toggle("odst-marking", page.choices.length > 0);
@@ -287,8 +290,10 @@ function render({ model, el }) {
     root.focus({ preventScroll: true });
   });
   grid.addEventListener("click", (event) => {
+    if (!isRepeat(event)) clickMarked = false;
     if (!moveTo(event)) return;
-    if (event.target.matches(".odst-zoom") || !page.choices.length) zoom();
+    if (event.target.matches(".odst-burst")) isRepeat(event) || command("frames");
+    else if (event.target.matches(".odst-zoom") || !page.choices.length) zoom();
     else if (!isRepeat(event)) {
       clickMarked = canMark();
       click(event.target.matches(".odst-no") ? no() : yes());

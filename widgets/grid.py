@@ -60,6 +60,8 @@ class Page(NamedTuple):
     status: str
     proposals: Sequence[str | None] = ()
     placing: Placing = ""
+    cursor: int | None = None
+    """The row to put the cursor on, if not the first."""
 
 
 class Grid(View):
@@ -105,9 +107,11 @@ class Grid(View):
             "tiles": [
                 {"key": str(row), "id": id, "caption": tile.caption, "wrong": tile.wrong, "proposal": proposal}
                 | {"size": size, "box": tile.box and list(tile.box), "drawn": tile.drawn, "enlarged": tile.enlarged}
+                | {"burst": tile.burst, "alone": tile.alone}
                 for row, id, tile, proposal, size in described
             ],
             "placing": page.placing,
+            "cursor": str(page.cursor),
             "offsets": [0, *accumulate(len(tile.picture) for tile in page.tiles)],
             "pictures": b"".join(tile.picture for tile in page.tiles),
         }
@@ -141,7 +145,8 @@ class Grid(View):
         """Open the original of a tile."""
         content, origin = picture(self.images, row)
         [id] = self.images.ids_at(np.array([row]))
-        caption = self.tiles[self.rows.tolist().index(row)].caption
+        tile = self.tiles[self.rows.tolist().index(row)]
+        caption = f"{tile.caption} ({tile.burst})" if tile.burst else tile.caption
         lines = [line for line in dict.fromkeys([id, caption, origin]) if line]
         # The message's token makes this a change even if the image is the same.
         self.detail = {"key": str(row), "picture": content, "lines": lines, "asked": self.handled}

@@ -80,8 +80,8 @@ class Marking(ipywidgets.VBox):
     def _caption(self, row: int) -> str:
         return self._proposal(row) or ""
 
-    def _with_boxes(self, rows: np.ndarray, found: list[Tile]) -> list[Tile]:
-        """The tiles with the places of the classes that they are shown as, if a model gives any."""
+    def _annotated(self, rows: np.ndarray, found: list[Tile]) -> list[Tile]:
+        """The tiles with what else they show, such as the places of the classes that they are shown as."""
         return found
 
     def _labels(self, rows: np.ndarray) -> np.ndarray:
@@ -185,18 +185,18 @@ class Marking(ipywidgets.VBox):
             before = self.grid.marked if self.single else {**self.grid.marked, **marks}
             self._saved.append(SavedPage(self._save(answers), len(rows) - left, rows, before, self.grid.history))
             self.grid.history = []
+        self.grid.marks = {str(row): mark for row, mark in self.grid.marked.items() if row not in rows}
         following = self._next_rows(1 if self.single else self.page_size)
-        waiting = {row: mark for row, mark in self.grid.marked.items() if row not in rows}
-        self._show(following, waiting, f"Unmarked, and so not saved: {left:,}." if left else "")
+        self._show(following, self.grid.marked, f"Unmarked, and so not saved: {left:,}." if left else "")
 
-    def _show(self, rows: np.ndarray, marks: Marks, notice: str = "") -> None:
+    def _show(self, rows: np.ndarray, marks: Marks, notice: str = "", cursor: int | None = None) -> None:
         """Put these rows on the screen. `marks` are all that are not yet saved, on this page or not."""
         restored = self._draft.take(rows.tolist())
         self.grid.history = [*self.grid.history, *({str(row): None} for row in restored)]
         self._asked_again = self._answered(rows) if self.rule.decides else set()
         single = self.single and len(rows) <= 1
         pictures = [picture(self.task.pool, row)[0] for row in rows.tolist()] if single else tiles(self.task.pool, rows)
-        found = self._with_boxes(rows, list(map(Tile, pictures, map(self._caption, rows.tolist()))))
+        found = self._annotated(rows, list(map(Tile, pictures, map(self._caption, rows.tolist()))))
 
         done, wanted, words = self._progress()
         status = f"{self.subject}. {words} {self.instruction if len(rows) else self.when_empty}"
@@ -209,12 +209,12 @@ class Marking(ipywidgets.VBox):
         if elsewhere and not single:
             notes.append(f"Marks on other pages, not saved yet: {elsewhere:,}. They come back with their images.")
         proposals = list(map(self._likeliest, rows.tolist()))
-        page = Page(rows, found, {**restored, **marks}, status, proposals, self._placing(found))
-        self.grid.show(page, self._controls(single), " ".join(filter(None, notes)))
+        page = Page(rows, found, {**restored, **marks}, status, proposals, self._placing(found), cursor)
+        self.grid.show(page, self._controls(single, found), " ".join(filter(None, notes)))
         self.progress.bar_style = "success" if done >= wanted else ""
         self.progress.max, self.progress.value = max(1, wanted), done
 
-    def _controls(self, single: bool) -> Controls:
+    def _controls(self, single: bool, found: Sequence[Tile]) -> Controls:
         if single:
             return Controls.of(self.rule, self.task.classes, [UNDO, Command("mode", "m", "Grid")], "answer")
         confirm, mode = Command("confirm", "Enter", "Confirm page"), Command("mode", "m", "One at a time")

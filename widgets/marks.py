@@ -9,6 +9,7 @@ from typing import Any
 
 from odstkit.errors import unknown
 from odstkit.labels import Answer, Box, Shown
+from odstkit.labels.verdict import Verdict
 
 Mark = Mapping[str, Any]
 """An "answer" of a `Choice`, perhaps a class "name", and perhaps a list of further classes under "also".
@@ -80,6 +81,17 @@ def names_in(mark: Mark) -> list[str]:
 def place_in(mark: Mark) -> Box | None:
     """The box or the click that a person gave with a mark."""
     return Box(*mark["box"]) if mark.get("box") else None
+
+
+def mark_of(said: Verdict, shown_as: str, classes: Sequence[str]) -> Mark | None:
+    """The mark that shows what is said about an image."""
+    if len(said.rejected) == len(classes) > 1:
+        return {"answer": NONE.answer}
+    if said.names:
+        return {"answer": YES.answer, "name": said.names[0], "also": said.names[1:]}
+    if shown_as in said.barred:
+        return {"answer": NO.answer, "name": shown_as}
+    return {"answer": UNSURE.answer} if said.unsure else None
 
 
 def answers_for(

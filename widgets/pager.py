@@ -1,30 +1,18 @@
 """A grid that pages through ranked images, and takes marks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from odstkit.figures.browse import Order, RankedImages
 from odstkit.figures.galleries import ranked_tiles, with_boxes
 from odstkit.labels import Feedback, Shown
-from odstkit.labels.verdict import Verdict
 from odstkit.result import Result
 
 from .grid import UNDO, Command, Controls, Grid, Page, check_page_size, placing_for
-from .marks import GALLERY, NO, NONE, UNSURE, YES, Mark, Marks, answers_for
+from .marks import GALLERY, NO, Marks, answers_for, mark_of
 
 COMMANDS = (Command("previous", "p", "‹ Previous"), Command("next", "n", "Next ›"), UNDO)
-
-
-def _mark_of(said: Verdict, shown_as: str, classes: Sequence[str]) -> Mark | None:
-    """The mark that shows what is said about an image."""
-    if len(said.rejected) == len(classes) > 1:
-        return {"answer": NONE.answer}
-    if said.names:
-        return {"answer": YES.answer, "name": said.names[0], "also": said.names[1:]}
-    if shown_as in said.barred:
-        return {"answer": NO.answer, "name": shown_as}
-    return {"answer": UNSURE.answer} if said.unsure else None
 
 
 class Pager:
@@ -65,7 +53,7 @@ class Pager:
         answers = Feedback.about_rows(result.labels, result.pool, page.rows, result.classes)
         marked_here = answers.only("flag").verdicts
         marks = {
-            row: _mark_of(answers.verdicts[row], name, result.classes)
+            row: mark_of(answers.verdicts[row], name, result.classes)
             for row, name in zip(page.rows.tolist(), names, strict=True)
             if row in marked_here and row in answers.verdicts
         }

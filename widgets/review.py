@@ -48,16 +48,16 @@ class Review(Marking):
     def _out_of_date(self) -> str:
         return superseded(self.run, self.round)
 
-    def _show(self, rows: np.ndarray, marks: Marks, notice: str = "") -> None:
+    def _show(self, rows: np.ndarray, marks: Marks, notice: str = "", cursor: int | None = None) -> None:
         predicted = self.run.score(self.round).top(rows)[0]
         self._predicted = {row: self.run.classes[label] for row, label in zip(rows.tolist(), predicted, strict=True)}
         self._predicted |= {row: each.label for row, each in disputed_rows(self.store, self.task.pool).items()}
-        super()._show(rows[np.argsort(predicted, kind="stable")], marks, notice)  # Grouped by class.
+        super()._show(rows[np.argsort(predicted, kind="stable")], marks, notice, cursor)  # Grouped by class.
 
     def _proposal(self, row: int) -> str:
         return self._predicted[row]
 
-    def _with_boxes(self, rows: np.ndarray, found: list[Tile]) -> list[Tile]:
+    def _annotated(self, rows: np.ndarray, found: list[Tile]) -> list[Tile]:
         return with_boxes(found, self._result, rows, self._labels(rows))
 
     def _progress(self) -> tuple[int, int, str]:

@@ -16,8 +16,10 @@ function tileNode(tile, url) {
   element("span", "odst-no", node, "✗").title = "No, as with a right click";
   if (tile.size) shape("svg", node, { class: "odst-place" });
   if (tile.enlarged) shape("svg", node, { class: "odst-close-up" });
-  node.classList.toggle("odst-enlarged", tile.enlarged);
   if (tile.caption) element("span", "odst-caption", node, tile.caption);
+  if (tile.burst) element("span", "odst-burst", node, tile.burst).title = tile.alone ? "Close (b)" : "Show its frames (b)";
+  node.classList.toggle("odst-alone", tile.alone);
+  node.classList.toggle("odst-enlarged", tile.enlarged);
   return node;
 }
 

@@ -30,6 +30,10 @@ class Tile(NamedTuple):
     """Whether a person drew that box."""
     enlarged: bool = False
     """Whether a screen shows a close-up of the box above the frame."""
+    burst: str = ""
+    """How many frames it stands for, or which frame of its event it is."""
+    alone: bool = False
+    """Whether it is one frame of an event that a screen shows whole."""
 
 
 Panel = Sequence[Sequence[Tile]]
