@@ -16,7 +16,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
-SEARCH = 16
+SEARCH, SMALL_SUBJECTS = 16, 17
 CHANGED = {"steps": 100}
 
 
@@ -48,7 +48,7 @@ def main():
     first, failed = {"MANIFEST": args.manifest} if args.manifest else {}, []
     for number in args.numbers:
         path = NOTEBOOKS[number]
-        changed = first | {"SETTINGS": {"purity": 0.8} if number == SEARCH else CHANGED}
+        changed = first | {"SETTINGS": {"purity": 0.8} if number in (SEARCH, SMALL_SUBJECTS) else CHANGED}
         for name, parameters in ((path.name, first), (f"{path.stem}-changed.ipynb", changed)):
             start = time.monotonic()
             try:

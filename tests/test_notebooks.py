@@ -10,10 +10,11 @@ from jupyter_client import AsyncKernelManager
 from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
-from run_notebooks import NOTEBOOKS, SEARCH, execute
+from run_notebooks import NOTEBOOKS, SEARCH, SMALL_SUBJECTS, execute
 
 import odstkit
 from odstkit import Run, widgets
+from odstkit.labels import Box
 
 QUICK = {"rounds": 1, "steps": 15, "cafa-*.discriminator_width": 16}
 
@@ -50,7 +51,7 @@ def test_a_notebook_runs_on_a_task_with_no_truth_and_some_again_with_one(number,
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
     assert not any(re.search(r"\bout=|\b[Dd]elete", cell.source) for cell in cells)
     settings = QUICK | ({"model": backbone, "image_size": 28, "folds": 2} if number == 10 else {})
-    settings = {"model": backbone, "image_size": 28} if number == SEARCH else settings
+    settings = {"model": backbone, "image_size": 28} if number in (SEARCH, SMALL_SUBJECTS) else settings
     shown = run_all(number, task_without_truth(tmp_path), settings)
     if number in (0, 4, 5, 6, 11):
         kept = {path: path.read_bytes() for path in tmp_path.glob("runs/*/*/round-0/model.pt")}
@@ -118,6 +119,17 @@ def test_notebook_11_goes_on_from_a_run_on_ones_own_folders(run_all, start, quic
     assert f"{earlier.path} is already finished" in shown
     assert {Run.open(path).rule.name for path in Path("runs/birds").glob("odst-*")} == {"purity", "quota"}
     assert list(Path("exports").rglob("selection.csv"))
+
+
+def test_notebook_17_takes_ones_own_folder_from_a_drawn_box_to_a_coco_export(run_all, find, backbone):
+    own = {"settings": {"model": backbone}, "POOL": "roll", "NAME": "red", "PHOTO": "birds/red/0.jpg"}
+    assert "Confirm a page above" in run_all(SMALL_SUBJECTS, **own)
+    screen = widgets.Curator("searches/roll-red", page_size=2).marking
+    screen.examples.draw(0, Box(0.1, 0.1, 0.5, 0.5))
+    screen.confirm({screen.page[0]: {"answer": "relevant"}})
+    assert "coco.json" in run_all(SMALL_SUBJECTS, **own)
+    assert Path("exports/roll-red/coco.json").exists()
+    assert odstkit.Search.open("searches/roll-red").record.classes.boxes
 
 
 def test_the_notebook_whose_method_is_edited_asserts_nothing():
