@@ -25,7 +25,7 @@ def test_from_a_box_through_a_burst_to_a_coco_export(find):
         drag_box(page, (0.5, 0.75), (0.25, 1.02))  # It ends outside the picture.
         expect(grid.locator(".odst-close-up[data-sharp] image")).to_have_count(40, timeout=60_000)
         page.keyboard.press("Escape")
-        [[box]] = search.folder.record().classes.boxes.values()
+        [[box]] = search.folder.record().classes.boxes["red"].values()
         assert box == pytest.approx((0.25, 0.75, 0.5, 1), abs=0.01)
 
         boxed, opened = [id for id in ids_on(grid) if id.endswith(".jpg")][:2]

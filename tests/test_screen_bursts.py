@@ -36,7 +36,7 @@ def burst_on(page):
 
 
 def confirmed(search):
-    return sorted(search.state.feedback.confirmed[0].tolist())
+    return sorted(row for row, said in search.state.feedback.verdicts.items() if said.names)
 
 
 def test_one_mark_answers_a_whole_burst_and_its_box_stays_with_its_frame(screen):
@@ -48,6 +48,8 @@ def test_one_mark_answers_a_whole_burst_and_its_box_stays_with_its_frame(screen)
     assert search.state.feedback.boxes == {(row, 0): Box(*BOX)}
     assert len(search.state.feedback.rejected) == 16
     assert "Saved: 6 answers, for 19 images" in page.grid.status
+    captions = [tile.caption for tile in widgets.SelectionGallery(search).grid.tiles if "score" not in tile.caption]
+    assert sorted(captions) == ["confirmed", "with its event", "with its event"]
     page.undo()
     assert not search.labels.history()
 

@@ -10,6 +10,7 @@ import pytest
 from helpers import photo
 from odstkit.widgets.close_ups import CloseUps
 from PIL import Image
+from searching import answer_page
 from test_search_screen import click
 
 import odstkit
@@ -126,6 +127,20 @@ def test_the_gallery_shows_and_corrects_places(find):
     assert search.result().boxes(grid.rows[:1], [0]).tolist() == [BOX]
     send(grid, "undo")
     assert not grid.tiles[0].drawn
+
+
+def test_an_audit_shows_the_models_places_and_saves_a_persons(find):
+    for number in range(60):
+        photo(0, 6000 + number).save(f"roll/0-more-{number}.jpg")
+    search = find()
+    for _ in range(2):
+        answer_page(search)
+    auditor = widgets.Auditor(search, page_size=3)
+    assert [bool(tile.box) for tile in auditor.grid.tiles] == [True] * 3
+    row = int(auditor.page[0])
+    auditor.confirm({row: yes(BOX)})
+    assert auditor.audit.answers == 3
+    assert search.state.feedback.boxes == {(row, 0): Box(*BOX)}
 
 
 def test_without_regions_no_screen_takes_a_place(find):

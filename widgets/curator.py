@@ -38,7 +38,7 @@ class Curator(ResultPage):
             control.observe(self._aim, "value")
         classes = ipywidgets.Accordion([self.editor], selected_index=None)
         classes.set_title(0, "Add, rename or merge classes")
-        aim = row_of([*self.controls.values(), self.limits])
+        aim = ipywidgets.HBox([row_of(self.controls.values()), self.limits], layout={"flex_flow": "row wrap"})
         self._screen = ipywidgets.VBox([self.overview, aim, self.marking, classes, self._timer])
         super().__init__(self.search)
 

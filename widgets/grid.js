@@ -2,6 +2,7 @@
 
 const MOVES = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const PAGING = ["next", "previous"];
+const PLACING = ["Wrong place", "open the image with v or ⤢, and click the subject"];
 const SETTLE_MS = 250; // A second Enter this soon after a page appears was meant for the page before.
 
 function render({ model, el }) {
@@ -153,7 +154,7 @@ function render({ model, el }) {
     }
     if (page.classes.length > 1) bar.append(picker);
     legend.replaceChildren();
-    for (const [action, meaning] of page.legend) {
+    for (const [action, meaning] of [...page.legend, ...(page.tiles.some((tile) => tile.enlarged) ? [PLACING] : [])]) {
       const part = element("span", "", legend);
       part.append(element("strong", "", null, `${action}: `), `${meaning}. `);
     }

@@ -58,6 +58,11 @@ class Pager:
             if row in marked_here and row in answers.verdicts
         }
         found = ranked_tiles(result, result.labels, page, self.named, self.by_truth)
+        unseen = answers.only_with_event(page.rows, page.label)
+        found = [
+            tile._replace(caption=tile.caption.replace("confirmed", "with its event")) if with_event else tile
+            for tile, with_event in zip(found, unseen, strict=True)
+        ]
         found = with_boxes(found, result, page.rows, page.label, answers)
         for (row, label), box in answers.boxes.items():  # The tile's own box would not show a click.
             mark = marks.get(row)

@@ -212,7 +212,8 @@ class SearchPage(Marking):
         """Each frame gets the mark that it would have been saved with, so that opening changes no answer."""
         name, mark = self._proposals[row], self.marks.get(row)
         others = [frame for frame in frames if frame != row]
-        marks = dict[int, Mark].fromkeys(others if self.rule is CONFIRMED else (), {"answer": NO.answer, "name": name})
+        unconfirmed: Mark = {"answer": NO.answer, "name": name}  # Left unmarked, it would join the confirmed.
+        marks = dict.fromkeys(others if self.rule is CONFIRMED else (), unconfirmed)
         marks |= bursts.saved_marks(row, name)
         if mark:
             alone = bursts.answered_alone(name)
