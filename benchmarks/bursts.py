@@ -18,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import chdir, redirect_stdout
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -80,8 +80,8 @@ def searched(pool: Any, example: Path, name: str, truth: pd.DataFrame, way: str)
     """One search. `answers` is NaN if it does not find enough. `lost` counts the class's events that it rejected."""
     events = set(truth["event"][truth["label"] == name])
     found, rejected, answers = set(), set(), 0
-    with tempfile.TemporaryDirectory() as folder:
-        search = odstkit.find(pool, {name: example}, out=f"{folder}/a/b", image_size=IMAGE_SIZE)
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):  # Each search gets a label store of its own.
+        search = odstkit.find(pool, {name: example}, out="searches/bursts", image_size=IMAGE_SIZE)
         while answers < MOST_ANSWERS:
             page = truth.loc[search.page(name, PAGE)["id"]]
             if page.empty:
