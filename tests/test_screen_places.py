@@ -103,6 +103,9 @@ def test_a_pool_image_becomes_an_example_with_its_box(find):
     screen = widgets.Curator(find(), page_size=4)
     page, search = screen.marking, screen.search
     row, other = page.page[:2].tolist()
+    page.grid.marks = {str(row): yes(CLICK)}
+    send(page.grid, "example", key=str(row))
+    assert "needs a box" in page.grid.notice
     page.grid.marks = {str(row): yes(BOX), str(other): {"answer": "no", "name": "red"}}
     send(page.grid, "example", key=str(other))
     assert "Mark it ✓ first" in page.grid.notice

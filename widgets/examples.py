@@ -61,7 +61,7 @@ class Examples:
     def add(self, row: int, name: str, box: Box | None, answers: list[Answer]) -> None:
         """Make the pool's image an example, and save the `answers` that confirm it."""
         search, image = self.result.search, self.result.pool.subset(np.array([row]))
-        corners = np.multiply(box, np.tile(image.sizes_at(np.arange(1))[0], 2)) if box and not box.is_click else None
+        corners = np.multiply(box, np.tile(image.sizes_at(np.arange(1))[0], 2)) if box else None
         before = search.folder.record().classes.changes
         search.add(name, like=image if corners is None else (image, corners))
         self._keep_for_undo(before, answers)

@@ -189,10 +189,14 @@ class SearchPage(Marking):
         if mark["answer"] != YES.answer:
             self.grid.notice = "An example shows its class, and this image is marked otherwise. Mark it ✓ first."
             return
+        box, tile = place_in(mark), self.grid.tiles[self.page.tolist().index(row)]
+        if (box and box.is_click) or (tile.enlarged and not box):
+            self.grid.notice = "An example of a small subject needs a box. Open the image, and drag one around it."
+            return
         mark = {"name": self._likeliest(row), **mark}
         [image] = Shown.of(self.task.pool, np.array([row]))
         answers = answers_for(mark, image, "review", self._proposal(row), self.task.classes)
-        self.examples.add(row, mark["name"], place_in(mark), self._with_frames(answers))
+        self.examples.add(row, mark["name"], box, self._with_frames(answers))
         self.grid.marks = {key: each for key, each in self.grid.marks.items() if key != str(row)}
         self.refresh()
         self.grid.notice = f"{image.id} is an example of {mark['name']}, and the search goes on from it."
