@@ -146,6 +146,13 @@ def test_an_audit_shows_the_models_places_and_saves_a_persons(find):
     assert search.state.feedback.boxes == {(row, 0): Box(*BOX)}
 
 
+def test_a_runs_gallery_and_review_show_its_boxes(start):
+    run = start()
+    for grid in (widgets.SelectionGallery(run).grid, widgets.Review(run, page_size=3).grid):
+        assert {bool(tile.box) for tile in grid.tiles} == {True}
+        assert grid.page["placing"] == "answer"
+
+
 def test_without_regions_no_screen_takes_a_place(find):
     page = widgets.Curator(find(field_of_view="centre")).marking
     assert not page.grid.page["placing"]
