@@ -273,6 +273,20 @@ def test_a_model_whose_best_scores_are_mostly_outliers_is_too_weak():
     assert "hardly higher" in checked_fit(answered(held, truth, surest(held, 3000)[::10]), NAMES).weakness
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_model_that_cannot_tell_its_classes_from_the_pool_selects_nothing(seed):
+    held, truth = mixture(seed, means=(0, 0, 0), held_out=15)
+    assert "score like most of the pool" in checked_fit(held, NAMES).weakness
+    assert checked_fit(answered(held, truth, surest(held, 40)), NAMES).curves is None
+
+
+def test_a_pool_that_is_mostly_relevant_is_believed_after_a_page_of_answers():
+    held, truth = mixture(0, outliers=100)
+    assert "most of the pool is relevant" in checked_fit(held, NAMES).weakness
+    assert purity(estimated(answered(held, truth, surest(held, 20)))[1], truth) > 0.88
+    assert checked_fit(answered(held, truth, surest(held, 20)), NAMES).weakness is None
+
+
 def test_a_model_that_confuses_two_classes_is_too_weak_and_names_them():
     held = mixture(0)[0]
     assert checked_fit(held, NAMES).weakness is None

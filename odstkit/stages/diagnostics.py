@@ -58,6 +58,12 @@ def weakness(held: HeldOut, curves: Curves, names: Sequence[str]) -> str | None:
     at_the_top = chance_at(curves.curve, np.quantile(held.right_scores, 0.75))
     if at_the_top < 0.5 and curves.right > len(held.pool) / 5:
         return f"The model is too weak: it scores the labelled images hardly higher than the pool's. {STRONGER}"
+    # A model that sees nothing of its classes gives the same scores as one in a pool that is nearly all relevant.
+    if curves.right > len(held.pool) / 2 and held.answered.drawn.sum() + held.from_pool.drawn.sum() < A_PAGE:
+        return (
+            "The labelled images score like most of the pool. Either the model is too weak to see their classes, or "
+            f"most of the pool is relevant, and only answers can tell. Review a page or two, and resume. {STRONGER}"
+        )
     return None
 
 
