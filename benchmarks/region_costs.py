@@ -1,6 +1,7 @@
 """What regions cost: embedding time, cache space, and a page turn in a large pool. benchmarks/regions.py runs it."""
 
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -49,10 +50,17 @@ def costs(scenes: Path) -> Iterator[str]:
             clock=time.process_time,
         )
         yield f"Embedding at {size}: {gain(alone, ours)} times the whole frame alone, {gain(crop, ours)} times the crop"
-    with empty_cache(), redirect_stdout(sys.stderr):
-        count = len(odstkit.embed(sorted(scenes.iterdir())[:50], image_size=112))
+    yield cache_an_image(scenes)
+
+
+def cache_an_image(scenes: Path, count: int = 50) -> str:
+    """All that a search of a folder leaves in the cache, before any image is shown."""
+    with empty_cache() as folder, redirect_stdout(sys.stderr):
+        (folder / "pool").mkdir()
+        files = [shutil.copy(file, folder / "pool") for file in sorted(scenes.iterdir())[:count]]
+        odstkit.find(folder / "pool", {"any": files[0]}, out=folder / "searches" / "small", image_size=112).page()
         parts = odstkit.cache_usage().groupby("what")["bytes"].sum() / count / 1000
-    yield f"Cache an image: {parts.sum():.1f} kB ({', '.join(f'{what} {size:.1f}' for what, size in parts.items())})"
+    return f"Cache an image: {parts.sum():.1f} kB ({', '.join(f'{what} {size:.1f}' for what, size in parts.items())})"
 
 
 def noise_images(folder: Path, count: int) -> Images:

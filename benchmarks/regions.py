@@ -20,7 +20,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import chdir, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,7 +83,7 @@ def example_for(trial: Trial, way: str, folder: Path) -> Any:
 def searched(trial: Trial, case: str, way: str) -> dict[str, Any]:
     """One search. `way` is one of the BASELINES, "photo" for an example without its box, "box" or "clicks"."""
     counts, seen = Counter[str](), set[str]()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):  # A new label store goes in the working folder.
         like = {trial.name: example_for(trial, way, Path(folder))}
         search = odstkit.find(trial.pool, like, out=f"{folder}/a/b", image_size=IMAGE_SIZES[case])
         while counts["answers"] < ANSWERS.get(case, 100) and not (case == "stop" and search.progress["done"].all()):
