@@ -130,7 +130,7 @@ def test_every_run_names_its_device_once_and_records_it(task, empty_cache, capsy
 def test_an_embedding_batch_is_sized_from_the_free_memory(backbone, monkeypatch):
     """The tiny encoder's largest tensor is the 28 x 28 x 3 floats of its input."""
     monkeypatch.setattr(Device, "free_memory", lambda _: 40 * 16 * 28 * 28 * 12)
-    assert Embedder(find_backbone(backbone), None, Device()).batch == 31
+    assert Embedder(find_backbone(backbone).viewing("centre"), None, Device()).batch == 31
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from test_regions import CORNERS, HEIGHT, SIDE, WIDTH, Colours, street, streets 
 
 import odstkit
 from odstkit import Encoder, OdstError, Run
-from odstkit.heads.focus import FittedFocus, places_of
+from odstkit.heads.focus import FittedFocus, places_of, row_share
 from odstkit.labels import Box, Shown
 from odstkit.models.focus import SHARPNESS, Focus
 from odstkit.models.regions import REGIONS
@@ -169,3 +169,8 @@ def test_other_methods_read_the_same_rows(load, settings):
     assert not run.folder.learns_boxes
     assert run.fit().folder.learns_boxes
     assert odstkit.predict(run, "labelled")[CORNERS].notna().all(axis=None)
+
+
+def test_rows_take_in_the_subject_only_if_regions_serve_some_class_better_than_the_frame():
+    assert row_share([0.5, 0.5, 0]) == 0
+    assert row_share([0.75, 0, 0]) == 0.25

@@ -127,8 +127,11 @@ class FittedFocus:
 
 
 def row_share(shares: Sequence[float]) -> float:
-    """The subject's share in a row, which all classes have in common."""
-    return float(np.mean(shares))
+    """The subject's share in a row, which all classes have in common.
+
+    It is 0 unless regions serve some class better than the frame does. Otherwise they would only add noise to the rows.
+    """
+    return float(np.mean(shares)) if max(shares) > 0.5 else 0.0
 
 
 def focused(focus: Focus, features: Features) -> Features | FocusedFeatures:

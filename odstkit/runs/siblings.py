@@ -96,7 +96,7 @@ def folder_for(usual: Path, request: Request, labels: str | Path | None = None, 
     With `answers=False`, only a run that has used nobody's answers matches.
     """
     usual.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(usual.with_name(f".choosing-{usual.name}")):
+    with FileLock(usual.with_name(f".{usual.name}.choosing")):
         siblings = _siblings(usual, request, labels, answers)
         same = _same_run(siblings)
         folder = same.folder if same else _free_folder(usual)
