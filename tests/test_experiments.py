@@ -53,7 +53,7 @@ def test_every_method_has_a_recipe_in_every_manifest(name):
 
 def test_the_floor_on_the_targets_temperature_is_on_except_in_the_papers_manifests():
     floors = {name: recipe_for("odst", parse(read_manifest(name)).recipe, {}, 40) for name in built_in()}
-    ours = {name for name in floors if name.startswith("digits")} | {"cifar10-4k-fast"}
+    ours = {name for name in floors if name.startswith("digits")} | {"cifar10-small", "cifar10-4k-fast"}
     assert {floors[name].min_target_temperature for name in ours} == {0.6}
     assert {floors[name].min_target_temperature for name in floors.keys() - ours} == {0}
     assert recipe_for("odst", {}, {}, 40).min_target_temperature == 0.6

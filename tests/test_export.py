@@ -161,6 +161,6 @@ def test_report_and_export_give_one_curated_count_and_its_reasons(run):
     answer(run, [min(set(range(720)) - set(selection.index))], "relevant", "blue")
     counts = json.loads((odstkit.export(run, "out") / "export.json").read_text())["counts"]
     steps = {"selected": len(selection), "removed": 7, "added": 1, "moved": 0, "curated": len(listed())}
-    assert counts == steps | {"confirmed": 1, "certified": 0, "proposed": len(selection) - 7}
+    assert counts == steps | {"confirmed": 1, "event": 0, "certified": 0, "proposed": len(selection) - 7}
     words = f"has {len(selection) - 6} images: {len(selection)} selected, less 7 rejected"
     assert words in (run.path / "report.html").read_text()

@@ -57,8 +57,8 @@ def test_the_last_layer_stays_in_float32_and_a_quiet_pass_leaves_statistics_alon
 def test_a_backbone_gets_its_own_preprocessing_here_and_in_an_export(backbone, size):
     from transformers import AutoImageProcessor
 
-    image, framing = photo(0, 1, size), framing_for({"model": backbone}, None)
+    image, framing = photo(0, 1, size), framing_for({"model": backbone, "field_of_view": "centre"}, None)
     theirs = AutoImageProcessor.from_pretrained(backbone)(image, return_tensors="pt")["pixel_values"]
     packed = torch.tensor(framing.apply(image))[None]
-    assert (find_backbone(backbone).pixels(None)(packed) - theirs).abs().max() < 0.04
+    assert (find_backbone(backbone).viewing("centre").pixels(None)(packed) - theirs).abs().max() < 0.04
     assert (frame(torch.tensor(np.asarray(image)).permute(2, 0, 1)[None], framing) - packed).abs().max() <= 1

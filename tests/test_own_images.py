@@ -50,7 +50,7 @@ def test_one_command_from_folders_to_a_report(own):
 def test_predict_can_keep_95_percent_of_validation_images(own):
     assert main(["predict", str(own.path), "roll", "--out", "new/roll.csv", "--accept", "recall"]) == 0
     table = pd.read_csv("new/roll.csv")
-    assert list(table) == ["id", "label", "confidence", "accepted", "score"]
+    assert list(table) == ["id", "label", "confidence", "accepted", "score", "x0", "y0", "x1", "y1"]
     assert len(table) == 300
     assert table["accepted"][table["id"].str[5] == "3"].mean() < 0.3
     assert Path("new/roll.skipped.csv").exists()
