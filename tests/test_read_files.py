@@ -157,7 +157,7 @@ def test_exif_orientation_is_undone_before_resizing_and_in_galleries(orientation
     turns = ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_90", "TRANSVERSE", "ROTATE_270"]
     stored = upright.transpose(Image.Transpose[turns[orientation - 2]])
     found = only(encoded(stored, "JPEG", exif=exif, quality=95), "a.jpg")
-    assert np.abs(found.astype(int) - upright.crop((150, 0, 750, 600)).resize((32, 32))).mean() < 3
+    assert np.abs(found.astype(int) - upright.resize((32, 32))).mean() < 3
     images = odstkit.read_images("source")
     assert decode(tiles(images, np.arange(1))[0]).size == (128, 85)
     assert decode(picture(images, 0)[0]).size == (900, 600)

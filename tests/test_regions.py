@@ -271,9 +271,9 @@ def test_predict_and_the_model_files_give_the_searchs_scores_and_boxes(seek, str
     table = odstkit.predict(search, folder, accept="recall").set_index("id")
     assert table["confidence"].tolist() == pytest.approx(search.scores["probability"].tolist(), abs=1e-3)
     assert table.loc["3.png", CORNERS].tolist() == pytest.approx(boxes["3.png"], abs=SIDE / 2)
-    out = odstkit.export(search, onnx=True, format="boxes")
+    out = odstkit.export(search, onnx=False, format="boxes,boxes-onnx")
     image = np.asarray(Image.open(folder / "3.png")).transpose(2, 0, 1)[None].copy()
-    session = onnxruntime.InferenceSession(out / "model.onnx")
+    session = onnxruntime.InferenceSession(out / "model-with-boxes.onnx")
     assert len(torch.export.load(out / "model.pt2").module()(torch.tensor(image))) == 2
     for probabilities, _, box in (
         torch.export.load(out / "model-with-boxes.pt2").module()(torch.tensor(image)),

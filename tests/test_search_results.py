@@ -48,7 +48,7 @@ def test_the_export_has_the_finds_the_scores_and_two_models_that_agree_with_the_
     batch = torch.tensor(np.stack([Image.open(Path("roll", id)) for id in ids])).permute(0, 3, 1, 2).contiguous()
     ours, module = predicted.set_index("id").loc[ids], torch.export.load("out/model.pt2").module()
     for model in (module, lambda x: onnxruntime.InferenceSession("out/model.onnx").run(None, {"images": x.numpy()})):
-        probabilities, accepted, _ = map(np.asarray, model(batch))
+        probabilities, accepted = map(np.asarray, model(batch))
         assert np.allclose(probabilities.max(axis=1), ours.confidence, atol=0.03)
         assert accepted.tolist() == ours.accepted.tolist()
         assert model(batch[:1, :, :30])[0].shape == (1, 2)

@@ -39,7 +39,7 @@ DATE = "only images taken %s this date, such as 2024, 2024-06-30 or '2024-06-30 
 EVENT_GAP = "the longest gap within a burst (default: 5). With 0, every photo and frame stands alone"
 FORMAT = (
     "further files: coco (for CVAT, Label Studio and FiftyOne), megadetector (for Timelapse and AddaxAI), "
-    "boxes (a PyTorch model that also gives each box), "
+    "boxes and boxes-onnx (a model that also gives each box), "
     "xmp (for Lightroom, digiKam and darktable), or scores"
 )
 IMPORT = "a table, or a COCO or MegaDetector file, whose name may end in #complete=yes or #confidence=0.8"

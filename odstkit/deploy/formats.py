@@ -112,7 +112,12 @@ def _torch(export: Export, path: Path) -> None:
 
 @file_format("boxes", "model-with-boxes.pt2")
 def _torch_with_boxes(export: Export, path: Path) -> None:
-    export.model_files.write_torch_with_boxes(path)
+    export.model_files.write_torch(path, boxes=True)
+
+
+@file_format("boxes-onnx", "model-with-boxes.onnx")
+def _onnx_with_boxes(export: Export, path: Path) -> None:
+    export.model_files.write_onnx(path, boxes=True)
 
 
 @file_format("onnx", "model.onnx")

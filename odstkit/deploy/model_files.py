@@ -75,8 +75,13 @@ class ModelFiles:
         return self._traced(WithoutBoxes(self._module) if self.model.has_boxes else self._module)
 
     @cached_property
-    def _whole_program(self) -> ExportedProgram:
-        return self._traced(self._module) if self.model.has_boxes else self._program
+    def _program_with_boxes(self) -> ExportedProgram:
+        if not self.model.has_boxes:
+            raise OdstError(
+                f"This {self.result.kind} has no regions, so its model gives no boxes. That takes a frozen encoder "
+                "with patches, field_of_view=frame and no second look. Leave out the formats 'boxes' and 'boxes-onnx'."
+            )
+        return self._traced(self._module)
 
     def _traced(self, module: nn.Module) -> ExportedProgram:
         """The module, traced for any number of images of any one size, or of embeddings."""
@@ -109,28 +114,19 @@ class ModelFiles:
         )
         return False
 
-    def write_torch(self, path: Path) -> None:
-        self._write(self._program, path)
-
-    def write_torch_with_boxes(self, path: Path) -> None:
-        if not self.model.has_boxes:
-            raise OdstError(
-                f"This {self.result.kind} has no regions, so its model gives no boxes. That takes a frozen encoder "
-                "with patches, field_of_view=frame and no second look. Leave out the format 'boxes'."
-            )
-        self._write(self._whole_program, path)
-
-    def _write(self, program: ExportedProgram, path: Path) -> None:
+    def write_torch(self, path: Path, boxes: bool = False) -> None:
+        program = self._program_with_boxes if boxes else self._program
         if self._agrees(path.name):
             file = io.BytesIO()
             torch.export.save(program, file)
             path.write_bytes(file.getvalue())
 
-    def write_onnx(self, path: Path) -> None:
+    def write_onnx(self, path: Path, boxes: bool = False) -> None:
+        program = self._program_with_boxes if boxes else self._program
         try:
             check_onnx_packages()
             if self._agrees(path.name):
-                difference = write_onnx(self._whole_program, self._samples, path)
+                difference = write_onnx(program, self._samples, path)
                 self.differences[path.name] = max(self.differences[path.name], difference)
         except OdstError as error:
             if self.needs_onnx:
