@@ -62,7 +62,8 @@ def test_a_changed_label_gives_a_new_run_and_undoing_it_the_old(task, trained, e
 
 def test_a_continued_run_stays_continued_and_exports(start, quick, no_model):
     run = start(rounds=1)
-    answer(run, flagged := run.select(1).index[[run.select(1).score.argmin()]], "ood")
+    flagged = run.select(1).index[[run.select(1).score.argmin()]]
+    answer(run, flagged, "mistake", drawn="flag")
     odstkit.resume(run, rounds=2)
     again = start(rounds=1)
     assert (again.path, again.rounds, len(again.metrics)) == (run.path, 2, 3)
