@@ -33,7 +33,8 @@ NEEDED = ("filelock", "numpy", "pandas", "pillow", "psutil", "pyarrow", "pydanti
 FOR_TABLES = ("jinja2", "markupsafe", "matplotlib")
 FOR_TESTS = ("hypothesis", "pytest", "pytest-xdist")
 SOURCES = ("pyproject.toml", "README.md", "odstkit", "data_manifests", "notebooks", "widgets")
-PROGRAMS = ("pyproject.toml", "benchmarks/*.py", "tests/conftest.py", "tests/helpers.py", "tests/quick_figures.py")
+TESTS = ("conftest", "helpers", "quick_figures", "searching", "test_gpu")
+PROGRAMS = ("pyproject.toml", "benchmarks/*.py", *(f"tests/{name}.py" for name in TESTS))
 DATA = (("cifar10", "train"), ("cifar10", "test"), ("cifar100", "train"))
 
 
@@ -70,7 +71,7 @@ def frozen_names(path: Path) -> set[str]:
 
 def contents(data: Path, wheels: Path) -> Iterator[tuple[Path, str]]:
     """Each file or folder of the bundle, with its name there."""
-    for pattern in (*PROGRAMS, "tests/test_gpu.py"):
+    for pattern in PROGRAMS:
         yield from ((path, path.relative_to(ROOT).as_posix()) for path in sorted(ROOT.glob(pattern)))
     yield wheels, "wheels"
     yield from ((path, f"data/{path.relative_to(data).as_posix()}") for path in data_files(data))

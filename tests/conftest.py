@@ -37,7 +37,7 @@ def isolated(tmp_path_factory):
     """A cache of the tests' own. One thread, here and in child processes, since tests run side by side."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ODSTKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("ODSTKIT_DEVICE", "cpu")
+        patch.setenv("ODSTKIT_DEVICE", os.environ.get("ODSTKIT_DEVICE", "cpu"))
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.delenv("ODSTKIT_DATA", raising=False)
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Or each child compiles odstkit again.

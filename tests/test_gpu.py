@@ -1,9 +1,12 @@
-"""These need only the core's dependencies, so they run on a bare GPU node."""
+"""These run on a bare GPU node. Those with a pretrained encoder are skipped if it lacks transformers."""
+
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 import torch
 from helpers import pictures, training_set
+from searching import colour, until_done
 
 import odstkit
 from odstkit.compute.device import Device, choose_device
@@ -15,6 +18,7 @@ from odstkit.training.augment import augment
 from odstkit.training.fast_trunk import CHECKED_STEPS, COMPILED
 
 AVAILABLE = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+pretrained = pytest.mark.skipif(not find_spec("transformers"), reason="needs transformers")
 
 
 @pytest.fixture(params=AVAILABLE)
@@ -23,6 +27,11 @@ def gpu(request, monkeypatch):
         pytest.skip(f"this machine has no {request.param} GPU")
     monkeypatch.delenv("ODSTKIT_DEVICE")
     return request.param
+
+
+def devices_of_export(result):
+    odstkit.export(result, "found")
+    return {tensor.device.type for tensor in torch.export.load("found/model.pt2").state_dict.values()}
 
 
 def test_the_gpu_is_chosen_by_itself(gpu):
@@ -100,3 +109,34 @@ def test_nearest_neighbours_equal_the_cpus(gpu):
     pixels = pictures(np.arange(600) % 4, size=32)
     here, there = (nearest(pixels[:100], odstkit.read_images(pixels[100:]), device) for device in ("cpu", gpu))
     assert np.array_equal(here, there)
+
+
+@pretrained
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+def test_embeddings_equal_the_cpus(gpu, photos, backbone, precision, monkeypatch, empty_cache):
+    def embedded(precision):
+        empty_cache()
+        return torch.tensor(odstkit.Encoder(backbone, precision=precision).images(photos / "birds").vectors)
+
+    there = embedded(precision)
+    monkeypatch.setenv("ODSTKIT_DEVICE", "cpu")
+    assert torch.cosine_similarity(embedded("float32"), there).min() > 0.999
+
+
+@pretrained
+def test_a_search_finds_its_class_and_exports_a_model_for_a_cpu(gpu, find, monkeypatch):
+    search = until_done(find(precision="auto"))
+    assert search.inputs.device.type == gpu
+    assert list(search.scores.nlargest(20, "probability").id.map(colour)) == ["red"] * 20
+    assert devices_of_export(search) == {"cpu"}
+    monkeypatch.setenv("ODSTKIT_DEVICE", "cpu")
+    assert (odstkit.predict("searches/s", "birds/red")["label"] == "red").mean() > 0.9
+
+
+@pretrained
+@pytest.mark.parametrize("settings", [{}, {"finetune": True, "lr": 0.001}], ids=["frozen", "fine-tuned"])
+def test_a_run_on_folders_learns_and_exports_a_model_for_a_cpu(gpu, start, settings):
+    run = start(precision="auto", rounds=1, **settings)
+    assert run.info["device"]["name"] == gpu
+    assert run.metrics["validation_accuracy"].min() > 0.9
+    assert devices_of_export(run) == {"cpu"}
