@@ -7,7 +7,7 @@ Each is an `odstkit compare` command without its reports. Finished runs are reus
 
 import argparse
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import torch
 from results_page import machine
+from scipy.stats import ttest_rel
 
 from odstkit import figures
 from odstkit.figures.table import summarise
@@ -30,7 +31,12 @@ TABLE_1 = ("test_accuracy", "generated_corruption_accuracy", "ece", "fpr95", "se
 REHEARSAL = {"model": "small-cnn", "steps": 10, "batch_size": 16, "rounds": 1, "compile": False}
 FROZEN = {"model": "microsoft/resnet-18", "finetune": False, "image_size": 64, "hidden": 256, "steps": 250}
 CAFA = FROZEN | {"batch_size": 50, "cafa-*.discriminator_width": 128}
+CAFA_METHODS = "supervised,pi,fixmatch,cafa-pi,cafa-fm"
 CAFA_SWEEP: dict[str, list[Any]] = {"supervised.view": ["noisy", "weak"], "cafa-pi.zero_lightest": [False, True]}
+SMALL_RESNET = {"model": "timm/test_resnet.r160_in1k", "image_size": 64, "steps": 250, "lr": 0.01}
+FINE_TUNED = SMALL_RESNET | {"schedule": [{"shape": "cosine"}], "cafa-*.discriminator_width": 128}
+ALL_LABELS = {"per_class": 3400, "rounds": 2, "quota": 0.2, "alpha": 0.98}
+"""Every image of the five classes that the pool and the validation set leave. The last quota is about the supply."""
 
 
 class Comparison(NamedTuple):
@@ -45,7 +51,9 @@ class Comparison(NamedTuple):
 EXPERIMENTS = {
     "cifar10-small": [Comparison("cifar10-small", "odst,fixmatch,nsst,supervised,oe,plain", columns=TABLE_1)],
     "cifar10-4k-fast": [Comparison("cifar10-4k-fast", "odst,fixmatch,nsst,supervised,oe,plain", columns=TABLE_1)],
+    "all-labels": [Comparison("cifar10-small", "odst,supervised", settings=ALL_LABELS, columns=TABLE_1)],
     "few": [Comparison("cifar10-few", "plain,supervised,nsst,odst", {"per_class": [2, 5], "relevant": [1000, 0]})],
+    "few-seeds": [Comparison("cifar10-few", "plain,supervised,odst", settings={"per_class": 2}, seeds=range(30, 42))],
     "sweep": [
         Comparison(
             "digits-few", "odst,nsst,fixmatch,openmatch,iomatch,ssb,supervised", {"relevant_share": [0.6, 0.04, 0.01]}
@@ -56,10 +64,13 @@ EXPERIMENTS = {
         Comparison("digits-scarce", "odst,odst+"),
         Comparison("cifar10-haystack", "odst,odst+", settings={"alpha": 0.998}),
     ],
+    "ood-validation": [Comparison("digits-scarce", "odst+", {"odst+.ood_validation_size": [100, 500, 2000]})],
     "open-set": [Comparison("digits", "openmatch,iomatch,ssb,mtcf", settings={"steps": 250, "batch_size": 32})],
     "cafa": [
-        Comparison(f"cafa-cifar10-{kind}", "supervised,pi,fixmatch,cafa-pi,cafa-fm", CAFA_SWEEP, CAFA)
-        for kind in ("subset", "intersectional")
+        Comparison(f"cafa-cifar10-{kind}", CAFA_METHODS, CAFA_SWEEP, CAFA) for kind in ("subset", "intersectional")
+    ],
+    "cafa-fine-tuned": [
+        Comparison("cafa-cifar10-subset", CAFA_METHODS, {"supervised.view": ["noisy", "weak"]}, FINE_TUNED)
     ],
 }
 ON_A_CPU = [name for name in EXPERIMENTS if name != "cifar10-4k-fast"]
@@ -78,7 +89,7 @@ def train(wanted: Comparison, seeds: Sequence[int], data: str | None, number: in
         jobs.open(jobs.job(number)).fit(report=False)
 
 
-def measure(wanted: Comparison, seeds: Sequence[int], data: str | None, workers: int) -> pd.DataFrame:
+def measure(wanted: Comparison, seeds: Sequence[int], data: str | None, workers: int) -> dict[str, list[Run]]:
     jobs = compared(wanted, seeds, data)
     if workers > 1:
         with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
@@ -87,7 +98,20 @@ def measure(wanted: Comparison, seeds: Sequence[int], data: str | None, workers:
     with redirect_stdout(sys.stderr):
         for job in jobs.jobs:
             runs.setdefault(str(job.variant), []).append(jobs.open(job).fit(report=False).reopened())
-        return summarise(runs)
+    return runs
+
+
+def gains(runs: dict[str, list[Run]]) -> Iterator[str]:
+    """ODST's accuracy less each other method's, paired by seed, with Student's 95% interval."""
+    accuracy = pd.DataFrame(
+        {name: [100 * run.metrics["test_accuracy"].iloc[run.best] for run in seeds] for name, seeds in runs.items()}
+    )
+    if "odst" in accuracy and len(accuracy) > 1:
+        for name in accuracy.columns.drop("odst"):
+            low, high = ttest_rel(accuracy["odst"], accuracy[name]).confidence_interval()
+            gain = accuracy["odst"] - accuracy[name]
+            by_seed = ", ".join(f"{each:+.1f}" for each in gain)
+            yield f"- ODST over `{name}`: {gain.mean():+.1f} ({low:+.1f} to {high:+.1f}). By seed: {by_seed}."
 
 
 def main() -> None:
@@ -105,8 +129,10 @@ def main() -> None:
         for wanted in EXPERIMENTS[name]:
             if args.rehearse:
                 wanted = wanted._replace(settings={**wanted.settings, **REHEARSAL}, seeds=[0])
-            table = measure(wanted, args.seeds or wanted.seeds, args.data, args.workers)
-            print(figures.markdown(table, [column for column in wanted.columns if column in table]), flush=True)
+            runs = measure(wanted, args.seeds or wanted.seeds, args.data, args.workers)
+            table = summarise(runs)
+            print(figures.markdown(table, [column for column in wanted.columns if column in table]))
+            print(*gains(runs), "", sep="\n", flush=True)
             if name == "sweep" and not args.rehearse:
                 figures.sweep(table).savefig(FIGURE)
     print(machine())
