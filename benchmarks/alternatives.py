@@ -34,8 +34,8 @@ CLASSES = ("dress", "longsleeve", "outwear", "shirt", "t-shirt")
 SIZE, TEST, TUNING, RELEVANT, OUTLIERS = 112, 60, 40, 100, 2500
 STEPS, BATCH = 30, 16
 TRIED = {"c": (0.001, 0.01, 0.1, 1.0, 10.0), "lr": (1e-6, 5e-6, 2e-5)}
-CHOSEN = {2: {"c": 0.1, "lr": 5e-6}, 15: {"c": 0.1, "lr": 5e-6}}
-"""The best settings of `--tune --seeds 0`, by the number of labels a class."""
+C, LR = 0.1, 5e-6
+"""The best of `--tune --seeds 0`, to within one image, with both 2 and 15 labels a class."""
 
 
 class Split(NamedTuple):
@@ -73,9 +73,9 @@ def logistic(split: Split, c: float) -> float:
     return regression(split, c).score(encoder().images(split.scored).vectors, split.scored.labels)
 
 
-def fine_tuned(split: Split, c: float, lr: float) -> float:
+def fine_tuned(split: Split, lr: float) -> float:
     """Fine-tune every layer. The head starts as the logistic regression, since a random one would spoil the encoder."""
-    backbone, fitted, device = encoder().backbone, regression(split, c), choose_device()
+    backbone, fitted, device = encoder().backbone, regression(split, C), choose_device()
     head, random = nn.Linear(backbone.width, len(CLASSES)), device.reseed(split.seed)
     head.load_state_dict({"weight": torch.tensor(fitted.coef_), "bias": torch.tensor(fitted.intercept_)})
     network = nn.Sequential(backbone.pixels(SIZE), backbone.trunk(SIZE), head).requires_grad_().to(device.name)
@@ -103,14 +103,13 @@ def run(split: Split, method: str, **settings: object) -> float:
     return float(done.metrics["test_accuracy"].iloc[done.best])
 
 
-def contenders(labels: int, tuning: bool) -> Iterator[tuple[str, Callable[[Split], float]]]:
-    c, lr = CHOSEN[labels]["c"], CHOSEN[labels]["lr"]
+def contenders(tuning: bool) -> Iterator[tuple[str, Callable[[Split], float]]]:
     if tuning:
         yield from ((f"logistic c={each}", partial(logistic, c=each)) for each in TRIED["c"])
-        yield from ((f"fine-tuned c={c} lr={each}", partial(fine_tuned, c=c, lr=each)) for each in TRIED["lr"])
+        yield from ((f"fine-tuned lr={each}", partial(fine_tuned, lr=each)) for each in TRIED["lr"])
     else:
-        yield "logistic", partial(logistic, c=c)
-        yield "fine-tuned", partial(fine_tuned, c=c, lr=lr)
+        yield "logistic", partial(logistic, c=C)
+        yield "fine-tuned", partial(fine_tuned, lr=LR)
         yield "supervised", partial(run, method="supervised", learn_validation=True)
         yield "odst", partial(run, method="odst")
 
@@ -118,7 +117,7 @@ def contenders(labels: int, tuning: bool) -> Iterator[tuple[str, Callable[[Split
 def measure(data: Path, labels: int, seed: int, tuning: bool) -> dict[str, float]:
     """Each contender's accuracy in percent."""
     split, found = draw(data, labels, seed, tuning), {}
-    for name, accuracy in contenders(labels, tuning):
+    for name, accuracy in contenders(tuning):
         path = Path(f"{name} {labels} {seed}.json")
         if not path.exists():
             with redirect_stdout(sys.stderr):
@@ -130,7 +129,7 @@ def measure(data: Path, labels: int, seed: int, tuning: bool) -> dict[str, float
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--labels", type=int, nargs="+", choices=CHOSEN, default=list(CHOSEN))
+    parser.add_argument("--labels", type=int, nargs="+", default=[2, 15])
     parser.add_argument("--seeds", type=int, nargs="+", default=[20, 21, 22, 23, 24])
     parser.add_argument("--tune", action="store_true")
     parser.add_argument("--out", type=Path, default=Path("runs/alternatives-benchmark"))

@@ -1,6 +1,6 @@
-"""The comparisons of docs/results.md that test the papers' claims, and its figure of the sweep.
+"""The comparisons of docs/results.md that test the papers' claims, and their figures.
 
-python benchmarks/claims.py [NAME ...] [--data DIR] [--seeds 20 21 22] [--workers N]
+python benchmarks/claims.py [NAME ...] [--data DIR] [--seeds 20 21 22] [--workers N] [--draw]
 
 Each is an `odstkit compare` command without its reports. Finished runs are reused, so it can be interrupted.
 """
@@ -25,7 +25,7 @@ from odstkit.figures.table import summarise
 from odstkit.runs import comparison
 from odstkit.runs.run import Run
 
-FIGURE = Path(__file__).parent.parent / "docs" / "images" / "sweep.png"
+IMAGES = Path(__file__).parent.parent / "docs" / "images"
 COLUMNS = ("test_accuracy", "fpr95", "detector_fpr95", "selected", "precision", "recall", "relevance_auroc", "seconds")
 TABLE_1 = ("test_accuracy", "generated_corruption_accuracy", "ece", "fpr95", "selected", "precision", "recall")
 REHEARSAL = {"model": "small-cnn", "steps": 10, "batch_size": 16, "rounds": 1, "compile": False}
@@ -114,12 +114,22 @@ def gains(runs: dict[str, list[Run]]) -> Iterator[str]:
             yield f"- ODST over `{name}`: {gain.mean():+.1f} ({low:+.1f} to {high:+.1f}). By seed: {by_seed}."
 
 
+def draw(name: str, runs: dict[str, list[Run]]) -> None:
+    """Redraw the docs' figure of this experiment, if it has one. A gallery is of the first seed's last round."""
+    if name == "sweep":
+        figures.sweep(summarise(runs)).savefig(IMAGES / "sweep.png")
+    elif name == "cifar10-small":
+        pair = [runs["nsst"][0], runs["odst"][0]]
+        figures.gallery(pair, round=pair[0].rounds).savefig(IMAGES / "nsst-odst.png")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(ON_A_CPU)}")
     parser.add_argument("--data", metavar="DIR", help="the folder with CIFAR-10 and CIFAR-100")
     parser.add_argument("--seeds", type=int, nargs="+", help="default: each experiment's own")
     parser.add_argument("--workers", type=int, default=1, metavar="N", help="how many runs train at once")
+    parser.add_argument("--draw", action="store_true", help="redraw the docs' figures")
     parser.add_argument("--rehearse", action="store_true", help="take a few steps on one seed, to try the commands")
     args = parser.parse_args()
     missing = [name for name in args.names if name not in EXPERIMENTS]
@@ -133,8 +143,8 @@ def main() -> None:
             table = summarise(runs)
             print(figures.markdown(table, [column for column in wanted.columns if column in table]))
             print(*gains(runs), "", sep="\n", flush=True)
-            if name == "sweep" and not args.rehearse:
-                figures.sweep(table).savefig(FIGURE)
+            if args.draw:
+                draw(name, runs)
     print(machine())
 
 
