@@ -33,7 +33,7 @@ FROZEN = {"model": "microsoft/resnet-18", "finetune": False, "image_size": 64, "
 CAFA = FROZEN | {"batch_size": 50, "cafa-*.discriminator_width": 128}
 CAFA_METHODS = "supervised,pi,fixmatch,cafa-pi,cafa-fm"
 CAFA_SWEEP: dict[str, list[Any]] = {"supervised.view": ["noisy", "weak"], "cafa-pi.zero_lightest": [False, True]}
-SMALL_RESNET = {"model": "timm/test_resnet.r160_in1k", "image_size": 64, "steps": 250, "lr": 0.01}
+SMALL_RESNET = {"model": "timm/test_resnet.r160_in1k", "image_size": 32, "steps": 200, "lr": 0.003}
 FINE_TUNED = SMALL_RESNET | {"schedule": [{"shape": "cosine"}], "cafa-*.discriminator_width": 128}
 ALL_LABELS = {"per_class": 3400, "rounds": 2, "quota": 0.2, "alpha": 0.98}
 """Every image of the five classes that the pool and the validation set leave. The last quota is about the supply."""
@@ -53,7 +53,7 @@ EXPERIMENTS = {
     "cifar10-4k-fast": [Comparison("cifar10-4k-fast", "odst,fixmatch,nsst,supervised,oe,plain", columns=TABLE_1)],
     "all-labels": [Comparison("cifar10-small", "odst,supervised", settings=ALL_LABELS, columns=TABLE_1)],
     "few": [Comparison("cifar10-few", "plain,supervised,nsst,odst", {"per_class": [2, 5], "relevant": [1000, 0]})],
-    "few-seeds": [Comparison("cifar10-few", "plain,supervised,odst", settings={"per_class": 2}, seeds=range(30, 42))],
+    "few-seeds": [Comparison("cifar10-few", "plain,supervised,odst", settings={"per_class": 2}, seeds=range(30, 40))],
     "sweep": [
         Comparison(
             "digits-few", "odst,nsst,fixmatch,openmatch,iomatch,ssb,supervised", {"relevant_share": [0.6, 0.04, 0.01]}
@@ -120,7 +120,7 @@ def draw(name: str, runs: dict[str, list[Run]]) -> None:
         figures.sweep(summarise(runs)).savefig(IMAGES / "sweep.png")
     elif name == "cifar10-small":
         pair = [runs["nsst"][0], runs["odst"][0]]
-        figures.gallery(pair, round=pair[0].rounds).savefig(IMAGES / "nsst-odst.png")
+        figures.gallery(pair, round=pair[0].rounds).savefig(IMAGES / "nsst-odst.jpg")
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import odstkit
 from odstkit import figures, widgets
 from odstkit.figures.browse import RankedImages
 from odstkit.figures.galleries import ranked_tiles
@@ -21,6 +22,13 @@ def test_three_panels_fit_a_page_with_captions_that_can_be_read(finished):
     figure = figures.gallery([*finished.values(), finished["odst"]])
     assert figure.get_figwidth() < 10.8
     assert min(text.get_fontsize() for text in figure.axes[0].texts) >= 7.5
+
+
+def test_a_comparison_of_many_rounds_fits_a_page_from_the_first_to_the_last(task, finished):
+    figure = figures.comparison(finished["nsst"], odstkit.Run(task, rounds=8, steps=2).fit())
+    titles = [text.get_text() for text in figure.axes[0].texts if text.get_text().startswith("Round")]
+    assert titles == ["Round 0", "Round 2", "Round 4", "Round 6", "Round 8"]
+    assert figure.get_figwidth() < 11.5
 
 
 @pytest.mark.parametrize("wrong", [False, True])

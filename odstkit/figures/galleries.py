@@ -43,6 +43,7 @@ HEADINGS = {
 }
 MOST_COLUMNS = 16
 """With more tiles across, a figure is shrunk to fit a page, and its captions cannot be read."""
+FEWEST_COLUMNS = 3
 
 
 def _caption(score: float, scored: bool) -> str:
@@ -60,7 +61,7 @@ def _caption(score: float, scored: bool) -> str:
 
 
 def _columns(columns: int | None, panels: int) -> int:
-    return columns or max(3, min(10, MOST_COLUMNS // panels))
+    return columns or max(FEWEST_COLUMNS, min(10, MOST_COLUMNS // panels))
 
 
 def ranked_tiles(
@@ -149,9 +150,11 @@ def comparison(
     name: str | int | None = None,
     order: Order = "random",
 ) -> Figure:
-    """Figure 2: images that one run selected and the other did not, with a panel for each round or for one."""
+    """Figure 2: images that one run selected and the other did not, in one round or in up to five, first to last."""
     runs = as_list([first, second])
-    rounds = range(max(run.rounds for run in runs) + 1) if round is None else [round]
+    last = max(run.rounds for run in runs)
+    spread = np.linspace(0, last, min(last + 1, MOST_COLUMNS // FEWEST_COLUMNS), dtype=int).tolist()
+    rounds = spread if round is None else [round]
     columns = _columns(columns, len(rounds))
     label = None if name is None else class_number(runs[0], name)
     panels = []
