@@ -107,7 +107,7 @@ def test_predict_and_the_model_give_the_pools_scores_and_boxes(load, streets):  
     assert np.multiply(box.tolist(), SIZES) == pytest.approx(table.loc["3.png", CORNERS], abs=1)
 
 
-def test_a_run_without_regions_gives_no_box(load, streets, no_model):  # noqa: F811
+def test_a_run_without_regions_gives_no_box(load, streets):  # noqa: F811
     run = Run(load(write_coco(), field_of_view="centre", steps=2)).fit()
     assert "x0" not in odstkit.predict(run, streets[0])
     with pytest.raises(OdstError, match="gives no boxes"):
@@ -172,5 +172,7 @@ def test_other_methods_read_the_same_rows(load, settings):
 
 
 def test_rows_take_in_the_subject_only_if_regions_serve_some_class_better_than_the_frame():
-    assert row_share([0.5, 0.5, 0]) == 0
-    assert row_share([0.75, 0, 0]) == 0.25
+    frame, half_by_frame, half_by_regions = [1, 2, 3, 4, 5], [3, 2, 1, 2, 4], [9, 2, 1, 2, 4]
+    assert row_share(np.array([half_by_frame, frame])) == 0
+    assert row_share(np.array([half_by_regions, frame])) == 0.25
+    assert row_share(np.array([[3, 2, 2, 1, 4], frame, frame])) == 0.25

@@ -21,7 +21,7 @@ from odstkit.embeddings.regions import boxes_of, vectors_of
 from odstkit.heads.linear import fit_head, held_out_scores
 from odstkit.heads.pool_regions import PoolRegions
 from odstkit.heads.region_head import BACKGROUND_WEIGHT, Known, RegionFit, Subjects, candidates, fit_regions
-from odstkit.heads.share import best_share, prior_share
+from odstkit.heads.share import SHARES, prior_share, share_costs
 from odstkit.labels import Box
 from odstkit.models.focus import Focus, blend
 from odstkit.progress import progress
@@ -79,7 +79,7 @@ class FittedFocus:
         shares, heads, scaling = [fit.share for fit in fits], [fit.regions.head for fit in fits], fitter.pool.scaling
         focus = Focus(
             fitter.frame_centre,
-            row_share(shares),
+            row_share(np.array([fit.costs for fit in fits])),
             centre=scaling.centre,
             damping=scaling.matrix,
             shares=shares,
@@ -126,12 +126,13 @@ class FittedFocus:
         return rows
 
 
-def row_share(shares: Sequence[float]) -> float:
-    """The subject's share in a row, which all classes have in common.
+def row_share(costs: np.ndarray) -> float:
+    """The subject's share in a row, which all classes have in common. `costs` is (classes, SHARES).
 
     It is 0 unless regions serve some class better than the frame does. Otherwise they would only add noise to the rows.
     """
-    return float(np.mean(shares)) if max(shares) > 0.5 else 0.0
+    shares = SHARES[costs.argmin(axis=1)]
+    return float(shares.mean()) if np.any((shares > 0.5) | (costs[:, -1] < costs[:, 0])) else 0.0
 
 
 def focused(focus: Focus, features: Features) -> Features | FocusedFeatures:
@@ -168,7 +169,11 @@ class _ClassFit(NamedTuple):
     rows: np.ndarray
     """The labelled images that the head learnt from."""
     regions: RegionFit
-    share: float
+    costs: np.ndarray
+
+    @property
+    def share(self) -> float:
+        return float(SHARES[self.costs.argmin()])
 
 
 class _Fitter:
@@ -199,9 +204,10 @@ class _Fitter:
         places = [self.places.get((content, label), []) for content in self.hashes[rows].tolist()]
         regions = fit_regions(self.pool, Known(self.regions.take(rows), own[rows], places, {}), rows[:0])
         prior = prior_share([box for each in places for box in each])
-        return _ClassFit(rows, regions, self._share(rows, own[rows], regions, prior) if len(finds) > 1 else prior)
+        costs = self._costs(rows, own[rows], regions, prior) if len(finds) > 1 else np.abs(SHARES - prior)
+        return _ClassFit(rows, regions, costs)
 
-    def _share(self, rows: np.ndarray, positive: np.ndarray, regions: RegionFit, prior: float) -> float:
+    def _costs(self, rows: np.ndarray, positive: np.ndarray, regions: RegionFit, prior: float) -> np.ndarray:
         sizes = [len(rows), len(self.background)]
         data = (
             np.concatenate([unit(self.frames.take(rows) - self.frame_centre), self.background]),
@@ -211,7 +217,7 @@ class _Fitter:
         head = fit_head(*data)
         held_out = np.column_stack([held_out_scores(head, *data, len(rows)), regions.held_out])
         sample = np.column_stack([head(self.background), regions.head(self.pool.sampled).max(axis=1)])
-        return best_share(held_out[positive], held_out[~positive], sample, self.stands_for, prior)
+        return share_costs(held_out[positive], held_out[~positive], sample, self.stands_for, prior)
 
     def held_out(self, fits: Sequence[_ClassFit], rows: np.ndarray) -> np.ndarray:
         """The subjects of some labelled images. A photo of several classes is no rival to itself."""

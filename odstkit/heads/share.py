@@ -22,7 +22,12 @@ def prior_share(places: Sequence[Box]) -> float:
 
 
 def best_share(finds: np.ndarray, misses: np.ndarray, sample: np.ndarray, weight: float, prior: float) -> float:
-    """The share under which the finds rank highest in the pool, unless the evidence is too weak to leave the `prior`.
+    """The share under which the finds rank highest, unless the evidence is too weak to leave the `prior`."""
+    return float(SHARES[share_costs(finds, misses, sample, weight, prior).argmin()])
+
+
+def share_costs(finds: np.ndarray, misses: np.ndarray, sample: np.ndarray, weight: float, prior: float) -> np.ndarray:
+    """The cost of each of SHARES: that of the finds' ranks, and of its distance from the `prior`.
 
     Each row is an image's scores by frame and by region, held out for the `finds` and `misses`. Each image of the
     unanswered `sample` stands for `weight` images. A find at rank r costs log r.
@@ -32,4 +37,4 @@ def best_share(finds: np.ndarray, misses: np.ndarray, sample: np.ndarray, weight
         mixture = np.array([1 - share, share])
         above = [len(each) - np.searchsorted(np.sort(each @ mixture), finds @ mixture) for each in (misses, sample)]
         costs[place] += np.log(1 + above[0] + weight * above[1]).sum()
-    return float(SHARES[costs.argmin()])
+    return costs
