@@ -172,7 +172,7 @@ def test_other_methods_read_the_same_rows(load, settings):
 
 
 def test_rows_take_in_the_subject_only_if_regions_serve_some_class_better_than_the_frame():
-    frame, half_by_frame, half_by_regions = [1, 2, 3, 4, 5], [3, 2, 1, 2, 4], [9, 2, 1, 2, 4]
+    frame, half_by_frame, half_by_regions = [1, 2, 3, 4, 5], [5, 2, 1, 2, 4], [19, 2, 1, 2, 4]
     assert row_share(np.array([half_by_frame, frame])) == 0
     assert row_share(np.array([half_by_regions, frame])) == 0.25
     assert row_share(np.array([[3, 2, 2, 1, 4], frame, frame])) == 0.25

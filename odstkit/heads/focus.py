@@ -29,6 +29,8 @@ from odstkit.progress import progress
 MOST_FINDS, MOST_MISSES = 100, 200
 """A head learns from at most so many images of its class, and so many of the other classes."""
 BLOCK = 256
+CLEAR_LEAD = 10.0
+"""By how many nats regions alone must beat the frame alone, to count whatever share is best."""
 Places = Mapping[tuple[int, int], Sequence[Box]]
 """People's boxes and clicks, by the image's content hash and the class's number."""
 
@@ -132,7 +134,7 @@ def row_share(costs: np.ndarray) -> float:
     It is 0 unless regions serve some class better than the frame does. Otherwise they would only add noise to the rows.
     """
     shares = SHARES[costs.argmin(axis=1)]
-    return float(shares.mean()) if np.any((shares > 0.5) | (costs[:, -1] < costs[:, 0])) else 0.0
+    return float(shares.mean()) if np.any((shares > 0.5) | (costs[:, -1] < costs[:, 0] - CLEAR_LEAD)) else 0.0
 
 
 def focused(focus: Focus, features: Features) -> Features | FocusedFeatures:
